@@ -91,6 +91,11 @@ def asked_refs(asked: Asked) -> list[int | None]:
     return [asked.text_ref, asked.choices_ref, asked.answer_ref]
 
 
+def own_refs(asked: Asked) -> list[int | None]:
+    """A sender's answer is the text of a record of its own."""
+    return asked_refs(asked)[:2] if asked.answer_record else asked_refs(asked)
+
+
 def decode_question(asked: Asked, values: dict[int, bytes]) -> Question:
     choices = tuple(from_json(values[asked.choices_ref]))
     return Question(values[asked.text_ref].decode(), choices, asked.to)

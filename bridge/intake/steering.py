@@ -16,6 +16,7 @@ from bridge.core.records import Work, encode_text, history_id, live_records
 from bridge.core.threads import Place, open_generations, open_records, sender_digest
 from bridge.history import hosted
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit, already_seen, seen_digest
+from bridge.intake.restarting import start_over
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records, seen
 from bridge.values.errors import BridgeError
@@ -24,7 +25,6 @@ MAX_CARRIED = 50
 """The most messages that one turn takes in besides its own."""
 
 _BY_ID = records.c.id == bindparam("id")
-_SHUT_OUT = update(records).where(_BY_ID).values(attempt=records.c.attempt + 1)
 _SET_TEXT = update(records).where(_BY_ID).values(text_ref=bindparam("text_ref"))
 _SET_REASON = update(records).where(_BY_ID).values(reason=bindparam("reason"))
 _REPOINT = (
@@ -96,7 +96,7 @@ def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
     same_voice = all((each.sender, each.route) == (head.sender, head.route) for each in line)
     mergeable = not work.asked and not work.beside and len(work.carried) < MAX_CARRIED
     if len(line) > 1 and head.unfinished_runs and same_voice and mergeable:
-        _run_again(tx, head, accepted.news)
+        start_over(tx, head, accepted.news)
 
 
 def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
@@ -121,7 +121,7 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
             _SET_TEXT, id=original.id, text_ref=contents.put_one(tx, original.generation_id, text)
         )
         tx.insert(seen, [{"digest": digest, "record_id": original.id, "at": tx.now}])
-        _run_again(tx, carrier, result.news)
+        start_over(tx, carrier, result.news)
         return result
     found = hosted.find_message(tx, original.generation_id, history_id(original.id))
     latest = found and found.opens_group and found.in_head_group and not original.merged_into
@@ -146,7 +146,7 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
         hosted.remove_group(tx, original.generation_id, original.history_ids.split()[0])
     elif carrier := _carrier(open_records(tx, original.thread), original):
         tx.run(_SET_REASON, id=original.id, reason=RETRACTED)
-        _run_again(tx, carrier, result.news)
+        start_over(tx, carrier, result.news)
     return result
 
 
@@ -167,17 +167,12 @@ def _record_seen_as(tx: Tx, digest: str, place: Place) -> Row | None:
 
 
 def _carrier(line: list[Row], record: Row) -> Row | None:
-    """The open record whose turn will answer this message."""
+    """The open record whose turn reads this message, as its request or as an answer."""
     for each in line:
-        if each.id == record.id or record.id in Work.decode(each.work).carried:
+        work = Work.decode(each.work)
+        if record.id in (each.id, *work.carried, *(asked.answer_record for asked in work.asked)):
             return each
     return None
-
-
-def _run_again(tx: Tx, record: Row, news: News) -> None:
-    if record.status == "accepted":
-        tx.run(_SHUT_OUT, id=record.id)
-        news.stops += ((record.id, record.attempt),)
 
 
 def _ignored(place: Place) -> Accepted:
