@@ -21,6 +21,7 @@ from bridge.core.naming import ThreadName, name_thread
 from bridge.core.records import parse_id
 from bridge.core.routing import Route
 from bridge.gateway import Gateway
+from bridge.values.actions import AuditAction
 from bridge.values.errors import (
     ForbiddenError,
     InvalidRequestError,
@@ -98,25 +99,20 @@ class Door:
     """Its successes. The first is sent unless the door sets `Call.status`."""
     handler: Callable[..., Awaitable[Any]]
     hints: dict[str, Any]
-
-    @property
-    def audited(self) -> bool:
-        """Every door with a key that is not a plain read, and every export. A participant's
-        message is no admin action, and has its record."""
-        reads = self.method == "GET" or self.path.endswith("/search")
-        changes = not reads or self.path.endswith("/export")
-        return changes and bool(self.grants) and "send" not in self.grants
+    action: AuditAction | None
+    """What the audit log calls it. Every door with a key has one, but for plain reads and
+    participants' messages, which have their records."""
 
     async def serve(self, gateway: Gateway, request: Request) -> Response:
         call = Call(request, gateway, await self._identify(gateway, request), self.statuses[0])
-        if self.audited:
-            return await self._serve_audited(call)
+        if self.action:
+            return await self._serve_audited(call, self.action)
         self._authorise(call)
         return _response(call, await self.handler(call, **await self._arguments(request)))
 
-    async def _serve_audited(self, call: Call) -> Response:
+    async def _serve_audited(self, call: Call, name: AuditAction) -> Response:
         store, path = call.gateway.core.store, call.request.path_params
-        action = Action(call.caller.key_id, self.handler.__name__, None)
+        action = Action(call.caller.key_id, name, None)
         note_request(store, action, path)
         try:
             self._authorise(call)
@@ -192,10 +188,16 @@ class Doors:
     all: list[Door] = field(default_factory=list)
 
     def __call__(
-        self, method: str, path: str, *grants: str, statuses: tuple[int, ...] = (200,)
+        self,
+        method: str,
+        path: str,
+        *grants: str,
+        statuses: tuple[int, ...] = (200,),
+        action: AuditAction | None = None,
     ) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.all.append(Door(method, path, grants, statuses, handler, get_type_hints(handler)))
+            hints = get_type_hints(handler)
+            self.all.append(Door(method, path, grants, statuses, handler, hints, action))
             return handler
 
         return declare

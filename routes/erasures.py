@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from bridge.admin.views import Page
 from bridge.people.views import Erasure
+from bridge.values.actions import AuditAction
 
 from .door import Call, Doors, Input, Paged
 
@@ -31,7 +32,7 @@ class ErasureRequest(Input):
         return self
 
 
-@doors("POST", "/api/erasures", "write", statuses=(202,))
+@doors("POST", "/api/erasures", "write", statuses=(202,), action=AuditAction.REQUEST_ERASURE)
 async def request_erasure(call: Call, body: ErasureRequest) -> Erasure:
     """Erase a thread, a person or an address. The workers finish it, whatever is running."""
     erasures, caller = call.gateway.erasures, call.caller

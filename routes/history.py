@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from bridge.admin.history import HistoryPage, read_file, read_page, read_tree
 from bridge.admin.records import Record
+from bridge.values.actions import AuditAction
 from bridge.values.history import Outline
 
 from .door import CONVERSATION, Call, Doors, InThread
@@ -86,7 +87,7 @@ async def get_tree(call: Call, query: InThread) -> Outline:
     return await call.gateway.core.store.query(read_tree, await call.thread(query.thread_id))
 
 
-@doors("POST", f"{THREAD}/redact", "write")
+@doors("POST", f"{THREAD}/redact", "write", action=AuditAction.REDACT_MESSAGES)
 async def redact_messages(call: Call, body: Redaction) -> Redacted:
     """Erase messages from the history, the records, the outbox and the agent's memory."""
     thread = await call.thread(body.thread_id)
@@ -94,7 +95,7 @@ async def redact_messages(call: Call, body: Redaction) -> Redacted:
     return Redacted(thread_id=thread.thread_id, message_ids=ids)
 
 
-@doors("POST", f"{THREAD}/select", "operate")
+@doors("POST", f"{THREAD}/select", "operate", action=AuditAction.SELECT_BRANCH)
 async def select_branch(call: Call, body: OfMessage) -> Selected:
     """Switch to another version of a turn, and to what followed it. Nothing is sent."""
     thread = await call.thread(body.thread_id)
@@ -102,13 +103,19 @@ async def select_branch(call: Call, body: OfMessage) -> Selected:
     return Selected(thread_id=thread.thread_id, head=head)
 
 
-@doors("POST", f"{THREAD}/edit", "operate", statuses=(200, 202))
+@doors("POST", f"{THREAD}/edit", "operate", statuses=(200, 202), action=AuditAction.EDIT_MESSAGE)
 async def edit_message(call: Call, body: Revision) -> Record:
     """Run a turn again with another text, on a new branch, and deliver the new reply."""
     return await _rerun(call, body, body.text)
 
 
-@doors("POST", f"{THREAD}/regenerate", "operate", statuses=(200, 202))
+@doors(
+    "POST",
+    f"{THREAD}/regenerate",
+    "operate",
+    statuses=(200, 202),
+    action=AuditAction.REGENERATE_REPLY,
+)
 async def regenerate_reply(call: Call, body: Regeneration) -> Record:
     """Run a turn again as it was, on a new branch, and deliver the new reply."""
     return await _rerun(call, body, None)

@@ -68,7 +68,7 @@ def _operation(door: Door, own: dict[str, Json | None], components: Json) -> Jso
     needs = f"Needs the {' or '.join(door.grants)} grant." if door.grants else ""
     content = {"content": {"application/json": {"schema": own["return"]}}} if own["return"] else {}
     operation: Json = {
-        "operationId": door.handler.__name__,
+        "operationId": door.action or door.handler.__name__,
         "tags": [door.handler.__module__.rpartition(".")[2]],
         "summary": summary,
         "description": " ".join(f"{more} {needs}".split()),

@@ -9,6 +9,7 @@ from bridge.admin.deliveries import DeliveryPart, PartStatus
 from bridge.admin.records import Record
 from bridge.admin.threads import Mode
 from bridge.admin.views import Page
+from bridge.values.actions import AuditAction
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.validation import fold
 
@@ -73,7 +74,13 @@ def _number(message_id: str | None) -> int | None:
     return None if message_id is None else int(message_id)
 
 
-@doors("POST", f"{CONVERSATION}/thread/messages", "operate", statuses=(200, 202))
+@doors(
+    "POST",
+    f"{CONVERSATION}/thread/messages",
+    "operate",
+    statuses=(200, 202),
+    action=AuditAction.SEND_AS_OPERATOR,
+)
 async def send_as_operator(call: Call, body: OperatorSend) -> Record:
     """Write to a thread or an address, now or at `send_at`."""
     route = await call.route()
@@ -93,7 +100,7 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
     return record
 
 
-@doors("POST", f"{CONVERSATION}/thread/cancel", "operate")
+@doors("POST", f"{CONVERSATION}/thread/cancel", "operate", action=AuditAction.CANCEL_TURN)
 async def cancel_turn(call: Call, body: Cancel) -> Cancelled:
     """End the running or paused turn."""
     thread = await call.thread(body.thread_id)
@@ -102,7 +109,7 @@ async def cancel_turn(call: Call, body: Cancel) -> Cancelled:
     return Cancelled(thread_id=thread.thread_id, cancelled=bool(ended), message_id=message_id)
 
 
-@doors("POST", f"{CONVERSATION}/thread/answer", "operate")
+@doors("POST", f"{CONVERSATION}/thread/answer", "operate", action=AuditAction.ANSWER_QUESTION)
 async def answer_question(call: Call, body: Answer) -> Resumed:
     """Answer the question that the paused turn has put to an operator."""
     thread = await call.thread(body.thread_id)
@@ -110,7 +117,7 @@ async def answer_question(call: Call, body: Answer) -> Resumed:
     return Resumed(thread_id=thread.thread_id, message_id=str(resumed))
 
 
-@doors("PUT", f"{CONVERSATION}/thread/mode", "operate")
+@doors("PUT", f"{CONVERSATION}/thread/mode", "operate", action=AuditAction.SET_MODE)
 async def set_mode(call: Call, body: SetMode) -> ModeSet:
     """Take a thread over, or give it back to the agent."""
     thread = await call.thread(body.thread_id)
@@ -127,7 +134,12 @@ async def get_deliveries(call: Call, route: str, query: DeliveryFilter) -> Page[
     )
 
 
-@doors("POST", f"{CONVERSATION}/deliveries/{{delivery_id}}/retry", "operate")
+@doors(
+    "POST",
+    f"{CONVERSATION}/deliveries/{{delivery_id}}/retry",
+    "operate",
+    action=AuditAction.RETRY_DELIVERY,
+)
 async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Send a failed, held or waiting part now."""
     return await deliveries.decide(
@@ -135,7 +147,12 @@ async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPa
     )
 
 
-@doors("POST", f"{CONVERSATION}/deliveries/{{delivery_id}}/discard", "operate")
+@doors(
+    "POST",
+    f"{CONVERSATION}/deliveries/{{delivery_id}}/discard",
+    "operate",
+    action=AuditAction.DISCARD_DELIVERY,
+)
 async def discard_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Give up a failed, held or waiting part."""
     return await deliveries.decide(

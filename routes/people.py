@@ -6,6 +6,7 @@ from pydantic import Field
 
 from bridge.admin.views import Page
 from bridge.people.views import Address, Erasure, Export, Found, Person
+from bridge.values.actions import AuditAction
 
 from .door import Call, Doors, Input, Paged
 
@@ -29,7 +30,7 @@ class TypedAddress(Input):
     """Look on this route alone."""
 
 
-@doors("POST", "/api/people", "write")
+@doors("POST", "/api/people", "write", action=AuditAction.LINK_PEOPLE)
 async def link_people(call: Call, body: LinkRequest) -> Person:
     """Link addresses into one person, merging any people that they belong to."""
     return await call.gateway.people.link(call.caller, body.addresses)
@@ -47,7 +48,7 @@ async def get_person(call: Call, person_id: str) -> Person:
     return await call.gateway.people.get(call.caller, person_id)
 
 
-@doors("DELETE", PERSON, "write", statuses=(200, 202))
+@doors("DELETE", PERSON, "write", statuses=(200, 202), action=AuditAction.ERASE_PERSON)
 async def erase_person(call: Call, person_id: str) -> Erasure:
     """Erase a person and give the receipt, or answer 202 if the workers have to finish."""
     erasures = call.gateway.erasures
@@ -56,25 +57,25 @@ async def erase_person(call: Call, person_id: str) -> Erasure:
     return erasure
 
 
-@doors("POST", f"{PERSON}/unlink", "write")
+@doors("POST", f"{PERSON}/unlink", "write", action=AuditAction.UNLINK_ADDRESS)
 async def unlink_address(call: Call, person_id: str, body: RouteAddress) -> Person:
     """Take one address out of a person."""
     return await call.gateway.people.unlink(call.caller, person_id, body)
 
 
-@doors("GET", f"{PERSON}/export", "read")
+@doors("GET", f"{PERSON}/export", "read", action=AuditAction.EXPORT_PERSON)
 async def export_person(call: Call, person_id: str) -> Export:
     """Export all that is held about a person."""
     return await call.gateway.people.export_person(call.caller, person_id)
 
 
-@doors("POST", "/api/lookup", "read")
+@doors("POST", "/api/lookup", "read", action=AuditAction.LOOK_UP_ADDRESS)
 async def look_up_address(call: Call, body: TypedAddress) -> Found:
     """Find every thread and person that has an address."""
     return await call.gateway.people.lookup(call.caller, body.address, body.route)
 
 
-@doors("POST", "/api/export", "read")
+@doors("POST", "/api/export", "read", action=AuditAction.EXPORT_ADDRESS)
 async def export_address(call: Call, body: TypedAddress) -> Export:
     """Export all that is held about an address, and about the person it is linked to."""
     return await call.gateway.people.export_address(call.caller, body.address, body.route)

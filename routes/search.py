@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from bridge.admin.search import Hit, Search, Within, search, tidy
 from bridge.admin.threads import Mode
 from bridge.admin.views import Page
+from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, Call, Doors, Paged
@@ -28,7 +29,7 @@ class SearchRequest(Paged):
     mode: Annotated[Mode, BeforeValidator(fold)] | None = None
 
 
-@doors("POST", f"{CONVERSATION}/search", "read")
+@doors("POST", f"{CONVERSATION}/search", "read", action=AuditAction.SEARCH_THREADS)
 async def search_threads(call: Call, route: str, body: SearchRequest) -> Page[Hit]:
     """Search messages or addresses, newest first. Go on while there is a cursor."""
     core = call.gateway.core

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, RootModel, StringConstraints
 from bridge.admin.keys import Grant, Key, NewKey
 from bridge.admin.routes import RouteDeleted, RouteView, describe_route
 from bridge.admin.views import Page
+from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, Call, Doors, Input, Paged, row_id
@@ -42,7 +43,7 @@ async def get_route(call: Call) -> RouteView:
     return describe_route(await call.route())
 
 
-@doors("PUT", CONVERSATION, "write", statuses=(200, 201))
+@doors("PUT", CONVERSATION, "write", statuses=(200, 201), action=AuditAction.PUT_ROUTE)
 async def put_route(call: Call, route: str, body: RouteTable) -> RouteView:
     """Make a route, or replace it."""
     view, created = await call.gateway.routes.put(route, body.root)
@@ -50,13 +51,13 @@ async def put_route(call: Call, route: str, body: RouteTable) -> RouteView:
     return view
 
 
-@doors("DELETE", CONVERSATION, "write")
+@doors("DELETE", CONVERSATION, "write", action=AuditAction.DELETE_ROUTE)
 async def delete_route(call: Call, route: str) -> RouteDeleted:
     """Delete a route, and forget its threads."""
     return await call.gateway.routes.delete(route)
 
 
-@doors("POST", "/api/keys", "admin", statuses=(201,))
+@doors("POST", "/api/keys", "admin", statuses=(201,), action=AuditAction.CREATE_KEY)
 async def create_key(call: Call, body: KeyRequest) -> NewKey:
     """Make a key. Its secret is in this answer alone."""
     return await call.gateway.keys.create(body.name, body.grants, body.routes)
@@ -68,7 +69,7 @@ async def get_keys(call: Call, query: Paged) -> Page[Key]:
     return await call.gateway.keys.page(query.start, query.limit)
 
 
-@doors("DELETE", "/api/keys/{key_id}", "admin", statuses=(204,))
+@doors("DELETE", "/api/keys/{key_id}", "admin", statuses=(204,), action=AuditAction.REVOKE_KEY)
 async def revoke_key(call: Call, key_id: str) -> None:
     """Revoke a key, in every process at once."""
     await call.gateway.keys.revoke(row_id(key_id, "key"))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator
 from bridge.admin.records import Record
 from bridge.admin.threads import Mode, ThreadStatus, ThreadSummary, list_threads, thread_status
 from bridge.admin.views import Page
+from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, Call, Doors, InThread, Paged
@@ -57,7 +58,7 @@ async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
     return await thread_status(call.gateway.core, await call.thread(query.thread_id))
 
 
-@doors("DELETE", f"{CONVERSATION}/thread", "write")
+@doors("DELETE", f"{CONVERSATION}/thread", "write", action=AuditAction.DELETE_THREAD)
 async def delete_thread(call: Call, route: str, query: InThread) -> ThreadDeleted:
     """Forget a thread: its checkpoint, its records and its indexes."""
     thread = await call.thread(query.thread_id, on_every_route=False)

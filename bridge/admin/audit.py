@@ -8,10 +8,10 @@ from sqlalchemy import bindparam, select, update
 
 from bridge.admin.keys import Caller
 from bridge.admin.views import NO_CURSOR, Page, moment, paginate
-from bridge.erasure import command
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.audit import audit
+from bridge.values.actions import AuditAction
 
 _CLOSE = (
     update(audit)
@@ -46,7 +46,7 @@ class AuditEntry(BaseModel):
 @dataclass(slots=True)
 class Action:
     key_id: int | None
-    name: str
+    name: AuditAction
     route: str | None
     digests: set[str] = field(default_factory=set)
     ids: set[str] = field(default_factory=set)
@@ -61,7 +61,13 @@ class Action:
 def open_entries(tx: Tx, actions: list[Action]) -> list[int]:
     ids = list(tx.new_ids(len(actions)))
     rows = [
-        {"id": row_id, "at": tx.now, "key_id": each.key_id, "action": each.name, **each.columns()}
+        {
+            "id": row_id,
+            "at": tx.now,
+            "key_id": each.key_id,
+            "action": each.name.value,
+            **each.columns(),
+        }
         for row_id, each in zip(ids, actions, strict=True)
     ]
     tx.insert(audit, rows)
@@ -88,7 +94,9 @@ def _describe(row: Row) -> AuditEntry:
     return AuditEntry(
         id=str(row.id),
         at=moment(row.at),
-        actor="participant" if row.action == command.AUDITED_AS else str(row.key_id or "admin"),
+        actor="participant"
+        if row.action == AuditAction.FORGET_COMMAND
+        else str(row.key_id or "admin"),
         action=row.action,
         route=row.route,
         digests=row.digests.split(),

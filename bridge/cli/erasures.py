@@ -34,9 +34,9 @@ from bridge.cli.terminal import (
     report,
     wants_json,
 )
+from bridge.values.actions import REPEATED_BY_RESTORE
 
 _POLL_S = 0.25
-_DEEDS = ("delete_thread", "forget_command", "redact_messages", "delete_route", "revoke_key")
 # An action is logged as it starts, so one that ends late lies behind others already exported.
 _LONGEST_ACTION_S = 86_400
 
@@ -164,7 +164,7 @@ def _deeds(since: float) -> Iterator[Json]:
         for entry in page["items"]:
             if _logged_at(entry) < since - _LONGEST_ACTION_S:
                 return
-            if entry["action"] in _DEEDS and entry["status"] in (200, 204):
+            if entry["action"] in REPEATED_BY_RESTORE and entry["status"] in (200, 204):
                 yield entry
 
 

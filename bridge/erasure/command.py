@@ -21,9 +21,9 @@ from bridge.store.sql import among
 from bridge.store.tables.audit import audit
 from bridge.store.tables.people import links
 from bridge.store.tables.threads import generations, records, states
+from bridge.values.actions import AuditAction
 from bridge.values.errors import BridgeError
 
-AUDITED_AS = "forget_command"
 CONFIRM_WITHIN_S = 600
 _ASKED = "asked to confirm forgetting"
 _CONFIRMS = re.compile(r"\W*(confirm|yes)\W*", re.IGNORECASE)
@@ -116,7 +116,12 @@ class ForgetCommand:
         erase_person_states(tx, [each.id for each in people])
         contents.erase(tx, tx.scalars(_DROP_OWN_STATES, senders=senders))
         # All that lets a restore from an older backup forget them again.
-        entry = {"action": AUDITED_AS, "route": place.route.name, "ids": "", "status": 200}
+        entry = {
+            "action": AuditAction.FORGET_COMMAND.value,
+            "route": place.route.name,
+            "ids": "",
+            "status": 200,
+        }
         digests = " ".join(sorted({*threads, *senders}))
         tx.insert(audit, [{"id": next(tx.new_ids(1)), "at": tx.now, "digests": digests, **entry}])
         return closed

@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager, suppress
 from bridge.admin.audit import Action, close_entries, open_entries
 from bridge.config.settings import Settings
 from bridge.maintenance.formats import open_existing
+from bridge.values.actions import AuditAction
 
 DONE, FAILED = 200, 500
 
 
 @asynccontextmanager
-async def audited(settings: Settings, name: str) -> AsyncIterator[int]:
+async def audited(settings: Settings, name: AuditAction) -> AsyncIterator[int]:
     """Gives the entry's id. The database is closed meanwhile, as compacting needs it alone."""
     action = Action(None, name, None)
 

@@ -24,6 +24,7 @@ from bridge.maintenance.formats import CURRENT, open_existing, sqlite_path
 from bridge.maintenance.rows import Progress, batches, kept_rows
 from bridge.store import Tx
 from bridge.store.tables import metadata
+from bridge.values.actions import AuditAction
 from bridge.values.errors import ConflictError, NotFoundError
 
 _LAST_ID = select(table("row_ids", column("last_value")))
@@ -37,7 +38,7 @@ async def back_up(
         raise ConflictError(f"{path} exists already", code="exists")
     if not path.parent.is_dir():
         raise NotFoundError(f"there is no folder {path.parent}")
-    async with audited(settings, "backup") as entry_id, open_existing(settings) as store:
+    async with audited(settings, AuditAction.BACKUP) as entry_id, open_existing(settings) as store:
         with _drafted(path) as draft, closing(archive.create(draft)) as copy:
             manifest = Manifest(format=CURRENT, taken_at=datetime.now(UTC), rows=0, has_files=files)
             if settings.on_sqlite:

@@ -14,6 +14,7 @@ from bridge.maintenance.auditing import audited
 from bridge.maintenance.formats import open_existing, sqlite_path
 from bridge.maintenance.rows import Progress
 from bridge.store.tables import metadata
+from bridge.values.actions import AuditAction
 from bridge.values.errors import UnavailableError
 
 R = TypeVar("R")
@@ -53,7 +54,7 @@ async def compact(
                 return lock
         raise UnavailableError(_IN_USE, code="in_use")
 
-    async with audited(settings, "compact"):
+    async with audited(settings, AuditAction.COMPACT):
         if settings.on_sqlite:
             path = sqlite_path(settings)
             live = await alone(lambda: asyncio.to_thread(_open_alone, path))

@@ -26,6 +26,7 @@ from bridge.store.tables.audit import audit
 from bridge.store.tables.base import Id
 from bridge.store.tables.routes import routes
 from bridge.store.tables.threads import aliases, generations, states
+from bridge.values.actions import AuditAction
 from bridge.values.errors import InvalidRequestError, NotFoundError
 from bridge.values.validation import explain
 
@@ -131,9 +132,9 @@ async def _revoke_key(gateway: Gateway, entry: AuditEntry) -> None:
 
 
 _REPEATS: dict[str, Callable[[Gateway, AuditEntry], Awaitable[None]]] = {
-    "delete_thread": _delete_threads,
-    "forget_command": _forget_participant,
-    "redact_messages": _redact,
-    "delete_route": _delete_route,
-    "revoke_key": _revoke_key,
+    AuditAction.DELETE_THREAD: _delete_threads,
+    AuditAction.FORGET_COMMAND: _forget_participant,
+    AuditAction.REDACT_MESSAGES: _redact,
+    AuditAction.DELETE_ROUTE: _delete_route,
+    AuditAction.REVOKE_KEY: _revoke_key,
 }

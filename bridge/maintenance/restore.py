@@ -33,6 +33,7 @@ from bridge.store.tables import metadata
 from bridge.store.tables.base import installation
 from bridge.store.tables.processes import processes
 from bridge.store.tables.routes import routes
+from bridge.values.actions import AuditAction
 from bridge.values.errors import ConflictError, UnavailableError
 
 WORKSPACE = "restoring"
@@ -83,7 +84,8 @@ async def restore(
                 held = await copy.query(describe_held, stopped) if stopped else Held()
                 unusable = await unusable_routes(copy, gateway.core.routing)
                 # In the copy, because a restore that fails must leave the database empty.
-                await copy.transact(open_entries, [Action(None, "restore", None, status=DONE)])
+                entry = Action(None, AuditAction.RESTORE, None, status=DONE)
+                await copy.transact(open_entries, [entry])
                 async with files.moved_out(storage, progress):
                     rows = await target.transact(_load, path, progress)
         await target.scrub()

@@ -1,0 +1,52 @@
+"""What the audit log calls each action."""
+
+from enum import StrEnum
+
+
+class AuditAction(StrEnum):
+    """The values are a stored format: they are in audit logs, backups and files of receipts, and
+    are their doors' operation ids. Add to them, and never change one."""
+
+    SEND_AS_OPERATOR = "send_as_operator"
+    CANCEL_TURN = "cancel_turn"
+    ANSWER_QUESTION = "answer_question"
+    SET_MODE = "set_mode"
+    RETRY_DELIVERY = "retry_delivery"
+    DISCARD_DELIVERY = "discard_delivery"
+    SELECT_BRANCH = "select_branch"
+    EDIT_MESSAGE = "edit_message"
+    REGENERATE_REPLY = "regenerate_reply"
+
+    SEARCH_THREADS = "search_threads"
+    LOOK_UP_ADDRESS = "look_up_address"
+    EXPORT_ADDRESS = "export_address"
+    EXPORT_PERSON = "export_person"
+    LINK_PEOPLE = "link_people"
+    UNLINK_ADDRESS = "unlink_address"
+
+    DELETE_THREAD = "delete_thread"
+    REDACT_MESSAGES = "redact_messages"
+    REQUEST_ERASURE = "request_erasure"
+    ERASE_PERSON = "erase_person"
+    FORGET_COMMAND = "forget_command"
+
+    PUT_ROUTE = "put_route"
+    DELETE_ROUTE = "delete_route"
+    CREATE_KEY = "create_key"
+    REVOKE_KEY = "revoke_key"
+
+    BACKUP = "backup"
+    RESTORE = "restore"
+    COMPACT = "compact"
+
+
+REPEATED_BY_RESTORE = frozenset(
+    {
+        AuditAction.DELETE_THREAD,
+        AuditAction.FORGET_COMMAND,
+        AuditAction.REDACT_MESSAGES,
+        AuditAction.DELETE_ROUTE,
+        AuditAction.REVOKE_KEY,
+    }
+)
+"""Those that leave no receipt, so that their entries stand in for one."""
