@@ -71,7 +71,10 @@ def question_in(value: object, default: Audience) -> Question:
         return Question(value, (), default)
     if not isinstance(value, Mapping):
         return Question(shown(value), (), default)
-    rest = {key: each for key, each in value.items() if key != "to"}
+    rest = dict(value)
+    # Any other `to`, such as a mail's recipient, is part of what is asked about.
+    if fold(rest.get("to")) in ("sender", "operator"):
+        del rest["to"]
     text = rest.pop("question") if isinstance(rest.get("question"), str) else ""
     choices = rest.pop("choices") if isinstance(rest.get("choices"), list | tuple) else ()
     if rest or not text.strip():

@@ -63,7 +63,7 @@ class Desk:
             }
         else:
             own = {"target": self.saved(self.graph), "model": self.chat_model()}
-        return {"kind": kind, "history": {"recent": 20}, **own}
+        return {"kind": kind, "history": {"recent": 20}, "approver": "sender", **own}
 
     def agent(self, **options):
         provider = OpenAIProvider(base_url=self.server.url, api_key=KEY)

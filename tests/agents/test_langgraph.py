@@ -262,14 +262,43 @@ async def test_an_abandoned_question_does_not_hold_up_the_next_turn(open_graph):
 @pytest.mark.parametrize(("answer", "reply"), [("yes", "a /"), ("no", "Stopped.")])
 async def test_a_breakpoint_asks_whether_to_go_on(open_graph, answer, reply):
     chat = open_graph(line(recite), interrupt_before=["recite"])
-    assert await chat.say("a") == Question("Go on with `recite`?", ("yes", "no"))
+    assert await chat.say("a") == Question("Go on with `recite`?", ("yes", "no"), "operator")
     await chat.restart()
     assert await chat.answer(answer) == reply
 
 
+@pytest.mark.parametrize(
+    ("value", "schema", "stated", "to"),
+    [
+        ("Which day?", None, {}, "sender"),
+        ({"question": "Which day?", "choices": ["Today", "Yesterday"]}, None, {}, "sender"),
+        ({"question": "Book?", "to": "sender"}, bool, {}, "sender"),
+        ("Pay?", bool, {}, "operator"),
+        ("Pay?", Literal["Accept", "Decline"], {}, "operator"),
+        ({"question": "Pay?", "choices": ["Yes", "No"]}, None, {}, "operator"),
+        ({"question": "Pay?", "amount": 40}, None, {}, "operator"),
+        ("Do you approve?", None, {}, "operator"),
+        ("Pay?", bool, {"approver": "Sender"}, "sender"),
+        ("Zahlen?", None, {"approver": "operator"}, "operator"),
+    ],
+)
+async def test_only_a_plain_question_goes_to_the_sender(bench, value, schema, stated, to):
+    def ask(state):
+        interrupt(value, response_schema=schema)
+
+    assert (await bench(KIND, target=line(ask), **stated).say("a")).to == to
+
+
+async def test_an_approver_is_shown_whom_a_mail_would_go_to(bench):
+    def send(state):
+        interrupt({"action": "send_email", "to": "ada@example.org"})
+
+    assert "ada@example.org" in (await bench(KIND, target=line(send)).say("a")).text
+
+
 async def test_a_prebuilt_agent_with_no_checkpointer_resumes_its_approval(bench, desk, server):
     server.script(calls(("look_up", {"order": 1})), calls(("refund", {"amount": 40})))
-    chat = bench(KIND, target=desk.graph(), approver="Operator")
+    chat = bench(KIND, target=desk.graph())
     assert (await chat.say("Refund")).to == "operator"
     await chat.restart()
     assert await chat.answer("yes") == "ok"

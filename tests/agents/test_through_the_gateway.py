@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
+import pydantic_ai as ai
 import pytest
 from structlog.testing import capture_logs
 
@@ -68,6 +69,22 @@ async def test_an_approval_survives_a_restart(table, server, desk, tmp_path):
         assert (await chat.say("Thanks")).answer == "ok"
     assert desk.ran == [("look_up", 14), ("refund", 40)]
     assert (len(server.requests), server.refused) == (4, [])
+
+
+@pytest.mark.parametrize("kind", ["model", "pydantic-ai", "langgraph"])
+async def test_by_default_a_sender_cannot_approve_their_own_request(
+    desk, server, database_url, kind
+):
+    table = {k: v for k, v in desk.table(kind).items() if k not in ("approver", "approve")}
+    if kind == "model":
+        table["tools"] = [ai.Tool(desk.tools[-1], requires_approval=True)]
+    server.script(calls(REFUND))
+    async with gateway(table, database_url=database_url) as chat:
+        assert (await chat.say("Refund me")).question.to == "operator"
+        yes = await chat.call("POST", "messages", json={"user": "user", "text": "yes"})
+        assert (yes.json["status"], desk.ran) == ("accepted", [])
+        await chat.answer("yes")
+    assert desk.ran == [("refund", 1)]
 
 
 async def test_a_window_never_parts_a_result_from_its_call(table, server):

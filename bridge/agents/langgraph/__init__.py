@@ -6,6 +6,7 @@ from bridge.agents.base import Agent, AgentContext
 from bridge.agents.lifetimes import loaded, turn_hook
 from bridge.agents.pauses import AudienceSetting
 from bridge.agents.prompts import ModelCallingConfig, needs_extra
+from bridge.agents.turn import Audience
 from bridge.values.errors import ConfigError
 from bridge.values.history import Summary
 
@@ -15,11 +16,17 @@ class LangGraphAgentConfig(ModelCallingConfig):
     """A graph, or a function that gives one: plain, async or a context manager."""
     stream_nodes: tuple[str, ...] = ("agent", "model")
     """The nodes whose model speaks to the participant. Others may route, judge or draft."""
-    approver: AudienceSetting = "sender"
+    approver: AudienceSetting = "operator"
+    """Who answers approvals. If it is stated, they answer plain questions too."""
     context: Any = None
     """`(turn) -> context`, for the graph's `runtime.context`."""
     model: Any = None
     """The chat model that writes summaries."""
+
+    @property
+    def asked(self) -> Audience:
+        """Who answers an interrupt that does not look like an approval."""
+        return self.approver if "approver" in self.model_fields_set else "sender"
 
     def open(self, context: AgentContext) -> Agent:
         with needs_extra("langgraph"):

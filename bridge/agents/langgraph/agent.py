@@ -198,7 +198,7 @@ class _Run:
                         speaking = piece.id
 
     async def _pause(self, state: StateSnapshot) -> None:
-        questions, plan = interrupts.questions_of(state, self.config.approver)
+        questions, plan = interrupts.questions_of(state, self.config.approver, self.config.asked)
         run = {
             "checkpoint": checkpoints.id_of(state),
             "plan": plan,

@@ -1,5 +1,6 @@
 """A graph's interrupts as questions, and the answers as what `interrupt()` returns."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,24 +13,28 @@ from bridge.agents.pauses import DECLINED, NO, YES, approval, question_in, shown
 from bridge.agents.turn import Audience, Question
 
 _DECISIONS = {YES: {"type": "approve"}, NO: {"type": "reject", "message": DECLINED}}
+_CONSENT = re.compile(r"\W*(y|yes|ok|okay|true|accept|allow|confirm|proceed)\b", re.IGNORECASE)
+_APPROVAL = re.compile(r"approv|authori[sz]", re.IGNORECASE)
 
 Asking = tuple[Question, Mapping[str, Any]]
 """A question, and what its choices stand for. Any other answer stands for itself."""
 
 
-def questions_of(state: StateSnapshot, to: Audience) -> tuple[list[Question], list[Any]]:
+def questions_of(
+    state: StateSnapshot, approver: Audience, asked: Audience
+) -> tuple[list[Question], list[Any]]:
     """What to ask, and the plan by which `resume_values` reads the answers."""
     if not state.interrupts:
-        return [_breakpoint(state, to)], []
+        return [_breakpoint(state, approver)], []
     questions, plan = [], []
     for interrupt in state.interrupts:
         value = interrupt.value
         # LangChain's HumanInTheLoopMiddleware asks about all of a model's calls at once.
         batch = isinstance(value, Mapping) and "action_requests" in value
         askings = (
-            [_tool_approval(each, to) for each in value["action_requests"]]
+            [_tool_approval(each, approver) for each in value["action_requests"]]
             if batch
-            else [_asking(interrupt, to)]
+            else [_asking(interrupt, approver, asked)]
         )
         questions += [question for question, _ in askings]
         plan.append([interrupt.id, batch, [meanings for _, meanings in askings]])
@@ -50,17 +55,32 @@ def _tool_approval(request: Mapping[str, Any], to: Audience) -> Asking:
     return approval(request["name"], request["args"], to), _DECISIONS
 
 
-def _asking(interrupt: Interrupt, to: Audience) -> Asking:
+def _asking(interrupt: Interrupt, approver: Audience, asked: Audience) -> Asking:
     value, schema = interrupt.value, interrupt.response_schema
     if isinstance(value, Mapping) and value.get("type") == "tool_approval":
-        return _tool_approval(value, to)
-    question = question_in(value, to)
+        return _tool_approval(value, approver)
     meanings: dict[str, Any] = {}
     if isinstance(schema, dict) and schema.get("type") == "boolean":
         meanings = {YES: True, NO: False}
     elif isinstance(schema, dict):
         meanings = {str(each): each for each in schema.get("enum", ())}
-    return replace(question, choices=tuple(meanings) or question.choices), meanings
+    question = question_in(value, approver)
+    question = replace(question, choices=tuple(meanings) or question.choices)
+    if _is_plain(value, question):
+        question = replace(question, to=asked)
+    return question, meanings
+
+
+def _is_plain(value: object, question: Question) -> bool:
+    """Only words to answer: nothing to review, and no consent to give. In doubt, it is not."""
+    words = isinstance(value, str) or (
+        isinstance(value, Mapping) and value.keys() - {"choices"} == {"question"}
+    )
+    return (
+        words
+        and not any(map(_CONSENT.match, question.choices))
+        and not any(map(_APPROVAL.search, (question.text, *question.choices)))
+    )
 
 
 def _breakpoint(state: StateSnapshot, to: Audience) -> Question:

@@ -12,7 +12,7 @@ class RunConfig(ModelCallingConfig):
     """How a Pydantic AI agent is run, whoever built it."""
 
     stream: bool = True
-    approver: AudienceSetting = "sender"
+    approver: AudienceSetting = "operator"
     deps: Any = None
     """`(turn) -> deps`. Without it, tools find the turn itself in `ctx.deps`."""
 
