@@ -27,7 +27,11 @@ _BY_ID = RECORDS.where(among(records.c.id, "ids"), generations.c.closed_at.is_(N
 
 @dataclass(slots=True)
 class Envelope:
-    """All that is known of a message but its text. It fixes where the reply goes."""
+    """All that is known of a message but its text. It fixes where the reply goes.
+
+    It is stored as a JSON object without its empty fields, so a new field is one more key. The
+    keys are written out, because renaming an attribute must not change what is stored.
+    """
 
     target: Target
     sender: Sender
@@ -36,17 +40,52 @@ class Envelope:
 
     def encode(self) -> bytes:
         target, sender = self.target, self.sender
-        files = [[a.ref, a.name, a.media_type, a.size, a.voice] for a in self.attachments]
-        return to_json([target.address, target.details, sender.id, sender.name, self.group, files])
+        stored: dict[str, object] = {"to": target.address, "from": sender.id}
+        if target.details:
+            stored["details"] = target.details
+        if sender.name is not None:
+            stored["name"] = sender.name
+        if self.group:
+            stored["group"] = True
+        if self.attachments:
+            stored["files"] = [
+                {
+                    "ref": a.ref,
+                    "name": a.name,
+                    "type": a.media_type,
+                    "size": a.size,
+                    "voice": a.voice,
+                }
+                for a in self.attachments
+            ]
+        return to_json(stored)
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
-        address, details, sender_id, name, group, files = from_json(stored, cache_strings=False)
-        attachments = [
-            Attachment(ref=ref, name=file_name, media_type=media_type, size=size, voice=voice)
-            for ref, file_name, media_type, size, voice in files
-        ]
-        return cls(Target(address, details), Sender(sender_id, name), group, tuple(attachments))
+        # Cached values would keep erased addresses and names in this process.
+        named = from_json(stored, cache_strings="keys")
+        if type(named) is list:
+            named = _named_envelope(named)
+        return cls(
+            Target(named["to"], named.get("details") or {}),
+            Sender(named["from"], named.get("name")),
+            named.get("group", False),
+            tuple(map(_attachment, named["files"])) if "files" in named else (),
+        )
+
+
+def _attachment(f: dict[str, Any]) -> Attachment:
+    return Attachment(
+        ref=f["ref"], name=f["name"], media_type=f["type"], size=f["size"], voice=f["voice"]
+    )
+
+
+def _named_envelope(stored: list[Any]) -> dict[str, Any]:
+    """Format 0001 stored arrays. No migration can rewrite them: contents are never resized."""
+    *fields, files = stored
+    named = dict(zip(("to", "details", "from", "name", "group"), fields, strict=True))
+    keys = ("ref", "name", "type", "size", "voice")
+    return named | {"files": [dict(zip(keys, file, strict=True)) for file in files]}
 
 
 @dataclass(frozen=True, slots=True)

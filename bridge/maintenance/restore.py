@@ -87,7 +87,7 @@ async def restore(
                 entry = Action(None, AuditAction.RESTORE, None, status=DONE)
                 await copy.transact(open_entries, [entry])
                 async with files.moved_out(storage, progress):
-                    rows = await target.transact(_load, path, progress)
+                    rows = await target.transact(load_rows, path, progress)
         await target.scrub()
     return Restored(
         taken_at=manifest.taken_at,
@@ -151,7 +151,7 @@ def _skip_ids(tx: Tx, taken_at: float) -> None:
     tx.run(_SKIP_IDS, count=int(seconds * _MOST_IDS_A_SECOND))
 
 
-def _load(tx: Tx, copy: Path, progress: Progress) -> int:
+def load_rows(tx: Tx, copy: Path, progress: Progress) -> int:
     """The salt comes too, since every digest was made with it."""
     _check_empty(tx)
     tx.run(delete(installation))
