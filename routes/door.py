@@ -4,7 +4,6 @@ A door is a function of a `Call`. Its other parameters are the path's, and the P
 `query` and `body`. What it returns is sent as JSON, unless that is a Response or None.
 """
 
-from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,7 +32,7 @@ from bridge.values.threads import check_route_name
 from bridge.values.validation import explain
 
 from .auditing import note_request, note_success
-from .bodies import read_body
+from .bodies import read_model
 from .problems import problem_response
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -143,8 +142,7 @@ class Door:
             if model := self.hints.get("query"):
                 arguments["query"] = model.model_validate(_single_values(request))
             if model := self.hints.get("body"):
-                body = await read_body(request.receive, request.headers.get("content-length"))
-                arguments["body"] = model.model_validate_json(body.removeprefix(BOM_UTF8))
+                arguments["body"] = await read_model(request, model)
         except ValidationError as error:
             raise InvalidRequestError(explain(error)) from None
         return arguments

@@ -15,6 +15,7 @@ from bridge.core.routing import Route
 from bridge.intake.intake import Intake
 from bridge.values.failures import describe
 from bridge.values.messages import Event, Target
+from bridge.values.waits import safe_wait_s
 
 log = structlog.get_logger()
 
@@ -93,7 +94,7 @@ async def _persist(
                 return
         except Exception as error:
             refused = _AFTER_REFUSAL_S if isinstance(error, Refused) else 0
-            wait_s = getattr(error, "retry_after_s", None) or refused
+            wait_s = safe_wait_s(getattr(error, "retry_after_s", None)) or refused
             log.warning(f"channel.{action}_failed", route=route.name, error=describe(error))
         healthy = time.monotonic() - began > _LONGEST_BACKOFF_S
         backoff_s = 0.5 if healthy else min(backoff_s * 2, _LONGEST_BACKOFF_S)

@@ -13,7 +13,6 @@ from bridge.channels.base import (
     Channel,
     ChannelConfig,
     ChannelContext,
-    Deferred,
     Outgoing,
     Pace,
     Refused,
@@ -86,8 +85,7 @@ class CallbackChannel(ApiChannel):
         got = await self._network.call("POST", self._url, data=body, headers=headers)
         if got.status // 100 == 2:
             return None
-        failure = Deferred if got.status in {408, 425, 429} or got.status >= 500 else Refused
-        raise failure(f"the callback answered HTTP {got.status}", retry_after_s=got.retry_after_s)
+        raise got.failure(f"the callback answered HTTP {got.status}")
 
 
 def _event(outgoing: Outgoing) -> dict[str, Any]:

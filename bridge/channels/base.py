@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bridge.values.errors import BridgeError
 from bridge.values.messages import Attachment, Event, File, Part, Reply, Target
+from bridge.values.waits import safe_wait_s
 
 if TYPE_CHECKING:
     from bridge.channels.network import Network
@@ -22,6 +23,15 @@ class ChannelError(BridgeError):
     meaning and never holds text, an address, a URL or a secret."""
 
     code = "channel_error"
+
+    @property
+    def retry_after_s(self) -> float | None:
+        return self._wait_s
+
+    @retry_after_s.setter
+    def retry_after_s(self, asked: float | None) -> None:
+        # Any channel may pass on a provider's figure unread, and it ends up as a due time.
+        self._wait_s = safe_wait_s(asked)
 
 
 class Refused(ChannelError):
@@ -40,6 +50,11 @@ class UnknownOutcome(ChannelError):
     """The request left, and no clear answer came back."""
 
     code = "unknown_outcome"
+
+
+class ServerFault(UnknownOutcome):
+    """The provider broke, and had probably done nothing. That is an outage, which is outlasted
+    like one, except on a route that would rather hold a part than risk a second copy."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,32 +5,19 @@ import ipaddress
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from bridge.channels.base import Deferred, Refused, UnknownOutcome
+from bridge.channels.http import Response
 from bridge.values.limits import MAX_FILE_BYTES
 
 _CONNECT_S = 5
 _CALL_S = 120
 _MAX_REDIRECTS = 5
 _PRIVATE = "the host is a private address, which BRIDGE_ALLOW_PRIVATE_URLS does not allow"
-
-
-@dataclass(frozen=True, slots=True)
-class Response:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-    @property
-    def retry_after_s(self) -> float | None:
-        with suppress(KeyError, ValueError):
-            return float(self.headers["Retry-After"])
-        return None
 
 
 class Network:
@@ -69,8 +56,7 @@ class Network:
             if got.status == 200:
                 return got
             if got.status // 100 != 3 or "Location" not in got.headers:
-                failure = Deferred if got.status == 429 or got.status >= 500 else Refused
-                raise failure(f"HTTP {got.status} for the file")
+                raise got.failure(f"HTTP {got.status} for the file")
             hop = hop.join(URL(got.headers["Location"]))
         raise Refused("too many redirects to the file")
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bridge.channels import formatting, phones
 from bridge.channels.base import Rate
-from bridge.channels.numbering import render_parts
+from bridge.channels.parts import render_parts
 from bridge.values.messages import Choice, Part, Reply, Sender, Target
 
 TYPING_LASTS_S = 25.0

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from typing import Literal
 
 import structlog
 
-from bridge.channels.base import Deferred, Outgoing, Refused
+from bridge.channels.base import Deferred, Outgoing, Refused, ServerFault, UnknownOutcome
 from bridge.core.core import Core, Job, News
 from bridge.core.patience import write_patiently
 from bridge.core.routing import Route
@@ -89,6 +90,10 @@ class Delivery:
             return Outcome(claim, "refused", str(error))
         except Deferred as error:
             return Outcome(claim, "deferred", str(error), error.retry_after_s)
+        except UnknownOutcome as error:
+            outage = isinstance(error, ServerFault) and route.config.unknown_outcome != "hold"
+            kind: Literal["deferred", "unknown"] = "deferred" if outage else "unknown"
+            return Outcome(claim, kind, str(error), error.retry_after_s)
         except TimeoutError:
             return Outcome(claim, "unknown", f"no answer within {limit_s:g} s")
         except Exception as error:

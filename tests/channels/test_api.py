@@ -94,7 +94,10 @@ async def test_only_a_2xx_is_success(channel, receiver, status, error):
     receiver.status = status
     with pytest.raises(error, match=str(status)) as caught:
         await deliver(channel, Reply("hi"))
-    assert (caught.value.retry_after_s, len(receiver.requests)) == (9, 1)
+    assert (caught.value.retry_after_s, len(receiver.requests)) == (
+        9 if error is Deferred else None,
+        1,
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 from yarl import URL
 
 from bridge.channels import base
-from bridge.channels.base import Deferred, Refused, UnknownOutcome
+from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome
 from bridge.channels.discord import DiscordConfig, cursor
 from bridge.channels.discord import listening as stream
 from bridge.values.errors import InvalidRequestError, UnavailableError
@@ -441,8 +441,8 @@ class TestSending:
             (403, 50007, Refused),
             (401, 0, Refused),
             (400, 200000, Refused),
-            (502, 0, Deferred),
-            (500, 0, UnknownOutcome),
+            (503, 0, Deferred),
+            (500, 0, ServerFault),
             (524, 0, UnknownOutcome),
         ],
     )

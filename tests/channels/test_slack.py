@@ -14,7 +14,8 @@ from structlog.testing import capture_logs
 
 from bridge.channels import base
 from bridge.channels.base import ChannelContext, Deferred, Refused, UnknownOutcome, Webhook
-from bridge.channels.network import Network, Response
+from bridge.channels.http import Response
+from bridge.channels.network import Network
 from bridge.channels.slack import SlackConfig, manifest, sending
 from bridge.values.errors import InvalidRequestError, UnauthorizedError, UnavailableError
 from bridge.values.messages import Attachment, Choice, File, Reply, Retraction, Sender, Target

@@ -11,7 +11,7 @@ from twilio.base.exceptions import TwilioRestException
 from twilio.rest import Client
 
 from bridge.channels import base
-from bridge.channels.base import Deferred, Refused, UnknownOutcome, Webhook
+from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome, Webhook
 from bridge.channels.twilio import TwilioConfig
 from bridge.channels.twilio.signatures import Verifier
 from bridge.values.errors import ConfigError, InvalidRequestError, UnauthorizedError
@@ -209,7 +209,7 @@ class TestSms:
         [
             (20429, 429, Deferred),
             (63038, 400, Deferred),
-            (20500, 500, Deferred),
+            (20500, 500, ServerFault),
             (20504, 504, UnknownOutcome),
             (21211, 400, Refused),
             (20003, 401, Refused),

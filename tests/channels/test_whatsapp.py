@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from structlog.testing import capture_logs
 
 from bridge.channels import base
-from bridge.channels.base import Deferred, Refused, UnknownOutcome, Webhook
-from bridge.channels.origins import Origins
+from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome, Webhook
+from bridge.channels.http import Origins
 from bridge.channels.whatsapp import WhatsAppConfig
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.messages import (
@@ -292,7 +292,7 @@ class TestSending:
         [
             (130429, 400, Deferred),
             (131056, 400, Deferred),
-            (131000, 500, Deferred),
+            (131000, 500, ServerFault),
             (999, 503, Deferred),
             (999, 504, UnknownOutcome),
             (131026, 400, Refused),

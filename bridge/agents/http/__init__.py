@@ -16,7 +16,8 @@ from bridge.agents.base import Agent, AgentConfig, AgentContext, AgentError
 from bridge.agents.http.protocol import Answer, describe_turn, parse_answer
 from bridge.agents.turn import Turn
 from bridge.channels.base import ChannelError, Deferred
-from bridge.channels.network import Network, Response
+from bridge.channels.http import Response
+from bridge.channels.network import Network
 from bridge.channels.signing import Signer, SigningSecret
 from bridge.values.limits import MAX_FILE_BYTES
 

@@ -14,7 +14,7 @@ from yarl import URL
 from bridge.channels.base import Deferred
 from bridge.channels.network import Network
 from bridge.channels.sockets import CLOSE_QUICKLY, Socket, alongside
-from bridge.channels.wire import json_object
+from bridge.values.json_text import json_object
 
 _HELLO_S = 20
 _MAX_FRAME_BYTES = 64 * 2**20
@@ -86,7 +86,7 @@ class Connection:
             return Frame(
                 Op.CLOSED, message.data if message.type is aiohttp.WSMsgType.CLOSE else None
             )
-        frame = json_object(message.data.encode()) or {}
+        frame = json_object(message.data) or {}
         op, kind = frame.get("op", Op.DISPATCH), frame.get("t") or ""
         return Frame(op, frame.get("d"), frame.get("s"), kind, time.time())
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -13,10 +12,11 @@ from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.network import Network, Response
-from bridge.channels.origins import Origins
-from bridge.channels.wire import add_upload, json_value, upload_name
+from bridge.channels.http import Origins, Response, add_upload, upload_name
+from bridge.channels.network import Network
+from bridge.values.json_text import json_value
 from bridge.values.messages import File, Target
+from bridge.values.waits import safe_wait_s
 
 _CDNS = ("cdn.discordapp.com", "media.discordapp.net")
 _LONGEST_PAUSE_S = 2
@@ -107,8 +107,7 @@ class Rest:
         await self._wait_for(route)
         response = await self._network.call(verb, self._base / path, **options)
         if response.headers.get("X-RateLimit-Remaining") == "0":
-            with suppress(KeyError, ValueError):
-                self._spend(route, float(response.headers["X-RateLimit-Reset-After"]))
+            self._spend(route, safe_wait_s(response.headers.get("X-RateLimit-Reset-After")) or 0)
         if response.status == 204:
             return None
         if response.status // 100 != 2:
@@ -131,19 +130,17 @@ class Rest:
         self._spent_until[route] = now + for_s
 
     def _error(self, response: Response, route: str) -> ChannelError:
-        status, wait_s = response.status, response.retry_after_s
+        status, wait_s = response.status, None
         try:
-            failure = _Failure.model_validate_json(response.body)
+            failure = _Failure.model_validate(json_value(response.body))
         except ValidationError:
             # A 429 that is not JSON comes from Discord's proxy, and is the ban.
             failure = _Failure.model_validate({"global": True})
         message = f"Discord answered {status}" + (f", code {failure.code}" if failure.code else "")
         if status == 429:
-            wait_s = failure.retry_after or wait_s or (_BANNED_S if failure.everywhere else 1)
+            asked_s = safe_wait_s(failure.retry_after) or response.retry_after_s
+            wait_s = asked_s or (_BANNED_S if failure.everywhere else 1)
             self._spend(_EVERY_ROUTE if failure.everywhere else route, wait_s)
-        if status in {500, 504, 524}:
-            return UnknownOutcome(message)
-        if status in {408, 429} or status > 500:
-            return Deferred(message, retry_after_s=wait_s)
         meaning = "the token is wrong" if status == 401 else _MEANINGS.get(failure.code)
-        return Rejection(f"{message}: {meaning}" if meaning else message, failure.code)
+        refusal = Rejection(f"{message}: {meaning}" if meaning else message, failure.code)
+        return response.failure(message, refusal=refusal, wait_s=wait_s)

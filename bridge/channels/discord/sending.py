@@ -6,11 +6,10 @@ from typing import Any
 
 from bridge.channels import formatting
 from bridge.channels.base import Pace, Rate, Refused
-from bridge.channels.buttons import fit_buttons
 from bridge.channels.discord.events import IN_SERVER
 from bridge.channels.discord.rest import Rejection, Rest
 from bridge.channels.drafting import EditedDrafts
-from bridge.channels.numbering import mark_followers
+from bridge.channels.parts import fit_buttons, mark_followers
 from bridge.values.errors import InvalidRequestError
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target

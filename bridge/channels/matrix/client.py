@@ -1,7 +1,6 @@
 """Calls to the Client-Server API, and what its refusals mean."""
 
 import io
-import json
 import re
 from contextlib import suppress
 from typing import Any
@@ -12,8 +11,9 @@ from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.network import Network, Response, is_public
-from bridge.channels.statuses import passing_failure
+from bridge.channels.http import Response
+from bridge.channels.network import Network, is_public
+from bridge.values.json_text import json_value
 from bridge.values.messages import File
 
 Json = dict[str, Any]
@@ -104,11 +104,9 @@ class Client:
         response = await self._network.call(method, url, headers=headers, **options)
         if response.status != 200:
             raise _error(response)
-        try:
-            # A stricter parser would refuse a whole sync for one event's depth or lone surrogate.
-            return json.loads(response.body)
-        except ValueError:
-            raise UnknownOutcome("the answer is not Matrix; check the homeserver setting") from None
+        if (answer := json_value(response.body)) is None:
+            raise UnknownOutcome("the answer is not Matrix; check the homeserver setting")
+        return answer
 
 
 def _may_be_a_cdn(hop: URL) -> bool:
@@ -124,7 +122,7 @@ def _may_be_a_cdn(hop: URL) -> bool:
 def _error(response: Response) -> ChannelError:
     status = response.status
     try:
-        failure = _Failure.model_validate_json(response.body)
+        failure = _Failure.model_validate(json_value(response.body))
     except ValidationError:
         failure = _Failure()
     code = failure.errcode if re.fullmatch(r"M_[A-Z_]{1,40}", failure.errcode) else ""
@@ -133,4 +131,4 @@ def _error(response: Response) -> ChannelError:
         message += f": {_MEANINGS[code]}"
     wait_s = response.retry_after_s or (failure.retry_after_ms or 0) / 1000
     lasting = Refused if status == 401 or not code else Denied
-    return passing_failure(status, message, wait_s) or lasting(message)
+    return response.failure(message, refusal=lasting(message), wait_s=wait_s)

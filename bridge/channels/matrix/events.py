@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
 import structlog
-from pydantic import AfterValidator, BaseModel, Field, OnErrorOmit, ValidationError, WrapValidator
+from pydantic import BaseModel, Field, OnErrorOmit, ValidationError, WrapValidator
 from pydantic_core import PydanticUseDefault
 
 log = structlog.get_logger()
@@ -22,7 +22,7 @@ def _or_default(value: Any, validate: Any) -> Any:
 
 _T = TypeVar("_T")
 Lenient = Annotated[_T, WrapValidator(_or_default)]
-Text = Lenient[Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]]
+Text = Lenient[str]
 EventId = Lenient[Annotated[str, Field(pattern=r"^\$[!-~]{1,254}$")]]
 
 

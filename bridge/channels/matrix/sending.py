@@ -15,7 +15,7 @@ from bridge.channels.matrix import addresses
 from bridge.channels.matrix.client import Client, Denied, Json
 from bridge.channels.matrix.events import AUTOMATED
 from bridge.channels.matrix.rooms import DirectRooms
-from bridge.channels.numbering import mark_followers
+from bridge.channels.parts import mark_followers
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 
 # An event has 65,536 bytes, for the text, an edit's fallback, and the server's ids and signatures.

@@ -18,8 +18,8 @@ from bridge.channels.slack.events import Reader
 from bridge.channels.slack.sending import SlackChannel
 from bridge.channels.slack.web import WebApi
 from bridge.channels.sockets import CLOSE_QUICKLY, Socket, alongside, next_batch
-from bridge.channels.wire import json_object
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
+from bridge.values.json_text import json_object
 from bridge.values.messages import Event
 
 log = structlog.get_logger()
@@ -112,7 +112,7 @@ class SocketChannel(SlackChannel):
     async def _read(self, socket: Socket, unstored: asyncio.Queue[_Envelope]) -> str | None:
         """Read until Slack gives a reason to disconnect, or the socket closes."""
         while (message := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
-            frame = json_object(message.data.encode()) or {}
+            frame = json_object(message.data) or {}
             if frame.get("type") == "disconnect":
                 return str(frame.get("reason"))
             if frame.get("type") == "hello" and frame.get("num_connections", 1) > 2:

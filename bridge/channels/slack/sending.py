@@ -7,8 +7,8 @@ from typing import Any
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Pace, Rate
-from bridge.channels.buttons import fit_buttons
 from bridge.channels.drafting import EditedDrafts
+from bridge.channels.parts import fit_buttons
 from bridge.channels.slack.app import SCOPES
 from bridge.channels.slack.web import WebApi
 from bridge.values.errors import InvalidRequestError

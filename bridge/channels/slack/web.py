@@ -7,12 +7,13 @@ from functools import cache
 from typing import Any
 
 from pydantic import SecretStr
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.network import Network, Response
-from bridge.channels.origins import Origins
+from bridge.channels.http import Origins, Response
+from bridge.channels.network import Network
+from bridge.values.json_text import json_object
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import File
 
@@ -79,12 +80,11 @@ class WebApi:
         if (url := slot["upload_url"]) not in self._hosts:
             raise Refused("the upload URL is not on one of Slack's hosts")
         try:
-            status = (await self._network.call("POST", url, data=io.BytesIO(file.data))).status
+            got = await self._network.call("POST", url, data=io.BytesIO(file.data))
+            if got.status != 200:
+                raise got.failure(f"Slack answered {got.status} to the upload")
         except UnknownOutcome as error:
             raise Deferred(str(error)) from None
-        if status != 200:
-            failure = Deferred if status == 429 or status >= 500 else Refused
-            raise failure(f"Slack answered {status} to the upload")
         return str(slot["file_id"])
 
     async def download(self, file_id: str) -> File:
@@ -110,24 +110,19 @@ class WebApi:
 
 
 def _accepted(response: Response) -> dict[str, Any]:
-    try:
-        answer: dict[str, Any] = from_json(response.body)
-        if answer["ok"]:
-            return answer
-        code = str(answer["error"])
-    except (ValueError, LookupError, TypeError):
-        code = ""
+    answer = json_object(response.body) or {}
+    if answer.get("ok"):
+        return answer
+    code = str(answer.get("error", ""))
     raise _error(response, code if re.fullmatch(r"[a-z0-9_]{1,64}", code) else "")
 
 
 def _error(response: Response, code: str) -> ChannelError:
-    status = response.status
-    message = f"Slack answered {code or status}"
-    if code in _UNCLEAR or status in {500, 504}:
+    message = f"Slack answered {code or response.status}"
+    if code in _UNCLEAR:
         return UnknownOutcome(message)
-    if code in _RETRIABLE or status in {408, 429} or status > 500:
-        return Deferred(message, retry_after_s=response.retry_after_s)
-    if not code:
-        failure = UnknownOutcome if status == 200 else Refused
-        return failure(f"{message}, and not as its Web API does; check api_url")
-    return Refused(f"{message}: {_ADVICE[code]}" if code in _ADVICE else message)
+    advice = _ADVICE.get(code) if code else "that is not its Web API; check api_url"
+    advised = f"{message}: {advice}" if advice else message
+    if not code and response.status == 200:
+        return UnknownOutcome(advised)
+    return response.failure(message, refusal=Refused(advised), passing=code in _RETRIABLE)

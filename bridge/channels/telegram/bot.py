@@ -8,13 +8,13 @@ from typing import Any
 
 import aiohttp
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.network import Network, Response
-from bridge.channels.statuses import passing_failure
-from bridge.channels.wire import add_upload
+from bridge.channels.http import Response, add_upload
+from bridge.channels.network import Network
+from bridge.values.json_text import json_value
 from bridge.values.messages import File
 
 _GET_ME_S = 10
@@ -74,8 +74,8 @@ class Bot:
     async def ask(self, method: str, **fields: Any) -> Any:
         """Make a call and return its result."""
         try:
-            return from_json(await self.call(method, fields))["result"]
-        except (ValueError, LookupError, TypeError):
+            return json_value(await self.call(method, fields))["result"]
+        except (LookupError, TypeError):
             raise Deferred(f"the answer to {method} is not the Bot API's") from None
 
     async def upload(self, method: str, fields: Mapping[str, Any], field: str, file: File) -> bytes:
@@ -114,7 +114,7 @@ def _accepted(response: Response) -> bytes:
 def _error(response: Response) -> ChannelError:
     status = response.status
     try:
-        failure = _Failure.model_validate_json(response.body)
+        failure = _Failure.model_validate(json_value(response.body))
     except ValidationError:
         failure = _Failure()
     message = f"Telegram answered {status}"
@@ -124,5 +124,5 @@ def _error(response: Response) -> ChannelError:
         message += ": the token or api_url is wrong"
     if status == 200:
         return UnknownOutcome("the answer is not the Bot API's; check api_url")
-    wait_s = failure.parameters.retry_after or response.retry_after_s
-    return passing_failure(status, message, wait_s) or Rejection(message, status, failure)
+    refusal = Rejection(message, status, failure)
+    return response.failure(message, refusal=refusal, wait_s=failure.parameters.retry_after)

@@ -15,6 +15,7 @@ from bridge.channels.telegram.bot import Bot, Rejection
 from bridge.channels.telegram.sending import TelegramChannel
 from bridge.channels.telegram.updates import KINDS, NUMBERED, UPDATE, Update
 from bridge.values.errors import InvalidRequestError, UnauthorizedError, UnavailableError
+from bridge.values.json_text import json_value
 
 log = structlog.get_logger()
 
@@ -43,10 +44,11 @@ class WebhookChannel(TelegramChannel):
         given = webhook.headers.get("x-telegram-bot-api-secret-token", "")
         if not (given.isascii() and hmac.compare_digest(given, self._secret)):
             raise UnauthorizedError("the webhook secret is missing or wrong")
+        sent = json_value(webhook.body)
         try:
-            update = UPDATE.validator.validate_json(webhook.body)
+            update = UPDATE.validator.validate_python(sent)
         except ValidationError:
-            return _malformed(webhook.body)
+            return _malformed(sent)
         try:
             event = await events.read(update, self._bot)
         except ChannelError as error:
@@ -138,9 +140,9 @@ class PollingChannel(TelegramChannel):
         return batch
 
 
-def _malformed(body: bytes) -> Received:
+def _malformed(sent: object) -> Received:
     try:
-        NUMBERED.validate_json(body)
+        NUMBERED.validate_python(sent)
     except ValidationError:
         raise InvalidRequestError("the body is not a Telegram update") from None
     # Refusing a real update would block its chat for a day.

@@ -6,14 +6,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import from_json
-
 from bridge.channels import formatting
 from bridge.channels.base import Outgoing, Pace, Rate, Refused
 from bridge.channels.drafting import EditedDrafts
-from bridge.channels.numbering import mark_followers
+from bridge.channels.parts import mark_followers
 from bridge.channels.telegram.bot import Bot, Rejection
 from bridge.values.errors import InvalidRequestError
+from bridge.values.json_text import json_value
 from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
 
 _TEXT_LIMIT = 4096
@@ -119,7 +118,7 @@ class TelegramChannel(EditedDrafts):
         return True
 
     async def _post(self, target: Target, part: Part, key: str | None) -> str:
-        return str(from_json(await self._deliver(target, part))["result"]["message_id"])
+        return str(json_value(await self._deliver(target, part))["result"]["message_id"])
 
     async def _edit(self, target: Target, part: Part, message: str) -> None:
         fields = _message(target, message) | {"text": part.text, **(part.extra or {})}

@@ -7,12 +7,11 @@ from urllib.parse import quote_plus
 
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.network import Network, Response
-from bridge.channels.origins import Origins
-from bridge.channels.statuses import passing_failure
+from bridge.channels.base import ChannelError, Refused, UnknownOutcome
+from bridge.channels.http import Origins, Response
+from bridge.channels.network import Network
 from bridge.channels.twilio.config import Settings
-from bridge.channels.wire import json_object
+from bridge.values.json_text import json_object
 
 WINDOW_CLOSED = 63016
 
@@ -112,9 +111,6 @@ def _answer(response: Response) -> dict[str, Any]:
 
 
 def _error(response: Response, given: object) -> ChannelError:
-    status = response.status
     code = int(str(given)) if str(given).isdecimal() else None
-    message = explain(code) if code else f"Twilio answered {status}"
-    if code in _PASSING:
-        return Deferred(message, retry_after_s=response.retry_after_s)
-    return passing_failure(status, message, response.retry_after_s) or Rejection(message, code)
+    message = explain(code) if code else f"Twilio answered {response.status}"
+    return response.failure(message, refusal=Rejection(message, code), passing=code in _PASSING)

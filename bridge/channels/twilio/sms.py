@@ -8,7 +8,7 @@ import structlog
 from bridge.channels import formatting, phones
 from bridge.channels.base import Outgoing, Pace
 from bridge.channels.network import Network
-from bridge.channels.numbering import render_parts
+from bridge.channels.parts import render_parts
 from bridge.channels.twilio.config import SHORT_CODE, Settings
 from bridge.channels.twilio.messaging import RETRIES, TEXT_LIMIT, Form, Messaging, attachments
 from bridge.values.messages import Event, Inbound, Part, Reply, Sender, Target

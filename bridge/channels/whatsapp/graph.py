@@ -10,10 +10,10 @@ from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.network import Network, Response
-from bridge.channels.origins import Origins
+from bridge.channels.http import Origins, Response
+from bridge.channels.network import Network
 from bridge.channels.whatsapp.config import Settings
-from bridge.channels.wire import json_object
+from bridge.values.json_text import json_object
 
 WINDOW_CLOSED = 131047
 
@@ -141,20 +141,17 @@ def _answer(response: Response) -> dict[str, Any]:
 
 
 def _error(response: Response) -> ChannelError:
-    status, wait_s = response.status, response.retry_after_s
     try:
-        error = _Failure.model_validate_json(response.body).error
+        error = _Failure.model_validate(json_object(response.body)).error
     except ValidationError:
         error = _Error(code=-1)
-    message = explain(error.code) if error.code >= 0 else f"WhatsApp answered {status}"
+    message = explain(error.code) if error.code >= 0 else f"WhatsApp answered {response.status}"
     if "appsecret_proof" in error.message:
         message = "app_secret is not the secret of the app that the token belongs to"
-    if status == 504:
-        return UnknownOutcome(message)
-    if error.code == _PER_RECIPIENT:
-        return Deferred(message, retry_after_s=wait_s or _PER_RECIPIENT_WAIT_S)
-    # Throttling comes as HTTP 400, so the code decides, and the status only for an unknown code.
-    passing = error.code not in _LASTING and (status in {408, 429} or status >= 500)
-    if passing or error.code in _PASSING:
-        return Deferred(message, retry_after_s=wait_s)
-    return Rejection(message, error.code)
+    # Throttling comes as HTTP 400 and some refusals as 500, so a known code decides.
+    refusal = Rejection(message, error.code)
+    if error.code in _LASTING:
+        return refusal
+    usual_s = _PER_RECIPIENT_WAIT_S if error.code == _PER_RECIPIENT else None
+    wait_s = response.retry_after_s or usual_s
+    return response.failure(message, refusal=refusal, passing=error.code in _PASSING, wait_s=wait_s)

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Required
 from pydantic import Field, OnErrorOmit, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from bridge.channels.wire import json_value
 from bridge.values.errors import InvalidRequestError
+from bridge.values.json_text import json_value
 
 
 class Text(TypedDict):

@@ -4,6 +4,7 @@ from pydantic import AnyHttpUrl, BaseModel, SecretStr, ValidationError
 
 from bridge.channels import base, formatting
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
+from bridge.values.json_text import json_value
 from bridge.values.messages import Inbound, Part, Sender, Target
 
 
@@ -32,7 +33,7 @@ class Pager:
         if not hmac.compare_digest(webhook.headers.get("x-signature", "").encode(), expected):
             raise UnauthorizedError("the signature is missing or wrong")
         try:
-            page = Page.model_validate_json(webhook.body)
+            page = Page.model_validate(json_value(webhook.body))
         except ValidationError:
             raise InvalidRequestError("the body is not a page") from None
         target = self.target(page.pager)
@@ -57,5 +58,4 @@ class Pager:
         page = {"pager": outgoing.target.address, "text": outgoing.part.text}
         got = await self._network.call("POST", self._url, json=page)
         if got.status != 200:
-            failure = base.Deferred if got.status == 429 or got.status >= 500 else base.Refused
-            raise failure(f"the provider answered {got.status}", retry_after_s=got.retry_after_s)
+            raise got.failure(f"the provider answered {got.status}")

@@ -1,4 +1,4 @@
-"""The parts of one reply, marked with their places in it."""
+"""The parts of one reply: their places in it, and whether its choices can be buttons."""
 
 from bridge.channels import formatting
 from bridge.values.messages import Part, Reply
@@ -25,3 +25,15 @@ def mark_followers(parts: list[Part]) -> list[Part]:
         return parts
     marked = (Part(p.text, {**(p.extra or {}), "follows": True}, p.file) for p in parts[1:])
     return [parts[0], *marked]
+
+
+def fit_buttons(reply: Reply, *, most: int, label_units: int) -> bool:
+    """If not, the choices are listed by number: a label that is cut short may mislead."""
+    return (
+        0 < len(reply.choices) <= most
+        and bool(reply.text.strip())
+        and all(
+            choice.label.strip() and len(choice.label.encode("utf-16-le")) <= 2 * label_units
+            for choice in reply.choices
+        )
+    )
