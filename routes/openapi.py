@@ -12,6 +12,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 from starlette.responses import Response
 
+from bridge.values.threads import SLUG_PATTERN
+
 from .door import Door
 from .problems import MEDIA_TYPE, Problem
 
@@ -23,7 +25,7 @@ _PARTS: dict[str, JsonSchemaMode] = {
     "body": "validation",
     "return": "serialization",
 }
-_PATH_PARAMETERS = {"route": {"type": "string", "pattern": "^[a-z0-9-]{1,64}$"}}
+_PATH_PARAMETERS = {"route": {"type": "string", "pattern": SLUG_PATTERN}}
 _ANY_SEGMENT = {"type": "string", "minLength": 1}
 
 

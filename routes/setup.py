@@ -8,13 +8,14 @@ from bridge.admin.keys import Grant, Key, NewKey
 from bridge.admin.routes import RouteDeleted, RouteView, describe_route
 from bridge.admin.views import Page
 from bridge.values.actions import AuditAction
+from bridge.values.threads import SLUG_PATTERN
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, Call, Doors, Input, Paged, row_id
 
 doors = Doors()
 
-Slug = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]{1,64}$")]
+Slug = Annotated[str, StringConstraints(pattern=SLUG_PATTERN)]
 
 
 class RouteTable(RootModel[dict[str, Any]]):

@@ -1,12 +1,13 @@
 """Shapes that many answers share."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
 from bridge.store import Row
+from bridge.values.times import moment as moment
 
 Item = TypeVar("Item")
 
@@ -24,10 +25,6 @@ def paginate(
 ) -> tuple[Sequence[Row], str | None]:
     """Cut rows that were read with `limit + 1`."""
     return rows[:limit], str(cursor_of(rows[limit - 1])) if len(rows) > limit else None
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 def maybe_moment(seconds: float | None) -> datetime | None:

@@ -18,7 +18,6 @@ from bridge.history.tree import (
     Path,
     Tree,
     as_message,
-    as_time,
     head_of,
     path_to,
 )
@@ -34,6 +33,7 @@ from bridge.values.history import (
     ThreadError,
     Variant,
 )
+from bridge.values.times import moment
 
 _SIBLINGS = select(messages.c.id, messages.c.created_at).where(
     messages.c.fork == bindparam("fork_id"), messages.c.depth == bindparam("at")
@@ -93,7 +93,7 @@ def _whole_groups(tree: Tree, path: Path, limit: int | None) -> list[Row]:
 def _entry(tree: Tree, row: Row, parent_id: str | None) -> Entry:
     if row.content is None:
         return Entry(kind="redacted", id=row.id, parent_id=parent_id)
-    timestamp = as_time(row.created_at)
+    timestamp = moment(row.created_at)
     if row.state == REMOVED:
         return Entry(kind="removed", id=row.id, parent_id=parent_id, timestamp=timestamp)
     _, role, content, metadata = as_message(row)

@@ -1,7 +1,6 @@
 """Finding one's way in a history's tree. The tables' module describes the layout."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, case, cast, func, select
@@ -102,10 +101,6 @@ def head_of(row: Row) -> Path:
 
 def path_to(message: Row) -> Path:
     return Path(message.branch, message.depth + 1)
-
-
-def as_time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 def as_message(row: Row) -> Message:

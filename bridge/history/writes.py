@@ -23,10 +23,11 @@ from bridge.history.handle import Handle
 from bridge.history.publishing import move_head, publish, touch
 from bridge.history.selection import publish_beside
 from bridge.history.storage import Storage
-from bridge.history.tree import AT_DEPTH, EMPTY, Path, Tree, as_time, deleted, head_of
+from bridge.history.tree import AT_DEPTH, EMPTY, Path, Tree, deleted, head_of
 from bridge.store import Row, Tx
 from bridge.store.tables.history import REDACTED, REMOVED, messages
 from bridge.values.history import ROOT, Receipt, Root, ThreadError
+from bridge.values.times import moment
 
 _NO_HISTORY = 0
 _MARK = update(messages).where(AT_DEPTH)
@@ -160,7 +161,7 @@ def _receipt(tree: Tree, opener: Row, ids: Sequence[str], *, replayed: bool) -> 
         message_ids=tuple(ids),
         parent_id=tree.last_id(tree.path_before(opener)),
         selected_head=opener.head_then if opener.alternative else ids[-1],
-        committed_at=as_time(opener.created_at),
+        committed_at=moment(opener.created_at),
         replayed=replayed,
     )
 

@@ -43,7 +43,7 @@ def _read(text: str, decoder: json.JSONDecoder) -> Any:
     return decoder.decode(text.removeprefix("\ufeff"))
 
 
-def _decoder(not_finite: Callable[[], None]) -> json.JSONDecoder:
+def _decoder(not_finite: Callable[[], float | None]) -> json.JSONDecoder:
     def number(spelled: str) -> float | None:
         return value if math.isfinite(value := float(spelled)) else not_finite()
 

@@ -6,9 +6,10 @@ from bridge.values.errors import InvalidRequestError
 from bridge.values.limits import MAX_ADDRESS_CHARS
 
 PERSON_PREFIX = "bridge:@person:"
+SLUG_PATTERN = "^[a-z0-9-]{1,64}$"
 SLUG_RULE = "a route's name is 1 to 64 of a-z, 0-9 and -"
 
-_SLUG = re.compile(r"[a-z0-9-]{1,64}")
+_SLUG = re.compile(SLUG_PATTERN)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 

@@ -9,12 +9,12 @@ import re
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
 from email.utils import format_datetime, parsedate_to_datetime
 from typing import NamedTuple
 
 from bridge.channels.base import Deferred, Refused
 from bridge.channels.email.servers import Server, unreachable
+from bridge.values import times
 
 _OPENING_S = 15
 _SILENCE_S = 60
@@ -92,7 +92,7 @@ class Imap:
     async def around(self, moment: int) -> list[int]:
         """What was written and arrived since `moment`, or up to two days before: a search knows
         neither hours nor zones."""
-        day = "-".join(format_datetime(datetime.fromtimestamp(moment - 86400, UTC)).split()[1:4])
+        day = "-".join(format_datetime(times.moment(moment - 86400)).split()[1:4])
         return await self._search(f"SINCE {day} SENTSINCE {day}")
 
     async def describe(self, uid: int) -> Listed | None:
