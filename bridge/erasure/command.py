@@ -3,6 +3,7 @@
 import asyncio
 import re
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import bindparam, delete, select
 
@@ -52,30 +53,28 @@ class ForgetCommand:
         self._core, self._eraser = core, eraser
 
     async def __call__(self, arrival: Arrival, rest: str) -> Accepted:
-        core, notices = self._core, arrival.place.route.config.notices
+        core = self._core
         # Only the first line, since a mail goes on with a signature.
         confirms = bool(_CONFIRMS.fullmatch(rest.partition("\n")[0]))
         arrival.message = replace(arrival.message, attachments=())
         accepted, closed = await core.store.transact(self._store_and_close, arrival, confirms)
         await core.tell(accepted.news)
         if closed:
-            notice = notices.forgotten
-            try:
-                async with asyncio.timeout(core.settings.settle_seconds):
-                    await self._eraser.finish(*closed)
-            except (TeardownIncompleteError, TimeoutError):
-                notice = notices.forgetting
-            # Not by the outbox, which would store the address again.
-            accepted.aside = notice or None
-            await send_aside(
-                core,
-                arrival.place.route,
-                arrival.message.target,
-                notice,
-                accepted.record_id,
-                accepted.thread_id,
-            )
+            accepted.afterwards = partial(self._finish, arrival, accepted, closed)
         return accepted
+
+    async def _finish(self, arrival: Arrival, accepted: Accepted, closed: _Closed) -> None:
+        core, route = self._core, arrival.place.route
+        notice = route.config.notices.forgotten
+        try:
+            async with asyncio.timeout(core.settings.settle_seconds):
+                await self._eraser.finish(*closed)
+        except (TeardownIncompleteError, TimeoutError):
+            notice = route.config.notices.forgetting
+        # Not by the outbox, which would store the address again.
+        accepted.aside = notice or None
+        target = arrival.message.target
+        await send_aside(core, route, target, notice, accepted.record_id, accepted.thread_id)
 
     def _store_and_close(
         self, tx: Tx, arrival: Arrival, confirms: bool

@@ -1,8 +1,9 @@
 """Storing new messages: dedupe, the queue's depth and senders' caps, all in one write."""
 
+import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -56,6 +57,7 @@ class Arrival:
     verdict: Verdict | None = None
     work: Work = NO_WORK
     trace: str | None = None
+    arrived: float = field(default_factory=time.monotonic)
 
 
 @dataclass(slots=True)
@@ -67,6 +69,8 @@ class Accepted:
     repeated: bool = False
     aside: str | None = None
     """For the sender's eyes, this once. It is stored nowhere."""
+    afterwards: Callable[[], Awaitable[None]] | None = None
+    """The rest of a command's work, which later events need not wait for."""
 
 
 def seen_digest(tx: Tx, route: str, message_id: str) -> str:

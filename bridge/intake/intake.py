@@ -1,8 +1,12 @@
 """Taking events in from webhooks, listeners and the messages door."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -30,12 +34,13 @@ from bridge.values.messages import (
 from bridge.values.threads import check_address
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 TOO_LONG = f"a text has at most {MAX_TEXT_CHARS:,} characters"
 
-Command = Callable[[Arrival, str], Awaitable[Accepted | None]]
-"""Handles a message that opens with its word, given the rest of the text. It stores the message
-with `Intake.store`, or returns None to let the agent have it."""
+Command = Callable[[Arrival, str], Awaitable[Accepted]]
+"""Stores and obeys a message that opens with its word, given the rest of the text. Later events
+wait for it, so it leaves whatever is slow to `Accepted.afterwards`."""
 
 
 class Intake:
@@ -43,19 +48,29 @@ class Intake:
         self._core = core
         self.commands: dict[str, Command] = {}
         """By lower-case word, such as "/link"."""
+        # A command has a transaction of its own, so it has no place in the store's batches. These
+        # two keep it behind the events that came before it, and ahead of those that follow.
+        self._latest_write: asyncio.Future[Accepted] | None = None
+        self._commanded: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def receive(self, route: Route, events: Sequence[Event], *, redelivers: bool) -> None:
         """Store a provider's events, in order. Once this returns they may be acknowledged.
 
-        Raises UnavailableError if any must come again; the others are stored all the same.
+        Raises UnavailableError if any must come again; some others may have been stored.
         """
+        arrived = time.monotonic()
         if len(events) == 1:
-            return await self._receive(route, events[0], redelivers)
-        each = (self._receive(route, event, redelivers) for event in events)
-        for outcome in await asyncio.gather(*each, return_exceptions=True):
-            if outcome:
-                raise outcome
-        return None
+            accepted = await _guarded(route, self._receive(route, events[0], redelivers, arrived))
+            if accepted and accepted.afterwards:
+                await _guarded(route, accepted.afterwards())
+            return
+        rest = []
+        try:
+            for run in self._runs(events):
+                each = (self._receive(route, event, redelivers, arrived) for event in run)
+                rest += [a.afterwards for a in await _all(route, each) if a and a.afterwards]
+        finally:
+            await _all(route, (afterwards() for afterwards in rest))
 
     async def submit(self, route: Route, message: Inbound, work: Work = NO_WORK) -> Accepted:
         """Store a message for a caller that can be told no, so nothing is stored as refused."""
@@ -67,30 +82,31 @@ class Intake:
         arrival = self._arrival(route, message)
         arrival.retries_full = arrival.retries_capped = True
         arrival.work = work
-        return await self._command(arrival) or await self.store(arrival)
+        accepted = await self._take(Item(arrival.message, arrival.place, arrival))
+        if accepted.afterwards:
+            await accepted.afterwards()
+        return accepted
 
-    async def store(self, arrival: Arrival) -> Accepted:
-        return await self._accept(Item(arrival.message, arrival.place, arrival))
+    def _runs(self, events: Sequence[Event]) -> Iterator[list[Event]]:
+        """The events that may be stored together. A command stands alone, since it can act on
+        other addresses' threads, and must not pass an event that has to come again."""
+        for commands, run in groupby(events, lambda event: bool(self._command_in(event))):
+            together = list(run)
+            yield from ([event] for event in together) if commands else [together]
 
-    async def _receive(self, route: Route, event: Event, redelivers: bool) -> None:
-        try:
-            if isinstance(event, DeliveryReport):
-                await self._core.store.write(apply_reports, (route.name, event))
-            elif isinstance(event, Retraction | Moved):
-                address = event.old if isinstance(event, Moved) else event.address
-                await self._accept(Item(event, Place(route, address), None))
-            elif arrival := self._screen(route, event):
-                arrival.retries_full = redelivers
-                commanded = event is arrival.message and await self._command(arrival)
-                if not commanded:
-                    await self._accept(Item(event, arrival.place, arrival))
-        except UnavailableError:
-            raise
-        except Exception as error:
-            if not isinstance(error, ValueError | BridgeError):
-                raise UnavailableError("the message could not be stored") from error
-            # It would fail again, and would hold up everything behind it at the provider.
-            log.error("intake.dropped", route=route.name, error=describe(error))
+    async def _receive(
+        self, route: Route, event: Event, redelivers: bool, arrived: float
+    ) -> Accepted | None:
+        if isinstance(event, DeliveryReport):
+            await self._core.store.write(apply_reports, (route.name, event))
+        elif isinstance(event, Retraction | Moved):
+            address = event.old if isinstance(event, Moved) else event.address
+            return await self._take(Item(event, Place(route, address), None))
+        elif arrival := self._screen(route, event):
+            arrival.retries_full, arrival.arrived = redelivers, arrived
+            event = arrival.message if isinstance(event, Inbound) else event
+            return await self._take(Item(event, arrival.place, arrival))
+        return None
 
     def _screen(self, route: Route, event: Inbound | Edit | Press | Unreadable) -> Arrival | None:
         """The message to store, unless the route does not listen to it."""
@@ -104,8 +120,7 @@ class Intake:
         else:
             message = event.message if isinstance(event, Edit) else event
         # An edit runs no command, and one that corrects a link code would store the code.
-        words = message.text.split(maxsplit=1) if isinstance(event, Edit) else []
-        if words and words[0].lower() in self.commands:
+        if isinstance(event, Edit) and self._command_in(message):
             return None
         groups = route.config.groups
         # An album's caption mentions us for all its items; `join_album` looks for that caption.
@@ -135,20 +150,33 @@ class Intake:
         )
         return Arrival(place, message, self._core.settings.thread_queue_depth)
 
-    async def _command(self, arrival: Arrival) -> Accepted | None:
-        text = arrival.message.text.lstrip()
-        if not text.startswith("/") or arrival.work.beside:
+    def _command_in(self, event: Event) -> tuple[Command, str] | None:
+        if not isinstance(event, Inbound) or not event.text.lstrip().startswith("/"):
             return None
-        word, *rest = text.split(maxsplit=1)
+        word, *rest = event.text.split(maxsplit=1)
         command = self.commands.get(word.lower())
-        return await command(arrival, "".join(rest).strip()) if command else None
+        return (command, "".join(rest).strip()) if command else None
+
+    async def _take(self, item: Item) -> Accepted:
+        conversation, arrival = (item.place.route.name, item.place.address), item.arrival
+        if arrival and not arrival.work.beside and (found := self._command_in(item.event)):
+            command, rest = found
+            async with self._commanded.setdefault(conversation, asyncio.Lock()):
+                if self._latest_write:
+                    await asyncio.wait([self._latest_write])
+                return await command(arrival, rest)
+        if lock := self._commanded.get(conversation):
+            async with lock:
+                return await self._accept(item)
+        return await self._accept(item)
 
     async def _accept(self, item: Item) -> Accepted:
         core, route = self._core, item.place.route.name
         with core.tracing.span("message.intake", None, route) as trace:
             if item.arrival:
                 item.arrival.trace = trace
-            accepted = await core.store.write(accept, item)
+            self._latest_write = write = core.store.write(accept, item)
+            accepted = await write
         if accepted.record_id:
             core.metrics.counts[
                 "messages", route, "repeated" if accepted.repeated else "stored"
@@ -157,6 +185,31 @@ class Intake:
             accepted.news.changed += (accepted.record_id,)
         await self._core.tell(accepted.news)
         return accepted
+
+
+async def _guarded(route: Route, step: Awaitable[T]) -> T | None:
+    try:
+        return await step
+    except UnavailableError:
+        raise
+    except Exception as error:
+        if not isinstance(error, ValueError | BridgeError):
+            raise UnavailableError("the message could not be stored") from error
+        # It would fail again, and would hold up everything behind it at the provider.
+        log.error("intake.dropped", route=route.name, error=describe(error))
+        return None
+
+
+async def _all(route: Route, steps: Iterable[Awaitable[T]]) -> list[T | None]:
+    """Every step is taken, even if one of them raises."""
+    results = []
+    for outcome in await asyncio.gather(
+        *(_guarded(route, s) for s in steps), return_exceptions=True
+    ):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
 
 
 def _allowed(route: Route, message: Inbound) -> bool:

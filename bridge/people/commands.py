@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sqlalchemy import bindparam, delete, select
 
@@ -52,7 +53,7 @@ class LinkCommands:
         self._core = core
 
     async def link(self, arrival: Arrival, rest: str) -> Accepted:
-        deadline = time.monotonic() + _WAIT_FOR_QUIET_S
+        deadline = arrival.arrived + _WAIT_FOR_QUIET_S
         # Only the first line, since a mail goes on with a signature.
         typed = re.sub(r"[\W_]", "", rest.partition("\n")[0])[:_CODE_CHARS]
         code = typed.upper().translate(_LOOK_ALIKES)
@@ -76,7 +77,7 @@ class LinkCommands:
         for news in (accepted.news, *outcome.news):
             await core.tell(news)
         if outcome.code:
-            await self._show_code(arrival, accepted, outcome.code)
+            accepted.afterwards = partial(self._show_code, arrival, accepted, outcome.code)
         return accepted
 
     def _link(self, tx: Tx, arrival: Arrival, code: str, *, patient: bool) -> _Outcome:
