@@ -1,15 +1,17 @@
 """Picking out of a request, or its answer, what the audit log may keep."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
 
 from bridge.admin.audit import Action
+from bridge.people.erasures import read_receipt
+from bridge.people.views import Erasure, Export, Found, Person
 from bridge.store import Store
-from bridge.values.errors import InvalidRequestError
+from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.threads import PERSON_PREFIX, check_route_name, thread_id_of
 
 _ID_FIELDS = ("message_id", "delivery_id", "key_id", "id")
@@ -34,5 +36,36 @@ def note_success(store: Store, action: Action, path: Mapping[str, str], answer: 
     """Ids are kept only now, when they are known to be the gateway's own."""
     fields: dict[str, Any] = {**path, **(dict(answer) if isinstance(answer, BaseModel) else {})}
     note_request(store, action, fields)
-    ids = [*map(fields.get, _ID_FIELDS), *fields.get("message_ids", ())]
+    ids = [
+        *map(fields.get, _ID_FIELDS),
+        *fields.get("message_ids", ()),
+        *fields.get("keys_revoked", ()),
+    ]
     action.ids.update(each for each in ids if isinstance(each, str) and _OWN_ID.fullmatch(each))
+
+
+async def note_reach(store: Store, action: Action, answer: object) -> None:
+    """An address or a person names no route, and no thread, until it has been looked for."""
+    people: Sequence[Person] = ()
+    thread_ids: list[str] = []
+    match answer:
+        case Erasure():
+            # The erasure stands, and its caller must hear so, even if this cannot be read.
+            with suppress(UnavailableError):
+                receipt = await store.query(read_receipt, answer.id)
+                action.reached.update(receipt.routes)
+                action.digests.update(receipt.digests.threads, receipt.digests.people)
+        case Person():
+            people = [answer]
+        case Found():
+            people, thread_ids = answer.people, [each.thread_id for each in answer.threads]
+        case Export():
+            people = answer.people
+            thread_ids = [each.thread_id for each in (*answer.threads, *answer.shared_threads)]
+    for person in people:
+        action.reached.update(person.routes)
+        thread_ids.append(person.thread_id)
+    for thread_id in thread_ids:
+        action.digests.add(store.digest("thread", thread_id))
+        if not thread_id.startswith(PERSON_PREFIX):
+            action.reached.add(thread_id.split(":")[1])

@@ -20,8 +20,9 @@ from bridge.core.naming import ThreadName, name_thread
 from bridge.core.records import parse_id
 from bridge.core.routing import Route
 from bridge.gateway import Gateway
-from bridge.values.actions import AuditAction
+from bridge.values.actions import LEFT_TO_WORKERS, AuditAction
 from bridge.values.errors import (
+    BridgeError,
     ForbiddenError,
     InvalidRequestError,
     NotFoundError,
@@ -31,7 +32,7 @@ from bridge.values.errors import (
 from bridge.values.threads import check_route_name
 from bridge.values.validation import explain
 
-from .auditing import note_request, note_success
+from .auditing import note_reach, note_request, note_success
 from .bodies import read_model
 from .problems import problem_response
 
@@ -70,6 +71,7 @@ class Call:
     gateway: Gateway
     caller: Caller
     status: int
+    headers: dict[str, str] = field(default_factory=dict)
 
     async def route(self) -> Route:
         return await self.gateway.core.routing.get(self.request.path_params["route"])
@@ -113,6 +115,7 @@ class Door:
         store, path = call.gateway.core.store, call.request.path_params
         action = Action(call.caller.key_id, name, None)
         note_request(store, action, path)
+        arguments: dict[str, Any] = {}
         try:
             self._authorise(call)
             arguments = await self._arguments(call.request)
@@ -122,9 +125,13 @@ class Door:
             action.row_id = await store.write(open_entries, action)
             answer = await self.handler(call, **arguments)
             note_success(store, action, path, answer)
+            await note_reach(store, action, answer)
             response = _response(call, answer)
         except Exception as error:
             response = problem_response(error)
+            action.code = error.code if isinstance(error, BridgeError) else None
+            if action.code in LEFT_TO_WORKERS:
+                note_success(store, action, path, arguments.get("body"))
         action.status = response.status_code
         with suppress(UnavailableError):
             await (
@@ -169,7 +176,7 @@ def _response(call: Call, answer: object) -> Response:
         return answer
     if answer is None:
         return Response(status_code=204)
-    return Response(to_json(answer), call.status, _PRIVATE, "application/json")
+    return Response(to_json(answer), call.status, _PRIVATE | call.headers, "application/json")
 
 
 def _single_values(request: Request) -> dict[str, str]:

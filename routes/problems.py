@@ -21,6 +21,7 @@ _BY_CLASS = {
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
+    errors.PreconditionFailedError: 412,
     errors.TooLargeError: 413,
     errors.RateLimitedError: 429,
     errors.UnavailableError: 503,

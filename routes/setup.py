@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, RootModel, StringConstraints
 
 from bridge.admin.keys import Grant, Key, NewKey
-from bridge.admin.routes import RouteDeleted, RouteView, describe_route
+from bridge.admin.routes import Expected, RouteDeleted, RouteView, describe_route
 from bridge.admin.views import Page
 from bridge.values.actions import AuditAction
 from bridge.values.threads import SLUG_PATTERN
@@ -41,21 +41,35 @@ async def get_routes(call: Call) -> Page[RouteView]:
 async def get_route(call: Call) -> RouteView:
     """Show a route, with its credentials masked."""
     await call.gateway.core.routing.refresh()
-    return describe_route(await call.route())
+    return _tagged(call, describe_route(await call.route()))
 
 
 @doors("PUT", CONVERSATION, "write", statuses=(200, 201), action=AuditAction.PUT_ROUTE)
 async def put_route(call: Call, route: str, body: RouteTable) -> RouteView:
-    """Make a route, or replace it."""
-    view, created = await call.gateway.routes.put(route, body.root)
+    """Make a route, or replace it.
+
+    A credential that is left masked is kept. `If-Match` takes the `etag` that was read, and
+    `If-None-Match: *` only makes; either answers 412 if it does not hold.
+    """
+    view, created = await call.gateway.routes.put(route, body.root, _expected(call))
     call.status = 201 if created else 200
-    return view
+    return _tagged(call, view)
 
 
 @doors("DELETE", CONVERSATION, "write", action=AuditAction.DELETE_ROUTE)
 async def delete_route(call: Call, route: str) -> RouteDeleted:
-    """Delete a route, and forget its threads."""
-    return await call.gateway.routes.delete(route)
+    """Delete a route, forget its threads, and take it from its keys. It takes `If-Match`."""
+    return await call.gateway.routes.delete(route, _expected(call))
+
+
+def _expected(call: Call) -> Expected:
+    return Expected(call.request.headers.get("if-match"), call.request.headers.get("if-none-match"))
+
+
+def _tagged(call: Call, view: RouteView) -> RouteView:
+    if view.etag:
+        call.headers["ETag"] = view.etag
+    return view
 
 
 @doors("POST", "/api/keys", "admin", statuses=(201,), action=AuditAction.CREATE_KEY)

@@ -1,30 +1,39 @@
 """The audit log: who did what, and when, without content or addresses."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
+from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import Select, Text, bindparam, select, update
 
-from bridge.admin.keys import Caller
+from bridge.admin.keys import Caller, key_names, reached_since
 from bridge.admin.views import NO_CURSOR, Page, moment, paginate
 from bridge.store import Row, Tx
 from bridge.store.sql import among
-from bridge.store.tables.audit import audit
-from bridge.values.actions import AuditAction
+from bridge.store.tables.audit import audit, audit_routes
+from bridge.store.tables.base import Id
+from bridge.store.tables.people import erasures
+from bridge.values.actions import LEFT_TO_WORKERS, AuditAction
+
+Outcome = Literal["unfinished", "pending", "accepted", "done", "failed"]
 
 _CLOSE = (
     update(audit)
     .where(audit.c.id == bindparam("id"))
-    .values({name: bindparam(name) for name in ("route", "digests", "ids", "status")})
+    .values({name: bindparam(name) for name in ("route", "digests", "ids", "status", "code")})
 )
-_PAGE = (
-    select(audit)
-    .where(audit.c.id < bindparam("cursor"))
-    .order_by(audit.c.id.desc())
-    .limit(bindparam("most"))
-)
-_PAGE_OF_ROUTES = _PAGE.where(among(audit.c.route, "routes"))
+_FURTHER_ROUTES = select(audit_routes).where(among(audit_routes.c.entry_id, "ids"))
+_PENDING = select(erasures.c.key).where(among(erasures.c.key, "keys"), erasures.c.done_at.is_(None))
+_BY_PARTICIPANT = audit.c.action == AuditAction.FORGET_COMMAND.value
+_BY_ACTOR = {
+    "admin": audit.c.key_id.is_(None) & ~_BY_PARTICIPANT,
+    "participant": _BY_PARTICIPANT,
+    "key": audit.c.key_id == bindparam("key_id"),
+}
 
 
 class AuditEntry(BaseModel):
@@ -32,15 +41,27 @@ class AuditEntry(BaseModel):
     at: datetime
     actor: str
     """`admin`, the id of a key, or `participant` for a `/forget`."""
+    actor_name: str | None = None
+    """The key's name, even once it is revoked."""
     action: str
     """The door's operation id."""
     route: str | None
+    """The one that it named, or else the only one that it reached."""
+    routes: list[str] = []
+    """All that it named or reached, of those that the reader's key reaches."""
     digests: list[str]
-    """Of the threads and addresses that it named. A thread's is the one that logs use."""
+    """Of the threads and addresses that it named or found. A thread's is the one that logs use."""
     ids: list[str]
     """Of the messages, deliveries, keys and erasures that it named."""
+    key_names: dict[str, str] = {}
+    """Of the keys among `ids`."""
     status: int | None
     """The HTTP status. None while it runs, or if its process died."""
+    code: str | None = None
+    """The problem's, if it met one."""
+    outcome: Outcome | None = None
+    """An erasure is `pending` until it has its receipt. Other work that was left to the workers,
+    such as a scheduled send, is `accepted`."""
 
 
 @dataclass(slots=True)
@@ -48,27 +69,33 @@ class Action:
     key_id: int | None
     name: AuditAction
     route: str | None
+    reached: set[str] = field(default_factory=set)
+    """The routes that it turned out to concern."""
     digests: set[str] = field(default_factory=set)
     ids: set[str] = field(default_factory=set)
     status: int | None = None
+    code: str | None = None
     row_id: int = 0
 
     def columns(self) -> dict[str, object]:
         named = {"digests": " ".join(sorted(self.digests)), "ids": " ".join(sorted(self.ids))}
-        return {"route": self.route, "status": self.status, **named}
+        return {"route": self.route, "status": self.status, "code": self.code, **named}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wanted:
+    route: str | None
+    actions: Sequence[AuditAction]
+    actor: str | None
+    cursor: int | None
+    limit: int
 
 
 def open_entries(tx: Tx, actions: list[Action]) -> list[int]:
     ids = list(tx.new_ids(len(actions)))
     rows = [
-        {
-            "id": row_id,
-            "at": tx.now,
-            "key_id": each.key_id,
-            "action": each.name.value,
-            **each.columns(),
-        }
-        for row_id, each in zip(ids, actions, strict=True)
+        {"id": n, "at": tx.now, "key_id": each.key_id, "action": each.name.value, **each.columns()}
+        for n, each in zip(ids, actions, strict=True)
     ]
     tx.insert(audit, rows)
     return ids
@@ -76,30 +103,97 @@ def open_entries(tx: Tx, actions: list[Action]) -> list[int]:
 
 def close_entries(tx: Tx, actions: list[Action]) -> list[None]:
     tx.each(_CLOSE, [{"id": each.row_id, **each.columns()} for each in actions])
+    further = [
+        {"route": route, "entry_id": each.row_id}
+        for each in actions
+        for route in each.reached - {each.route}
+    ]
+    tx.insert(audit_routes, further)
     return [None] * len(actions)
 
 
-def list_entries(
-    tx: Tx, caller: Caller, route: str | None, cursor: int | None, limit: int
-) -> Page[AuditEntry]:
-    routes = [route] if route else caller.routes
+def list_entries(tx: Tx, caller: Caller, wanted: Wanted) -> Page[AuditEntry]:
+    routes = [wanted.route] if wanted.route else caller.routes
     caller.require_routes(routes or ())
-    statement = _PAGE if routes is None else _PAGE_OF_ROUTES
-    found = tx.all(statement, routes=list(routes or ()), cursor=cursor or NO_CURSOR, most=limit + 1)
-    rows, next_cursor = paginate(found, limit)
-    return Page(items=list(map(_describe, rows)), next_cursor=next_cursor)
-
-
-def _describe(row: Row) -> AuditEntry:
-    return AuditEntry(
-        id=str(row.id),
-        at=moment(row.at),
-        actor="participant"
-        if row.action == AuditAction.FORGET_COMMAND
-        else str(row.key_id or "admin"),
-        action=row.action,
-        route=row.route,
-        digests=row.digests.split(),
-        ids=row.ids.split(),
-        status=row.status,
+    key_id = int(wanted.actor) if wanted.actor and wanted.actor.isdigit() else None
+    everywhere, *on_a_route = _pages(
+        bool(wanted.actions), wanted.actor if key_id is None else "key"
     )
+    values = {
+        "actions": [each.value for each in wanted.actions],
+        "key_id": key_id,
+        "cursor": wanted.cursor or NO_CURSOR,
+        "most": wanted.limit + 1,
+    }
+    found = tx.all(everywhere, **values) if routes is None else []
+    since = reached_since(tx, caller)
+    for route in routes or ():
+        for page in on_a_route:
+            found += tx.all(page, route=route, since=since.get(route, 0), **values)
+    rows, next_cursor = paginate(sorted(set(found), key=lambda row: -row.id), wanted.limit)
+    return Page(items=_describe(tx, caller, rows), next_cursor=next_cursor)
+
+
+@cache
+def _pages(by_action: bool, actor: str | None) -> list[Select[Any]]:
+    """A page of all entries, one of those whose `route` is a route, and one of the rest of its."""
+    entries = select(audit).limit(bindparam("most"))
+    if by_action:
+        entries = entries.where(among(audit.c.action, "actions"))
+    if actor:
+        entries = entries.where(_BY_ACTOR[actor])
+    further = entries.join(audit_routes, audit_routes.c.entry_id == audit.c.id)
+    route, since = bindparam("route", type_=Text), bindparam("since", type_=Id)
+    pages = [
+        (entries, audit.c.id),
+        (entries.where(audit.c.route == route, audit.c.id > since), audit.c.id),
+        (
+            further.where(audit_routes.c.route == route, audit_routes.c.entry_id > since),
+            audit_routes.c.entry_id,
+        ),
+    ]
+    return [page.where(id_ < bindparam("cursor")).order_by(id_.desc()) for page, id_ in pages]
+
+
+def _describe(tx: Tx, caller: Caller, rows: Sequence[Row]) -> list[AuditEntry]:
+    ids = [each for row in rows for each in row.ids.split()]
+    pending = set(tx.scalars(_PENDING, keys=ids))
+    names = key_names(tx, [*ids, *(str(row.key_id) for row in rows)])
+    further = defaultdict(list)
+    for each in tx.all(_FURTHER_ROUTES, ids=[row.id for row in rows]):
+        further[each.entry_id].append(each.route)
+    entries = []
+    for row in rows:
+        routes = sorted(
+            each for each in (row.route, *further[row.id]) if each and caller.reaches(each)
+        )
+        only_route = routes[0] if len(routes) == 1 else None
+        by_participant = row.action == AuditAction.FORGET_COMMAND
+        entries.append(
+            AuditEntry(
+                id=str(row.id),
+                at=moment(row.at),
+                actor="participant" if by_participant else str(row.key_id or "admin"),
+                actor_name=names.get(str(row.key_id)),
+                action=row.action,
+                route=row.route if row.route in routes else only_route,
+                routes=routes,
+                digests=row.digests.split(),
+                ids=row.ids.split(),
+                key_names={each: names[each] for each in row.ids.split() if each in names},
+                status=row.status,
+                code=row.code,
+                outcome=_outcome(row, pending),
+            )
+        )
+    return entries
+
+
+def _outcome(row: Row, pending: set[str]) -> Outcome:
+    if row.status is None:
+        return "unfinished"
+    if row.status >= 400:
+        return "accepted" if row.code in LEFT_TO_WORKERS else "failed"
+    if row.action in (AuditAction.REQUEST_ERASURE, AuditAction.ERASE_PERSON):
+        return "done" if pending.isdisjoint(row.ids.split()) else "pending"
+    return "accepted" if row.status == 202 else "done"

@@ -8,21 +8,26 @@ from hmac import compare_digest
 from typing import Literal, get_args
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, select, true, update
 
-from bridge.admin.views import Page, moment, paginate
+from bridge.admin.views import NO_CURSOR, Page, moment, paginate
+from bridge.core.records import parse_id
 from bridge.store import Row, Store, Tx
 from bridge.store.sql import among
-from bridge.store.tables.routes import keys
+from bridge.store.tables.routes import keys, route_deletions
 from bridge.values.errors import ForbiddenError, NotFoundError, UnauthorizedError
 
 Grant = Literal["send", "read", "operate", "write"]
 
 _BY_DIGEST = select(keys).where(among(keys.c.digest, "digests"))
-_PAGE = (
-    select(keys).where(keys.c.id > bindparam("cursor")).order_by(keys.c.id).limit(bindparam("most"))
-)
-_REVOKE = delete(keys).where(keys.c.id == bindparam("id"))
+_LIVE = select(keys).where(~keys.c.revoked).order_by(keys.c.id)
+_PAGE = _LIVE.where(keys.c.id > bindparam("cursor")).limit(bindparam("most"))
+_LIMITED = _LIVE.where(keys.c.routes.is_not(None), keys.c.id < bindparam("before_id"))
+_NAMES = select(keys.c.id, keys.c.name).where(among(keys.c.id, "ids"), keys.c.name != "")
+_CHANGE = update(keys).where(keys.c.id == bindparam("id"), ~keys.c.revoked)
+_REVOKE = _CHANGE.values(revoked=true(), digest=bindparam("digest"))
+_LIMIT = _CHANGE.values(routes=bindparam("routes"))
+_DELETIONS = select(route_deletions).where(among(route_deletions.c.route, "routes"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +102,38 @@ class Keys:
         return Page(items=list(map(_describe, rows)), next_cursor=next_cursor)
 
     async def revoke(self, key_id: int) -> None:
-        if not await self._store.transact(lambda tx: tx.run(_REVOKE, id=key_id)):
+        if not await self._store.transact(_revoke, key_id):
             raise NotFoundError("there is no such key")
+
+
+def withdraw_route(tx: Tx, route: str, before_id: int = NO_CURSOR) -> list[int]:
+    """Take a deleted route from its keys, or they would reach the next one of its name. Returns
+    the keys that had no other, which are revoked."""
+    tx.lock([tx.digest("keys")])
+    revoked = []
+    for key in tx.all(_LIMITED, before_id=before_id):
+        if key.routes == route:
+            _revoke(tx, key.id)
+            revoked.append(key.id)
+        elif route in (routes := key.routes.split()):
+            tx.run(_LIMIT, id=key.id, routes=" ".join(each for each in routes if each != route))
+    return revoked
+
+
+def reached_since(tx: Tx, caller: Caller) -> dict[str, int]:
+    """For those of a limited key's routes whose names were used before: the row id up to which
+    entries and receipts belong to the earlier route."""
+    return dict(tx.all(_DELETIONS, routes=list(caller.routes))) if caller.routes else {}
+
+
+def key_names(tx: Tx, ids: Iterable[str]) -> dict[str, str]:
+    """Of those ids that are keys with a name, revoked or not."""
+    rows = tx.all(_NAMES, ids=list(filter(None, map(parse_id, set(ids)))))
+    return {str(row.id): row.name for row in rows}
+
+
+def _revoke(tx: Tx, key_id: int) -> int:
+    return tx.run(_REVOKE, id=key_id, digest=tx.digest("revoked key", str(key_id)))
 
 
 def _find(tx: Tx, digests: list[str]) -> list[Row | None]:

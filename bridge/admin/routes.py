@@ -1,23 +1,31 @@
 """Making, changing and deleting routes at the doors."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from sqlalchemy import bindparam, delete, select, true, update
 
+from bridge.admin.keys import withdraw_route
+from bridge.config.masking import masked, unmasked
 from bridge.config.routes import RouteConfig
 from bridge.core.core import Core, Subject
 from bridge.core.routing import SEAL_PURPOSE, Route
 from bridge.erasure.eraser import Eraser
 from bridge.erasure.routes import forget_route
 from bridge.store import Row, Tx, contents
-from bridge.store.tables.routes import cursors, routes
-from bridge.values.errors import ConfigError, ConflictError, InvalidRequestError, NotFoundError
+from bridge.store.sql import upsert
+from bridge.store.tables.routes import cursors, route_deletions, routes
+from bridge.values.errors import (
+    ConfigError,
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    PreconditionFailedError,
+)
 from bridge.values.threads import check_route_name
-from bridge.values.validation import explain
 
-_MASK = "**********"
 _NAMED = routes.c.name == bindparam("name")
 _BY_NAME = select(routes).where(_NAMED)
 _BY_ID = select(routes).where(routes.c.id == bindparam("id"), routes.c.deleting)
@@ -25,11 +33,14 @@ _SET_CONFIG = update(routes).where(_NAMED).values(config_ref=bindparam("ref"))
 _MARK_DELETING = update(routes).where(_NAMED).values(deleting=true())
 _DELETE = delete(routes).where(routes.c.id == bindparam("id"))
 _DELETE_CURSOR = delete(cursors).where(cursors.c.route == bindparam("name"))
+_NOTE_DELETION = upsert(route_deletions)
 
 
 class RouteView(BaseModel):
     name: str
     source: Literal["file", "doors"]
+    etag: str | None
+    """Of a route made at the doors. Send it as `If-Match` to change only what you have seen."""
     config: dict[str, Any]
     """As in the route file, with credentials masked."""
 
@@ -37,38 +48,71 @@ class RouteView(BaseModel):
 class RouteDeleted(BaseModel):
     route_name: str
     threads_erased: int
+    keys_revoked: list[str]
+    """The ids of the keys that were limited to this route alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    """The `If-Match` and `If-None-Match` of a request."""
+
+    match: str | None = None
+    none_match: str | None = None
+
+    def check(self, row: Row | None) -> None:
+        ref = row.config_ref if row and not row.deleting else None
+        if self.match is not None and not _matches(self.match, ref):
+            raise PreconditionFailedError(
+                f"the route has been {'changed' if ref else 'deleted'} since you read it",
+                code="route_changed",
+            )
+        if self.none_match is not None and _matches(self.none_match, ref):
+            raise PreconditionFailedError(
+                "there is already a route with this name", code="route_exists"
+            )
+
+
+_ANYTHING = Expected()
 
 
 class RouteAdmin:
     def __init__(self, core: Core, eraser: Eraser) -> None:
         self._core, self._eraser = core, eraser
 
-    async def put(self, name: str, table: dict[str, Any]) -> tuple[RouteView, bool]:
+    async def put(
+        self, name: str, table: dict[str, Any], expected: Expected = _ANYTHING
+    ) -> tuple[RouteView, bool]:
         """Returns the route, and whether it is new. The table is never searched for `${…}`."""
         core = self._core
         self._check_changeable(name)
         if not core.sealer.ready:
             raise ConflictError("set BRIDGE_SECRET_KEY to make routes here", code="no_secret_key")
-        plain = to_json(table)
-        if f'"{_MASK}"'.encode() in plain:
-            raise InvalidRequestError("a credential is still masked; send its real value")
-        try:
-            route = core.routing.build(name, RouteConfig.model_validate_json(plain))
-        except ValidationError as error:
-            raise InvalidRequestError(explain(error)) from None
-        except ConfigError as error:
-            raise InvalidRequestError(str(error)) from None
-        sealed = core.sealer.seal(SEAL_PURPOSE, plain).encode()
-        created = await core.store.transact(_put, name, sealed)
-        await self._announce()
-        return describe_route(route, stored=True), created
+        while True:
+            row, stored = await core.store.query(_read, name)
+            expected.check(row)
+            if row and row.deleting:
+                raise ConflictError("the route is still being deleted", code="route_deleting")
+            whole, config = unmasked(table, self._current(stored))
+            try:
+                route = core.routing.build(name, config)
+            except ConfigError as error:
+                raise InvalidRequestError(str(error)) from None
+            sealed = core.sealer.seal(SEAL_PURPOSE, to_json(whole)).encode()
+            # Over the row that was read and no other, since its credentials may have been kept.
+            if ref := await core.store.transact(_put, name, sealed, row):
+                await self._announce()
+                return describe_route(route, ref), row is None
 
-    async def delete(self, name: str) -> RouteDeleted:
+    async def delete(self, name: str, expected: Expected = _ANYTHING) -> RouteDeleted:
         """Stop the route's intake, forget its threads, then drop it. The sweep resumes this."""
         self._check_changeable(name)
-        row = await self._core.store.transact(_mark_deleting, name)
+        row, revoked = await self._core.store.transact(_mark_deleting, name, expected)
         await self._announce()
-        return RouteDeleted(route_name=name, threads_erased=await self.finish_deleting(row.id))
+        return RouteDeleted(
+            route_name=name,
+            threads_erased=await self.finish_deleting(row.id),
+            keys_revoked=list(map(str, revoked)),
+        )
 
     async def finish_deleting(self, route_id: int) -> int:
         store = self._core.store
@@ -80,6 +124,13 @@ class RouteAdmin:
         await store.transact(_drop, row)
         return erased
 
+    def _current(self, stored: bytes | None) -> RouteConfig | None:
+        """A route that can no longer be read can still be replaced."""
+        try:
+            return self._core.routing.open_config(stored) if stored else None
+        except (ConfigError, ValidationError):
+            return None
+
     def _check_changeable(self, name: str) -> None:
         if check_route_name(name) in self._core.routing.from_file:
             raise ConflictError("this route comes from the route file", code="route_read_only")
@@ -89,32 +140,55 @@ class RouteAdmin:
         await self._core.routing.refresh()
 
 
-def describe_route(route: Route, stored: bool = False) -> RouteView:
-    source: Literal["file", "doors"] = "doors" if stored or route.config_ref else "file"
-    return RouteView(name=route.name, source=source, config=route.config.model_dump(mode="json"))
+def describe_route(route: Route, config_ref: int | None = None) -> RouteView:
+    ref = config_ref or route.config_ref
+    return RouteView(
+        name=route.name,
+        source="doors" if ref else "file",
+        etag=f'"{ref}"' if ref else None,
+        config=masked(route.config),
+    )
 
 
-def _put(tx: Tx, name: str, sealed: bytes) -> bool:
+def _matches(header: str, ref: int | None) -> bool:
+    """A proxy that compresses weakens the tag, and a shell takes its quotes off."""
+    tags = {each.strip().removeprefix("W/").strip('"') for each in header.split(",")}
+    return ref is not None and not tags.isdisjoint(("*", str(ref)))
+
+
+def _read(tx: Tx, name: str) -> tuple[Row | None, bytes | None]:
+    row = tx.first(_BY_NAME, name=name)
+    return row, row and contents.get(tx, [row.config_ref]).get(row.config_ref)
+
+
+def _put(tx: Tx, name: str, sealed: bytes, row: Row | None) -> int | None:
+    """The new ref, or None if the route is no longer `row`."""
     tx.lock([tx.digest("route", name)])
-    if (row := tx.first(_BY_NAME, name=name)) is None:
+    if tx.first(_BY_NAME, name=name) != row:
+        return None
+    if row is None:
         [route_id] = tx.new_ids(1)
         ref = contents.put_one(tx, route_id, sealed)
         tx.insert(routes, [{"id": route_id, "name": name, "config_ref": ref}])
-    elif row.deleting:
-        raise ConflictError("the route is still being deleted", code="route_deleting")
     else:
         contents.erase(tx, [row.config_ref])
-        tx.run(_SET_CONFIG, name=name, ref=contents.put_one(tx, row.id, sealed))
-    return row is None
+        ref = contents.put_one(tx, row.id, sealed)
+        tx.run(_SET_CONFIG, name=name, ref=ref)
+    return ref
 
 
-def _mark_deleting(tx: Tx, name: str) -> Row:
+def _mark_deleting(tx: Tx, name: str, expected: Expected) -> tuple[Row, list[int]]:
     tx.lock([tx.digest("route", name)])
-    if not tx.run(_MARK_DELETING, name=name):
+    if (row := tx.first(_BY_NAME, name=name)) is None:
         raise NotFoundError(f"there is no route named {name}")
-    return tx.first(_BY_NAME, name=name)
+    if row.deleting:
+        return row, []
+    expected.check(row)
+    tx.run(_MARK_DELETING, name=name)
+    return row, withdraw_route(tx, name)
 
 
 def _drop(tx: Tx, row: Row) -> None:
     if tx.run(_DELETE, id=row.id):
         tx.run(_DELETE_CURSOR, name=row.name)
+        tx.run(_NOTE_DELETION, route=row.name, last_id=next(tx.new_ids(1)))

@@ -30,6 +30,7 @@ class _NoRedirects(HTTPRedirectHandler):
 class Client:
     url: str
     key: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -66,7 +67,11 @@ class Client:
         request = Request(
             f"{self.url}{path}?{given}".removesuffix("?"),
             None if body is None else json.dumps(body, default=str).encode(),
-            {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"},
+            {
+                "Authorization": f"Bearer {self.key}",
+                "Content-Type": "application/json",
+                **self.headers,
+            },
             method=method,
         )
         proxies = ProxyHandler({} if is_loopback(self.url) else None)

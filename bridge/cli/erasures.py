@@ -37,6 +37,7 @@ from bridge.cli.terminal import (
 from bridge.values.actions import REPEATED_BY_RESTORE
 
 _POLL_S = 0.25
+_KEPT_OF_AN_ENTRY = ("id", "at", "actor", "action", "route", "digests", "ids", "status")
 # An action is logged as it starts, so one that ends late lies behind others already exported.
 _LONGEST_ACTION_S = 86_400
 
@@ -160,12 +161,12 @@ def receipts(file: Path) -> None:
 
 def _deeds(since: float) -> Iterator[Json]:
     """The audit log's entries that a restore must repeat, newest first."""
-    for page in pages("/api/audit"):
+    for page in pages("/api/audit", action=",".join(REPEATED_BY_RESTORE)):
         for entry in page["items"]:
             if _logged_at(entry) < since - _LONGEST_ACTION_S:
                 return
-            if entry["action"] in REPEATED_BY_RESTORE and entry["status"] in (200, 204):
-                yield entry
+            if entry["outcome"] in ("done", "accepted"):
+                yield {name: entry[name] for name in _KEPT_OF_AN_ENTRY}
 
 
 def _logged_at(entry: Json) -> float:

@@ -42,6 +42,7 @@ _IN_THE_WAY = (
 _HINTS = {
     "turn_in_flight": _IN_THE_WAY,
     "thread_busy": _IN_THE_WAY,
+    "route_changed": "Nothing was done. Start again from `threadbridge routes show ROUTE --json`.",
     "unauthorized": "Set BRIDGE_ADMIN_KEY to the gateway's admin key, or to a key made with it.",
 }
 

@@ -1,7 +1,8 @@
 """`threadbridge routes`."""
 
 import json
-from typing import TextIO
+from dataclasses import replace
+from typing import Any, TextIO
 
 import click
 
@@ -10,11 +11,17 @@ from bridge.cli.failures import Exit, Failure
 from bridge.cli.terminal import (
     confirm,
     counted,
+    line,
+    note,
     print_json,
     print_table,
     progress,
     report,
     wants_json,
+)
+
+_if_match = click.option(
+    "--if-match", metavar="ETAG", help="Only if the route still has the etag that `show` gave."
 )
 
 
@@ -53,9 +60,15 @@ def show(route: str) -> None:
 @routes.command()
 @click.argument("route")
 @click.argument("file", type=click.File(encoding="utf-8-sig"))
+@_if_match
+@click.option("--new", is_flag=True, help="Only if there is no such route yet.")
 @json_option
-def put(route: str, file: TextIO) -> None:
-    """Make or replace a route. FILE holds its table, as TOML or JSON; - is stdin."""
+def put(route: str, file: TextIO, if_match: str | None, new: bool) -> None:
+    """Make or replace a route. FILE holds its table, as TOML or JSON; - is stdin.
+
+    To change a route, edit what `routes show --json` prints, and put that. Credentials that are
+    left masked are kept, and nothing is saved if the route has changed meanwhile.
+    """
     import tomllib
 
     try:
@@ -66,21 +79,38 @@ def put(route: str, file: TextIO) -> None:
     # Cut from a route file, the table still has its heading.
     if isinstance(named := table.get("routes"), dict) and route in named:
         table = named[route]
+    elif isinstance(table.get("config"), dict):
+        # Its etag is that route's, so says nothing of one that it is copied to.
+        if_match = if_match or (table.get("etag") if table.get("name") == route else None)
+        table = table["config"]
     if "${" in json.dumps(table, default=str):
         raise Failure(
             f"{file.name}: ${{…}} is filled in only in the route file; write the value itself",
             Exit.BAD_INPUT,
         )
-    report(client().call("PUT", at(route), table), f"Saved the route {route}.")
+    saved = _call_if(
+        {"If-Match": if_match, "If-None-Match": "*" if new else None}, "PUT", route, table
+    )
+    report(saved, f"Saved the route {route}.")
 
 
 @routes.command()
 @click.argument("route")
+@_if_match
 @yes_option
 @json_option
-def delete(route: str) -> None:
-    """Delete a route, and forget its threads."""
+def delete(route: str, if_match: str | None) -> None:
+    """Delete a route, forget its threads, and take it from its keys."""
     confirm(f"Delete the route {route}, and forget all its threads for good?")
     with progress("Deleting"):
-        gone = call("DELETE", at(route))
+        gone = _call_if({"If-Match": if_match}, "DELETE", route)
+    if revoked := gone["keys_revoked"]:
+        note(f"Revoked the keys that had no other route: {line(revoked)}.")
     report(gone, f"Deleted the route {route} and {counted(gone['threads_erased'], 'thread')}.")
+
+
+def _call_if(conditions: dict[str, str | None], method: str, route: str, table: Any = None) -> Any:
+    headers = {name: str(tag).strip() for name, tag in conditions.items() if tag is not None}
+    if not all(tag.isascii() and tag.isprintable() for tag in headers.values()):
+        raise Failure("that is not an etag", Exit.BAD_INPUT)
+    return replace(client(), headers=headers).call(method, at(route), table)

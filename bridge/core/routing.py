@@ -146,15 +146,18 @@ class Routing:
             config_ref=config_ref,
         )
 
+    def open_config(self, sealed: bytes) -> RouteConfig:
+        """Raises ConfigError or ValidationError."""
+        if (plain := self._sealer.unseal(SEAL_PURPOSE, sealed.decode())) is None:
+            raise ConfigError("it was stored under another BRIDGE_SECRET_KEY")
+        return RouteConfig.model_validate_json(plain)
+
     def _unseal(self, row: Row, sealed: bytes) -> Route | None:
         """One route that cannot be opened must not take the others with it."""
         if row.config_ref in self._broken:
             return None
         try:
-            if (plain := self._sealer.unseal(SEAL_PURPOSE, sealed.decode())) is None:
-                raise ConfigError("it was stored under another BRIDGE_SECRET_KEY")
-            config = RouteConfig.model_validate_json(plain)
-            return self.build(row.name, config, config_ref=row.config_ref)
+            return self.build(row.name, self.open_config(sealed), config_ref=row.config_ref)
         except (BridgeError, ValidationError):
             self._broken.add(row.config_ref)
             log.exception("route.unusable", route=row.name)

@@ -2,7 +2,7 @@
 
 import math
 
-from sqlalchemy import bindparam, delete, exists, func, literal_column, select
+from sqlalchemy import bindparam, delete, exists, func, literal_column, select, update
 
 from bridge.core.closing import cancel_record
 from bridge.core.core import Core, News
@@ -10,13 +10,14 @@ from bridge.core.links import note_departures
 from bridge.core.naming import person_by_id, person_routes, with_absorbed
 from bridge.core.records import RECORDS
 from bridge.core.state import NOBODY
-from bridge.delivery.outbox import IN_LINE
+from bridge.delivery.outbox import IN_LINE, give_up
 from bridge.delivery.withdrawing import withdraw_records
 from bridge.erasure.closing import close_threads
 from bridge.erasure.eraser import Eraser
 from bridge.erasure.pacing import THREADS_A_STEP, then_rest
 from bridge.erasure.persons import drop_people, lock_people
 from bridge.store import Tx, contents
+from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.threads import generations, records, states, thread_index
@@ -45,7 +46,21 @@ _LINKED_PEOPLE = (
 _UNLINK = delete(links).where(_LINKED_HERE).returning(links)
 _DELETE_NUMBERS = delete(numbers).where(numbers.c.route == bindparam("route"))
 _UNCLOSED = RECORDS.where(records.c.closed_at.is_(None), records.c.route == bindparam("route"))
-_UNSENT = select(outbox.c.record_id).where(IN_LINE, outbox.c.route == bindparam("route"))
+_LISTED = (
+    select(generations)
+    .join(thread_index, thread_index.c.generation_id == generations.c.id)
+    .where(_ON_ROUTE)
+)
+_OWN_PARTS = among(outbox.c.generation_id, "ids"), outbox.c.route == bindparam("route")
+_PARTS = select(outbox).where(*_OWN_PARTS)
+_UNSENT = select(outbox.c.record_id).where(IN_LINE, *_OWN_PARTS)
+_REFILE = [
+    update(table)
+    .where(among(table.c.generation_id, "ids"), table.c.route == bindparam("old"))
+    .values(route=bindparam("new"))
+    for table in (records, outbox)
+]
+_WHY = "its route was deleted"
 # A literal, or the partial index would go unused.
 _DELETE_STATES = (
     delete(states)
@@ -74,13 +89,22 @@ async def forget_route(core: Core, eraser: Eraser, route: str) -> int:
 
 
 def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
-    """No worker could run or send these now, and the person's other routes would wait for ever."""
-    tx.lock(record.thread for record in tx.all(_UNCLOSED, route=route))
+    """End the route's open work, which no worker could do now and the person's other routes would
+    wait on for ever. What stays is filed under a name that no later route can have."""
+    shared = tx.all(_LISTED, route=route)
+    tx.lock(row.thread for row in shared)
     news = []
     for record in tx.all(_UNCLOSED, route=route):
         news.append(News(record.thread, wake=True))
-        cancel_record(tx, record, "its route was deleted", news[-1])
-    withdraw_records(tx, tx.scalars(_UNSENT, route=route))
+        cancel_record(tx, record, _WHY, news[-1])
+    ids = [row.id for row in shared]
+    tx.lock(part.queue for part in tx.all(_PARTS, ids=ids, route=route))
+    for part in tx.all(_PARTS, ids=ids, route=route):
+        if part.status in ("pending", "failed", "held"):
+            give_up(tx, part, "discarded", _WHY)
+    withdraw_records(tx, tx.scalars(_UNSENT, ids=ids, route=route))
+    for statement in _REFILE:
+        tx.run(statement, ids=ids, old=route, new=f"{route} (deleted)")
     return news
 
 

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from sqlalchemy import bindparam, delete, or_, select
 
 from bridge.admin.audit import AuditEntry
+from bridge.admin.keys import withdraw_route
 from bridge.core.naming import ThreadName
 from bridge.core.records import parse_id
 from bridge.core.state import NOBODY
@@ -123,6 +124,9 @@ async def _delete_route(gateway: Gateway, entry: AuditEntry) -> None:
     store, named = gateway.core.store, {"name": entry.route, "entry_id": int(entry.id)}
     if entry.route and await store.query(lambda tx: tx.first(_ROUTE, **named)):
         await gateway.routes.delete(entry.route)
+    elif entry.route:
+        # A key can be older than its route, and so be in a backup that the route is not in.
+        await store.transact(withdraw_route, entry.route, int(entry.id))
 
 
 async def _revoke_key(gateway: Gateway, entry: AuditEntry) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import structlog
 from sqlalchemy import bindparam, select
 
-from bridge.admin.keys import ADMIN, Caller
+from bridge.admin.keys import ADMIN, Caller, reached_since
 from bridge.admin.views import NO_CURSOR, Page, moment, paginate
 from bridge.core.core import Core, Job, News
 from bridge.core.naming import name_thread
@@ -111,7 +111,12 @@ class Erasures:
             lambda tx: tx.all(_PAGE, cursor=cursor or NO_CURSOR, most=limit + 1)
         )
         rows, next_cursor = paginate(found, limit)
-        items = [_describe(row) for row in rows if all(map(caller.reaches, _receipt(row).routes))]
+        since = await self._store.query(reached_since, caller)
+        items = [
+            _describe(row)
+            for row in rows
+            if all(caller.reaches(r) and row.id > since.get(r, 0) for r in _receipt(row).routes)
+        ]
         return Page(items=items, next_cursor=next_cursor)
 
     async def finish(self, row_id: int) -> None:
@@ -173,6 +178,11 @@ class Erasures:
     async def _tell(self, news: list[News]) -> None:
         for each in news:
             await self._core.tell(each)
+
+
+def read_receipt(tx: Tx, key: str) -> Receipt:
+    """As far as it has got: the routes and digests are there from the start."""
+    return _receipt(tx.first(_BY_KEY, key=key))
 
 
 def read_receipts(tx: Tx) -> list[Receipt]:

@@ -50,3 +50,5 @@ REPEATED_BY_RESTORE = frozenset(
     }
 )
 """Those that leave no receipt, so that their entries stand in for one."""
+LEFT_TO_WORKERS = ("teardown_incomplete", "redaction_incomplete")
+"""The problem codes after which an action has still taken effect."""

@@ -42,6 +42,10 @@ class ConflictError(BridgeError):
     code = "conflict"
 
 
+class PreconditionFailedError(BridgeError):
+    code = "precondition_failed"
+
+
 class RateLimitedError(BridgeError):
     code = "rate_limited"
 

@@ -6,6 +6,7 @@ import json
 import bridge
 from bridge.routes.app import DOORS
 from bridge.routes.door import Door
+from tests.support.callbacks import SECRET
 from tests.support.telegram import FakeTelegram
 
 THREAD = ("test", "bridge:test:user")
@@ -162,3 +163,26 @@ async def test_every_admin_door_has_a_command_that_works(run, monkeypatch):
             await tour(run, gateway)
 
     assert {(door.method, door.path) for door in DOORS if door.grants} - reached == set()
+
+
+async def test_a_shown_route_is_put_back_with_its_credentials_unless_it_has_changed(run):
+    channel = {"kind": "api", "callback_url": "https://h.test/?k=violet", "callback_secret": SECRET}
+    table = json.dumps({"agent": "echo", "channel": channel})
+    async with run.gateway() as gateway:
+        await run("routes", "put", "shop", "-", "--new", stdin=table)
+        await run("routes", "put", "shop", "-", "--new", stdin=table, code=1)
+        assert "violet" not in (await run("routes", "show", "shop")).out
+        shown = await run.json("routes", "show", "shop")
+        shown["config"]["turns_per_hour"] = 7
+        await run("routes", "put", "shop", "-", stdin=json.dumps(shown))
+        saved = gateway.gateway.core.routing.known["shop"].config
+        assert (saved.turns_per_hour, saved.channel.callback_url.query) == (7, "k=violet")
+        stale = await run("routes", "put", "shop", "-", stdin=json.dumps(shown), code=1)
+        assert "changed since you read it" in stale.err
+        await run("routes", "delete", "shop", "--if-match", shown["etag"].strip('"'), code=1)
+
+        key = await run.json("keys", "create", "Ana", "--grant", "read", "--route", "shop")
+        await run("threads", "search", "shop", "x", env={"BRIDGE_ADMIN_KEY": key["key"]})
+        assert f"no other route: {key['id']}" in (await run("routes", "delete", "shop")).err
+        [_, entry] = (await run("audit", "--action", "search_threads")).out.splitlines()
+        assert entry.split()[2:8] == [key["id"], "(Ana)", "search_threads", "done", "200", "shop"]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from playwright.async_api import expect
 
@@ -86,9 +88,14 @@ async def test_routes_and_keys_are_made_and_removed(console, gateway):
     await console.press("New route")
     await console.dialog.get_by_label("Name").fill("a")
     await console.press("Save")
-    await expect(console.dialog).to_contain_text("already a route")
+    await expect(console.dialog).to_contain_text("comes from the route file")
     await console.dialog.get_by_label("Name").fill("shop")
     await console.confirm("Save")
+    await console.press("New route")
+    await console.dialog.get_by_label("Name").fill("shop")
+    await console.press("Save")
+    await expect(console.dialog).to_contain_text("already a route")
+    await console.confirm("Cancel")
     await console.press("Delete")
     await console.dialog.get_by_label("Type the route's name").fill("shop")
     await console.confirm("Delete")
@@ -106,6 +113,61 @@ async def test_routes_and_keys_are_made_and_removed(console, gateway):
     await console.press("Revoke")
     await console.confirm("Revoke")
     assert (await gateway.call("GET", "/api/key", key=key)).status == 401
+
+
+async def test_a_stale_form_keeps_the_other_admins_change_and_the_credentials(
+    console, gateway, application
+):
+    shop, table = "/api/conversations/shop", {"agent": "echo", "channel": application.config()}
+    table["channel"]["callback_url"] += "?code=violet"
+    await gateway.call("PUT", shop, json=table)
+    await console.sign_in()
+    await console.go("Routes")
+    await console.press("Edit")
+    form = console.dialog.get_by_label("Settings, as JSON")
+    shown = await form.input_value()
+    assert "violet" not in shown
+    await form.fill(
+        json.dumps(json.loads(shown) | {"turns_per_hour": 7, "allow": ["zed"]}, indent=2)
+    )
+    await gateway.call("PUT", shop, json=table | {"allow": ["amy"]})
+    await console.press("Save")
+    await expect(console.dialog).to_contain_text("has been changed since you read it")
+    await console.check_accessibility()
+    await console.press("Review both changes")
+    await expect(console.dialog).to_contain_text('allow: theirs is below, and yours was ["zed"]')
+    await console.confirm("Save")
+    saved = gateway.gateway.core.routing.known["shop"].config
+    assert (saved.turns_per_hour, saved.allow) == (7, ("amy",))
+    assert str(saved.channel.callback_url).endswith("?code=violet")
+
+    await expect(console.page.get_by_role("cell", name="7", exact=True)).to_be_visible()
+    await console.press("Edit")
+    await gateway.call("DELETE", shop)
+    await console.press("Save")
+    await expect(console.dialog).to_contain_text("has been deleted since you read it")
+    assert (await gateway.call("GET", shop)).status == 404
+
+
+async def test_the_audit_log_names_who_searched_and_where_they_erased(console, gateway, make_key):
+    key = await make_key(gateway, "read", "write", name=HOSTILE)
+    await gateway.say("hello", user="ada")
+    await gateway.call("POST", "search", json={"text": "hello"}, key=key)
+    await gateway.call("POST", "/api/erasures", json={"address": "ada", "route": "a"}, key=key)
+    [made] = (await gateway.call("GET", "/api/keys")).json["items"]
+    await gateway.call("DELETE", f"/api/keys/{made['id']}")
+    await console.sign_in()
+    await console.go("Audit")
+    rows = console.page.locator("tbody tr")
+    await expect(rows).to_contain_text([HOSTILE] * 4)
+    for kind, action in (
+        ("Searches", "search threads"),
+        ("Erasures and deletes", "request erasure"),
+    ):
+        await console.page.get_by_label("Action").select_option(label=kind)
+        await expect(rows).to_have_count(1)
+        cells = rows.get_by_role("cell")
+        await expect(cells).to_contain_text([f"{HOSTILE} key {made['id']}", action, "a", "done"])
 
 
 async def test_addresses_are_linked_looked_up_and_erased(console, gateway):

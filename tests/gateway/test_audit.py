@@ -1,3 +1,8 @@
+import asyncio
+
+import pytest
+
+from tests.gateway.driving import until
 from tests.support.traces import holds
 
 THREAD = {"thread_id": "bridge:test:CANARY"}
@@ -56,3 +61,97 @@ async def test_a_participants_forget_is_not_put_down_to_the_admin(gateway):
             await chat.call("POST", "messages", json={"user": "x", "text": text})
         [entry] = await entries(chat)
         assert (entry["actor"], entry["action"]) == ("participant", "forget_command")
+
+
+async def test_the_log_says_who_searched_even_once_their_key_is_revoked(gateway):
+    async with gateway() as chat:
+        await chat.say("hi", user="CANARY")
+        made = (await chat.call("POST", "/api/keys", json={"name": "Ana", "grants": ["read"]})).json
+        await chat.call("POST", "search", json={"text": "SOUGHT"}, key=made["key"])
+        await chat.call("POST", "/api/lookup", json={"address": "CANARY"}, key=made["key"])
+        await chat.call("POST", "search", json={"text": "SOUGHT"})
+        for status in (204, 404):
+            assert (await chat.call("DELETE", f"/api/keys/{made['id']}")).status == status
+        assert (await chat.call("GET", "/api/keys")).json["items"] == []
+
+        lookup, search = await entries(chat, params={"actor": made["id"]})
+        assert [
+            (each["action"], each["actor_name"], each["route"]) for each in (search, lookup)
+        ] == [
+            ("search_threads", "Ana", "test"),
+            ("look_up_address", "Ana", "test"),
+        ]
+        assert chat.gateway.core.store.digest("thread", THREAD["thread_id"]) in lookup["digests"]
+        wanted = {"action": "Search_Threads, revoke_key", "actor": " Admin"}
+        assert [
+            (each["outcome"], each["key_names"]) for each in await entries(chat, params=wanted)
+        ] == [
+            ("failed", {}),
+            ("done", {made["id"]: "Ana"}),
+            ("done", {}),
+        ]
+        assert (
+            "search_threads" in (await chat.call("GET", "/api/audit?action=serch")).json["detail"]
+        )
+        assert not await holds(chat, "SOUGHT")
+
+
+@pytest.fixture
+def two_routes(monkeypatch):
+    def config(forget):
+        monkeypatch.setitem(globals(), "hook", forget)
+        route = {"agent": "desk", "channel": {"kind": "api"}}
+        agent = {"kind": "python", "target": lambda turn: "hello", "forget": f"{__name__}:hook"}
+        return {"agents": {"desk": agent}, "routes": {"test": route, "other": route}}
+
+    return config
+
+
+async def test_an_erasure_is_listed_on_its_routes_and_is_pending_until_it_is_done(
+    gateway, two_routes
+):
+    may_forget = asyncio.Event()
+
+    async def forget(key):
+        await may_forget.wait()
+
+    async with gateway(config=two_routes(forget)) as chat:
+        limited = {"grants": ["read"], "routes": ["other"]}
+        key = (await chat.call("POST", "/api/keys", json=limited)).json["key"]
+        addresses = [{"route": route, "address": "CANARY"} for route in ("test", "other")]
+        await chat.call("POST", "/api/people", json={"addresses": addresses})
+        await chat.say("hi", user="CANARY")
+        erasure = (await chat.call("POST", "/api/erasures", json={"address": "CANARY"})).json
+
+        for route in ("test", "other"):
+            assert [
+                (each["action"], each["routes"], each["outcome"])
+                for each in await entries(chat, params={"route": route})
+            ] == [
+                ("request_erasure", ["other", "test"], "pending"),
+                ("link_people", ["other", "test"], "done"),
+            ]
+        first = (await chat.call("GET", "/api/audit?limit=1", key=key)).json
+        seen = first["items"] + await entries(
+            chat, key=key, params={"cursor": first["next_cursor"]}
+        )
+        assert [(each["route"], each["routes"]) for each in seen] == [("other", ["other"])] * 2
+
+        async def done():
+            return [each for each in (await entries(chat))[:1] if each["outcome"] == "done"]
+
+        may_forget.set()
+        [entry] = await until(done)
+        assert entry["ids"] == [erasure["id"]]
+        assert chat.gateway.core.store.digest("thread", THREAD["thread_id"]) in entry["digests"]
+
+
+async def test_a_delete_that_the_workers_must_finish_is_not_logged_as_failed(gateway, two_routes):
+    async def forget(key):
+        raise ConnectionError
+
+    async with gateway(config=two_routes(forget)) as chat:
+        await chat.say("hi", user="CANARY")
+        assert (await chat.call("DELETE", "thread", params=THREAD)).status == 503
+        [entry] = await entries(chat)
+        assert (entry["code"], entry["outcome"]) == ("teardown_incomplete", "accepted")

@@ -59,7 +59,7 @@ async def test_a_route_made_at_the_doors_lasts_with_its_credentials_encrypted(
     async with gateway(**settings) as chat:
         made = await chat.call("PUT", SHOP, json=table)
         assert (made.status, TOKEN.encode() in made.body) == (201, False)
-        assert (await chat.call("PUT", SHOP, json=made.json["config"])).status == 400
+        assert (await chat.call("PUT", SHOP, json=made.json["config"])).status == 200
         assert (await chat.call("PUT", SHOP, json=table)).status == 200
     assert found_in(tmp_path, TOKEN) == []
     async with gateway(**settings, allow_private_urls=True) as chat:

@@ -18,5 +18,16 @@ audit = Table(
     Column("ids", Text, nullable=False),
     # The HTTP status, once the door has answered.
     Column("status", Integer),
+    Column("code", Text),
     Index("audit_by_route", "route", "id"),
+    Index("audit_by_action", "action", "id"),
+    Index("audit_by_key", "key_id", "id"),
+)
+
+# The routes that an action reached, besides its entry's `route`.
+audit_routes = Table(
+    "audit_routes",
+    metadata,
+    Column("route", Text, primary_key=True),
+    Column("entry_id", Id, primary_key=True, index=True),
 )

@@ -25,6 +25,16 @@ keys = Table(
     Column("grants", Text, nullable=False),
     Column("routes", Text),
     Column("created_at", Time, nullable=False),
+    # The row stays, so that the audit log can give its name. No key has its digest any more.
+    flag("revoked"),
+)
+
+# What is filed under a route's name with an id up to `last_id` belongs to an earlier route.
+route_deletions = Table(
+    "route_deletions",
+    metadata,
+    Column("route", Text, primary_key=True),
+    Column("last_id", Id, nullable=False),
 )
 
 cursors = Table(

@@ -24,12 +24,16 @@ export function signOut() {
   location.reload();
 }
 
-/** Paths are relative, so that the console also works under a proxy's prefix. */
-export async function request(method, path, { query = {}, body, signal, key } = {}) {
+/**
+ * Paths are relative, so that the console also works under a proxy's prefix.
+ * `only` has the headers that make a change conditional.
+ */
+export async function request(method, path, { query = {}, body, signal, key, only } = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const headers = {
     Authorization: `Bearer ${key ?? session.key}`,
     "Content-Type": "application/json",
+    ...only,
   };
   const options = {
     method,

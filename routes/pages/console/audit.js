@@ -4,34 +4,66 @@ import { get, routeNames } from "./api.js";
 import { h } from "./dom.js";
 import { fullTime, words } from "./format.js";
 import { liveTable } from "./live.js";
-import { badge, heading, select, theirs } from "./widgets.js";
+import { badge, heading, muted, select, theirs } from "./widgets.js";
 
-function outcome({ status }) {
-  if (status === null) return badge("pending", "unfinished");
-  return status < 400 ? badge("done") : badge("failed", `failed, ${status}`);
+const KINDS = [
+  ["", "All actions"],
+  ["search_threads,look_up_address", "Searches"],
+  ["export_address,export_person", "Exports"],
+  [
+    "request_erasure,erase_person,delete_thread,redact_messages,forget_command,delete_route",
+    "Erasures and deletes",
+  ],
+  ["put_route,delete_route,create_key,revoke_key", "Routes and keys"],
+];
+const DIGESTS_SHOWN = 2;
+
+const key = (id, name) => (name ? [theirs(name), " ", muted(`key ${id}`)] : `key ${id}`);
+
+function who({ actor, actor_name }) {
+  return ["admin", "participant"].includes(actor) ? actor : key(actor, actor_name);
+}
+
+function named({ digests, ids, key_names }) {
+  const more = digests.length - DIGESTS_SHOWN;
+  const code = (text) => h("div", null, h("code", null, text));
+  return [
+    ids.map((id) => (key_names[id] ? h("div", null, key(id, key_names[id])) : code(id))),
+    digests.slice(0, DIGESTS_SHOWN).map(code),
+    more > 0 &&
+      h("details", null, h("summary", null, `${more} more`), digests.slice(-more).map(code)),
+  ];
+}
+
+function outcome({ outcome, status }) {
+  if (outcome === "failed") return badge(outcome, `failed, ${status}`);
+  return badge(outcome === "unfinished" ? "pending" : outcome, outcome);
 }
 
 export async function auditScreen(signal) {
   const routes = await routeNames();
-  let route = "";
+  const wanted = { action: "", route: "" };
   const { element, refresh } = liveTable(signal, {
     label: "Audit log",
-    none: "Nothing has been done yet.",
-    readPage: (page) => get("api/audit", { ...page, route }, signal),
+    none: "No such action has been logged.",
+    readPage: (page) => get("api/audit", { ...page, ...wanted }, signal),
     columns: {
       When: (entry) => h("time", { datetime: entry.at }, fullTime(entry.at)),
-      Who: ({ actor }) => (actor === "admin" ? actor : `key ${actor}`),
+      Who: who,
       Action: (entry) => h("span.unbroken", null, words(entry.action)),
-      Route: (entry) => entry.route,
-      Named: ({ digests, ids }) => h("code", null, theirs([...digests, ...ids].join(" "))),
+      Routes: (entry) => entry.routes.join(", "),
+      Named: named,
       Outcome: outcome,
     },
   });
-  const filter = select(
-    "Route",
-    [["", "All routes"], ...routes],
-    route,
-    (chosen) => ((route = chosen), refresh()),
-  );
-  return [heading("Audit", filter), element];
+  const filter = (label, name, options) =>
+    select(label, options, "", (chosen) => ((wanted[name] = chosen), refresh()));
+  return [
+    heading(
+      "Audit",
+      filter("Action", "action", KINDS),
+      filter("Route", "route", [["", "All routes"], ...routes]),
+    ),
+    element,
+  ];
 }

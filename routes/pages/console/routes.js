@@ -1,6 +1,6 @@
 // Routes: those from the file are shown, and those made at the doors can be changed.
 
-import { call, can, get, routeNames, routePath } from "./api.js";
+import { call, can, get, routePath } from "./api.js";
 import { ask, show } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, number } from "./format.js";
@@ -9,7 +9,26 @@ import { button, field, heading, input, json, row, toast } from "./widgets.js";
 
 const STARTER = { agent: "echo", channel: { kind: "api" } };
 
-function edit(route) {
+const isTable = (value) => value?.constructor === Object;
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+
+/** Two edits of `base` in one table. Where both changed a setting, the saved one stays. */
+function merge(base, typed, saved) {
+  const [theirs, clashes] = [[], []];
+  function pick(was, mine, now, path) {
+    if ([was, mine, now].every(isTable)) {
+      const keys = Object.keys({ ...now, ...mine, ...was });
+      return Object.fromEntries(keys.map((k) => [k, pick(was[k], mine[k], now[k], [...path, k])]));
+    }
+    if (same(was, now)) return mine;
+    theirs.push(path.join("."));
+    if (!same(mine, was) && !same(mine, now)) clashes.push([path.join("."), mine]);
+    return now;
+  }
+  return { merged: pick(base, typed, saved, []), theirs, clashes };
+}
+
+async function edit(route, table = route?.config ?? STARTER, remark = null) {
   const name = input({
     required: true,
     pattern: "[a-z0-9\\-]{1,64}",
@@ -20,34 +39,57 @@ function edit(route) {
   const settings = h(
     "textarea.code",
     { rows: 14, spellcheck: "false" },
-    JSON.stringify(route?.config ?? STARTER, null, 2),
+    JSON.stringify(table, null, 2),
   );
-  return ask({
+  const saved = await ask({
     title: route ? `Edit ${route.name}` : "New route",
     content: [
+      remark && h("p.notice", null, remark),
       field("Name", name),
       field("Settings, as JSON", settings),
       h(
         "p.muted",
         null,
-        "The keys are those of the route file. Credentials are never shown, so type each again.",
+        "The keys are those of the route file.",
+        route && " Leave a masked value as it is to keep it, or replace all of it.",
       ),
     ],
     verb: "Save",
-    async action() {
-      if (!route && (await routeNames()).includes(name.value))
-        throw new Error("There is already a route with this name.");
-      await call("PUT", routePath(name.value), { body: JSON.parse(settings.value) });
+    action: () =>
+      call("PUT", routePath(name.value), {
+        body: JSON.parse(settings.value),
+        only: route ? { "If-Match": route.etag } : { "If-None-Match": "*" },
+      }),
+    async recover(error) {
+      if (error.code !== "route_changed") return;
+      const now = await get(routePath(route.name)).catch(() => null);
+      if (!now) return;
+      return {
+        content: h("p", null, "Nothing was saved."),
+        verb: "Review both changes",
+        action: () => ({ now, typed: JSON.parse(settings.value) }),
+      };
     },
   });
+  if (!saved?.now) return;
+  const { merged, theirs, clashes } = merge(route.config, saved.typed, saved.now.config);
+  const lost = clashes.map(
+    ([key, value = null]) =>
+      ` You both changed ${key}: theirs is below, and yours was ${JSON.stringify(value)}.`,
+  );
+  const changed = theirs.join(", ") || "nothing that is shown here";
+  const kept = " Your other changes are below, not yet saved.";
+  return edit(saved.now, merged, [`Someone else changed ${changed}.`, lost, kept]);
 }
 
-function remove({ name }) {
+function remove({ name, etag }) {
   const typed = input({ required: true });
   return ask({
     title: `Delete ${name}?`,
     content: [
-      h("p", null, "Every thread on this route is erased with it. This cannot be undone."),
+      h("p", null, "The route's threads are erased with it. This cannot be undone."),
+      h("p", null, "A person's thread that other routes share stays."),
+      h("p", null, "Keys lose this route, and those that have no other are revoked."),
       field("Type the route's name", typed),
     ],
     verb: "Delete",
@@ -55,9 +97,10 @@ function remove({ name }) {
     async action() {
       if (typed.value.trim().toLowerCase() !== name)
         throw new Error("That is not the route's name.");
-      toast(
-        `Deleted, with ${count((await call("DELETE", routePath(name))).threads_erased, "thread")}.`,
-      );
+      const gone = await call("DELETE", routePath(name), { only: { "If-Match": etag } });
+      const keys = gone.keys_revoked.length;
+      const revoked = keys ? ` Revoked ${count(keys, "key")}.` : "";
+      toast(`Deleted, with ${count(gone.threads_erased, "thread")}.${revoked}`);
     },
   });
 }
