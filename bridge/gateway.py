@@ -31,11 +31,13 @@ from bridge.erasure.eraser import Eraser
 from bridge.erasure.redaction import Redactor
 from bridge.erasure.retention import Retention
 from bridge.history import Storage
-from bridge.intake.intake import Intake
 from bridge.lanes.backends import open_coordination
 from bridge.people.commands import LinkCommands
 from bridge.people.directory import People
 from bridge.people.erasures import Erasures
+from bridge.senders.deciding import Senders
+from bridge.senders.opt_outs import withheld
+from bridge.senders.screening import ScreenedIntake
 from bridge.store import Store, open_store
 from bridge.values.errors import ConfigError, UnavailableError
 
@@ -49,8 +51,9 @@ class Gateway:
 
     def __init__(self, core: Core, secrets: Secrets) -> None:
         self.core = core
-        self.intake = Intake(core)
-        self.delivery = Delivery(core)
+        self.intake = ScreenedIntake(core)
+        self.delivery = Delivery(core, withheld)
+        self.senders = Senders(core)
         self.eraser = Eraser(core)
         self.redactor = Redactor(core, self.eraser)
         self.retention = Retention(core, self.eraser)

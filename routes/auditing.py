@@ -40,6 +40,7 @@ def note_success(store: Store, action: Action, path: Mapping[str, str], answer: 
         *map(fields.get, _ID_FIELDS),
         *fields.get("message_ids", ()),
         *fields.get("keys_revoked", ()),
+        *fields.get("sender_ids", ()),
     ]
     action.ids.update(each for each in ids if isinstance(each, str) and _OWN_ID.fullmatch(each))
 

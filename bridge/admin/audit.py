@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Select, Text, bindparam, select, update
+from sqlalchemy import Select, Text, bindparam, or_, select, update
 
 from bridge.admin.keys import Caller, key_names, reached_since
 from bridge.admin.views import NO_CURSOR, Page, moment, paginate
@@ -17,7 +17,7 @@ from bridge.store.sql import among
 from bridge.store.tables.audit import audit, audit_routes
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import erasures
-from bridge.values.actions import LEFT_TO_WORKERS, AuditAction
+from bridge.values.actions import BY_PARTICIPANTS, LEFT_TO_WORKERS, AuditAction
 
 Outcome = Literal["unfinished", "pending", "accepted", "done", "failed"]
 
@@ -28,7 +28,7 @@ _CLOSE = (
 )
 _FURTHER_ROUTES = select(audit_routes).where(among(audit_routes.c.entry_id, "ids"))
 _PENDING = select(erasures.c.key).where(among(erasures.c.key, "keys"), erasures.c.done_at.is_(None))
-_BY_PARTICIPANT = audit.c.action == AuditAction.FORGET_COMMAND.value
+_BY_PARTICIPANT = or_(*(audit.c.action == each.value for each in BY_PARTICIPANTS))
 _BY_ACTOR = {
     "admin": audit.c.key_id.is_(None) & ~_BY_PARTICIPANT,
     "participant": _BY_PARTICIPANT,
@@ -40,7 +40,7 @@ class AuditEntry(BaseModel):
     id: str
     at: datetime
     actor: str
-    """`admin`, the id of a key, or `participant` for a `/forget`."""
+    """`admin`, the id of a key, or `participant` for a `/forget` or an opt-out's word."""
     actor_name: str | None = None
     """The key's name, even once it is revoked."""
     action: str
@@ -168,7 +168,7 @@ def _describe(tx: Tx, caller: Caller, rows: Sequence[Row]) -> list[AuditEntry]:
             each for each in (row.route, *further[row.id]) if each and caller.reaches(each)
         )
         only_route = routes[0] if len(routes) == 1 else None
-        by_participant = row.action == AuditAction.FORGET_COMMAND
+        by_participant = row.action in BY_PARTICIPANTS
         entries.append(
             AuditEntry(
                 id=str(row.id),

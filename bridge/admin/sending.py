@@ -8,6 +8,7 @@ from datetime import datetime
 from sqlalchemy import bindparam, null, update
 
 from bridge.admin.addressing import open_thread, reach
+from bridge.core.closing import cancel_record
 from bridge.core.core import Core, Job, News
 from bridge.core.doorway import check_not_paused, under_lane
 from bridge.core.naming import ThreadName
@@ -32,6 +33,7 @@ from bridge.history import hosted
 from bridge.history.hosted import Group, NewMessage
 from bridge.intake.admission import already_seen
 from bridge.intake.intake import TOO_LONG
+from bridge.senders.opt_outs import OPTED_OUT, OptedOutError, has_opted_out
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records, seen
 from bridge.values.errors import InvalidRequestError, TooLargeError
@@ -117,7 +119,13 @@ class Sending:
         def commit(tx: Tx) -> Claim | Due | None:
             # It may have been cancelled, or sent by another worker, during the wait for the lane.
             due = lock_record(tx, record_id)
-            return self._publish(tx, route, due, parts) if due and not due.closed_at else None
+            if due is None or due.closed_at:
+                return None
+            envelope = contents.get(tx, [due.envelope_ref])[due.envelope_ref]
+            if has_opted_out(tx, route, Envelope.decode(envelope).target):
+                cancel_record(tx, due, OPTED_OUT, News(due.thread))
+                return None
+            return self._publish(tx, route, due, parts)
 
         async def commit_and_send() -> None:
             head = await store.transact(commit)
@@ -144,6 +152,8 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
     digest = tx.digest("operator send", route, place.address, send.key)
     if known := already_seen(tx, [digest]):
         return known[digest], False
+    if has_opted_out(tx, place.route, send.envelope.target):
+        raise OptedOutError(f"{OPTED_OUT}, and gets only replies until they opt in again")
     owner = open_thread(tx, place)
     refs = contents.put(tx, [(owner, send.envelope.encode()), (owner, encode_text(send.text))])
     [record_id] = tx.new_ids(1)

@@ -8,6 +8,7 @@ from bridge.core.core import Core, Job
 from bridge.core.records import OPEN
 from bridge.delivery.outbox import HEAD_IDS
 from bridge.history import hosted
+from bridge.senders import pairings
 from bridge.store import Tx
 from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import early_reports, outbox, paces
@@ -98,10 +99,12 @@ async def sweep(core: Core, *, settled_s: float) -> None:
 
 
 async def tidy(core: Core) -> None:
-    """Drop the content-free rows that have had their time, in bounded steps."""
+    """Drop the rows that have had their time, in bounded steps."""
     for statement, age_s in _EXPIRIES:
         while await core.store.transact(_expire, statement, age_s) == _MOST:
             continue
+    if await core.store.transact(pairings.erase_expired):
+        await core.store.scrub()
 
 
 def _expire(tx: Tx, statement: Delete, age_s: float) -> int:

@@ -105,6 +105,11 @@ class AgentConfig(BaseModel):
     transcribe: str | None = None
     """`(file) -> str`, for voice notes."""
 
+    @property
+    def calls_tools(self) -> bool:
+        """Whether a model can act on a sender's words, so that a route must say who may write."""
+        return False
+
     def open(self, context: AgentContext) -> Agent:
         """Build the agent, with no network calls. Raises ConfigError."""
         raise TypeError(f"{type(self).__name__} must define open()")

@@ -226,6 +226,14 @@ class ShowsDrafts(Protocol):
 
 
 @runtime_checkable
+class HasOptOuts(Protocol):
+    """A medium on which people send STOP to get no more unprompted messages."""
+
+    opt_out_words: tuple[str, ...]
+    """More words that opt out on this medium, unless they answer an open question."""
+
+
+@runtime_checkable
 class FetchesFiles(Protocol):
     async def fetch(self, attachment: Attachment) -> File:
         """Download an attachment, from the provider's own hosts only."""

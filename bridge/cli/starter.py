@@ -50,6 +50,7 @@ _CHANNELS: dict[str, dict[str, str]] = {
         "verify_token": "WHATSAPP_VERIFY_TOKEN",
     },
 }
+_OUR_OWN = {"web", "api"}
 _NEED_A_PUBLIC_URL = {"twilio", "whatsapp"}
 _MANIFEST = "slack-manifest.json"
 # A project may have these already, and can add to them by hand.
@@ -94,7 +95,8 @@ def _route_file(kinds: Sequence[str], model: str | None) -> str:
     tables = [f"[agents.bot]\n{agent}\n"]
     for kind in kinds:
         keys = "".join(f'{key} = "${{{name}}}"\n' for key, name in _CHANNELS[kind].items())
-        tables.append(f'[routes.{kind}]\nagent = "bot"\n')
+        allow = "" if kind in _OUR_OWN else 'allow = "pairing"\n'
+        tables.append(f'[routes.{kind}]\nagent = "bot"\n{allow}')
         tables.append(f'[routes.{kind}.channel]\nkind = "{kind}"\n{keys}')
     return "\n".join(tables)
 
@@ -126,6 +128,8 @@ def _next_steps(
     if variables:
         steps += ["Fill in .env.", "threadbridge doctor"]
     steps.append("threadbridge serve")
+    if set(kinds) - _OUR_OWN:
+        steps.append("Write to the bot, and let yourself in: threadbridge senders approve CODE")
     browser = "Open http://127.0.0.1:8000/chat/web, or run" if "web" in kinds else "Run"
     steps.append(f"{browser} `threadbridge chat` in another terminal.")
     return steps if model else [*steps, "The agent is the function in my_bot.py: make it yours."]

@@ -3,7 +3,16 @@
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from bridge.channels.base import ChannelConfig
 from bridge.config.plugins import parse_kind
@@ -11,6 +20,15 @@ from bridge.config.settings import Seconds
 from bridge.values.validation import fold
 
 AnyCase = BeforeValidator(fold)
+
+ALLOW_CHOICES = 'a list of senders, "pairing" or "everyone"'
+
+
+def _allow(typed: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(fold(typed))
+    except ValidationError:
+        raise ValueError(f"must be {ALLOW_CHOICES}") from None
 
 
 class Table(BaseModel):
@@ -46,6 +64,13 @@ class Notices(Table):
     forgetting: str = "Our conversation is closed, and is being erased."
     forget_in_group: str = "Only a direct conversation can be erased with /forget."
     not_linked: str = "This account is not linked to another."
+    pairing_code: str = (
+        "I answer only people who have been let in. "
+        "To ask, give my owner this code within an hour: `{code}`"
+    )
+    paired: str = "You have been let in. Please send your message again."
+    opted_out: str = "You have opted out, and will get only replies. Send START to opt in again."
+    opted_in: str = "You have opted in again. Send STOP to opt out."
 
 
 class RouteConfig(Table):
@@ -58,7 +83,12 @@ class RouteConfig(Table):
     overlap: Annotated[Literal["queue", "merge", "interrupt"], AnyCase] = "queue"
     quiet_seconds: float = Field(1, ge=0, le=5)
     groups: Annotated[Literal["mention", "all", "off"], AnyCase] = "mention"
-    allow: tuple[str, ...] | None = None
+    allow: Annotated[
+        tuple[str, ...] | Literal["everyone", "pairing"] | None, WrapValidator(_allow)
+    ] = None
+    opt_outs: bool = True
+    opt_out_words: tuple[str, ...] = ()
+    opt_in_words: tuple[str, ...] = ()
     unknown_outcome: Annotated[Literal["resend", "hold"], AnyCase] = "resend"
     question_expiry_seconds: Seconds = 86_400
     forget_idle_seconds: Seconds | None = None

@@ -12,12 +12,13 @@ from bridge.agents.base import AgentConfig
 from bridge.channels.base import (
     Channel,
     ChannelContext,
+    HasOptOuts,
     ShowsDrafts,
     ShowsTyping,
     TakesWebhooks,
 )
 from bridge.channels.network import Network
-from bridge.config.routes import RouteConfig
+from bridge.config.routes import ALLOW_CHOICES, RouteConfig
 from bridge.core.sealing import Sealer
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.tables.routes import routes
@@ -47,10 +48,17 @@ class Route:
     typing: ShowsTyping | None
     drafts: ShowsDrafts | None
     allowed: frozenset[str] | None
+    pairing: bool
+    opt_out_words: tuple[str, ...] | None
+    """The channel's own. None on a channel where nobody opts out."""
     read_back: bool
     """Whether participants read their replies from our own doors, which must then be told."""
     config_ref: int | None
     """Set on a route made at the doors."""
+
+    @property
+    def opt_outs(self) -> bool:
+        return self.opt_out_words is not None and self.config.opt_outs
 
     async def render(self, reply: Reply) -> Sequence[Part]:
         if len(reply.text) > _RENDERED_ON_THE_LOOP:
@@ -124,11 +132,20 @@ class Routing:
         """Raises ConfigError."""
         if config.agent not in self._agents:
             raise ConfigError(f"routes.{name}.agent: the route file has no such agent")
+        read_back = config.channel.kind in _READ_BACK_KINDS
+        # A route that is stored already was made under the rules of its day, and goes on working.
+        unstated = config.allow is None and config_ref is None and not read_back
+        if unstated and self._agents[config.agent].calls_tools:
+            raise ConfigError(
+                f"routes.{name}.allow: anyone who finds this account could use its agent's tools, "
+                f"so say who may write: {ALLOW_CHOICES}"
+            )
         url = f"{self._public_url}/hooks/{name}" if self._public_url else None
         context = ChannelContext(route=name, network=network or self._guarded, webhook_url=url)
         try:
             channel = config.channel.open(context)
-            allowed = config.allow and [channel.target(typed).address for typed in config.allow]
+            listed = config.allow if isinstance(config.allow, tuple) else None
+            allowed = listed and [channel.target(typed).address for typed in listed]
         except ConfigError as error:
             raise ConfigError(f"routes.{name}.channel: {error}") from error
         except InvalidRequestError as error:
@@ -142,7 +159,9 @@ class Routing:
             typing=channel if isinstance(channel, ShowsTyping) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
             allowed=None if allowed is None else frozenset(allowed),
-            read_back=config.channel.kind in _READ_BACK_KINDS,
+            pairing=config.allow == "pairing",
+            opt_out_words=channel.opt_out_words if isinstance(channel, HasOptOuts) else None,
+            read_back=read_back,
             config_ref=config_ref,
         )
 

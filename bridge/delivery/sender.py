@@ -13,6 +13,7 @@ from bridge.core.routing import Route
 from bridge.delivery.outbox import Claim, Due
 from bridge.delivery.pacing import book_slots
 from bridge.delivery.settling import Outcome, Settling, confirm
+from bridge.store.database import Operation
 from bridge.values.failures import describe
 
 log = structlog.get_logger()
@@ -26,7 +27,9 @@ _SETTLE_PATIENCE_S = 60
 
 
 class Delivery:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, withheld: Operation[tuple[Route, Claim], str | None]) -> None:
+        """`withheld` says why a part may not go, on a route whose recipients can opt out."""
+        self._withheld = withheld
         self._core, self._store = core, core.store
         self._settle_s = core.settings.settle_seconds
         # A claim is taken on trust for this long, so it is made to last this much longer.
@@ -68,6 +71,8 @@ class Delivery:
         route = await self._core.routing.find(claim.route)
         if route is None:
             return Outcome(claim, "deferred", "this worker does not know the route")
+        if route.opt_outs and (reason := await self._store.read(self._withheld, (route, claim))):
+            return Outcome(claim, "withheld", reason)
         if route.config.pace_sends and (wait_s := await self._pace(route, claim)):
             return Outcome(claim, "unsent", "waiting for the provider's rate limit", wait_s)
         limit_s = self._settle_s * (_UPLOAD_FACTOR if claim.part.file else 1)

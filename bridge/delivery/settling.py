@@ -50,7 +50,7 @@ _TAKE_EARLY = (
 @dataclass(slots=True)
 class Outcome:
     claim: Claim
-    kind: Literal["sent", "refused", "deferred", "unknown", "unsent"]
+    kind: Literal["sent", "refused", "deferred", "unknown", "unsent", "withheld"]
     """`unsent`: nothing was tried, because the part must wait for its pace or its worker is
     leaving."""
     reason: str | None = None
@@ -115,6 +115,8 @@ def _record(tx: Tx, row: Row, outcome: Outcome) -> None:
         tx.run(_ACCEPT, id=row.id, receipt=receipt)
         if early := tx.first(_TAKE_EARLY, receipt=receipt):
             _apply_report(tx, row, early.status, early.reason)
+    elif outcome.kind == "withheld":
+        give_up(tx, row, "discarded", outcome.reason)
     elif outcome.kind == "refused":
         give_up(tx, row, "failed", outcome.reason)
     elif row.hold_on == "any" or (unknown and holds_unknown(row)):

@@ -12,6 +12,7 @@ from bridge.core.threads import IS_OPEN, open_records
 from bridge.delivery.withdrawing import withdraw_generations
 from bridge.erasure.blanking import drop_memos
 from bridge.history import hosted
+from bridge.senders import pairings
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import people
@@ -128,6 +129,7 @@ def _close(tx: Tx, rows: list[Row], turn_timeout_s: float) -> list[News]:
         news[record.generation_id].stops += ((record.id, record.attempt),)
         news[record.generation_id].changed += (record.id,)
     withdraw_generations(tx, ids)
+    pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])
     tx.run(_CLOSE, ids=ids, now=tx.now)
     for row in rows:
         hosted.close_history(tx, row.id)

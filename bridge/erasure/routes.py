@@ -16,6 +16,7 @@ from bridge.erasure.closing import close_threads
 from bridge.erasure.eraser import Eraser
 from bridge.erasure.pacing import THREADS_A_STEP, then_rest
 from bridge.erasure.persons import drop_people, lock_people
+from bridge.senders import pairings
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
@@ -115,6 +116,7 @@ def _detach(tx: Tx, route: str, turn_timeout_s: float) -> tuple[list[int], list[
     note_departures(tx, tx.all(_UNLINK, route=route))
     contents.erase(tx, tx.scalars(_DELETE_STATES, route=route))
     tx.run(_DELETE_NUMBERS, route=route)
+    pairings.erase_of_route(tx, route=route)
     tx.run(_UNLIST, route=route)
     stranded = [
         each

@@ -9,6 +9,7 @@ from typing import Literal
 
 from bridge.channels.base import Checks
 from bridge.config.route_file import RouteFile, load_route_file
+from bridge.config.routes import ALLOW_CHOICES
 from bridge.config.secrets import load_secrets
 from bridge.config.settings import Settings
 from bridge.core.agents import Agents
@@ -160,6 +161,19 @@ async def _agents_and_routes(
     for findings in await asyncio.gather(*map(_route, routing.known.values())):
         for finding in findings:
             yield finding
+    for route in routing.known.values():
+        # An api route's doors take a key.
+        if route.config.channel.kind != "api" and route.config.allow in (None, "everyone"):
+            yield _open_route(route)
+
+
+def _open_route(route: Route) -> Finding:
+    check, detail = f"route {route.name}", "open to everyone"
+    if route.agent.calls_tools:
+        detail += ", and its agent can call tools"
+    if route.config.allow or (route.read_back and not route.agent.calls_tools):
+        return Finding(check, "ok", detail)
+    return Finding(check, "warning", detail, f"Set its `allow` to {ALLOW_CHOICES}.")
 
 
 def _agent(agents: Agents, name: str) -> Finding:

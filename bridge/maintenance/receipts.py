@@ -1,7 +1,8 @@
 """Repeating what was erased after a backup, from the file that `erasures receipts` keeps.
 
 It has one JSON object a line: the receipt of an erasure request, or the audit log's entry for a
-delete, a redaction or a revocation. Row ids rise, so an entry reaches only rows with lower ids.
+delete, a redaction, a revocation or an opt-out. Row ids rise, so an entry reaches only rows with
+lower ids.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -21,13 +22,14 @@ from bridge.erasure.persons import erase_person_states
 from bridge.gateway import Gateway
 from bridge.maintenance.rows import Progress
 from bridge.people.views import Receipt
+from bridge.senders import opt_outs
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.audit import audit
 from bridge.store.tables.base import Id
 from bridge.store.tables.routes import routes
 from bridge.store.tables.threads import aliases, generations, states
-from bridge.values.actions import AuditAction
+from bridge.values.actions import BY_PARTICIPANTS, AuditAction
 from bridge.values.errors import InvalidRequestError, NotFoundError
 from bridge.values.validation import explain
 
@@ -135,10 +137,29 @@ async def _revoke_key(gateway: Gateway, entry: AuditEntry) -> None:
             await gateway.keys.revoke(key_id)
 
 
+async def _revoke_sender(gateway: Gateway, entry: AuditEntry) -> None:
+    await gateway.senders.revoke(entry.route or "", list(filter(None, map(parse_id, entry.ids))))
+
+
+async def _opt_out(gateway: Gateway, entry: AuditEntry) -> None:
+    source: opt_outs.Source = "sender" if entry.action in BY_PARTICIPANTS else "operator"
+    made = int(entry.id), entry.at.timestamp()
+    await gateway.core.store.transact(opt_outs.add, entry.route or "", entry.digests, source, made)
+
+
+async def _opt_in(gateway: Gateway, entry: AuditEntry) -> None:
+    await gateway.core.store.transact(opt_outs.remove, entry.digests, int(entry.id))
+
+
 _REPEATS: dict[str, Callable[[Gateway, AuditEntry], Awaitable[None]]] = {
     AuditAction.DELETE_THREAD: _delete_threads,
     AuditAction.FORGET_COMMAND: _forget_participant,
     AuditAction.REDACT_MESSAGES: _redact,
     AuditAction.DELETE_ROUTE: _delete_route,
     AuditAction.REVOKE_KEY: _revoke_key,
+    AuditAction.REVOKE_SENDER: _revoke_sender,
+    AuditAction.ADD_OPT_OUT: _opt_out,
+    AuditAction.OPT_OUT_WORD: _opt_out,
+    AuditAction.REMOVE_OPT_OUT: _opt_in,
+    AuditAction.OPT_IN_WORD: _opt_in,
 }

@@ -30,6 +30,16 @@ class AuditAction(StrEnum):
     ERASE_PERSON = "erase_person"
     FORGET_COMMAND = "forget_command"
 
+    APPROVE_SENDER = "approve_sender"
+    REFUSE_SENDER = "refuse_sender"
+    ADD_SENDER = "add_sender"
+    REVOKE_SENDER = "revoke_sender"
+    LOOK_UP_OPT_OUT = "look_up_opt_out"
+    ADD_OPT_OUT = "add_opt_out"
+    REMOVE_OPT_OUT = "remove_opt_out"
+    OPT_OUT_WORD = "opt_out_word"
+    OPT_IN_WORD = "opt_in_word"
+
     PUT_ROUTE = "put_route"
     DELETE_ROUTE = "delete_route"
     CREATE_KEY = "create_key"
@@ -40,6 +50,10 @@ class AuditAction(StrEnum):
     COMPACT = "compact"
 
 
+BY_PARTICIPANTS = frozenset(
+    {AuditAction.FORGET_COMMAND, AuditAction.OPT_OUT_WORD, AuditAction.OPT_IN_WORD}
+)
+
 REPEATED_BY_RESTORE = frozenset(
     {
         AuditAction.DELETE_THREAD,
@@ -47,6 +61,11 @@ REPEATED_BY_RESTORE = frozenset(
         AuditAction.REDACT_MESSAGES,
         AuditAction.DELETE_ROUTE,
         AuditAction.REVOKE_KEY,
+        AuditAction.REVOKE_SENDER,
+        AuditAction.ADD_OPT_OUT,
+        AuditAction.REMOVE_OPT_OUT,
+        AuditAction.OPT_OUT_WORD,
+        AuditAction.OPT_IN_WORD,
     }
 )
 """Those that leave no receipt, so that their entries stand in for one."""

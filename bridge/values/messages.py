@@ -66,6 +66,8 @@ class Inbound:
     attachments: tuple[Attachment, ...] = ()
     album: str | None = None
     aliases: tuple[str, ...] = ()
+    keyword: Literal["out", "in"] | None = None
+    """Set if the provider has itself opted the sender out or in on this word, and told them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -165,13 +165,13 @@ class TestSms:
         for sender in (NUMBER, "22395", "MyBank"):
             assert await read(twilio.message(sender, "Your code is 1")) is None
 
-    async def test_keywords_that_twilio_answers_are_kept_from_the_agent(self, read, twilio):
-        for word in ("STOP", " stop\n", "Unsubscribe", "START", "help"):
-            assert await read(twilio.message(SAM, word)) is None
-        assert await read(twilio.message(SAM, "ARRET", OptOutType="STOP")) is None
-        for text in ("stop the order", "/stop"):
-            assert await read(twilio.message(SAM, text))
-        assert await read(twilio.message(SAM, "Yes", OptOutType="START"))
+    async def test_keywords_that_twilio_acts_on_are_marked(self, read, twilio):
+        marks = {"STOP": "out", " stop\n": "out", "Cancel": "out", "START": "in", "Yes": "in"}
+        for word, mark in (marks | {"stop the order": None, "/stop": None}).items():
+            assert (await read(twilio.message(SAM, word))).keyword == mark
+        assert (await read(twilio.message(SAM, "BAJA", OptOutType="STOP"))).keyword == "out"
+        assert await read(twilio.message(SAM, "help")) is None
+        assert await read(twilio.message(SAM, "AIDE", OptOutType="HELP")) is None
 
     async def test_keywords_can_be_left_to_the_agent(self, open_channel, read, twilio):
         assert await read(twilio.message(SAM, "help"), open_channel(filter_keywords=False))

@@ -28,6 +28,10 @@ class LangGraphAgentConfig(ModelCallingConfig):
         """Who answers an interrupt that does not look like an approval."""
         return self.approver if "approver" in self.model_fields_set else "sender"
 
+    @property
+    def calls_tools(self) -> bool:
+        return True
+
     def open(self, context: AgentContext) -> Agent:
         with needs_extra("langgraph"):
             from bridge.agents.langgraph.agent import LangGraphAgent

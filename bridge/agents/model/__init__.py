@@ -55,6 +55,10 @@ class ModelAgentConfig(RunConfig):
     """The tools that wait for a yes, and from whom."""
     max_requests: PositiveInt = 25
 
+    @property
+    def calls_tools(self) -> bool:
+        return bool(self.tools or self.mcp)
+
     def open(self, context: AgentContext) -> Agent:
         with needs_extra("model"):
             from pydantic_ai import UsageLimits

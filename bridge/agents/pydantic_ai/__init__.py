@@ -20,6 +20,10 @@ class RunConfig(ModelCallingConfig):
 class PydanticAiAgentConfig(RunConfig):
     target: Any
 
+    @property
+    def calls_tools(self) -> bool:
+        return True
+
     def open(self, context: AgentContext) -> Agent:
         with needs_extra("pydantic-ai"):
             from bridge.agents.pydantic_ai.agent import PydanticAiAgent, checked

@@ -4,6 +4,7 @@ import mimetypes
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import structlog
 
@@ -30,6 +31,9 @@ log = structlog.get_logger()
 TEXT_LIMIT = 1600
 RETRIES = "#rc=3&rp=all"
 """Without this after its URL, Twilio gives a webhook up at the first 5xx."""
+
+OPT_OUT_TYPES: dict[str, Literal["out", "in"]] = {"STOP": "out", "START": "in"}
+"""What a Messaging Service with Advanced Opt-Out says that it has done about a message."""
 
 _NO_REPLY = Ack(body=b"<Response/>", media_type="text/xml")
 _MEDIA_URL = re.compile(r"MediaUrl(\d{1,3})")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 import structlog
 
@@ -10,15 +11,23 @@ from bridge.channels.base import Outgoing, Pace
 from bridge.channels.network import Network
 from bridge.channels.parts import render_parts
 from bridge.channels.twilio.config import SHORT_CODE, Settings
-from bridge.channels.twilio.messaging import RETRIES, TEXT_LIMIT, Form, Messaging, attachments
+from bridge.channels.twilio.messaging import (
+    OPT_OUT_TYPES,
+    RETRIES,
+    TEXT_LIMIT,
+    Form,
+    Messaging,
+    attachments,
+)
 from bridge.values.messages import Event, Inbound, Part, Reply, Sender, Target
 
 log = structlog.get_logger()
 
-# Twilio acts on these and answers them itself. It also opts in on YES, which is left out because
-# it is far more often the answer to a question.
-_KEYWORDS = {"stop", "stopall", "unsubscribe", "cancel", "end", "quit", "revoke", "optout"}
-_KEYWORDS |= {"start", "unstop", "help", "info"}
+# Twilio acts on these, and answers them, by itself. It still passes them on.
+_ALSO_STOP = ("cancel", "end", "quit", "revoke")
+_STOP = {"stop", "stopall", "unsubscribe", "optout", *_ALSO_STOP}
+_START = {"start", "unstop"}
+_HELP = {"help", "info"}
 _TOLL_FREE = re.compile(r"\+18(00|33|44|55|66|77|88)")
 # Twilio queues what exceeds a number's rate, so a short rush can be handed over at once.
 _BURST_S = 30
@@ -26,6 +35,8 @@ _RESIZED = {"image/jpeg", "image/png", "image/gif"}
 
 
 class SmsChannel(Messaging):
+    opt_out_words: tuple[str, ...] = _ALSO_STOP
+
     def __init__(self, settings: Settings, network: Network, url: str) -> None:
         super().__init__(settings, network, url)
         self._pace = Pace(account=self._rate(_usual_per_second(self._number), _BURST_S))
@@ -52,8 +63,8 @@ class SmsChannel(Messaging):
             return None
         text, files = form.get("Body", ""), attachments(form)
         word = text.strip().lower()
-        keyword = word in _KEYWORDS or (form.get("OptOutType") and word != "yes")
-        if (keyword and self._settings.filter_keywords) or not (word or files):
+        helped = word in _HELP or form.get("OptOutType") == "HELP"
+        if (helped and self._settings.filter_keywords) or not (word or files):
             return None
         address = phones.key(sender)
         return Inbound(
@@ -62,7 +73,16 @@ class SmsChannel(Messaging):
             sender=Sender(address),
             text=text,
             attachments=files,
+            keyword=OPT_OUT_TYPES.get(form.get("OptOutType", "")) or self._keyword(word),
         )
+
+    def _keyword(self, word: str) -> Literal["out", "in"] | None:
+        if not self._settings.filter_keywords:
+            return None
+        # A toll-free number is blocked by the carriers, who do not take YES.
+        if word in _START or (word == "yes" and not _TOLL_FREE.match(self._number)):
+            return "in"
+        return "out" if word in _STOP else None
 
     def _largest_file_bytes(self, media_type: str) -> int:
         return 5 * 2**20 if media_type in _RESIZED else 500 * 2**10

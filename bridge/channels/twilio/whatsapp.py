@@ -11,7 +11,7 @@ from bridge.channels import phones, whatsapp_rules
 from bridge.channels.base import Outgoing, Pace
 from bridge.channels.network import Network
 from bridge.channels.twilio.config import WHATSAPP, Settings
-from bridge.channels.twilio.messaging import TEXT_LIMIT, Form, Messaging, attachments
+from bridge.channels.twilio.messaging import OPT_OUT_TYPES, TEXT_LIMIT, Form, Messaging, attachments
 from bridge.channels.twilio.rest import WINDOW_CLOSED, Rejection, encode
 from bridge.values.messages import Choice, Event, Inbound, Part, Press, Reply, Target
 
@@ -22,6 +22,7 @@ _PLACE = ("Label", "Address", "Latitude", "Longitude")
 
 class WhatsAppChannel(Messaging):
     typing_lasts_s = whatsapp_rules.TYPING_LASTS_S
+    opt_out_words: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, network: Network, url: str) -> None:
         super().__init__(settings, network, url)
@@ -96,7 +97,13 @@ class WhatsAppChannel(Messaging):
         if not address or not (text or files) or form.get("MessageType") == "reaction":
             return None
         return Inbound(
-            id=sid, target=target, sender=author, text=text, attachments=files, aliases=aliases
+            id=sid,
+            target=target,
+            sender=author,
+            text=text,
+            attachments=files,
+            aliases=aliases,
+            keyword=OPT_OUT_TYPES.get(form.get("OptOutType", "")),
         )
 
     def _largest_file_bytes(self, media_type: str) -> int:

@@ -27,6 +27,7 @@ _LIMIT_MB = {"image": 5, "video": 16, "audio": 16, "document": 100}
 
 class Sending:
     typing_lasts_s = whatsapp_rules.TYPING_LASTS_S
+    opt_out_words: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
         self._settings = settings

@@ -8,12 +8,14 @@ import { badge, heading, muted, select, theirs } from "./widgets.js";
 
 const KINDS = [
   ["", "All actions"],
-  ["search_threads,look_up_address", "Searches"],
+  ["search_threads,look_up_address,look_up_opt_out", "Searches"],
   ["export_address,export_person", "Exports"],
   [
     "request_erasure,erase_person,delete_thread,redact_messages,forget_command,delete_route",
     "Erasures and deletes",
   ],
+  ["approve_sender,refuse_sender,add_sender,revoke_sender", "Pairing"],
+  ["opt_out_word,opt_in_word,add_opt_out,remove_opt_out", "Opt-outs"],
   ["put_route,delete_route,create_key,revoke_key", "Routes and keys"],
 ];
 const DIGESTS_SHOWN = 2;

@@ -1,0 +1,110 @@
+"""What a message that may opt its sender out, or in again, does."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bridge.agents.turn import Question
+from bridge.core.closing import end_turn
+from bridge.core.core import News
+from bridge.core.questions import open_question
+from bridge.core.routing import Route
+from bridge.core.threads import locate, open_records, sender_digest
+from bridge.intake.accepting import Item, accept
+from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest
+from bridge.intake.allowances import Allowances
+from bridge.senders import opt_outs
+from bridge.senders.words import Meaning, bare
+from bridge.store import Row, Tx
+from bridge.store.tables.audit import audit
+from bridge.store.tables.threads import seen
+from bridge.values.actions import AuditAction
+from bridge.values.errors import BridgeError
+from bridge.values.messages import Inbound
+
+NOTICES_AN_HOUR = 6
+
+_Change = Literal["out", "in"]
+
+
+@dataclass(frozen=True, slots=True)
+class Heeded:
+    goes_on: bool
+    """Whether it is also an ordinary message, or an answer, which is still to be stored."""
+    news: tuple[News, ...] = ()
+    aside: str = ""
+    """The notice for a sender whose messages the route does not store."""
+
+
+def heed(
+    tx: Tx, route: Route, message: Inbound, meaning: Meaning | None, arrival: Arrival | None
+) -> Heeded:
+    """There is no `arrival` if the sender may not write here. They may still be written to, so
+    their word counts."""
+    opt_outs.lock(tx, route.name)
+    # A STOP that comes again must not undo a later START, nor the other way round.
+    if already_seen(tx, [digest := seen_digest(tx, route.name, message.id)]):
+        return Heeded(False)
+    head, question = _asked(tx, arrival) if arrival else (None, None)
+    chosen = question is not None and bare(message.text) in map(bare, question.choices)
+    names = opt_outs.names_of(tx, route.name, message.target, message.aliases)
+    standing = opt_outs.find(tx, names)
+    if meaning == "yes":
+        # It answers all sorts of things, so it lifts only what the provider has just lifted too.
+        lifts = message.keyword and standing and standing.source == "provider"
+        change: _Change | None = "in" if lifts else None
+    elif message.keyword:
+        change = message.keyword
+    elif chosen or (question and meaning == "out, unless an answer"):
+        change = None
+    else:
+        change = "out" if meaning != "in" else "in" if standing else None
+    if change and route.opt_outs:
+        _apply(tx, route, message, change, names, standing)
+    if change is None or chosen or meaning == "yes":
+        return Heeded(True)
+    notice = "" if message.keyword else _notice(tx, route, message, change)
+    if arrival is None:
+        tx.insert(seen, [{"digest": digest, "record_id": None, "at": tx.now}])
+        return Heeded(False, aside=notice)
+    verdict = Verdict("answered" if notice else "silent", f"the sender opted {change}", notice)
+    [accepted] = accept(tx, [Item(message, arrival.place, replace(arrival, verdict=verdict))])
+    if isinstance(accepted, BridgeError):
+        raise accepted
+    if head and change == "out":
+        end_turn(tx, head, "cancelled", "the sender opted out", accepted.news)
+    return Heeded(False, (accepted.news,))
+
+
+def _asked(tx: Tx, arrival: Arrival) -> tuple[Row, Question] | tuple[None, None]:
+    """The question that the sender has been put here. A linked person's may be on another route."""
+    locate(tx, [place := arrival.place])
+    for head in open_records(tx, place.lane)[:1]:
+        if head.status == "paused" and head.route == place.route.name:
+            question = open_question(tx, head)
+            if question.to == "sender":
+                return head, question
+    return None, None
+
+
+def _apply(
+    tx: Tx, route: Route, message: Inbound, change: _Change, names: list[str], standing: Row | None
+) -> None:
+    if change == "out":
+        opt_outs.add(tx, route.name, names, "provider" if message.keyword else "sender")
+    else:
+        opt_outs.remove(tx, names)
+    if (change == "out") != bool(standing):
+        # All that lets a restore from an older backup know of it.
+        action = AuditAction.OPT_OUT_WORD if change == "out" else AuditAction.OPT_IN_WORD
+        what = {"action": action.value, "route": route.name, "digests": " ".join(names), "ids": ""}
+        tx.insert(audit, [{"id": next(tx.new_ids(1)), "at": tx.now, "status": 200, **what}])
+
+
+def _notice(tx: Tx, route: Route, message: Inbound, change: _Change) -> str:
+    """These words take no turn, so their notices have a cap of their own: each may cost money."""
+    name = tx.digest("opt-out notices", sender_digest(tx, route.name, message.sender.id))
+    allowances = Allowances(tx, [name])
+    capped = allowances.spend(name, NOTICES_AN_HOUR)
+    allowances.save()
+    notices = route.config.notices
+    return "" if capped else notices.opted_out if change == "out" else notices.opted_in
