@@ -1,18 +1,18 @@
 """PostgreSQL, through asyncpg."""
 
 import asyncio
-import re
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 from sqlalchemy import ARRAY, Insert, NullPool, Table, bindparam, func, select
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.util import await_only, greenlet_spawn
 
+from bridge.store.postgres_url import for_asyncpg
 from bridge.store.transaction import Rows, Tx
 from bridge.values.errors import ConfigError, StoreUnavailableError
 
@@ -38,16 +38,11 @@ _SERVER_SETTINGS = {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
 }
-# Hosts add these for other clients. asyncpg would send them to the server, which refuses them.
-_FOR_OTHER_CLIENTS = (
-    "channel_binding",
-    "connect_timeout",
-    "connection_limit",
-    "gssencmode",
-    "keepalives",
-    "pgbouncer",
-    "pool_timeout",
-    "supa",
+# asyncpg passes any option that it does not know to the server, as a setting.
+_REFUSED_SETTINGS = (
+    asyncpg.CantChangeRuntimeParamError,
+    asyncpg.InvalidParameterValueError,
+    asyncpg.SyntaxOrAccessError,
 )
 _OUTAGES = (
     OSError,
@@ -115,14 +110,14 @@ class PostgresEngine:
     salt = b""
 
     def __init__(self, dsn: str, clock: Callable[[], float]) -> None:
-        self._dsn, self._clock = _for_asyncpg(dsn), clock
+        self._dsn, self._clock = for_asyncpg(dsn), clock
         self._connect = partial(asyncpg.connect, self._dsn, timeout=_CONNECT_S)
         self._deployment: asyncpg.Connection | None = None
         self._joined: tuple[asyncpg.Connection, bool] | None = None
         self._joining = asyncio.Lock()
 
     async def open(self) -> Self:
-        with _outages_translated():
+        with _outages_translated(), _url_faults_named():
             self._pool = await asyncpg.create_pool(
                 self._dsn,
                 min_size=1,
@@ -199,17 +194,27 @@ class PostgresEngine:
                 )
 
 
-def _for_asyncpg(dsn: str) -> str:
-    base, _, query = dsn.partition("?")
-    # The driver would take the start of such a password for a port, and quote it in its error.
-    if re.match(r"\w+://[^@/?#:]*:(?!\d+/)[^@]*[/?#].*@", dsn):
-        raise ConfigError("percent-encode any / ? or # in the database URL's password")
-    kept = [pair for pair in parse_qsl(query) if not pair[0].startswith(_FOR_OTHER_CLIENTS)]
-    return f"{base}?{urlencode(kept)}" if kept else base
-
-
 async def _nothing_to_reset(connection: asyncpg.Connection) -> None:
     """Saves a round trip: no session state outlives a transaction."""
+
+
+@contextmanager
+def _url_faults_named() -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLCertVerificationError as error:
+        raise ConfigError(
+            f"PostgreSQL's certificate was refused ({error.verify_message}): the database URL "
+            "must name the host as the certificate does, and a private authority as sslrootcert"
+        ) from None
+    except (asyncpg.ClientConfigurationError, *_REFUSED_SETTINGS) as error:
+        raise ConfigError(f"the database URL was refused: {error}") from None
+    except ValueError:
+        # Its message quotes what it took for a port, which may be part of a password.
+        raise ConfigError(
+            "the database URL has a port or a TLS version that is not valid, "
+            "or an @ in its password that must be written %40"
+        ) from None
 
 
 @contextmanager

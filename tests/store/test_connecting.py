@@ -10,7 +10,7 @@ from tests.support.servers import PostgresServer
 @pytest.mark.parametrize(
     "options",
     [
-        "sslmode=prefer&channel_binding=require",
+        "sslmode=prefer&channel_binding=prefer&gssencmode=disable",
         "sslmode=disable&supa=base-pooler.x&pgbouncer=true",
         "connect_timeout=10&keepalives_idle=30&options=-c%20search_path%3Dpublic",
         "application_name=ada@desk",

@@ -78,7 +78,7 @@ class RedisServer(Server):
 class PostgresServer(Server):
     stop_signal = signal.SIGQUIT
 
-    def __init__(self, *, fsync=False):
+    def __init__(self, *, fsync=False, tls=False):
         super().__init__()
         self._fsync = "on" if fsync else "off"
         self._databases = 0
@@ -88,9 +88,13 @@ class PostgresServer(Server):
         if self._as:
             shutil.chown(self.folder, "nobody")
         self._run("initdb", "-D", self.folder / "data", "-U", "test", "-E", "UTF8", "--no-sync")
+        self._tls = "on" if tls else "off"
+        if tls:
+            self._make_certificate()
 
     def start(self):
         settings = [f"fsync={self._fsync}", "listen_addresses=127.0.0.1", "max_connections=200"]
+        settings.append(f"ssl={self._tls}")
         command = [
             self._bin / "postgres",
             "-D",
@@ -111,6 +115,14 @@ class PostgresServer(Server):
         self._databases += 1
         self._run("createdb", *self._client, f"db{self._databases}")
         return f"postgresql://test@127.0.0.1:{self.port}/db{self._databases}"
+
+    def _make_certificate(self):
+        """Self-signed, and for 127.0.0.1 alone."""
+        self.certificate, key = self.folder / "data/server.crt", self.folder / "data/server.key"
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+        names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        files = ["-keyout", key, "-out", self.certificate]
+        self._run(find_program("openssl"), *request.split(), *names.split(), *files)
 
     @property
     def _client(self):
