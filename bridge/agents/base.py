@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
 from bridge.agents.turn import Turn
 from bridge.values.errors import BridgeError, ConfigError
 from bridge.values.history import Message, Projection, Recent, Summary
+from bridge.values.log_context import named_packages
 from bridge.values.validation import fold
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class AgentContext:
         """The object named `module:attribute`, from sys.path or beside the route file."""
         if str(self.folder) not in sys.path:
             sys.path.append(str(self.folder))
+        named_packages.add(target.partition(":")[0].partition(".")[0])
         try:
             return resolve_name(target)
         except Exception as error:

@@ -22,6 +22,7 @@ from bridge.values.errors import StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.history import Message
 from bridge.values.limits import MAX_BODY_BYTES, MAX_TEXT_CHARS
+from bridge.values.log_context import current_record
 from bridge.values.messages import Reply
 
 
@@ -44,6 +45,7 @@ class Answering:
             self._warm.keep(result.seen, projection, committed.added, committed.revision)
 
     async def answer(self, begun: Begun, presence: Presence) -> Result:
+        current_record.set(begun.record.id)
         heard = None
         try:
             heard = await hear(self._core, begun)
