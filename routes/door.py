@@ -76,11 +76,10 @@ class Call:
     async def route(self) -> Route:
         return await self.gateway.core.routing.get(self.request.path_params["route"])
 
-    async def thread(self, thread_id: str, *, on_every_route: bool = True) -> ThreadName:
+    async def thread(self, thread_id: str) -> ThreadName:
         """A person's thread holds what they wrote on all their routes, so it needs them all."""
         thread = await name_thread(self.gateway.core, self.request.path_params["route"], thread_id)
-        if on_every_route:
-            self.caller.require_routes(thread.routes)
+        self.caller.require_routes(thread.routes)
         return thread
 
 

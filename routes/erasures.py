@@ -20,6 +20,8 @@ class ErasureRequest(Input):
     thread_id: str | None = None
     person_id: str | None = None
     address: str | None = None
+    candidate: str | None = None
+    """Whom the address means, by an id that a lookup or a 409 has given."""
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
@@ -29,6 +31,8 @@ class ErasureRequest(Input):
             raise ValueError("a thread_id needs its route")
         if self.person_id is not None and self.route is not None:
             raise ValueError("a person is erased on every route, so takes none")
+        if self.candidate is not None and self.address is None:
+            raise ValueError("a candidate needs the address that it was found by")
         return self
 
 
@@ -39,7 +43,7 @@ async def request_erasure(call: Call, body: ErasureRequest) -> Erasure:
     if body.person_id is not None:
         return await erasures.of_person(caller, body.person_id)
     if body.address is not None:
-        return await erasures.of_address(caller, body.address, body.route)
+        return await erasures.of_address(caller, body.address, body.route, body.candidate)
     return await erasures.of_thread(caller, body.route or "", body.thread_id or "")
 
 

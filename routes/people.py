@@ -30,6 +30,11 @@ class TypedAddress(Input):
     """Look on this route alone."""
 
 
+class ChosenAddress(TypedAddress):
+    candidate: str | None = None
+    """Whom it means, by an id that a lookup or a 409 has given."""
+
+
 @doors("POST", "/api/people", "write", action=AuditAction.LINK_PEOPLE)
 async def link_people(call: Call, body: LinkRequest) -> Person:
     """Link addresses into one person, merging any people that they belong to."""
@@ -76,6 +81,8 @@ async def look_up_address(call: Call, body: TypedAddress) -> Found:
 
 
 @doors("POST", "/api/export", "read", action=AuditAction.EXPORT_ADDRESS)
-async def export_address(call: Call, body: TypedAddress) -> Export:
+async def export_address(call: Call, body: ChosenAddress) -> Export:
     """Export all that is held about an address, and about the person it is linked to."""
-    return await call.gateway.people.export_address(call.caller, body.address, body.route)
+    return await call.gateway.people.export_address(
+        call.caller, body.address, body.route, body.candidate
+    )

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from bridge.people.candidates import AmbiguousAddressError
+from bridge.people.views import Candidate
 from bridge.values import errors
 from bridge.values.failures import describe
 from bridge.values.history import ThreadError
@@ -41,6 +43,8 @@ class Problem(BaseModel):
     status: int
     code: str
     detail: str
+    candidates: list[Candidate] | None = None
+    """With `ambiguous_address`."""
 
 
 def problem_response(error: Exception) -> Response:
@@ -62,8 +66,14 @@ def problem_response(error: Exception) -> Response:
         status=status,
         code=code,
         detail=detail.encode(errors="replace").decode(),
+        candidates=error.candidates if isinstance(error, AmbiguousAddressError) else None,
     )
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    return Response(
+        problem.model_dump_json(exclude=None if problem.candidates else {"candidates"}),
+        status,
+        headers,
+        MEDIA_TYPE,
+    )
 
 
 def _status_of(error: errors.BridgeError) -> int | None:

@@ -61,7 +61,7 @@ async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
 @doors("DELETE", f"{CONVERSATION}/thread", "write", action=AuditAction.DELETE_THREAD)
 async def delete_thread(call: Call, route: str, query: InThread) -> ThreadDeleted:
     """Forget a thread: its checkpoint, its records and its indexes."""
-    thread = await call.thread(query.thread_id, on_every_route=False)
+    thread = await call.thread(query.thread_id)
     erased = await call.gateway.eraser.delete(thread)
     return ThreadDeleted(
         removed=erased.records,

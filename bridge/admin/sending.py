@@ -35,7 +35,7 @@ from bridge.intake.admission import already_seen
 from bridge.intake.intake import TOO_LONG
 from bridge.senders.opt_outs import OPTED_OUT, OptedOutError, has_opted_out
 from bridge.store import Row, Tx, contents
-from bridge.store.tables.threads import records, seen
+from bridge.store.tables.threads import authors, records, seen
 from bridge.values.errors import InvalidRequestError, TooLargeError
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import Part, Reply, Target
@@ -160,5 +160,9 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
     row = record_row(tx, record_id, owner, route, kind="operator", due_at=send.send_at)
     tx.insert(records, [row | {"envelope_ref": refs[0], "answer_ref": refs[1]}])
     tx.insert(seen, [{"digest": digest, "record_id": record_id, "at": tx.now}])
+    if place.member:
+        tx.insert(
+            authors, [{"record_id": record_id, "generation_id": owner, "sender": place.member}]
+        )
     list_under_routes(tx, {(owner, route): record_id})
     return record_id, True

@@ -43,11 +43,9 @@ def target(typed: str, region: str | None, own_number: str | None) -> Target:
 def parse(typed: str, *, region: str | None = None, own_number: str | None = None) -> str:
     """A typed number in E.164. A national spelling is read in `region`, or else in the country
     of `own_number`. Raises InvalidRequestError."""
-    found = len(typed) <= _MAX_TYPED_CHARS and _TYPED.fullmatch(_compact(typed))
-    if not found:
+    if not (spelled := _spelled(typed)):
         raise InvalidRequestError("a phone number is digits with a country code: +44 20 7946 0000")
-    prefix = found[1] or ""
-    digits = "".join(str(int(each)) for each in found[2] if each.isdecimal())
+    prefix, digits = spelled
     if number := _read(prefix, digits, None if prefix == "+" else region or _region(own_number)):
         return number
     if prefix:
@@ -57,36 +55,55 @@ def parse(typed: str, *, region: str | None = None, own_number: str | None = Non
     )
 
 
+def national_readings(typed: str) -> set[str]:
+    """Every number that a spelling with no + could be, in some country."""
+    import phonenumbers
+
+    if not (spelled := _spelled(typed)) or spelled[0] == "+":
+        return set()
+    readings = (_reading("".join(spelled), region) for region in phonenumbers.SUPPORTED_REGIONS)
+    return {number for number, _ in readings if number}
+
+
+def _spelled(typed: str) -> tuple[str, str] | None:
+    """The international prefix, which may be empty, and the digits."""
+    if not (found := len(typed) <= _MAX_TYPED_CHARS and _TYPED.fullmatch(_compact(typed))):
+        return None
+    return found[1] or "", "".join(str(int(each)) for each in found[2] if each.isdecimal())
+
+
 def _compact(typed: str) -> str:
     """Without spaces or the direction marks that come with a number copied from a phone."""
     kinds = ((each, unicodedata.category(each)) for each in unicodedata.normalize("NFKC", typed))
     return "".join(c for c, kind in kinds if not c.isspace() and kind not in ("Cf", "Pd"))
 
 
-def _read(prefix: str, digits: str, region: str | None) -> str | None:
+def _reading(text: str, country: str | None) -> tuple[str | None, bool]:
+    """The number in E.164 if it is whole, and whether the country's plan has it."""
     import phonenumbers
 
-    def reading(text: str, country: str | None) -> tuple[str | None, bool]:
-        with suppress(phonenumbers.NumberParseException):
-            number = phonenumbers.parse(text, country)
-            fit = phonenumbers.is_possible_number_with_reason(number)
-            spelled = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
-            whole = fit == phonenumbers.ValidationResult.IS_POSSIBLE
-            return (spelled if whole else None), phonenumbers.is_valid_number(number)
-        return None, False
+    with suppress(phonenumbers.NumberParseException):
+        number = phonenumbers.parse(text, country)
+        fit = phonenumbers.is_possible_number_with_reason(number)
+        spelled = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+        whole = fit == phonenumbers.ValidationResult.IS_POSSIBLE
+        return (spelled if whole else None), phonenumbers.is_valid_number(number)
+    return None, False
 
+
+def _read(prefix: str, digits: str, region: str | None) -> str | None:
     written = f"+{digits}"
-    abroad, valid_abroad = reading(written, None)
+    abroad, valid_abroad = _reading(written, None)
     if prefix and valid_abroad and abroad:
         # A stray trunk prefix is dropped. Nothing is added, so a provider's spelling stays.
         return abroad if len(abroad) < len(written) else written
-    national, valid_national = reading(prefix + digits, region) if region else (None, False)
+    national, valid_national = _reading(prefix + digits, region) if region else (None, False)
     if valid_national:
         return national
     if prefix:
         # Providers know numbers that the numbering plans do not have yet, or any longer.
         return written if E164.fullmatch(written) else None
-    valid_abroad = valid_abroad or reading(key(written), None)[1]
+    valid_abroad = valid_abroad or _reading(key(written), None)[1]
     if valid_abroad and len(digits) >= _SURELY_INTERNATIONAL_DIGITS:
         return abroad or written
     return national

@@ -48,6 +48,9 @@ wait_option = click.option(
     show_default=True,
     help="Seconds to wait for the receipt.",
 )
+candidate_option = click.option(
+    "--candidate", help="Whom the address means, where it matches several. `lookup` lists them."
+)
 
 
 @click.group()
@@ -86,6 +89,8 @@ def _print_erasure(erasure: Json) -> None:
         counts = [f"{name.replace('_', ' ')} {n:,}" for name, n in receipt["counts"].items() if n]
         shown = ("verified_at", "routes", "read_back", "told_to_forget", "unreached_agents")
         fields |= {name: receipt[name] for name in shown}
+        if unread := receipt.get("unread_routes"):
+            fields["unread_routes"] = unread
         fields["erased"] = counts or "nothing was held"
     else:
         fields["progress"] = _how_far(erasure)
@@ -97,6 +102,7 @@ def _print_erasure(erasure: Json) -> None:
 @click.option("--person", "person_id", help="A person's id.")
 @click.option("--address", help="An address, as a person would type it.")
 @click.option("--route", help="The thread's route, or the one route to look for the address on.")
+@candidate_option
 @wait_option
 @yes_option
 @json_option

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import click
 
-from bridge.cli.terminal import block, print_json, wants_json
+from bridge.cli.terminal import Json, block, local_time, print_json, print_table, wants_json
 from bridge.values import errors
 
 
@@ -34,17 +34,38 @@ _BY_CLASS = {
     errors.UnavailableError: Exit.TRY_AGAIN,
 }
 # Conflicts that no amount of waiting mends.
-_LASTING = {"id_reused", "no_question", "no_secret_key", "not_asked", "route_read_only"}
+_LASTING = {
+    "ambiguous_address",
+    "id_reused",
+    "no_question",
+    "no_secret_key",
+    "not_asked",
+    "route_read_only",
+}
 _IN_THE_WAY = (
     "`threadbridge status ROUTE THREAD_ID` says what is in the way. To erase the thread "
     "whatever it is doing, use `threadbridge erasures request`."
 )
 _HINTS = {
+    "ambiguous_address": "Run it again with --candidate and one of these ids.",
     "turn_in_flight": _IN_THE_WAY,
     "thread_busy": _IN_THE_WAY,
     "route_changed": "Nothing was done. Start again from `threadbridge routes show ROUTE --json`.",
     "unauthorized": "Set BRIDGE_ADMIN_KEY to the gateway's admin key, or to a key made with it.",
 }
+
+
+def print_candidates(candidates: list[Json], *, err: bool = False) -> None:
+    def row(candidate: Json) -> Json:
+        active = max((each["active_at"] or "" for each in candidate["threads"]), default="")
+        return {
+            "candidate": candidate["id"],
+            "addresses": [f"{a['route']}:{a['address']}" for a in candidate["addresses"]],
+            "threads": len(candidate["threads"]),
+            "active": local_time(active or None),
+        }
+
+    print_table(map(row, candidates), err=err)
 
 
 class Failure(click.ClickException):
@@ -74,5 +95,6 @@ class Failure(click.ClickException):
         if self._as_json:
             print_json(self.problem)
         click.echo(f"Error: {block(self.message)}", err=True)
+        print_candidates(self.problem.get("candidates", []), err=True)
         if hint := _HINTS.get(self.problem["code"]):
             click.echo(hint, err=True)

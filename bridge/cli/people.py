@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from bridge.cli.doors import call, json_option, paged, print_pages, segment, table_of, yes_option
-from bridge.cli.erasures import follow, wait_option
-from bridge.cli.failures import Exit
+from bridge.cli.erasures import candidate_option, follow, wait_option
+from bridge.cli.failures import Exit, print_candidates
 from bridge.cli.terminal import (
     Json,
     confirm,
@@ -143,18 +143,24 @@ def lookup(address: str, route: str | None) -> None:
             f"{counted(found['group_messages'], 'message')} in groups and "
             f"{counted(found['states'], 'state value')}."
         )
-    if not any(found.values()):
+        if found["candidates"]:
+            note("An export or an erasure needs --candidate, with one of these:")
+            print_candidates(found["candidates"])
+        if unread := found["unread_routes"]:
+            note(f"To look on {', '.join(unread)}, give + and the number's country code.")
+    if not any(found[name] for name in ("threads", "people", "group_messages", "states")):
         raise click.exceptions.Exit(Exit.NOT_FOUND)
 
 
 @click.command()
 @click.argument("address")
 @_on_route
+@candidate_option
 @_output
 @json_option
-def export(address: str, route: str | None, output: Path | None) -> None:
+def export(output: Path | None, **body: str | None) -> None:
     """Export all that is held about an address, as JSON."""
-    _export(output, "POST", "/api/export", {"address": address, "route": route})
+    _export(output, "POST", "/api/export", body)
 
 
 def _export(output: Path | None, method: str, path: str, body: Json | None = None) -> None:

@@ -93,7 +93,9 @@ def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + line(name), local_time(value) if is_time else value
 
 
-def print_table(rows: Iterable[Mapping[str, Any]], *, heading: bool = True) -> None:
+def print_table(
+    rows: Iterable[Mapping[str, Any]], *, heading: bool = True, err: bool = False
+) -> None:
     """No borders and no wrapping, so that an id can be copied whole, or found with grep."""
     from rich.cells import cell_len
 
@@ -108,8 +110,8 @@ def print_table(rows: Iterable[Mapping[str, Any]], *, heading: bool = True) -> N
         return "  ".join(padded).rstrip()
 
     if heading:
-        click.secho(aligned(names), bold=True)
-    click.echo("\n".join(map(aligned, cells)))
+        click.secho(aligned(names), bold=True, err=err)
+    click.echo("\n".join(map(aligned, cells)), err=err)
 
 
 def on_terminal() -> bool:

@@ -14,18 +14,19 @@ from bridge.core.state import refile_states
 from bridge.store import Row, Tx
 from bridge.store.sql import among, upsert
 from bridge.store.tables.people import former_links, link_codes, links, numbers
-from bridge.store.tables.threads import aliases, authors, generations, records
+from bridge.store.tables.threads import aliases, authors, generations, records, states
 
 _HELD = select(numbers).where(among(numbers.c.thread, "threads"))
 _HOLD = upsert(numbers)
 _NUMBER, _SENDER = bindparam("number", type_=Text), bindparam("number_sender", type_=Text)
 _HOLDER = bindparam("holder", type_=Text)
-_IN_GROUPS = select(authors.c.record_id).where(authors.c.sender == _SENDER)
+_AMONG_OTHERS = select(authors.c.record_id).where(authors.c.sender == _SENDER)
 _other = former_links.alias("other")
 _HAND_OVER = [
-    update(records).where(records.c.id.in_(_IN_GROUPS)).values(sender=_HOLDER),
+    update(records).where(records.c.id.in_(_AMONG_OTHERS)).values(sender=_HOLDER),
     update(authors).where(authors.c.sender == _SENDER).values(sender=_HOLDER),
     update(generations).where(generations.c.sender == _SENDER).values(sender=_HOLDER),
+    update(states).where(states.c.writer == _SENDER).values(writer=_HOLDER),
     update(former_links)
     .where(former_links.c.sender == _SENDER)
     .where(

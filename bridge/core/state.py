@@ -54,14 +54,14 @@ def load_states(tx: Tx, wanted: Sequence[StoredState]) -> None:
         }
 
 
-def save_states(tx: Tx, changes: Sequence[tuple[str, Slot, bytes | None]]) -> None:
-    """Write (route, slot, JSON) changes. None removes a key."""
-    contents.erase(tx, _refs(tx, [slot for _, slot, _ in changes]).values())
-    refs = contents.put_some(tx, [(slot[0], value) for _, slot, value in changes])
+def save_states(tx: Tx, changes: Sequence[tuple[str, Slot, bytes | None, Row]]) -> None:
+    """Write (route, slot, JSON, the turn's record) changes. None removes a key."""
+    contents.erase(tx, _refs(tx, [slot for _, slot, _, _ in changes]).values())
+    refs = contents.put_some(tx, [(slot[0], value) for _, slot, value, _ in changes])
     rows = [
         {"subject": subject, "sender": sender, "key": key, "route": route, "value_ref": ref}
-        | {"written_at": tx.now}
-        for (route, (subject, sender, key), _), ref in zip(changes, refs, strict=True)
+        | {"written_at": tx.now, "writer": record.sender if subject == record.person_id else None}
+        for (route, (subject, sender, key), _, record), ref in zip(changes, refs, strict=True)
     ]
     tx.each(_SET, [row for row in rows if row["value_ref"]])
     tx.each(_UNSET, [row for row in rows if not row["value_ref"]])
@@ -74,7 +74,11 @@ def adopt_states(tx: Tx, person_id: int, senders: list[str], absorbed: list[int]
     rows = [row for row in tx.all(_OF_SENDERS, senders=senders) if row.subject == NOBODY]
     rows += tx.all(_OF_SUBJECTS, subjects=absorbed)
     newest = {row.key: row for row in sorted(rows, key=lambda row: row.written_at)}
-    moving = [row for key, row in newest.items() if key not in taken]
+    moving = [
+        row._replace(writer=row.sender or row.writer)
+        for key, row in newest.items()
+        if key not in taken
+    ]
     _move(tx, moving, subject=person_id, sender="")
 
 

@@ -58,6 +58,8 @@ class Place:
     person_id: int | None = None
     sender: str = field(default="", kw_only=True)
     """Who wrote. A mailbox, say, writes from many addresses and is linked as one."""
+    member: str = field(default="", kw_only=True)
+    """In a person's thread, the digest of the sender whose link leads there."""
 
     @property
     def numbered(self) -> bool:
@@ -123,12 +125,12 @@ def _resolve(tx: Tx, places: Sequence[Place], names: list[list[str]]) -> list[tu
     existing = open_generations(tx, [name for place, own in pairs if place.aliases for name in own])
     followed = []
     for place, own in pairs:
-        place.lane, place.person_id = own[0], None
+        place.lane, place.person_id, place.member = own[0], None, ""
         place.thread_id = thread_id_of(place.route.name, place.address)
         link = next((links[name] for name in own if name in links), None) if links else None
         if link and not place.group:
             place.thread_id, place.person_id = PERSON_PREFIX + link.key, link.person_id
-            place.lane = tx.digest("thread", place.thread_id)
+            place.lane, place.member = tx.digest("thread", place.thread_id), link.sender
             followed.append((link, set(own) - links.keys()))
         elif aliased or existing:
             place.lane = next(_known_threads(tx, place, own, aliased, existing), own[0])

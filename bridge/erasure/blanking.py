@@ -87,7 +87,7 @@ def blank_messages(tx: Tx, generation: Row, message_ids: Collection[str], news: 
         # An answer to a question, or an operator's text, has another id in the history.
         if record.merged_into or record.kind == "operator":
             ids.update(row.id for row in messages_of(tx, generation.id, record.id))
-    _blank(tx, generation, ids)
+    blank_ids(tx, generation, ids)
     return sorted(ids)
 
 
@@ -96,7 +96,7 @@ def blank_turns(tx: Tx, generation: Row, record_ids: Collection[int], news: News
     _end_turns(tx, generation, record_ids, news)
     ids = {row.id for each in record_ids for row in messages_of(tx, generation.id, each)}
     ids.update(history_id(each, part) for each in record_ids for part in ("", "reply"))
-    _blank(tx, generation, ids)
+    blank_ids(tx, generation, ids)
 
 
 def drop_memos(tx: Tx, thread: str) -> None:
@@ -124,7 +124,8 @@ def _end_turns(tx: Tx, generation: Row, record_ids: Collection[int], news: News)
             news.wake = True
 
 
-def _blank(tx: Tx, generation: Row, ids: set[str]) -> None:
+def blank_ids(tx: Tx, generation: Row, ids: set[str]) -> None:
+    """Redact just these history ids, and what their records and the outbox have of them."""
     if published := [each for each in ids if hosted.has_message(tx, generation.id, each)]:
         hosted.redact_messages(tx, generation.id, published)
     found = _records(tx, generation, map(record_of, ids))

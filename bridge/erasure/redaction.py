@@ -33,6 +33,7 @@ _WRITTEN = (
     .where(authors.c.sender == bindparam("sender"), authors.c.record_id < bindparam("before_id"))
     .limit(_RECORDS_A_STEP)
 )
+_THREAD = select(generations.c.thread).where(generations.c.id == bindparam("id"))
 _DISOWN = update(records).where(among(records.c.id, "ids")).values(sender=null())
 _DROP_AUTHORS = delete(authors).where(among(authors.c.record_id, "ids"))
 _DROP_GROUP_STATES = (
@@ -96,6 +97,17 @@ class Redactor:
             count += len(written)
         return count
 
+    async def follow_up(self, generation_id: int) -> None:
+        """Finish a redaction that another transaction has published. It can be repeated."""
+
+        def owe(tx: Tx) -> Owed | None:
+            for thread in tx.scalars(_THREAD, id=generation_id):
+                if (row := lock_open_generation(tx, thread)) and row.id == generation_id:
+                    return self._owe(tx, row, News(thread))
+            return None
+
+        await self._finish_or_tear_down(await self._core.store.transact(owe), generation_id)
+
     async def _redact_turns(
         self, sender: str, generation_id: int, thread: str | None, record_ids: list[int]
     ) -> None:
@@ -110,12 +122,16 @@ class Redactor:
             return self._owe(tx, generation, news)
 
         store = self._core.store
-        if owed := await store.transact(publish):
+        await self._finish_or_tear_down(await store.transact(publish), generation_id)
+        await store.transact(lambda tx: tx.run(_DROP_AUTHORS, ids=record_ids))
+
+    async def _finish_or_tear_down(self, owed: Owed | None, generation_id: int) -> None:
+        """Nothing is owed for a generation that was deleted meanwhile, but its teardown."""
+        if owed:
             await self._finish(owed)
         else:
             await self._eraser.tear_down(generation_id)
-            await store.scrub()
-        await store.transact(lambda tx: tx.run(_DROP_AUTHORS, ids=record_ids))
+            await self._core.store.scrub()
 
     def _owe(self, tx: Tx, generation: Row, news: News) -> Owed:
         settings = self._core.settings

@@ -119,10 +119,14 @@ def _expire(tx: Tx, ids: list[int], before: float) -> int:
     threads = [row.thread for row in tx.all(_EXPIRED, ids=ids, before=before)]
     # The queues too, so that an operator cannot put a failed part back in line meanwhile.
     tx.lock([*threads, *tx.scalars(_PART_QUEUES, ids=ids)])
-    rows = tx.all(_EXPIRED, ids=ids, before=before)
-    withdraw_records(tx, expired := [row.id for row in rows])
+    return drop_records(tx, tx.all(_EXPIRED, ids=ids, before=before))
+
+
+def drop_records(tx: Tx, rows: list[Row]) -> int:
+    """Erase closed records of locked threads. What the history has of them stays."""
+    withdraw_records(tx, ids := [row.id for row in rows])
     contents.erase(tx, [ref for row in rows for ref in _own_refs(tx, row)])
-    return tx.run(_DELETE_RECORDS, ids=expired)
+    return tx.run(_DELETE_RECORDS, ids=ids)
 
 
 def _own_refs(tx: Tx, record: Row) -> set[int | None]:

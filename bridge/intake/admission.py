@@ -230,9 +230,11 @@ def _insert(tx: Tx, new: dict[str, _New], rows: list[dict[str, Any]]) -> list[in
     tx.insert(
         authors,
         [
-            {"record_id": row["id"], "generation_id": row["generation_id"], "sender": row["sender"]}
+            {"record_id": row["id"], "generation_id": row["generation_id"], "sender": author}
             for row, item in zip(rows, new.values(), strict=True)
-            if item.arrival.message.group
+            if (
+                author := row["sender"] if item.arrival.message.group else item.arrival.place.member
+            )
         ],
     )
     list_under_routes(tx, {(row["generation_id"], row["route"]): row["id"] for row in rows})

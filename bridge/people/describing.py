@@ -8,7 +8,7 @@ from bridge.admin.keys import Caller
 from bridge.admin.views import maybe_moment, moment
 from bridge.core.naming import find_person, person_routes, with_absorbed
 from bridge.core.threads import IS_OPEN
-from bridge.people.reach import LINKS_OF_PEOPLE, Reach, left_behind
+from bridge.people.reach import LINKS_OF_PEOPLE, Reach, former_members, left_behind
 from bridge.people.views import Address, Found, FoundThread, Person
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
@@ -23,10 +23,14 @@ _EARLIER = (
 )
 _INDEXED = select(thread_index).where(among(thread_index.c.generation_id, "ids"))
 WRITTEN_IN_GROUPS = (
-    select(authors).where(among(authors.c.sender, "senders")).order_by(authors.c.record_id)
+    select(authors)
+    .join(generations, generations.c.id == authors.c.generation_id)
+    .where(among(authors.c.sender, "senders"), generations.c.person_id.is_(None))
 )
 _PERSON_STATES = select(states).where(
-    among(states.c.sender, "senders") | among(states.c.subject, "ids")
+    among(states.c.sender, "senders")
+    | among(states.c.writer, "senders")
+    | among(states.c.subject, "ids")
 )
 
 
@@ -79,4 +83,11 @@ def describe_found(tx: Tx, reach: Reach) -> Found:
 
 
 def person_states(tx: Tx, reach: Reach) -> list[Row]:
-    return tx.all(_PERSON_STATES, senders=list(reach.senders), ids=list(reach.people))
+    """Not the values that someone who has left them wrote, or may have."""
+    others = former_members(tx, reach)
+    senders, routes = {each.sender for each in others}, {each.route for each in others}
+    return [
+        row
+        for row in tx.all(_PERSON_STATES, senders=list(reach.senders), ids=list(reach.people))
+        if row.sender or (row.writer not in senders if row.writer else row.route not in routes)
+    ]

@@ -8,8 +8,9 @@ from sqlalchemy import bindparam, select
 from bridge.admin.keys import Caller
 from bridge.admin.views import NO_CURSOR, Page, paginate
 from bridge.core.core import Core, News
-from bridge.people import linking, reach
-from bridge.people.describing import describe_found, describe_person, require_person
+from bridge.erasure.persons import lock_people
+from bridge.people import candidates, linking, reach
+from bridge.people.describing import describe_person, require_person
 from bridge.people.exporting import export
 from bridge.people.linking import Participant
 from bridge.people.reach import Reach
@@ -17,7 +18,7 @@ from bridge.people.spellings import spellings
 from bridge.people.views import Address, Export, Found, Person
 from bridge.store import Tx
 from bridge.store.tables.people import people
-from bridge.values.errors import NotFoundError, UnavailableError
+from bridge.values.errors import UnavailableError
 from bridge.values.threads import check_address
 
 _PAGE = (
@@ -49,14 +50,15 @@ class People:
         return await self._store.transact(link)
 
     async def unlink(self, caller: Caller, person_id: str, address: Address) -> Person:
-        candidates = await spellings(self._core, caller, address.address, address.route)
+        spelled = await spellings(self._core, caller, address.address, address.route)
 
         def unlink(tx: Tx) -> tuple[Person, list[News]]:
-            own = linking.lock_participant(tx, candidates)
+            lock_people(tx)
             person = require_person(tx, caller, person_id)
-            if {link.person_id for link in own.links.values()} != {person.id}:
-                raise NotFoundError("the person has no such address")
-            news = linking.unlink(tx, own, self._core.settings.turn_timeout_seconds)
+            member = candidates.member_of(tx, person, spelled, address.address.strip())
+            own = linking.lock_participant(tx, [member])
+            news = linking.cancel_open(tx, person, own)
+            news += linking.unlink(tx, own, self._core.settings.turn_timeout_seconds)
             return describe_person(tx, person), news
 
         person, news = await self._store.transact(unlink)
@@ -83,23 +85,20 @@ class People:
         return await self._store.query(read)
 
     async def lookup(self, caller: Caller, typed: str, route: str | None = None) -> Found:
-        candidates = await spellings(self._core, caller, typed, route)
-        return await self._store.query(
-            lambda tx: describe_found(tx, _reach_within(tx, caller, candidates))
-        )
+        spelled = await spellings(self._core, caller, typed, route)
+        return await self._store.query(candidates.look_up, caller, spelled)
 
-    async def export_address(self, caller: Caller, typed: str, route: str | None = None) -> Export:
-        candidates = await spellings(self._core, caller, typed, route)
-        return await export(self._core, await self._store.query(_reach_within, caller, candidates))
+    async def export_address(
+        self, caller: Caller, typed: str, route: str | None = None, candidate: str | None = None
+    ) -> Export:
+        spelled = await spellings(self._core, caller, typed, route)
+        chosen = await self._store.query(candidates.choose, caller, spelled, candidate)
+        return await export(self._core, chosen.reach)
 
     async def export_person(self, caller: Caller, person_id: str) -> Export:
-        found = await self._store.query(
-            lambda tx: reach.of_person(tx, require_person(tx, caller, person_id))
-        )
-        return await export(self._core, found)
+        def find(tx: Tx) -> Reach:
+            found = reach.of_person(tx, require_person(tx, caller, person_id))
+            caller.require_routes(reach.spanned_routes(tx, found))
+            return found
 
-
-def _reach_within(tx: Tx, caller: Caller, addresses: list[tuple[str, str]]) -> Reach:
-    found = reach.of_addresses(tx, addresses)
-    caller.require_routes(reach.spanned_routes(tx, found))
-    return found
+        return await export(self._core, await self._store.query(find))

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import structlog
 from sqlalchemy import bindparam, select
@@ -17,6 +18,7 @@ from bridge.erasure.pacing import then_rest
 from bridge.erasure.persons import lock_people
 from bridge.erasure.redaction import Redactor
 from bridge.people import outside, reach, scoping, steps
+from bridge.people.candidates import choose
 from bridge.people.describing import require_person
 from bridge.people.scoping import Scope
 from bridge.people.spellings import spellings
@@ -58,14 +60,17 @@ class Erasures:
 
         return await self._request(caller, "person", scope)
 
-    async def of_address(self, caller: Caller, typed: str, route: str | None = None) -> Erasure:
+    async def of_address(
+        self, caller: Caller, typed: str, route: str | None = None, candidate: str | None = None
+    ) -> Erasure:
         """If the address is linked, the whole person is erased."""
-        candidates = await spellings(self._core, caller, typed, route)
+        spelled = await spellings(self._core, caller, typed, route)
 
         def scope(tx: Tx) -> Scope:
             lock_people(tx)
-            found = reach.of_addresses(tx, candidates)
-            return scoping.of_reach(tx, found, (name for name, _ in candidates))
+            chosen = choose(tx, caller, spelled, candidate)
+            found = scoping.of_reach(tx, chosen.reach, chosen.searched)
+            return replace(found, unread_routes=sorted({*spelled.unread_routes} - found.routes))
 
         return await self._request(caller, "address", scope)
 
@@ -134,6 +139,8 @@ class Erasures:
     async def _carry_out(self, row_id: int) -> None:
         store = self._store
         work = await self._erase_threads(row_id)
+        for generation_id in work.redacted:
+            await self._redactor.follow_up(generation_id)
         for sender in work.senders:
             await self._redactor.redact_sender(sender, work.before_id)
         await self._tell(await store.transact(self._steps.release, row_id))
@@ -167,6 +174,7 @@ class Erasures:
                 installation=_installation(self._core),
                 routes=sorted(scope.routes),
                 digests=scope.digests,
+                unread_routes=list(scope.unread_routes),
             )
             row_id, news = self._steps.begin(tx, receipt, scope.work)
             return steps.read(tx, row_id), [*news, News("", jobs=((Job.ERASE, row_id, 0),))]

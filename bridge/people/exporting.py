@@ -1,8 +1,8 @@
 """All that is held about someone, as one document."""
 
 from base64 import b64encode
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from pydantic_core import from_json
 from sqlalchemy import bindparam, select
@@ -10,15 +10,15 @@ from sqlalchemy import bindparam, select
 from bridge.admin.records import describe_records
 from bridge.admin.views import moment
 from bridge.core.core import Core
-from bridge.core.records import RECORDS, record_of
+from bridge.core.records import RECORDS, Envelope, Work, record_of
 from bridge.core.threads import IS_OPEN
+from bridge.erasure.departed import AUTHORS
 from bridge.history import hosted
 from bridge.history.tree import IN_HISTORY, as_message, value_of
 from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
-from bridge.people.reach import Reach, left_behind
-from bridge.people.views import Export, ExportedMessage, ExportedState, ExportedThread
+from bridge.people.reach import Reach, former_members, left_behind
+from bridge.people.views import Export, ExportedFile, ExportedMessage, ExportedState, ExportedThread
 from bridge.store import Row, Tx, contents
-from bridge.store.sql import among
 from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.threads import generations, records, states
 from bridge.values.history import Content, ContentPart, MediaPart
@@ -28,7 +28,6 @@ _THREAD_ID = select(value_of(generations.c.thread_id_ref)).where(
 )
 # Expired records too: until retention has reached them, they are held.
 _RECORDS = RECORDS.where(records.c.generation_id == bindparam("history_id")).order_by(records.c.id)
-_THEIR_RECORDS = _RECORDS.where(among(records.c.sender, "senders"))
 _MESSAGES = (
     select(
         messages,
@@ -46,21 +45,37 @@ _STATE = select(states.c.key, value_of(states.c.value_ref)).where(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class _Share:
+    """Their part of a generation."""
+
+    kind: Literal["own", "group", "left"]
+    senders: set[str]
+    others_until: int = 0
+    """In their own: someone else may have written each record before this one."""
+    summaries: bool = False
+
+    def has(self, record_id: int, author: str | None) -> bool:
+        return author in self.senders or (self.kind == "own" and record_id > self.others_until)
+
+    def shows(self, message: Row) -> bool:
+        # Where others write, the agent's steps may be about them.
+        if self.kind == "group":
+            return bool(message.role == "user")
+        return not ("-step" in message.id and (self.kind == "left" or self.others_until))
+
+
 async def export(core: Core, reach: Reach) -> Export:
     """A thread at a time, so that no one read keeps a scrub waiting for long."""
-    document, shared = await core.store.query(_outline, reach)
-    for generation_id in sorted(reach.generations):
-        document.threads += await _thread(core, generation_id, None, set())
-    for generation_id, written in sorted(shared.items()):
-        document.shared_threads += await _thread(core, generation_id, reach.senders, written)
+    document, shares = await core.store.query(_outline, reach)
+    for generation_id, share in sorted(shares.items()):
+        listed = document.threads if share.kind == "own" else document.shared_threads
+        listed += await _thread(core, generation_id, share)
     return document
 
 
-def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, set[int]]]:
-    """The document without its threads, and the records they wrote in each shared generation."""
-    shared: dict[int, set[int]] = {row.id: set() for row in left_behind(tx, reach)}
-    for row in tx.all(WRITTEN_IN_GROUPS, senders=list(reach.senders)):
-        shared.setdefault(row.generation_id, set()).add(row.record_id)
+def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
+    """The document without its threads, and their share of each generation."""
     rows = person_states(tx, reach)
     values = contents.get(tx, [row.value_ref for row in rows])
     document = Export(
@@ -73,14 +88,29 @@ def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, set[int]]]:
             for row in rows
         ],
     )
-    return document, shared
+    in_groups = tx.all(WRITTEN_IN_GROUPS, senders=list(reach.senders))
+    shares = {row.generation_id: _Share("group", reach.senders) for row in in_groups}
+    shares |= {row.id: _Share("left", reach.senders) for row in left_behind(tx, reach)}
+    return document, shares | _own_shares(tx, reach)
 
 
-async def _thread(
-    core: Core, generation_id: int, senders: set[str] | None, written: set[int]
-) -> list[ExportedThread]:
-    """The whole thread or, given `senders`, their part of it. Nothing, if it has been deleted."""
-    if not (found := await core.store.query(_read, generation_id, senders, written)):
+def _own_shares(tx: Tx, reach: Reach) -> dict[int, _Share]:
+    others, rows = former_members(tx, reach), reach.generations.values()
+    until = {
+        row.id: max(
+            (o.left_id for o in others if o.person_id == row.person_id and o.left_id > row.id),
+            default=0,
+        )
+        for row in rows
+    }
+    # A person's summary draws on all their threads, and is filed under each.
+    mixed = any(until.values())
+    return {row.id: _Share("own", reach.senders, until[row.id], not mixed) for row in rows}
+
+
+async def _thread(core: Core, generation_id: int, share: _Share) -> list[ExportedThread]:
+    """Nothing, if it has been deleted."""
+    if not (found := await core.store.query(_read, generation_id, share)):
         return []
     thread, rows = found
     for row in rows:
@@ -99,25 +129,45 @@ async def _thread(
     return [thread]
 
 
-def _read(
-    tx: Tx, generation_id: int, senders: set[str] | None, written: set[int]
-) -> tuple[ExportedThread, list[Row]] | None:
+def _read(tx: Tx, generation_id: int, share: _Share) -> tuple[ExportedThread, list[Row]] | None:
     if not (names := tx.scalars(_THREAD_ID, history_id=generation_id)):
         return None
     thread = ExportedThread(thread_id=names[0].decode())
-    rows = [row for row in tx.all(_MESSAGES, history_id=generation_id) if row.content is not None]
-    if senders is None:
-        own = tx.all(_RECORDS, history_id=generation_id)
+    author = dict(tx.all(AUTHORS, generation_id=generation_id))
+
+    def theirs(record_id: int) -> bool:
+        return share.has(record_id, author.get(record_id))
+
+    if share.summaries:
         texts = tx.scalars(_SUMMARIES, history_id=generation_id)
         thread.summaries = [text.decode() for text in texts if text]
+    if share.kind == "own" and not share.others_until:
         thread.state = {k: from_json(v) for k, v in tx.all(_STATE, history_id=generation_id)}
-    else:
-        own = tx.all(_THEIR_RECORDS, history_id=generation_id, senders=list(senders))
-        theirs = written | {row.id for row in own}
-        # Not the agent's steps, whose tool results may be about others.
-        rows = [row for row in rows if row.role == "user" and record_of(row.id) in theirs]
+    own = [row for row in tx.all(_RECORDS, history_id=generation_id) if theirs(row.id)]
     thread.records = describe_records(tx, own)
-    return thread, rows
+    thread.waiting_files = [file for row in own if row.work for file in _waiting_files(tx, row)]
+    return thread, [
+        row
+        for row in tx.all(_MESSAGES, history_id=generation_id)
+        if row.content is not None and theirs(record_of(row.id) or 1) and share.shows(row)
+    ]
+
+
+def _waiting_files(tx: Tx, record: Row) -> list[ExportedFile]:
+    refs = Work.decode(record.work).file_refs
+    if not (data := contents.get(tx, refs)):
+        return []
+    envelope = Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
+    return [
+        ExportedFile(
+            message_id=str(record.id),
+            name=file.name,
+            media_type=file.media_type,
+            base64=b64encode(data[ref]).decode(),
+        )
+        for file, ref in zip(envelope.attachments, refs, strict=True)
+        if ref in data
+    ]
 
 
 def _as_json(content: Content) -> str | list[dict[str, Any]]:

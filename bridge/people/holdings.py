@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from sqlalchemy import Column, ColumnElement, Select, bindparam, func, select
 
+from bridge.people.describing import WRITTEN_IN_GROUPS
 from bridge.store import Tx
 from bridge.store.contents import LIVE
 from bridge.store.sql import among
-from bridge.store.tables.base import contents
+from bridge.store.tables.base import Time, contents
 from bridge.store.tables.copies import copies
 from bridge.store.tables.history import assets, histories, messages, summaries
 from bridge.store.tables.outbox import outbox
@@ -50,16 +51,15 @@ OF_OWNERS = IN_GENERATIONS | {
     "links": _rows(links.c.person_id),
     "people": _rows(people.c.id),
 }
-_OF_SENDERS = among(authors.c.sender, "senders")
-IN_GROUPS = {
-    "group_messages": select(func.count()).where(
-        _OF_SENDERS, authors.c.record_id < bindparam("before_id")
-    )
-}
-OF_SENDERS = IN_GROUPS | {
-    "states": select(func.count()).where(
-        among(states.c.sender, "senders"), states.c.written_at <= bindparam("cutoff")
-    ),
+_BEFORE = authors.c.record_id < bindparam("before_id")
+WRITTEN_BEFORE = WRITTEN_IN_GROUPS.where(_BEFORE)
+IN_GROUPS = {"group_messages": WRITTEN_BEFORE.with_only_columns(func.count())}
+THEIR_STATE = (among(states.c.sender, "senders") | among(states.c.writer, "senders")) & (
+    states.c.written_at <= bindparam("cutoff", type_=Time)
+)
+OF_SENDERS = {
+    "group_messages": select(func.count()).where(among(authors.c.sender, "senders"), _BEFORE),
+    "states": select(func.count()).where(THEIR_STATE),
     "links": select(func.count()).where(
         among(links.c.sender, "senders"), links.c.linked_at <= bindparam("cutoff")
     ),

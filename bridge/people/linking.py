@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, delete, null, or_, update
 
 from bridge.admin.addressing import open_thread
+from bridge.core.closing import cancel_record
 from bridge.core.core import News
 from bridge.core.links import add_links, note_departures
 from bridge.core.naming import person_by_id, person_lane
+from bridge.core.records import RECORDS
 from bridge.core.routing import Route
 from bridge.core.state import adopt_states
-from bridge.core.threads import Place, list_under_routes, open_generations, sender_digest
+from bridge.core.threads import IS_OPEN, Place, list_under_routes, open_generations, sender_digest
 from bridge.erasure.closing import context_readers, forget_later, lock_open_generation, lose_context
 from bridge.erasure.persons import lock_people
 from bridge.history import hosted
@@ -22,7 +24,7 @@ from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import links, people
-from bridge.store.tables.threads import generations
+from bridge.store.tables.threads import authors, generations, records
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.threads import PERSON_PREFIX
 
@@ -38,6 +40,12 @@ _READ_AS_CONTEXT = _THESE.values(context_of=_SURVIVOR)
 _STOP_READING = _THESE.values(context_of=null())
 _TAKE_OVER = _THESE.values(mode="manual")
 _UNLINK = delete(links).where(among(links.c.thread, "threads")).returning(links)
+_UNCLOSED = (
+    RECORDS.join(authors, authors.c.record_id == records.c.id)
+    .where(generations.c.thread == bindparam("thread"), IS_OPEN, records.c.closed_at.is_(None))
+    .where(among(authors.c.sender, "senders"))
+    .order_by(records.c.id)
+)
 
 
 class LinkBusyError(ConflictError):
@@ -96,6 +104,15 @@ def unlink(tx: Tx, participant: Reach, turn_timeout_s: float) -> list[News]:
         news.append(lose_context(tx, reader, turn_timeout_s))
         news[-1].jobs += forget_later(tx, [reader], 0)
     return news
+
+
+def cancel_open(tx: Tx, person: Row, participant: Reach) -> list[News]:
+    """An operator may be undoing a wrong link. So nothing that is still to be answered from the
+    person's memory, or sent from their thread, goes to the locked participant."""
+    news = News(person.thread, wake=True)
+    for record in tx.all(_UNCLOSED, thread=person.thread, senders=list(participant.senders)):
+        cancel_record(tx, record, "its address was unlinked", news)
+    return [news]
 
 
 def lock_participant(tx: Tx, addresses: list[tuple[str, str]]) -> Reach:

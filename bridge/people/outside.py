@@ -8,27 +8,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from bridge.core.agents import Agents
 from bridge.core.core import Core
 from bridge.core.records import record_of
 from bridge.history.assets import object_key
 from bridge.history.objects import Objects
+from bridge.people.holdings import WRITTEN_BEFORE
 from bridge.store import Row, Tx
 from bridge.store.sql import among
-from bridge.store.tables.history import assets
-from bridge.store.tables.threads import authors, generations
+from bridge.store.tables.history import DOOMED, assets
+from bridge.store.tables.threads import generations
 from bridge.values.errors import UnavailableError
 
 _READS_AT_ONCE = 8
 _FILES = select(assets.c.key, assets.c.message).where(
     among(assets.c.history, "ids"), assets.c.mark.is_not(None)
 )
+_DOOMED_FILES = _FILES.where(assets.c.state == DOOMED)
 _AGENTS = select(generations.c.agents).where(among(generations.c.id, "ids"))
-_WRITTEN = select(authors.c.record_id, authors.c.generation_id).where(
-    among(authors.c.sender, "senders"), authors.c.record_id < bindparam("before_id")
-)
 
 
 class NotErasedError(UnavailableError):
@@ -53,8 +52,13 @@ class Outside(BaseModel):
         for agents in tx.scalars(_AGENTS, ids=list(generation_ids)):
             self.rebuilding.update(agents.splitlines())
 
+    def note_redacted(self, tx: Tx, generation_id: int) -> None:
+        self.note_lasting(tx, [generation_id])
+        self.files += tx.scalars(_DOOMED_FILES, ids=[generation_id])
+
     def note_groups(self, tx: Tx, senders: list[str], before_id: int) -> None:
-        written = dict(tx.all(_WRITTEN, senders=senders, before_id=before_id))
+        rows = tx.all(WRITTEN_BEFORE, senders=senders, before_id=before_id)
+        written = {row.record_id: row.generation_id for row in rows}
         groups = list(set(written.values()))
         self.note_lasting(tx, groups)
         self.files += [r.key for r in tx.all(_FILES, ids=groups) if record_of(r.message) in written]

@@ -14,7 +14,7 @@ from bridge.core.threads import IS_OPEN, sender_digest, thread_digest
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers, people
-from bridge.store.tables.threads import aliases, generations
+from bridge.store.tables.threads import aliases, generations, thread_index
 
 _NAMED = select(generations).where(among(generations.c.thread, "threads"))
 # Open and closed generations have an index each.
@@ -33,10 +33,12 @@ _LINKS = select(links).where(
 )
 LINKS_OF_PEOPLE = select(links).where(among(links.c.person_id, "ids")).order_by(links.c.address_ref)
 _LEFT = (
-    select(people, former_links.c.left_id)
+    select(people, former_links.c.left_id, former_links.c.route)
     .join(former_links, former_links.c.person_id == people.c.id)
     .where(among(former_links.c.sender, "senders"))
 )
+FORMER_MEMBERS = select(former_links).where(among(former_links.c.person_id, "ids"))
+_LISTED_UNDER = select(thread_index.c.route).where(among(thread_index.c.generation_id, "ids"))
 
 
 @dataclass(slots=True)
@@ -127,6 +129,13 @@ def former_people(tx: Tx, reach: Reach) -> list[Row]:
     return [person for person in found if person.id not in reach.people]
 
 
-def spanned_routes(tx: Tx, reach: Reach) -> set[str]:
-    """Those of its people. A caller needs them all."""
-    return {route for person in reach.survivors for route in person_routes(tx, person)}
+def former_members(tx: Tx, reach: Reach) -> list[Row]:
+    """The `former_links` of others who have left these people."""
+    found = tx.all(FORMER_MEMBERS, ids=list(reach.people))
+    return [row for row in found if row.sender not in reach.senders]
+
+
+def spanned_routes(tx: Tx, reach: Reach, more: Iterable[Row] = ()) -> set[str]:
+    """Those of its people and its generations, and of `more` of them. A caller needs them all."""
+    routes = {route for person in reach.survivors for route in person_routes(tx, person)}
+    return routes.union(tx.scalars(_LISTED_UNDER, ids=[*reach.generations, *(r.id for r in more)]))

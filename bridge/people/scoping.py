@@ -1,22 +1,36 @@
 """What an erasure is to erase: the digests for its receipt, and the rows that they lead to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, delete, func, select
 
+from bridge.core.links import note_departures
 from bridge.core.naming import ThreadName, person_by_id, with_absorbed
 from bridge.erasure.closing import drop_context
 from bridge.people import reach as reaching
-from bridge.people.reach import ALIASED, LINKS_OF_PEOPLE, OF_SENDERS, OF_THREADS, Reach
+from bridge.people.reach import (
+    ALIASED,
+    FORMER_MEMBERS,
+    LINKS_OF_PEOPLE,
+    OF_SENDERS,
+    OF_THREADS,
+    Reach,
+)
 from bridge.people.steps import Work
 from bridge.people.views import Digests, Receipt
 from bridge.store import Row, Tx
 from bridge.store.sql import among
-from bridge.store.tables.people import people
+from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import authors, records
 
 _PEOPLE = select(people).where(among(people.c.thread, "threads"))
+_LEAVE_OTHERS = (
+    delete(links)
+    .where(among(links.c.sender, "senders"), links.c.linked_at <= bindparam("cutoff"))
+    .where(~among(links.c.person_id, "ids"))
+    .returning(links)
+)
 _FIRST_LATER = (
     select(func.min(authors.c.record_id))
     .join(records, records.c.id == authors.c.record_id)
@@ -29,6 +43,7 @@ class Scope:
     digests: Digests
     work: Work
     routes: set[str]
+    unread_routes: Sequence[str] = ()
 
 
 def of_thread(tx: Tx, thread: ThreadName) -> Scope:
@@ -36,13 +51,14 @@ def of_thread(tx: Tx, thread: ThreadName) -> Scope:
     drop_context(tx, thread.family)
     rows = tx.all(OF_THREADS, threads=list(thread.family))
     work = Work(generations=_in_order(rows), cutoff=tx.now)
-    return Scope(Digests(threads=sorted(thread.family)), work, {thread.route})
+    return Scope(Digests(threads=sorted(thread.family)), work, set(thread.routes))
 
 
 def of_reach(tx: Tx, reach: Reach, searched: Iterable[str] = ()) -> Scope:
-    """Their own threads and people, and the person threads that they have written in and left."""
-    persons = reach.people | _deserted(tx, reach)
-    rows = [*reach.generations.values(), *reaching.left_behind(tx, reach)]
+    """Its routes include those of the person threads that they have written in and left."""
+    persons, left = reach.people | _deserted(tx, reach), reaching.left_behind(tx, reach)
+    # A teardown that is owed may still hold their words.
+    rows = [*reach.generations.values(), *(row for row in left if row.closed_at)]
     rows += tx.all(OF_THREADS, threads=[person.thread for person in persons.values()])
     digests = Digests(
         threads=sorted(reach.threads | {row.thread for row in rows}),
@@ -53,7 +69,7 @@ def of_reach(tx: Tx, reach: Reach, searched: Iterable[str] = ()) -> Scope:
     work = Work(
         generations=_in_order(rows), people=list(persons), senders=digests.senders, cutoff=tx.now
     )
-    return Scope(digests, work, {*searched, *reaching.spanned_routes(tx, reach)})
+    return Scope(digests, work, {*searched, *reaching.spanned_routes(tx, reach, rows + left)})
 
 
 def of_receipt(tx: Tx, receipt: Receipt) -> Work:
@@ -64,6 +80,9 @@ def of_receipt(tx: Tx, receipt: Receipt) -> Work:
     rows += tx.all(OF_SENDERS, senders=digests.senders)
     persons = tx.all(_PEOPLE, threads=digests.people)
     drop_context(tx, digests.people)
+    # They left these people after the backup was taken.
+    staying = {"senders": digests.senders, "cutoff": cutoff, "ids": [each.id for each in persons]}
+    note_departures(tx, tx.all(_LEAVE_OTHERS, **staying))
     return Work(
         generations=_in_order(row for row in rows if row.opened_at <= cutoff),
         people=[person.id for person in persons],
@@ -75,9 +94,12 @@ def of_receipt(tx: Tx, receipt: Receipt) -> Work:
 
 
 def _deserted(tx: Tx, reach: Reach) -> dict[int, Row]:
-    """People whom they have left, and who have no address now. No other address would find them."""
+    """People whom they have left, and whom no other address would find."""
     ids = {row.merged_into or row.id for row in reaching.former_people(tx, reach)}
     ids -= {link.person_id for link in tx.all(LINKS_OF_PEOPLE, ids=list(ids))}
+    ids -= {
+        r.person_id for r in tx.all(FORMER_MEMBERS, ids=list(ids)) if r.sender not in reach.senders
+    }
     survivors = filter(None, (person_by_id(tx, each) for each in ids))
     return {row.id: row for person in survivors for row in with_absorbed(tx, person)}
 

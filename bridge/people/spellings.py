@@ -1,6 +1,9 @@
 """From an address as someone typed it to the addresses that it may be on each route."""
 
+import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Select, Table, bindparam, func, literal_column, select
 
@@ -24,12 +27,31 @@ _NEXT_ROUTE = [
     *map(_next_route, (thread_index, links, former_links, numbers)),
     _next_route(states).where(states.c.subject == literal_column("0")),
 ]
+# These providers give someone one id, whichever account of ours they write to.
+_ONE_ID_EVERYWHERE = ("telegram", "discord")
+_ANY_NUMBER = "+442079460000"
+
+
+class Spelling(NamedTuple):
+    route: str
+    address: str
+    identity: str
+    """Alike for spellings that are known to be one participant."""
+    guessed: bool = False
+    """A national number, as read in a country that no route is in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spellings:
+    all: list[Spelling]
+    unread_routes: list[str]
+    """Those that know people by number, and have no country to read this one in."""
 
 
 async def spellings(
     core: Core, caller: Caller, typed: str, only_route: str | None = None
-) -> list[tuple[str, str]]:
-    """Every (route, address) that `typed` can mean, on the routes that the caller reaches."""
+) -> Spellings:
+    """All that `typed` can mean, on the routes that the caller reaches."""
     typed = check_address(typed.strip())
     await core.routing.refresh()
     known = core.routing.known
@@ -40,16 +62,35 @@ async def spellings(
             raise NotFoundError(f"there is no route named {only_route}")
         names = {only_route}
     read = {name: _reading(route, typed) for name, route in known.items()}
-    # Numbers and mailboxes mean the same everywhere; other ids only on their own channel.
-    portable = {each for each in read.values() if each and (each[0] == "+" or "@" in each)}
-    anywhere = {typed, *portable, *_common_readings(typed)}
-    found = []
+    common = _common_readings(typed)
+    portable = {each for each in (*read.values(), *common) if each and _portable(each)}
+    numbers = {each for each in portable if phones.E164.fullmatch(each)}
+    # It loads every country's numbering plan.
+    national = await asyncio.to_thread(phones.national_readings, typed)
+    guesses = {*national, *map(phones.key, national)} - portable
+    found, unread = [], []
     for name in sorted(filter(caller.reaches, names)):
-        # An application picks its own user ids, and a route that is gone has no channel to ask.
-        free_form = name not in known or known[name].read_back
-        meant = {read.get(name), *(anywhere if free_form else ())}
-        found += [(name, each) for each in meant if each]
-    return found
+        route, meant, guessed = known.get(name), {read.get(name)}, set()
+        if route is None or route.read_back:
+            # An application picks its own user ids, and a route that is gone has no channel to ask.
+            meant, guessed = meant | {typed, *portable}, guesses
+        elif _reading(route, _ANY_NUMBER) == _ANY_NUMBER:
+            meant, guessed = meant | numbers, guesses
+            unread += [name] if guesses and not any(meant) else []
+        kind = route.config.channel.kind if route else None
+        scope = f"@{kind}" if kind in _ONE_ID_EVERYWHERE else name
+        for each in sorted(filter(None, meant | guessed)):
+            plain = common[-1] if each == typed and common and typed[0] == "+" else each
+            identity = _portable(plain) or f"{scope} {each}"
+            found.append(Spelling(name, each, identity, each in guessed))
+    return Spellings(found, unread)
+
+
+def _portable(address: str) -> str | None:
+    """Numbers and mailboxes mean the same everywhere; other ids only on their own channel."""
+    if phones.E164.fullmatch(address):
+        return phones.key(address)
+    return address.lower() if "@" in address else None
 
 
 def _reading(route: Route, typed: str) -> str | None:

@@ -14,12 +14,13 @@ from sqlalchemy import bindparam, delete, select, true, update
 from bridge.admin.views import moment
 from bridge.core.core import News
 from bridge.core.links import note_departures
-from bridge.erasure.closing import close_generations, forgetting_with
+from bridge.erasure.closing import close_generations, forgetting_with, lock_open_generation
+from bridge.erasure.departed import blank_departed
 from bridge.erasure.pacing import THREADS_A_STEP
 from bridge.erasure.persons import drop_people, erase_person_states, lock_people
 from bridge.people import holdings
 from bridge.people.outside import Findings, NotErasedError, Outside
-from bridge.people.reach import OF_THREADS
+from bridge.people.reach import OF_THREADS, Reach, former_people
 from bridge.people.views import Counts, Receipt
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
@@ -36,9 +37,11 @@ _PEOPLE = select(people).where(among(people.c.id, "ids"))
 _MARK_ERASING = update(people).where(among(people.c.id, "ids")).values(erasing=true())
 _LINKS = select(links).where(among(links.c.person_id, "ids"))
 _CUTOFF = bindparam("cutoff", type_=Time)
-_DELETE_STATES = (
+_DELETE_STATES = delete(states).where(holdings.THEIR_STATE).returning(states.c.value_ref)
+_DELETE_DOUBTFUL_STATES = (
     delete(states)
-    .where(among(states.c.sender, "senders"), states.c.written_at <= _CUTOFF)
+    .where(among(states.c.subject, "ids"), states.c.route == bindparam("route"))
+    .where(states.c.writer.is_(None))
     .returning(states.c.value_ref)
 )
 _UNLINK = (
@@ -65,6 +68,8 @@ _FORGET_NUMBERS = delete(numbers).where(
 class Work(BaseModel):
     generations: list[int]
     """In the order of their erasure."""
+    redacted: list[int] = []
+    """The generations of people whom they had left, which go on without their words."""
     people: list[int] = []
     senders: list[str] = []
     cutoff: float
@@ -96,6 +101,7 @@ class Steps:
         )
         work.outside.note_groups(tx, work.senders, work.before_id)
         _erase_states(tx, work)
+        news += _blank_left_behind(tx, work)
         stored = {"receipt": receipt.model_dump_json(), "work": work.model_dump_json()}
         tx.insert(erasures, [{"id": row_id, "key": receipt.id, **stored}])
         return row_id, news
@@ -193,6 +199,24 @@ def _editing(tx: Tx, row_id: int) -> Iterator[Work]:
     work = Work.model_validate_json(read(tx, row_id).work)
     yield work
     tx.run(_SAVE, id=row_id, work=work.model_dump_json())
+
+
+def _blank_left_behind(tx: Tx, work: Work) -> list[News]:
+    """All at once, so that no turn repeats what is still to go."""
+    news, senders = [], set(work.senders)
+    persons = [p for p in former_people(tx, Reach(senders=senders)) if p.id not in work.people]
+    for person in persons:
+        kin = [person.id, person.merged_into or person.id]
+        contents.erase(tx, refs := tx.scalars(_DELETE_DOUBTFUL_STATES, ids=kin, route=person.route))
+        work.counts["states"] += len(refs)
+        if not (row := lock_open_generation(tx, person.thread)) or row.id > person.left_id:
+            continue
+        told, turns = blank_departed(tx, row, senders, person.left_id, work.before_id)
+        news.append(told)
+        work.counts["group_messages"] += turns
+        work.redacted.append(row.id)
+        work.outside.note_redacted(tx, row.id)
+    return news
 
 
 def _erase_states(tx: Tx, work: Work) -> None:

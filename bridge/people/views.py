@@ -32,12 +32,29 @@ class FoundThread(BaseModel):
     active_at: datetime | None
 
 
+class Candidate(BaseModel):
+    """One of those whom an address can mean."""
+
+    id: str
+    """Give it as `candidate`, with the same address, to choose them."""
+    addresses: list[Address]
+    """Those of theirs that it matches."""
+    person_ids: list[str]
+    threads: list[FoundThread]
+    group_messages: int
+    states: int
+
+
 class Found(BaseModel):
     threads: list[FoundThread]
     people: list[Person]
     group_messages: int
     states: int
     """Keys of person state."""
+    candidates: list[Candidate] = []
+    """Whose all this is, if an export or an erasure would have to be told whom it is for."""
+    unread_routes: list[str] = []
+    """Routes that need a country code to read the number."""
 
 
 class ExportedMessage(BaseModel):
@@ -49,6 +66,13 @@ class ExportedMessage(BaseModel):
     timestamp: datetime
 
 
+class ExportedFile(BaseModel):
+    message_id: str
+    name: str
+    media_type: str
+    base64: str
+
+
 class ExportedThread(BaseModel):
     thread_id: str
     records: list[Record] = []
@@ -56,6 +80,8 @@ class ExportedThread(BaseModel):
     """Every message that still has content, on any branch, oldest first."""
     summaries: list[str] = []
     state: dict[str, Any] = {}
+    waiting_files: list[ExportedFile] = []
+    """Those of messages whose turn has not ended, which the history does not have yet."""
 
 
 class ExportedState(BaseModel):
@@ -90,6 +116,7 @@ class Counts(BaseModel):
     states: int = 0
     outbox_parts: int = 0
     group_messages: int = 0
+    """Their turns in groups, and in the threads of people whom they had left."""
     links: int = 0
     people: int = 0
     checkpoints: int = 0
@@ -117,6 +144,8 @@ class Receipt(BaseModel):
     """`agent:NAME` for each agent with some memory that was erased but could not be read back."""
     unreached_agents: list[str] = []
     """Agents that are no longer in the route file, so could not be told to forget."""
+    unread_routes: list[str] = []
+    """Routes that could not read the address as a phone number. It says nothing of them."""
 
 
 class Progress(BaseModel):

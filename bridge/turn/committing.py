@@ -143,7 +143,7 @@ class Committing:
             if begun.route.read_back:
                 outcome.news.changed += (*begun.inputs.work.carried, record.id)
         close_turns(tx, closings)
-        if changes := [change for result, _, _ in good for change in result.state_changes]:
+        if changes := [(*each, r.begun.record) for r, _, _ in good for each in r.state_changes]:
             save_states(tx, changes)
         if handed_off := [r.begun.record.generation_id for r, _, _ in good if r.handoff]:
             tx.run(_HAND_OFF, ids=handed_off)

@@ -132,6 +132,17 @@ async def people(run, gateway):
     assert "verified_at" in (await run("people", "erase", person)).out
     await run("lookup", "ann", code=3)
 
+    typed = "020 7946 0123"
+    for user in (typed, "+442079460123"):
+        await gateway.say(f"from {user}", user=user)
+    chosen = (await run.json("lookup", typed))["candidates"][0]["id"]
+    assert chosen in (await run("lookup", typed)).out
+    refused = await run("export", typed, code=1)
+    assert (refused.out, chosen in refused.err, "--candidate" in refused.err) == ("", True, True)
+    assert typed not in (await run("export", typed, "--candidate", chosen)).out
+    await run("erasures", "request", "--address", typed, "--candidate", chosen)
+    await run("lookup", "+442079460123", code=3)
+
 
 async def erasures(run, gateway):
     await gateway.say("refund")

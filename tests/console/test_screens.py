@@ -190,6 +190,24 @@ async def test_addresses_are_linked_looked_up_and_erased(console, gateway):
     assert (await gateway.call("GET", "threads")).json["items"] == []
 
 
+async def test_of_two_strangers_with_one_id_only_the_chosen_one_is_erased(console, gateway):
+    await gateway.say("hello", user="sam")
+    body = {"user": "sam", "text": "hello", "wait_seconds": 30}
+    await gateway.call("POST", "/api/conversations/b/messages", json=body)
+    await console.sign_in()
+    await console.go("People")
+    await console.page.get_by_role("searchbox").fill("sam")
+    await console.page.keyboard.press("Enter")
+    await expect(console.page.get_by_text("This matches 2 people")).to_be_visible()
+    chosen = console.page.get_by_role("region", name="sam on b")
+    await chosen.get_by_role("button", name="Erase all").click()
+    await console.confirm("Erase")
+
+    await expect(chosen).to_have_count(0)
+    assert (await gateway.call("GET", "/api/conversations/b/threads")).json["items"] == []
+    assert len((await gateway.call("GET", "threads")).json["items"]) == 1
+
+
 async def test_only_the_consoles_own_files_are_served_under_its_policy(gateway):
     page = await gateway.call("GET", "/console/", key="")
     assert b"<title>Threadbridge</title>" in page.body

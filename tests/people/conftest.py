@@ -8,6 +8,7 @@ import pytest
 import bridge.testing
 from tests.people.office import QUICK, Office, Recalling
 from tests.support.telegram import FakeTelegram
+from tests.support.twilio import FakeTwilio
 from tests.support.whatsapp import FakeWhatsApp
 
 
@@ -71,3 +72,19 @@ async def telegram():
 async def whatsapp():
     async with FakeWhatsApp() as fake:
         yield fake
+
+
+@pytest.fixture
+async def twilio():
+    async with FakeTwilio() as fake:
+        yield fake
+
+
+@pytest.fixture
+def phone_routes(twilio, whatsapp):
+    """SMS in two countries, and WhatsApp in none."""
+    return {
+        "uk": twilio.config() | {"region": "GB"},
+        "us": twilio.config() | {"region": "US"},
+        "wa": {k: v for k, v in whatsapp.config().items() if k not in ("region", "number")},
+    }

@@ -110,22 +110,16 @@ async def test_an_absorbed_persons_agent_forgets_an_earlier_thread_that_it_had_r
     assert await office.recalled("c", "ann") == ["one"]
 
 
-@pytest.mark.parametrize("way", ["idle", "former member"])
 async def test_an_absorbed_threads_agent_forgets_what_it_read_though_the_survivors_went_first(
-    office, agent, way
+    office, agent
 ):
     said, absorbed, survivor = await merge_after_reading(office)
     await office.say("c", "nan", "two")
     key = agent.generations[absorbed["thread_id"]]
-    if way == "idle":
-        own = agent.generations[survivor["thread_id"]]
-        ids = [row.id for row in await office.rows("generations") if row.key == own]
-        closed = await office.store.transact(close_idle, ids, dict.fromkeys("abc", 0), 60)
-        await office.gateway.eraser.finish(*closed)
-    else:
-        door = f"/api/people/{survivor['person_id']}/unlink"
-        await office.ok("POST", door, json={"route": "c", "address": "nan"})
-        await office.erase(address="nan")
+    own = agent.generations[survivor["thread_id"]]
+    ids = [row.id for row in await office.rows("generations") if row.key == own]
+    closed = await office.store.transact(close_idle, ids, dict.fromkeys("abc", 0), 60)
+    await office.gateway.eraser.finish(*closed)
     assert (await office.delete("a", said["thread_id"])).status == 200
 
     assert key in agent.forgotten

@@ -108,7 +108,8 @@ async def test_an_erasure_ends_under_a_flood_and_strands_no_thread(office):
     await floods
     held = await office.dump()
     assert [text for text in (*before, person["person_id"], "speak violet") if text in held] == []
-    await office.erase(address="violet")
+    for route in "ab":
+        await office.erase(address="violet", route=route)
     await assert_only_the_neighbour_is_left(office)
 
 

@@ -31,8 +31,10 @@ async def test_no_way_of_erasing_scans_a_table(open_office, monkeypatch, tmp_pat
         await office.delete("x", "bridge:x:di")
         await office.delete("a", person["thread_id"])
         await office.say("a", "cy", "/unlink")
-        await office.ok("POST", "/api/export", json={"address": "cy"})
-        await office.erase(address="cy")
+        await office.ok("POST", "/api/export", json={"address": "cy", "route": "a"})
+        await office.lookup("020 7946 0000")
+        for route in "ax":
+            await office.erase(address="cy", route=route)
         await office.erase(address="ann")
         await office.ok("DELETE", "/api/conversations/x")
     large = "|".join(metadata.tables.keys() - SMALL)

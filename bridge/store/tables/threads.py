@@ -98,7 +98,8 @@ records = Table(
     partial_index("records_drafted", "id", where="draft IS NOT NULL"),
 )
 
-# Who wrote what in a group. It outlives the record, as the history does.
+# Who wrote what in a group or a person's thread, and in the latter whom an operator wrote to.
+# It outlives the record, as the history does.
 authors = Table(
     "authors",
     metadata,
@@ -118,7 +119,10 @@ states = Table(
     Column("route", Text, nullable=False),
     Column("value_ref", Id, nullable=False),
     Column("written_at", Time, nullable=False),
+    # Of a person's value: the sender in whose turn it was last written.
+    Column("writer", Digest),
     Index("states_by_sender", "sender"),
+    partial_index("states_by_writer", "writer", where="writer IS NOT NULL"),
     partial_index("states_unlinked", "route", where="subject = 0"),
 )
 

@@ -6,9 +6,9 @@ export const session = { key: sessionStorage.getItem(STORED), grants: [], routes
 export const can = (grant) => session.grants.includes(grant);
 
 export class Problem extends Error {
-  constructor({ status, code, detail }) {
+  constructor({ status, code, detail, candidates }) {
     super(detail.charAt(0).toUpperCase() + detail.slice(1).replace(/\.?$/, "."));
-    Object.assign(this, { status, code });
+    Object.assign(this, { status, code, candidates });
   }
 }
 

@@ -75,7 +75,7 @@ export function redact(thread, messageIds, text) {
   });
 }
 
-/** `subject` is `{person_id}` or `{address}`. */
+/** `subject` is `{person_id}` or `{address, candidate}`. */
 export function erase(subject, name) {
   return ask({
     title: "Erase everything about them?",

@@ -23,6 +23,48 @@ import {
 const threadLink = ({ routes, thread_id }) =>
   button(theirs(threadName(thread_id)), () => openThread(routes[0], thread_id), { class: "link" });
 
+function holdings({ threads, group_messages, states }, subject, name, erased) {
+  const eraseAll = async () => (await erase(subject, name)) && erased();
+  return [
+    h(
+      "p",
+      null,
+      `${count(threads.length, "thread")}, ${count(group_messages, "group message")} and ${count(states, "state key")}.`,
+    ),
+    h(
+      "ul.plain",
+      null,
+      threads.map((thread) =>
+        h("li", null, threadLink(thread), muted(` on ${thread.routes.join(", ")}`)),
+      ),
+    ),
+    row(
+      button("Export all", async () => saveJson("export", await post("api/export", subject))),
+      can("write") && button("Erase all", eraseAll, { class: "caution" }),
+    ),
+  ];
+}
+
+/** Each has buttons of their own, so that nothing reaches two strangers at once. */
+function candidates(address, found, erased) {
+  const warning =
+    found.length > 1
+      ? `This matches ${found.length} people who are not known to be the same.`
+      : "This matches only another country's number. Check that it is the one you mean.";
+  return [
+    h("p.notice", null, warning),
+    found.map((each) => {
+      const name = each.addresses.map((one) => `${one.address} on ${one.route}`).join(", ");
+      return h(
+        "section",
+        { "aria-label": name },
+        h("h3", null, theirs(name)),
+        holdings(each, { address, candidate: each.id }, name, erased),
+      );
+    }),
+  ];
+}
+
 function lookup(refresh) {
   const label = "Phone number, email address or user id";
   const [typed, result] = [
@@ -39,27 +81,18 @@ function lookup(refresh) {
     const address = typed.value.trim();
     if (!address) return;
     put(result);
-    const { threads, people, group_messages, states } = await post("api/lookup", { address });
-    if (!(threads.length + people.length + group_messages + states))
-      return put(result, empty("Nothing is held about this address."));
-    const eraseAll = async () => (await erase({ address }, address)) && (put(result), refresh());
+    const found = await post("api/lookup", { address });
+    const erased = () => (put(result), refresh());
+    if (found.candidates.length) return put(result, candidates(address, found.candidates, erased));
+    if (found.threads.length + found.people.length + found.group_messages + found.states)
+      return put(result, holdings(found, { address }, address, erased));
+    const unread = found.unread_routes.join(", ");
     put(
       result,
-      h(
-        "p",
-        null,
-        `${count(threads.length, "thread")}, ${count(group_messages, "group message")} and ${count(states, "state key")}.`,
-      ),
-      h(
-        "ul.plain",
-        null,
-        threads.map((thread) =>
-          h("li", null, threadLink(thread), muted(` on ${thread.routes.join(", ")}`)),
-        ),
-      ),
-      row(
-        button("Export all", async () => saveJson("export", await post("api/export", { address }))),
-        can("write") && button("Erase all", eraseAll, { class: "caution" }),
+      empty(
+        unread
+          ? `To look on ${unread}, give + and the number's country code.`
+          : "Nothing is held about this address.",
       ),
     );
   }
