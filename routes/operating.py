@@ -42,6 +42,8 @@ class Cancel(InThread):
 
 class Answer(InThread):
     answer: Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
+    question_id: Short | None = None
+    """The `id` of the question that was shown. Needed once the thread has asked more than one."""
     message_id: RowId | None = None
     """Answer only if this is still the message that is paused."""
 
@@ -113,7 +115,9 @@ async def cancel_turn(call: Call, body: Cancel) -> Cancelled:
 async def answer_question(call: Call, body: Answer) -> Resumed:
     """Answer the question that the paused turn has put to an operator."""
     thread = await call.thread(body.thread_id)
-    resumed = await call.gateway.takeover.answer(thread, body.answer, _number(body.message_id))
+    resumed = await call.gateway.takeover.answer(
+        thread, body.answer, body.question_id, _number(body.message_id)
+    )
     return Resumed(thread_id=thread.thread_id, message_id=str(resumed))
 
 

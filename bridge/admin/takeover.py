@@ -7,12 +7,12 @@ from bridge.admin.threads import Mode
 from bridge.core.closing import cancel_record, end_turn
 from bridge.core.core import Core, Job, News
 from bridge.core.naming import ThreadName
-from bridge.core.questions import match_answer, open_question, resume
+from bridge.core.questions import follows_another, match_answer, open_question, resume
 from bridge.core.records import encode_text, live_records, lock_record
 from bridge.core.routing import Route
 from bridge.core.threads import Place, list_under_routes, open_generations, open_records
+from bridge.delivery.notices import end_with_notice
 from bridge.delivery.outbox import IN_LINE
-from bridge.delivery.queueing import queue_notice, reply_to
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
@@ -35,9 +35,6 @@ _HOLD = _THESE_PARTS.where(outbox.c.status == "pending").values(
     status="held", due_at=null(), reason=TAKEN_OVER
 )
 _HOLD_IF_IT_FAILS = _THESE_PARTS.where(outbox.c.status == "sending").values(hold_on="any")
-_SET_NOTICE = (
-    update(records).where(records.c.id == bindparam("id")).values(answer_ref=bindparam("ref"))
-)
 
 
 class Takeover:
@@ -52,8 +49,12 @@ class Takeover:
         await self._core.tell(news)
         return cancelled
 
-    async def answer(self, thread: ThreadName, typed: str, record_id: int | None = None) -> int:
-        resumed, news = await self._core.store.transact(_answer, thread.lane, typed, record_id)
+    async def answer(
+        self, thread: ThreadName, typed: str, question_id: str | None, record_id: int | None = None
+    ) -> int:
+        """Answer the named question or, if it can be mistaken for no other, the open one."""
+        store = self._core.store
+        resumed, news = await store.transact(_answer, thread.lane, typed, question_id, record_id)
         await self._core.tell(news)
         return resumed
 
@@ -90,14 +91,24 @@ def _cancel(tx: Tx, lane: str, record_id: int | None) -> tuple[int | None, News]
     return record.id, news
 
 
-def _answer(tx: Tx, lane: str, typed: str, record_id: int | None) -> tuple[int, News]:
+def _answer(
+    tx: Tx, lane: str, typed: str, question_id: str | None, record_id: int | None
+) -> tuple[int, News]:
     tx.lock([lane])
     head = next(iter(open_records(tx, lane)), None)
     if head is None or head.status != "paused" or record_id not in (None, head.id):
         raise ConflictError("the thread has no such open question", code="no_question")
     question = open_question(tx, head)
+    if question_id not in (None, question.id):
+        raise ConflictError("that question is closed, and another is open", code="no_question")
     if question.to != "operator":
         raise ConflictError("only the sender can answer this question", code="not_asked")
+    if question_id is None and follows_another(tx, head, in_thread=record_id is None):
+        raise ConflictError(
+            "this answer could be meant for an earlier question: "
+            "read the open one, and give its id as question_id",
+            code="question_id_required",
+        )
     if (answer := match_answer(question, typed)) is None:
         raise InvalidRequestError(f"answer: must be {' or '.join(question.choices) or 'some text'}")
     news = News(lane)
@@ -134,9 +145,6 @@ def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
 
 def _expire(tx: Tx, record: Row, route: Route | None) -> News:
     news = News(record.thread)
-    end_turn(tx, record, "cancelled", "its question expired", news)
-    if route and (notice := route.config.notices.question_expired):
-        ref = contents.put_one(tx, record.generation_id, encode_text(notice))
-        tx.run(_SET_NOTICE, id=record.id, ref=ref)
-        queue_notice(tx, reply_to(tx, route, record, route.notice(notice), notice, ref), news)
+    notice = route.config.notices.question_expired if route else ""
+    end_with_notice(tx, route, record, "its question expired", notice, news)
     return news

@@ -26,6 +26,8 @@ class Question:
     text: str
     choices: tuple[str, ...] = ()
     to: Audience = "sender"
+    id: str = field(default="", compare=False)
+    """Names one asking of it, while it is open."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,8 @@ class _Talk:
 
     def say(self, text: str) -> None:
         if (paused := self.asked_operator) and not text.startswith("/"):
-            body = {name: paused[name] for name in ("thread_id", "message_id")} | {"answer": text}
+            asked = paused["question"]["id"]
+            body = {"thread_id": paused["thread_id"], "question_id": asked, "answer": text}
             try:
                 record = call("POST", at(self.route, "thread/answer"), body)
             except Failure as failure:

@@ -26,6 +26,8 @@ def print_record(record: Json) -> None:
         facts.append(f"from {sender['name'] or sender['id']}")
     if record["merged_into"]:
         facts.append(f"into #{record['merged_into']}")
+    if record["question"]:
+        facts.append(f"on question {record['question']['id']}")
     if record["due_at"]:
         facts.append(f"due {local_time(record['due_at'])}")
     if record["reason"]:

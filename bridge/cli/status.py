@@ -150,8 +150,8 @@ def _explain(route: str, thread: Json) -> Iterator[str]:
         yield f"  Give it back: {command('mode', 'agent')}"
     if thread["head_message_id"]:
         yield from _explain_head(thread)
-        if (thread["question"] or {}).get("to") == "operator":
-            yield f"  Answer: {command('answer', 'ANSWER')}"
+        if (question := thread["question"]) and question["to"] == "operator":
+            yield f"  Answer: {command('answer', 'ANSWER', '--question', question['id'])}"
         yield f"  Cancel: {command('cancel')}"
         if behind := thread["queue_depth"] - 1:
             yield f"Behind it: {counted(behind, 'message')}."

@@ -133,10 +133,12 @@ def cancel(route: str, thread_id: str, message: str | None) -> None:
 @threads.command()
 @in_thread
 @click.argument("answer", callback=text_or_stdin)
-@click.option("--message", help="Answer only if this message is still the paused one.")
-def answer(route: str, thread_id: str, answer: str, message: str | None) -> None:
+@click.option("--question", "question_id", help="Its id, as status and transcript show it.")
+@click.option(
+    "--message", "message_id", help="Answer only if this message is still the paused one."
+)
+def answer(route: str, **body: str | None) -> None:
     """Answer the question that the paused turn has put to an operator."""
-    body = {"thread_id": thread_id, "answer": answer, "message_id": message}
     resumed = call("POST", at(route, "thread/answer"), body)
     report(resumed, f"Answered. The turn of message {resumed['message_id']} goes on.")
 

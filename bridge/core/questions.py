@@ -3,13 +3,15 @@
 import unicodedata
 from dataclasses import replace
 
-from sqlalchemy import bindparam, null, update
+from sqlalchemy import bindparam, null, select, update
 
 from bridge.agents.turn import Question
 from bridge.core.core import News
 from bridge.core.inputs import asked_refs, decode_question
 from bridge.core.records import Work
 from bridge.store import Row, Tx, contents
+from bridge.store.sql import among
+from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
 from bridge.values.messages import Choice
 
@@ -18,17 +20,33 @@ _RESUME = (
     .where(records.c.id == bindparam("id"))
     .values(status="accepted", work=bindparam("work"), due_at=null())
 )
+_EARLIER_WORK = select(records.c.work).where(
+    records.c.generation_id == bindparam("generation_id"),
+    records.c.id < bindparam("id"),
+    records.c.work.is_not(None),
+)
+_UNSENT = select(outbox.c.id).where(
+    outbox.c.record_id == bindparam("id"),
+    among(outbox.c.status, "statuses"),
+    outbox.c.unknown_outcomes == 0,
+)
 
 
 def open_question(tx: Tx, record: Row) -> Question:
     asked = Work.decode(record.work).asked[-1]
-    return decode_question(asked, contents.get(tx, asked_refs(asked)))
+    question = decode_question(asked, contents.get(tx, asked_refs(asked)))
+    return replace(question, id=question_id(record.id, record.attempt))
+
+
+def question_id(record_id: int, attempt: int) -> str:
+    """A run asks at most once, so the run that asked names the question."""
+    return f"{record_id}.{attempt}"
 
 
 def buttons(record_id: int, attempt: int, question: Question) -> tuple[Choice, ...]:
     """Each value names one asking of one question, so an old button answers no later one."""
     return tuple(
-        Choice(label, f"{record_id}.{attempt}.{number}")
+        Choice(label, f"{question_id(record_id, attempt)}.{number}")
         for number, label in enumerate(question.choices)
     )
 
@@ -56,8 +74,29 @@ def _bare(text: str) -> str:
     return _plain(text).rstrip(".!) ")
 
 
-def resume(tx: Tx, record: Row, answer_ref: int, answer_record: int | None, news: News) -> None:
+def with_questions_closed(work: Work) -> Work:
+    asked_operator = work.asked_operator or any(each.to == "operator" for each in work.asked)
+    return replace(work, asked_operator=asked_operator)
+
+
+def follows_another(tx: Tx, record: Row, *, in_thread: bool) -> bool:
+    """Whether operators were asked anything before this open question, by its turn or in all its
+    thread. If so, an answer that does not name its question may be meant for that one."""
     work = Work.decode(record.work)
+    works = [replace(work, asked=work.asked[:-1])]
+    if in_thread:
+        earlier = tx.scalars(_EARLIER_WORK, generation_id=record.generation_id, id=record.id)
+        works += map(Work.decode, earlier)
+    return any(with_questions_closed(each).asked_operator for each in works)
+
+
+def is_unsent(tx: Tx, record: Row) -> bool:
+    """Whether some of a paused turn's question has certainly not reached its sender."""
+    return bool(tx.first(_UNSENT, id=record.id, statuses=["pending", "failed", "discarded"]))
+
+
+def resume(tx: Tx, record: Row, answer_ref: int, answer_record: int | None, news: News) -> None:
+    work = with_questions_closed(Work.decode(record.work))
     answered = replace(work.asked[-1], answer_ref=answer_ref, answer_record=answer_record)
     tx.run(_RESUME, id=record.id, work=replace(work, asked=(*work.asked[:-1], answered)).encode())
     news.wake = True

@@ -104,6 +104,8 @@ class Work:
     carried: tuple[int, ...] = ()
     """Earlier records that were merged into this one."""
     asked: tuple[Asked, ...] = ()
+    asked_operator: bool = False
+    """Whether a question to an operator has come and gone. It outlives a start-over."""
     memo_ref: int | None = None
     file_refs: tuple[int | None, ...] = ()
     """For each attachment, its bytes if they came with the message."""

@@ -70,11 +70,13 @@ def _group_of(message: Row) -> dict[str, int]:
     return where | {"start": start, "stop": start + message.size}
 
 
-def remove_group(tx: Tx, history_id: int, message_id: str) -> None:
-    """Hide the group that holds this message. Its content stays, and it still replays."""
+def remove_group(tx: Tx, history_id: int, message_id: str) -> bool:
+    """Hide the group that holds this message, and say whether it was showing. Its content stays,
+    and it still replays."""
     tree = Tree(tx, history_id)
-    if tx.run(_REMOVE, **_group_of(tree.get(message_id))):
+    if removed := bool(tx.run(_REMOVE, **_group_of(tree.get(message_id)))):
         touch(tree)
+    return removed
 
 
 def redact_messages(tx: Tx, history_id: int, message_ids: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from bridge.config.routes import RouteConfig
 from bridge.core.core import News
 from bridge.core.records import NO_WORK, Envelope, Status, Work, encode_text, record_row
 from bridge.core.threads import (
@@ -113,6 +114,31 @@ def admit(tx: Tx, arrivals: Sequence[Arrival]) -> list[Accepted | BridgeError]:
     return results
 
 
+def charge(
+    tx: Tx, config: RouteConfig, sender: str, *, retries: bool = False
+) -> Verdict | RateLimitedError | None:
+    """Count a run that a sender causes with no new turn. Past their cap, give the refusal."""
+    if not config.turns_per_hour:
+        return None
+    allowances = Allowances(tx, [sender])
+    refusal = _spend(allowances, sender, config, retries)
+    allowances.save()
+    return refusal
+
+
+def _spend(
+    allowances: Allowances, sender: str, config: RouteConfig, retries: bool
+) -> Verdict | RateLimitedError | None:
+    if not (wait_s := allowances.spend(sender, config.turns_per_hour)):
+        return None
+    reason = f"the sender has had this hour's {config.turns_per_hour} turns"
+    if retries:
+        return RateLimitedError(reason, retry_after_s=wait_s)
+    return Verdict(
+        "refused", reason, config.notices.capped if allowances.first_refusal(sender) else ""
+    )
+
+
 @dataclass(slots=True)
 class _New:
     arrival: Arrival
@@ -153,14 +179,8 @@ class _Gate:
             if arrival.retries_full:
                 return QueueFullError(reason)
             return Verdict("refused", reason, config.notices.queue_full, once=True)
-        if config.turns_per_hour and (
-            wait_s := self.allowances.spend(sender, config.turns_per_hour)
-        ):
-            reason = f"the sender has had this hour's {config.turns_per_hour} turns"
-            if arrival.retries_capped:
-                return RateLimitedError(reason, retry_after_s=wait_s)
-            told = not self.allowances.first_refusal(sender)
-            return Verdict("refused", reason, "" if told else config.notices.capped)
+        if config.turns_per_hour:
+            return _spend(self.allowances, sender, config, arrival.retries_capped)
         return None
 
     def _previous_reason(self, lane: str) -> str | None:

@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, null, update
 
 from bridge.core.core import News
 from bridge.core.inputs import own_refs
+from bridge.core.questions import with_questions_closed
 from bridge.core.records import Work
 from bridge.delivery.withdrawing import withdraw_records
 from bridge.store import Row, Tx, contents
@@ -23,7 +24,7 @@ def start_over(tx: Tx, record: Row, news: News) -> None:
 
     Its answers were given to another request, so they go, with its memo and its open question.
     """
-    work = Work.decode(record.work)
+    work = with_questions_closed(Work.decode(record.work))
     if work.asked:
         withdraw_records(tx, [record.id])
     contents.erase(tx, [work.memo_ref, *(ref for each in work.asked for ref in own_refs(each))])

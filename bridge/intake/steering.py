@@ -11,11 +11,20 @@ from sqlalchemy import bindparam, select, update
 from bridge.core.closing import end_turn
 from bridge.core.core import News
 from bridge.core.inputs import RETRACTED
-from bridge.core.questions import buttons, match_answer, open_question, resume
+from bridge.core.questions import buttons, is_unsent, match_answer, open_question, resume
 from bridge.core.records import Work, encode_text, history_id, live_records
 from bridge.core.threads import Place, open_generations, open_records, sender_digest
+from bridge.delivery.notices import end_with_notice
 from bridge.history import hosted
-from bridge.intake.admission import Accepted, Arrival, Verdict, admit, already_seen, seen_digest
+from bridge.intake.admission import (
+    Accepted,
+    Arrival,
+    Verdict,
+    admit,
+    already_seen,
+    charge,
+    seen_digest,
+)
 from bridge.intake.restarting import start_over
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records, seen
@@ -59,15 +68,16 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
     if head and head.status == "paused" and not arrival.message.attachments:
         question = open_question(tx, head)
         labels = {each.value: each.label for each in buttons(head.id, head.attempt, question)}
-        if question.to == "sender":
-            answer = (
-                labels.get(pressed) if pressed else match_answer(question, arrival.message.text)
-            )
+        if question.to == "sender" and pressed:
+            answer = labels.get(pressed)
+        elif question.to == "sender" and _may_have_seen(tx, arrival, head):
+            answer = match_answer(question, arrival.message.text)
     if head is None or answer is None:
         return _ignored(arrival.place) if pressed else admit(tx, [arrival])[0]
-    message = replace(arrival.message, text=answer)
-    verdict = Verdict("merged", merged_into=head.id)
-    [result] = admit(tx, [replace(arrival, message=message, verdict=verdict)])
+    arrival = replace(arrival, message=replace(arrival.message, text=answer))
+    if refused := _refuse_if_capped(tx, arrival):
+        return refused
+    [result] = admit(tx, [replace(arrival, verdict=Verdict("merged", merged_into=head.id))])
     if isinstance(result, Accepted) and result.record_id and not result.repeated:
         own = live_records(tx, [result.record_id])[result.record_id]
         resume(tx, head, own.text_ref, own.id, result.news)
@@ -115,6 +125,8 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
         return _ignored(arrival.place)
     line = open_records(tx, original.thread)
     if carrier := _carrier(line, original):
+        if _has_begun(carrier) and (refused := _refuse_if_capped(tx, arrival)):
+            return refused
         result = _ignored(arrival.place)
         contents.erase(tx, [original.text_ref])
         tx.run(
@@ -138,16 +150,50 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
 def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
     result = _ignored(place)
     original = _record_seen_as(tx, seen_digest(tx, place.route.name, original_id), place)
-    if original is None:
+    if original is None or original.reason == RETRACTED:
         return result
+    line, config = open_records(tx, original.thread), place.route.config
     if original.closed_at is None:
         end_turn(tx, original, "cancelled", RETRACTED, result.news, retracted=True)
     elif original.history_ids:
-        hosted.remove_group(tx, original.generation_id, original.history_ids.split()[0])
-    elif carrier := _carrier(open_records(tx, original.thread), original):
+        removed = hosted.remove_group(tx, original.generation_id, original.history_ids.split()[0])
+        # The running turn has read it, and will run again. It may be someone else's, so the cap
+        # does not end it.
+        if removed and line and line[0].unfinished_runs:
+            charge(tx, config, original.sender)
+    elif carrier := _carrier(line, original):
         tx.run(_SET_REASON, id=original.id, reason=RETRACTED)
+        capped = _has_begun(carrier) and charge(tx, config, original.sender)
         start_over(tx, carrier, result.news)
+        if isinstance(capped, Verdict):
+            # An unsend cannot be refused, and the turn may not go on with what was taken back.
+            emptied = live_records(tx, [carrier.id])[carrier.id]
+            end_with_notice(
+                tx, place.route, emptied, capped.reason or "", capped.notice, result.news
+            )
     return result
+
+
+def _may_have_seen(tx: Tx, arrival: Arrival, paused: Row) -> bool:
+    """Where the caller reads the record, it has the question whatever the outbox holds."""
+    return arrival.place.route.read_back or not is_unsent(tx, paused)
+
+
+def _has_begun(record: Row) -> bool:
+    """Whether starting this turn over costs a run that it would not have had."""
+    return bool(record.unfinished_runs or record.due_at)
+
+
+def _refuse_if_capped(tx: Tx, arrival: Arrival) -> Result | None:
+    """An answer or an edit runs the agent as a message does, so it counts as one."""
+    route, message = arrival.place.route, arrival.message
+    if already_seen(tx, [seen_digest(tx, route.name, message.id)]):
+        return None
+    sender = sender_digest(tx, route.name, message.sender.id)
+    refusal = charge(tx, route.config, sender, retries=arrival.retries_capped)
+    if isinstance(refusal, Verdict):
+        return admit(tx, [replace(arrival, verdict=refusal)])[0]
+    return refusal
 
 
 def _senders_head(tx: Tx, arrival: Arrival) -> Row | None:

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 import bridge
 from bridge.admin.records import Record
+from bridge.admin.threads import thread_status
 from bridge.agents.base import Agent
 from bridge.agents.turn import Turn
 from bridge.config.route_file import RouteFile, load_route_file
@@ -71,10 +72,16 @@ class Harness:
         )
         return await self._outcome((await self.gateway.intake.submit(route, message)).record_id)
 
-    async def answer(self, answer: str, *, user: str = "user") -> Record:
-        """Answer as the operator, and return the record of the resumed turn."""
-        thread = await name_thread(self.gateway.core, self.route, self.thread_id(user))
-        return await self._outcome(await self.gateway.takeover.answer(thread, answer))
+    async def answer(
+        self, answer: str, *, user: str = "user", question_id: str | None = None
+    ) -> Record:
+        """Answer as an operator who was shown this question, or else has just read the open one.
+        Return the record of the resumed turn."""
+        core = self.gateway.core
+        thread = await name_thread(core, self.route, self.thread_id(user))
+        if question_id is None and (shown := (await thread_status(core, thread)).question):
+            question_id = shown.id
+        return await self._outcome(await self.gateway.takeover.answer(thread, answer, question_id))
 
     async def history(self, user: str = "user") -> Sequence[Entry]:
         core = self.gateway.core

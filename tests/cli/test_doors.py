@@ -48,7 +48,8 @@ async def messages(run, gateway):
 async def operating(run, gateway):
     paused = await gateway.say("refund")
     assert "until an operator answers: Refund? [yes / no]" in (await run("status", *THREAD)).out
-    await run("threads", "answer", *THREAD, "YES")
+    assert f"ANSWER --question {paused.question.id}" in (await run("status", *THREAD)).out
+    await run("threads", "answer", *THREAD, "YES", "--question", paused.question.id)
     answered = await run.json("messages", "show", "test", paused.message_id, "--wait", "60")
     assert answered["answer"] == "They said yes"
 

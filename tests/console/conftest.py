@@ -20,6 +20,8 @@ async def agent(turn):
             await asyncio.Event().wait()
         case "ask":
             return "Chose " + await turn.ask(HOSTILE, choices=[HOSTILE, "no"], to="operator")
+        case "ask twice":
+            return " ".join([await turn.ask(f"Pay {n}?", ["yes", "no"], "operator") for n in "19"])
         case "tools":
             turn.steps += [
                 Message("call", "assistant", [ToolCallPart("1", HOSTILE, {HOSTILE: HOSTILE})]),

@@ -109,6 +109,17 @@ async def test_a_question_is_answered_and_a_hung_turn_cancelled(console, gateway
     await expect(console.messages).to_contain_text("cancelled by an operator")
 
 
+async def test_a_double_click_answers_one_question(console, gateway, application):
+    await gateway.say("ask twice", user=HOSTILE)
+    await console.open_thread()
+    await console.press("yes")
+    await expect(console.page.get_by_text("Pay 9?")).to_be_visible()
+    await console.page.mouse.down(click_count=2)
+    await console.page.mouse.up(click_count=2)
+    await console.press("no")
+    assert await application.wait_for_texts(HOSTILE, 1) == ["yes no"]
+
+
 async def test_files_and_tool_calls_are_shown_and_never_run(console, gateway):
     await gateway.say(
         "tools", user=HOSTILE, files=[File(data=PIXEL, name="dot.gif", media_type="image/gif")]

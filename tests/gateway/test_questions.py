@@ -4,6 +4,7 @@ from bridge.agents.turn import Question
 from bridge.core.questions import match_answer
 from tests.gateway.driving import (
     THREAD,
+    deferred,
     ended,
     hook,
     operate,
@@ -114,6 +115,47 @@ async def test_a_question_to_the_operator_is_for_the_operator_alone(gateway, app
         assert (await chat.answer("NO")).answer == "said No"
         assert await application.wait_for_texts("user", 2) == ["said No", "re yes"]
         assert "Approve?" not in await remembered(chat)
+
+
+async def asks_twice(turn):
+    return " ".join([await turn.ask(f"Pay {n}?", ["yes", "no"], "operator") for n in (1, 900)])
+
+
+@pytest.mark.parametrize("named_by", ["question_id", "message_id", None])
+async def test_a_second_answer_to_one_question_does_not_answer_the_next(gateway, named_by):
+    async with gateway(asks_twice) as chat:
+        sent = await post(chat, "pay", wait_seconds=30)
+        ids = {"question_id": sent.json["question"]["id"], "message_id": sent.json["message_id"]}
+        named = {named_by: ids[named_by]} if named_by else {}
+        assert (await operate(chat, "answer", answer="yes", **named)).status == 200
+        second = (await ended(chat, sent))["question"]
+        code = "no_question" if named_by == "question_id" else "question_id_required"
+        assert problem(await operate(chat, "answer", answer="yes", **named)) == (409, code)
+        assert (await chat.answer("no", question_id=second["id"])).answer == "yes no"
+
+
+async def test_an_answer_that_names_nothing_does_not_answer_a_later_turn(gateway):
+    async with gateway(asks) as chat:
+        await chat.say("approve")
+        later = await post(chat, "approve")
+        assert (await operate(chat, "answer", answer="yes")).status == 200
+        await ended(chat, later)
+        assert problem(await operate(chat, "answer", answer="yes")) == (409, "question_id_required")
+        named = await operate(chat, "answer", answer="no", message_id=later.json["message_id"])
+        assert (named.status, (await ended(chat, later))["answer"]) == (200, "said No")
+
+
+async def test_a_typed_yes_does_not_answer_a_question_that_is_still_unsent(gateway, telegram):
+    async with gateway(asks, route={"channel": telegram.config()}) as chat:
+        telegram.rate_limit(600)
+        await hook(chat, telegram, telegram.message(5, "refund"))
+        part = await deferred(chat)
+        await hook(chat, telegram, telegram.message(5, "yes"))
+        assert await statuses(chat, 5) == ["paused", "accepted"]
+        await chat.call("POST", f"deliveries/{part['id']}/retry")
+        await telegram.wait_for_texts(5, 1)
+        await hook(chat, telegram, telegram.message(5, "no"))
+        assert await telegram.wait_for_texts(5, 3) == ["Refund?", "said No", "re yes"]
 
 
 async def test_an_operator_cannot_answer_for_the_sender(embedded):

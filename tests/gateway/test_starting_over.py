@@ -58,6 +58,19 @@ async def test_an_edit_of_a_paused_turn_withdraws_its_question_and_asks_again(ga
         assert await telegram.wait_for_texts(5, 2) == ["Really 40?", "Really 4000?"]
 
 
+async def test_an_answer_to_the_question_before_an_edit_is_refused(gateway, telegram):
+    async with gateway(Refunds("operator").reply, route={"channel": telegram.config()}) as chat:
+        await hook(chat, telegram, request := telegram.message(5, "refund 40"))
+        shown = await paused(chat, 5)
+        await hook(chat, telegram, telegram.edit(request, "refund 4000"))
+        await paused(chat, 5)
+        for named in (
+            {"question_id": shown["question"]["id"]},
+            {"message_id": shown["message_id"]},
+        ):
+            assert (await operate(chat, "answer", 5, answer="yes", **named)).status == 409
+
+
 async def test_unsending_one_of_a_turns_messages_clears_the_approval(gateway, whatsapp):
     desk = Refunds("operator")
     route = {"channel": whatsapp.config(), "overlap": "merge", "quiet_seconds": 0.5}

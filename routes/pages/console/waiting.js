@@ -8,6 +8,8 @@ import { button, input, row, theirs, time, toast } from "./widgets.js";
 
 // A turn that ends within a poll or two would only make the page jump.
 const WORTH_SHOWING_MS = 2000;
+// The second half of a double click must not land on a question that has only just appeared.
+const READING_MS = 800;
 let firstSeen = {};
 
 export function waitsIn(status) {
@@ -29,17 +31,22 @@ export function cancelButton(thread, messageId, label) {
   return can("operate") && button(label, cancel, { class: "small" });
 }
 
-function answerControls(thread, { question, messageId }) {
+function answerControls(thread, { question }) {
   async function answer(text) {
-    await thread.post("thread/answer", { answer: text, message_id: messageId });
+    await thread.post("thread/answer", { answer: text, question_id: question.id });
     await thread.refresh();
+  }
+  function answerButton(label, text, attributes) {
+    const made = button(label, () => answer(text()), { ...attributes, disabled: true });
+    setTimeout(() => (made.disabled = false), READING_MS);
+    return made;
   }
   if (question.choices.length)
     return question.choices.map((choice) =>
-      button(theirs(choice), () => answer(choice), { class: "small primary" }),
+      answerButton(theirs(choice), () => choice, { class: "small primary" }),
     );
   const typed = input({ "aria-label": "Your answer" });
-  const submit = button("Answer", () => answer(typed.value), { type: "submit", class: "primary" });
+  const submit = answerButton("Answer", () => typed.value, { type: "submit", class: "primary" });
   return h("form.row", { onsubmit: (event) => event.preventDefault() }, typed, submit);
 }
 
