@@ -101,6 +101,30 @@ async def test_deletes_redactions_and_revocations_are_repeated_and_reach_nothing
     assert b"came-back-later" in await restored_bytes(run, "newer")
 
 
+async def forget_nothing(key):
+    raise ConnectionError
+
+
+async def test_what_the_workers_had_to_finish_is_repeated_and_a_routes_keys_stay_dead(run):
+    broken = {"target": lambda turn: "Noted.", "forget": f"{__name__}:forget_nothing"}
+    async with run.gateway(broken, data_dir=run.folder / "bridge-data") as gateway:
+        await gateway.say("deleted-text", user="deleted")
+        card = await gateway.say("card-number")
+        key = await run.json("keys", "create", "key-name", "--grant", "read", "--route", "made")
+        await run("backup", "monday.backup")
+        await run("threads", "delete", "test", "bridge:test:deleted", code=5)
+        await run("threads", "redact", "test", "bridge:test:user", *card.history_ids, code=5)
+        await run("routes", "put", "made", "-", stdin='agent = "echo"\nchannel.kind = "api"')
+        await run("routes", "delete", "made")
+        assert (await run.json("erasures", "receipts", "receipts.jsonl"))["total"] == 3
+
+    assert "key-name" not in (run.folder / "receipts.jsonl").read_text()
+    held = await restored_bytes(run)
+    assert (b"deleted-text" in held, b"card-number" in held) == (False, False)
+    async with run.gateway(data_dir=run.folder / "new"):
+        await run("keys", "whoami", env={"BRIDGE_ADMIN_KEY": key["key"]}, code=4)
+
+
 async def test_someone_who_asked_to_be_forgotten_stays_forgotten(run):
     async with run.gateway(AGENT, data_dir=run.folder / "bridge-data") as gateway:
         await gateway.say("forgotten-text")
