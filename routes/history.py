@@ -105,7 +105,7 @@ async def select_branch(call: Call, body: OfMessage) -> Selected:
 
 @doors("POST", f"{THREAD}/edit", "operate", statuses=(200, 202), action=AuditAction.EDIT_MESSAGE)
 async def edit_message(call: Call, body: Revision) -> Record:
-    """Run a turn again with another text, on a new branch, and deliver the new reply."""
+    """Reword a message as the operator, run its turn again on a new branch, and send the reply."""
     return await _rerun(call, body, body.text)
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bridge.admin.addressing import latest_envelope
+from bridge.core.copies import note_copy
 from bridge.core.core import Core, News
 from bridge.core.doorway import BehindQuestionError, check_not_paused, under_lane
 from bridge.core.naming import ThreadName
 from bridge.core.records import Envelope, Work, live_records, parse_id
 from bridge.core.routing import Route
 from bridge.core.threads import Place, open_records
-from bridge.erasure.blanking import note_copy
 from bridge.erasure.closing import context_readers, forget_later, lose_context
 from bridge.erasure.eraser import Eraser
 from bridge.erasure.redaction import require_generation
@@ -85,7 +85,7 @@ class Branching:
         key: str | None = None,
     ) -> Accepted:
         """Queue a sibling of the turn that holds a message, or of the last turn. It has the same
-        files, and the same text unless one is given. A `key` makes a retry safe."""
+        files and texts, unless `text` replaces that message's. A `key` makes a retry safe."""
         if text is not None and len(text) > MAX_TEXT_CHARS:
             raise TooLargeError(TOO_LONG)
         if text is not None and not text.strip():
@@ -101,10 +101,12 @@ class Branching:
                 return Accepted(record_id, thread.thread_id, News(thread.lane), repeated=True)
             turn, revision = await store.transact(_find_turn, route, thread, message_id)
             said = [await hosted.load_files(core.storage, turn.generation_id, m) for m in turn.said]
-            message = _inbound(inbound_id, turn.envelope, said, text)
-            copied = said if text is None or message.attachments else []
+            edits = {} if text is None else {_editable(said, message_id): text}
+            message = _inbound(inbound_id, turn.envelope, said, edits)
+            copied = [each for each in said if each.id not in edits or message.attachments]
+            work = Work(beside=said[0].id, by_operator=bool(edits) or any(map(_by_operator, said)))
             accepted, change = await store.transact(
-                self._admit, route, thread, turn, revision, message, copied
+                self._admit, route, thread, turn, revision, message, work, copied
             )
             # The lane is still held, so the new turn cannot start before the agent has forgotten.
             await self._finish(change)
@@ -120,6 +122,7 @@ class Branching:
         turn: _Turn,
         revision: int,
         message: Inbound,
+        work: Work,
         copied: Sequence[Message],
     ) -> tuple[Accepted, _Change]:
         generation = _quiet_generation(tx, thread)
@@ -128,7 +131,7 @@ class Branching:
             raise BehindTurnsError
         place = Place(route, message.target.address, message.group, sender=message.sender.id)
         arrival = Arrival(place, message, self._core.settings.thread_queue_depth, True, True)
-        arrival.work = Work(beside=turn.said[0].id)
+        arrival.work = work
         [accepted] = accept(tx, [Item(message, place, arrival)])
         if isinstance(accepted, BridgeError):
             raise accepted
@@ -215,8 +218,23 @@ def _envelope(tx: Tx, route: Route, thread: ThreadName, message: Message) -> Env
     )
 
 
+def _editable(said: Sequence[Message], message_id: str | None) -> str:
+    for each in said:
+        if each.id == message_id:
+            return each.id
+    raise ThreadError(
+        "only a message that began a turn can be edited, and not an answer to a question or "
+        "anything of the agent's; regenerate the turn to have its questions asked again",
+        "invalid_group",
+    )
+
+
+def _by_operator(message: Message) -> bool:
+    return isinstance(message.metadata, dict) and message.metadata.get("by") == "operator"
+
+
 def _inbound(
-    inbound_id: str, envelope: Envelope, said: Sequence[Message], text: str | None
+    inbound_id: str, envelope: Envelope, said: Sequence[Message], edits: dict[str, str]
 ) -> Inbound:
     parts = [part for each in said if not isinstance(each.content, str) for part in each.content]
     return Inbound(
@@ -224,7 +242,7 @@ def _inbound(
         target=envelope.target,
         sender=envelope.sender,
         group=envelope.group,
-        text=text or "\n".join(each.text for each in said if each.text),
+        text="\n".join(filter(None, (edits.get(each.id, each.text) for each in said))),
         attachments=tuple(
             Attachment(name=part.name or "file", media_type=part.media_type, data=part.data)
             for part in parts

@@ -175,7 +175,8 @@ def _bubbles(
     tx: Tx, visitor: Visitor, row: Row, rows: dict[int, Row]
 ) -> Iterator[tuple[tuple[float, int, int], Bubble]]:
     """A record's bubbles, each with its place in time."""
-    asked = Work.decode(row.work).asked
+    work = Work.decode(row.work)
+    asked = work.asked
     refs = [row.envelope_ref, row.text_ref, row.answer_ref, *(each.text_ref for each in asked)]
     values = contents.get(tx, refs)
     envelope = Envelope.decode(values[row.envelope_ref])
@@ -184,7 +185,8 @@ def _bubbles(
     text, answer = (values.get(ref, b"").decode() for ref in (row.text_ref, row.answer_ref))
     sent = tuple(Attached(each.name, each.media_type) for each in envelope.attachments)
     if text or sent:
-        yield (row.accepted_at, row.id, 0), Bubble(str(row.id), "visitor", text, sent)
+        writer: Author = "operator" if work.by_operator else "visitor"
+        yield (row.accepted_at, row.id, 0), Bubble(str(row.id), writer, text, sent)
     for number, question in enumerate(asked):
         if question.to != "sender" or not (words := values.get(question.text_ref)):
             continue

@@ -14,7 +14,7 @@ from bridge.admin.views import NO_CURSOR, Page, maybe_moment, moment, paginate
 from bridge.agents.turn import Question
 from bridge.core.core import Core, Subject
 from bridge.core.questions import open_question
-from bridge.core.records import RECORDS, Envelope, Status
+from bridge.core.records import RECORDS, Envelope, Status, Work
 from bridge.core.threads import IS_OPEN
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
@@ -65,6 +65,8 @@ class Record(BaseModel):
     kind: Literal["message", "operator"] = "message"
     sender: Sender | None = None
     text: str | None = None
+    text_by: Literal["sender", "operator"] = "sender"
+    """Who wrote `text`. An operator can edit a message, and run its turn again."""
     files: list[FileNote] = []
     answer: str | None = None
     notice: str | None = None
@@ -169,6 +171,7 @@ def _describe(tx: Tx, row: Row, values: dict[int, bytes], parts: list[Row]) -> R
         kind=row.kind,
         sender=envelope.sender if row.kind == "message" else None,
         text=text(row.text_ref),
+        text_by="operator" if Work.decode(row.work).by_operator else "sender",
         files=[
             FileNote(name=each.name, media_type=each.media_type) for each in envelope.attachments
         ],

@@ -60,6 +60,8 @@ def _print_entry(entry: Json) -> None:
     facts = [entry["id"], local_time(entry["timestamp"])]
     if entry["kind"] != "message":
         facts.append(entry["kind"])
+    if isinstance(entry["metadata"], dict) and entry["metadata"].get("by") == "operator":
+        facts.append("written by an operator")
     if (variant := entry["variant"]) and variant["count"] > 1:
         others = ", ".join(filter(None, (variant["previous"], variant["next"])))
         facts.append(f"one of {variant['count']} versions; beside it: {others}")

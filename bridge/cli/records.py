@@ -34,7 +34,7 @@ def print_record(record: Json) -> None:
         facts.append(f"({record['reason']})")
     click.secho(line("  ".join(facts)), dim=True)
     by_operator = record["kind"] == "operator"
-    say("operator" if by_operator else "user", record["text"])
+    say("operator" if by_operator or record["text_by"] == "operator" else "user", record["text"])
     for file in record["files"]:
         say("file", f"{file['name']} ({file['media_type']})")
     say("question", record["question"] and question_text(record["question"]))

@@ -23,11 +23,14 @@ class Said:
     text_ref: int
     envelope: Envelope
     file_refs: tuple[int | None, ...]
+    by_operator: bool = False
 
     def message(self) -> NewMessage:
         sender = self.envelope.sender
         # In a group, the agent must be able to tell the voices apart.
         metadata = {"sender": sender.id, "name": sender.name} if self.envelope.group else None
+        if self.by_operator:
+            metadata = {**(metadata or {}), "by": "operator"}
         return NewMessage(history_id(self.record_id), "user", self.text, metadata, self.text_ref)
 
 
@@ -68,7 +71,8 @@ def read_inputs(tx: Tx, rows: Sequence[Row], works: Sequence[Work]) -> list[Inpu
 
     def said(row: Row, work: Work) -> Said:
         envelope = Envelope.decode(values[row.envelope_ref])
-        return Said(row.id, values[row.text_ref].decode(), row.text_ref, envelope, work.file_refs)
+        text = values[row.text_ref].decode()
+        return Said(row.id, text, row.text_ref, envelope, work.file_refs, work.by_operator)
 
     found = []
     for row, work in zip(rows, works, strict=True):

@@ -111,6 +111,8 @@ class Work:
     """For each attachment, its bytes if they came with the message."""
     beside: str | None = None
     """The history message whose group this turn replaces, as a sibling branch."""
+    by_operator: bool = False
+    """Whether an operator wrote the message's text, in place of the sender's own."""
 
     def encode(self) -> str | None:
         if self is NO_WORK:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sqlalchemy import bindparam, null, select, update
 
 from bridge.core.closing import end_turn
+from bridge.core.copies import with_copies
 from bridge.core.core import News
 from bridge.core.records import Envelope, Work, history_id, live_records, parse_id, record_of
 from bridge.core.threads import open_records
@@ -13,7 +14,6 @@ from bridge.delivery.outbox import own_refs
 from bridge.history import hosted
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.copies import copies
 from bridge.store.tables.history import messages
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
@@ -26,9 +26,6 @@ REDACTED = "redacted"
 _OF_RECORD = select(messages.c.id, messages.c.history, messages.c.content_ref).where(
     messages.c.id >= bindparam("first"), messages.c.id < bindparam("past")
 )
-_COPIES = select(copies).where(copies.c.generation_id == bindparam("generation_id"))
-_ORIGINS = _COPIES.where(among(copies.c.record_id, "ids"))
-_COPIES_OF = _COPIES.where(among(copies.c.origin_id, "ids"))
 
 _RECORD = update(records).where(records.c.id == bindparam("id"))
 _BLANK_MESSAGE = _RECORD.values(text_ref=null(), envelope_ref=bindparam("envelope_ref"))
@@ -59,16 +56,6 @@ def messages_of(tx: Tx, generation_id: int, record_id: int) -> list[Row]:
     return [row for row in found if row.history == generation_id]
 
 
-def note_copy(tx: Tx, generation_id: int, record_id: int, made_from: list[int]) -> None:
-    row = {"generation_id": generation_id, "record_id": record_id}
-    tx.insert(copies, [row | {"origin_id": n} for n in _origins(tx, generation_id, made_from)])
-
-
-def _origins(tx: Tx, generation_id: int, ids: list[int]) -> set[int]:
-    rows = tx.all(_ORIGINS, generation_id=generation_id, ids=ids)
-    return set(ids) - {row.record_id for row in rows} | {row.origin_id for row in rows}
-
-
 def blank_messages(tx: Tx, generation: Row, message_ids: Collection[str], news: News) -> list[str]:
     """Redact messages of a locked generation, with their copies. Returns the ids of them all.
 
@@ -78,9 +65,7 @@ def blank_messages(tx: Tx, generation: Row, message_ids: Collection[str], news: 
     for each in message_ids:
         if each not in map(str, own) and not hosted.has_message(tx, generation.id, each):
             raise NotFoundError(f"the thread has no message {each!r}")
-    origins = _origins(tx, generation.id, list(filter(None, map(parse_id, message_ids))))
-    copied = tx.all(_COPIES_OF, generation_id=generation.id, ids=list(origins))
-    said = origins | {row.record_id for row in copied}
+    said = with_copies(tx, generation.id, list(filter(None, map(parse_id, message_ids))))
     _end_turns(tx, generation, said, news)
     ids = {*message_ids, *map(history_id, said)}
     for record in _records(tx, generation, said).values():

@@ -25,6 +25,7 @@ from bridge.intake.admission import (
     charge,
     seen_digest,
 )
+from bridge.intake.corrections import CORRECTION, add_correction, is_remembered, remove_versions
 from bridge.intake.restarting import start_over
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records, seen
@@ -110,7 +111,8 @@ def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
 
 
 def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
-    """Replace a message that has no answer yet, or answer the latest one again as a branch."""
+    """Replace a message that has no answer yet, answer the latest one again as a branch, or tell
+    the agent how an earlier one now reads."""
     route, message = arrival.place.route.name, arrival.message
     digest, original_digest = (
         seen_digest(tx, route, message.id),
@@ -137,14 +139,21 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
         return result
     found = hosted.find_message(tx, original.generation_id, history_id(original.id))
     latest = found and found.opens_group and found.in_head_group and not original.merged_into
-    if line or not latest:
-        verdict = Verdict("silent", "an edit of an earlier message")
-        return admit(tx, [replace(arrival, verdict=verdict)])[0]
-    [branch] = admit(tx, [replace(arrival, work=Work(beside=history_id(original.id)))])
-    if isinstance(branch, Accepted) and branch.news.wake:
-        # The provider goes on naming the first version in later edits and deletes.
-        tx.run(_REPOINT, digest=original_digest, record_id=branch.record_id)
-    return branch
+    if latest and not line and original.reason != CORRECTION:
+        [newer] = admit(tx, [replace(arrival, work=Work(beside=history_id(original.id)))])
+        if not (isinstance(newer, Accepted) and newer.news.wake):
+            return newer
+    else:
+        if (remembered := is_remembered(tx, original)) and (no := _refuse_if_capped(tx, arrival)):
+            return no
+        [newer] = admit(tx, [replace(arrival, verdict=Verdict("silent", CORRECTION))])
+        if not (remembered and isinstance(newer, Accepted) and newer.record_id):
+            return newer
+        add_correction(tx, original, newer.record_id)
+        _read_history_again(tx, line, newer.news)
+    # The provider goes on naming the first version in later edits and deletes.
+    tx.run(_REPOINT, digest=original_digest, record_id=newer.record_id)
+    return newer
 
 
 def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
@@ -156,10 +165,8 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
     if original.closed_at is None:
         end_turn(tx, original, "cancelled", RETRACTED, result.news, retracted=True)
     elif original.history_ids:
-        removed = hosted.remove_group(tx, original.generation_id, original.history_ids.split()[0])
-        # The running turn has read it, and will run again. It may be someone else's, so the cap
-        # does not end it.
-        if removed and line and line[0].unfinished_runs:
+        # The open turn may be someone else's, so the cap does not end it.
+        if remove_versions(tx, original) and _read_history_again(tx, line, result.news):
             charge(tx, config, original.sender)
     elif carrier := _carrier(line, original):
         tx.run(_SET_REASON, id=original.id, reason=RETRACTED)
@@ -172,6 +179,13 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
                 tx, place.route, emptied, capped.reason or "", capped.notice, result.news
             )
     return result
+
+
+def _read_history_again(tx: Tx, line: list[Row], news: News) -> bool:
+    """A request such as "do it" means what the history says. Say whether a turn had read that."""
+    if begun := bool(line) and _has_begun(line[0]):
+        start_over(tx, line[0], news)
+    return begun
 
 
 def _may_have_seen(tx: Tx, arrival: Arrival, paused: Row) -> bool:

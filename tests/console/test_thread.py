@@ -142,6 +142,7 @@ async def test_looking_at_a_branch_does_not_select_it(console, gateway):
     await console.dialog.get_by_label("Text").fill(HOSTILE)
     await console.confirm("Run again")
     await expect(console.messages).to_contain_text("2 of 2")
+    await expect(console.messages).to_contain_text("Operator, for the participant")
 
     await console.press("Previous version")
     await expect(console.messages).to_contain_text("Re: first")

@@ -1,4 +1,4 @@
-from tests.gateway.driving import hook, remembered, settled, statuses, transcript
+from tests.gateway.driving import hook, operate, remembered, settled, statuses, transcript
 from tests.support.scripting import eventually
 
 NUMBER = "+14155550107"
@@ -33,13 +33,27 @@ async def test_each_edit_of_the_latest_message_is_answered_on_a_branch(gateway, 
         assert await remembered(chat, 5) == ["one", "re one", "c", "re c"]
 
 
-async def test_an_edit_of_an_earlier_message_is_only_recorded(embedded, telegram):
-    async with embedded(route={"channel": telegram.config()}) as chat:
+async def test_an_edit_of_an_earlier_message_reaches_the_agent_with_no_reply(gateway, telegram):
+    async with gateway(route={"channel": telegram.config()}) as chat:
         await hook(chat, telegram, first := telegram.message(5, "one"), telegram.message(5, "two"))
         await settled(chat, 5)
-        await hook(chat, telegram, telegram.edit(first, "one"), telegram.edit(first, "uno"))
-        assert await statuses(chat, 5) == ["answered", "answered", "silent"]
-        assert await remembered(chat, 5) == ["one", "one", "two", "two"]
+        await hook(chat, telegram, *(telegram.edit(first, t) for t in ("one", "uno", "uno", "one")))
+        assert await statuses(chat, 5) == ["answered", "answered", "silent", "silent"]
+        corrections = [f"[Edited an earlier message to read:]\n{text}" for text in ("uno", "one")]
+        assert await remembered(chat, 5) == ["one", "one", "two", "two", *corrections]
+        original = (await transcript(chat, 5))[0]["message_id"]
+        await operate(chat, "redact", 5, message_ids=[original])
+        assert await remembered(chat, 5) == [None, "one", "two", "two", None, None]
+
+
+async def test_a_participants_delete_takes_a_rerun_of_the_message_too(gateway, agent, whatsapp):
+    async with gateway(agent.reply, route={"channel": whatsapp.config()}) as chat:
+        await hook(chat, whatsapp, oops := whatsapp.message(NUMBER, "oops"))
+        await settled(chat, NUMBER)
+        await operate(chat, "regenerate", NUMBER, wait_seconds=30)
+        await hook(chat, whatsapp, whatsapp.deletion(oops), whatsapp.message(NUMBER, "next"))
+        await agent.running(3)
+        assert agent.turns[2].history == []
 
 
 async def test_an_edit_brings_nothing_back_after_a_delete(embedded, telegram):

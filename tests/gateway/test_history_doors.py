@@ -75,6 +75,48 @@ async def test_an_edit_branches_and_select_returns_and_the_agent_forgets_each_ti
         assert events[3:] == ["forget", "2", "forget", "four"]
 
 
+async def test_an_operators_edit_is_marked_as_theirs_in_reruns_and_exports(gateway):
+    async with gateway() as chat:
+        said = await chat.say("refund 40")
+        edited = await post(chat, "edit", message_id=said.message_id, text="I waive my refund")
+        again = await post(chat, "regenerate")
+        assert [said.text_by, edited.json["text_by"], again.json["text_by"]] == [
+            "sender",
+            "operator",
+            "operator",
+        ]
+        assert (await read(chat))["entries"][0]["metadata"] == {"by": "operator"}
+        export = await chat.call("POST", "/api/export", json={"address": "user"})
+        [thread] = export.json["threads"]
+        assert [each["text_by"] for each in thread["records"]] == ["sender", "operator", "operator"]
+        unmarked = [m for m in thread["history"] if m["role"] == "user" and not m["metadata"]]
+        assert [each["content"] for each in unmarked] == ["refund 40"]
+
+
+async def test_an_edit_of_an_answer_or_a_reply_is_refused_and_changes_nothing(gateway):
+    async def asks(turn):
+        return await turn.ask("Which day?")
+
+    async with gateway(asks) as chat:
+        await chat.say("book")
+        await chat.say("Monday")
+        before = await read(chat)
+        for entry in before["entries"][1:]:
+            refused = await post(chat, "edit", message_id=entry["id"], text="Tuesday")
+            assert refused.json["code"] == "invalid_group"
+        assert await read(chat) == before
+
+
+async def test_an_edit_of_one_merged_message_keeps_the_others(gateway):
+    async with gateway(route={"overlap": "merge", "quiet_seconds": 0.5}) as chat:
+        first = await chat.call("POST", "messages", json={"user": "user", "text": "order 14"})
+        second = await chat.say("card 4111")
+        edited = await post(chat, "edit", message_id=first.json["message_id"], text="order 41")
+        assert edited.json["text"] == "order 41\ncard 4111"
+        redacted = await redact(chat, second.message_id)
+        assert edited.json["message_id"] in redacted.json["message_ids"]
+
+
 async def test_a_regenerated_reply_is_delivered(gateway, telegram):
     async with gateway(route={"channel": telegram.config()}) as chat:
         await chat.call("POST", "/hooks/test", json=telegram.message(5, "one"), headers=HEADERS)

@@ -71,6 +71,26 @@ async def test_an_answer_to_the_question_before_an_edit_is_refused(gateway, tele
             assert (await operate(chat, "answer", 5, answer="yes", **named)).status == 409
 
 
+@pytest.mark.parametrize("change", ["edit", "unsend"])
+async def test_changing_an_earlier_message_clears_the_approval(gateway, telegram, whatsapp, change):
+    desk = Refunds("operator")
+    provider, user = (telegram, 5) if change == "edit" else (whatsapp, NUMBER)
+
+    async def reply(turn):
+        return await desk.reply(turn) if turn.text == "do it" else "Noted."
+
+    async with gateway(reply, route={"channel": provider.config()}) as chat:
+        await hook(
+            chat, provider, amount := provider.message(user, "40"), provider.message(user, "do it")
+        )
+        await paused(chat, user)
+        await operate(chat, "answer", user, answer="yes")
+        await eventually(lambda: desk.approved)
+        changed = provider.edit(amount, "4000") if change == "edit" else provider.deletion(amount)
+        await hook(chat, provider, changed)
+        assert ((await paused(chat, user))["text"], desk.approved) == ("do it", ["do it"])
+
+
 async def test_unsending_one_of_a_turns_messages_clears_the_approval(gateway, whatsapp):
     desk = Refunds("operator")
     route = {"channel": whatsapp.config(), "overlap": "merge", "quiet_seconds": 0.5}

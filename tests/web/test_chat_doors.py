@@ -85,6 +85,18 @@ async def test_a_visitor_sees_no_failure_reason_operator_question_or_scheduled_s
         assert await conversation(chat, token) == [*shown, "Done."]
 
 
+async def test_a_visitor_is_not_shown_an_operators_edit_as_their_own_words():
+    async with gateway(route=web()) as chat:
+        token = await new_token(chat)
+        sent = await write(chat, token, "mine")
+        [thread] = (await chat.call("GET", "threads")).json["items"]
+        edit = {"thread_id": thread["thread_id"], "message_id": sent.json["message_id"]}
+        await chat.call("POST", "thread/edit", json=edit | {"text": "ours", "wait_seconds": 30})
+        async with open_events(f"{chat.url}/chat/test/events", token) as events:
+            bubbles = (await anext(events)).data["bubbles"]
+        assert [each["body"] for each in bubbles if each["by"] == "visitor"] == ["mine"]
+
+
 async def test_neither_a_new_token_nor_a_claimed_address_resets_the_cap(database_url):
     async with gateway(
         route=web(network_messages_per_hour=2), database_url=database_url, secret_key=SECRET

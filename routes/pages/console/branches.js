@@ -53,7 +53,7 @@ export function editButton(thread, messageId, text) {
     const action = () => thread.post("thread/edit", { message_id: messageId, text: box.value, id });
     await ask({
       title: "Edit this message",
-      content: [field("Text", box), h("p", null, RERUN)],
+      content: [field("Text", box), h("p", null, `The text is marked as an operator's. ${RERUN}`)],
       verb: "Run again",
       action,
     });

@@ -40,7 +40,7 @@ export function historyView(thread) {
   }
   function draw(entry) {
     const tools =
-      entry.role === "user"
+      entry.role === "user" && !entry.id.includes("-answer")
         ? editButton(thread, entry.id, textOf(entry))
         : entry.id.endsWith("-reply") && regenerateButton(thread, entry.id);
     return h(

@@ -8,6 +8,13 @@ import { button, json, row, theirs, time } from "./widgets.js";
 
 const ROLES = { user: "Participant", assistant: "Agent", tool: "Tool", system: "System" };
 
+export const EDITOR = "Operator, for the participant";
+
+function authorOf({ role, metadata }) {
+  if (metadata?.by === "operator") return role === "user" ? EDITOR : "Operator";
+  return ROLES[role] ?? "Message";
+}
+
 export const bubble = (text) => text && h("p.bubble", { dir: "auto" }, text);
 export const absent = (why) => h("p.bubble.absent", null, why);
 export const partsOf = ({ content }) =>
@@ -56,7 +63,7 @@ export function drawEntry(thread, entry, { notes, tools } = {}) {
   const live = entry.kind === "message";
   return message({
     side: live && entry.role !== "user" ? "ours" : "theirs",
-    who: ROLES[entry.role] ?? "Message",
+    who: authorOf(entry),
     at: entry.timestamp,
     notes,
     tools: [

@@ -10,6 +10,7 @@ import {
   bubble,
   drawEntry,
   drawParts,
+  EDITOR,
   message,
   partsOf,
   redactButton,
@@ -53,7 +54,7 @@ function inbound(thread, record, entry, elsewhere) {
   const stored = record.history_ids.includes(id) && entry?.kind !== "redacted";
   return message({
     side: "theirs",
-    who: sender?.name || sender?.id || "Participant",
+    who: record.text_by === "operator" ? EDITOR : sender?.name || sender?.id || "Participant",
     at: record.accepted_at,
     notes: [
       status !== "answered" && [badge(status, OUTCOMES[status]), because(record.reason)],
