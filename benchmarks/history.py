@@ -1,10 +1,11 @@
 """Shows that a history's everyday calls cost the same at any length, and that the rest is linear.
 
-    python -m benchmarks.history [DATABASE_URL] [--long 100000] [--edit-every 0]
+    python -m benchmarks.history [DATABASE_URL] [--long 100000] [--edit-every 0] [--summaries]
 
 With no URL it uses SQLite in a temporary folder. Exits with 1 if a call costs more than 1.5 times
 as much on the long history as on one of 100 messages, or if a message of a full read or a delete
-costs more than twice as much as on a history a tenth as long.
+costs more than twice as much as on a history a tenth as long. A turn with a summary is compared at
+1,000, 10,000 and 50,000 messages, which all outgrow its budget; `--summaries` measures that alone.
 """
 
 import argparse
@@ -13,7 +14,8 @@ import secrets
 import sys
 import tempfile
 import time
-from statistics import median
+from functools import partial
+from statistics import mean, median
 
 import bridge
 import bridge.testing
@@ -24,6 +26,8 @@ from bridge.history.hosted import Group, NewMessage, ViewRequest
 
 SHORT = 100
 ROUNDS = 60
+SUMMARY_TOKENS = 16_000
+SUMMARISED = (1_000, 10_000, 50_000)
 MAX_RATIO, MAX_LINEAR_RATIO = 1.5, 2
 TEXT = "A message of an ordinary length, as people and models write them. " * 2
 
@@ -132,6 +136,46 @@ async def compare_linear_calls(tenth, long):
     return costs
 
 
+async def summarise(messages):
+    return TEXT
+
+
+async def reply(_):
+    return TEXT
+
+
+async def summarised_turns(url, edit_every):
+    """The mean seconds of a turn at each length, over enough turns to refresh the summary."""
+    agent = {"target": reply, "history": {"summary": SUMMARY_TOKENS}}
+    agent["summarise"] = f"{__name__}:summarise"
+    projection = bridge.Summary(SUMMARY_TOKENS, summarise=summarise)
+    async with bridge.testing.gateway(agent, database_url=url) as gateway:
+        storage, turns = gateway.gateway.core.storage, {}
+        for size in SUMMARISED:
+            chat, user = await filled(storage, size, edit_every), secrets.token_hex(8)
+            await gateway.say(TEXT, user=user)
+            await extend(storage, gateway.thread_id(user), size, edit_every)
+            turns["library", size] = partial(chat.run, reply, TEXT, history=projection)
+            turns["gateway", size] = partial(gateway.say, TEXT, user=user)
+        # The first turn summarises all that came before it.
+        for turn in turns.values():
+            await turn()
+        seconds = {key: [] for key in turns}
+        for _ in range(5 * ROUNDS):
+            for key, turn in turns.items():
+                seconds[key].append(await timed(turn()))
+    return {key: mean(each) for key, each in seconds.items()}
+
+
+async def report_summaries(url, edit_every):
+    seconds, passed = await summarised_turns(url, edit_every), True
+    for size in SUMMARISED[1:]:
+        sizes = (SUMMARISED[0], size)
+        costs = {side: [seconds[side, each] for each in sizes] for side in ("library", "gateway")}
+        passed &= report("a turn with a summary:", sizes, costs, MAX_RATIO)
+    return passed
+
+
 def hosted_turns(tx, histories, n):
     """The CPU seconds that the history takes of each of a batch of the gateway's turns."""
     recent = bridge.Recent(20)
@@ -180,7 +224,7 @@ async def main(url, length, edit_every):
         linear = await compare_linear_calls(tenth, long)
         await short.delete()
     sides = {"library": (everyday, linear), "doors": await compare_doors(url, sizes, edit_every)}
-    passed = True
+    passed = await report_summaries(url, edit_every)
     for side, (everyday, linear) in sides.items():
         passed &= report(f"{side}; messages:", sizes[::2], everyday, MAX_RATIO)
         passed &= report(f"{side}; messages:", sizes[1:], linear, MAX_LINEAR_RATIO)
@@ -192,8 +236,11 @@ if __name__ == "__main__":
     parser.add_argument("url", nargs="?")
     parser.add_argument("--long", type=int, default=100_000, help="messages in the long history")
     parser.add_argument("--edit-every", type=int, default=0, help="fork every so many exchanges")
+    parser.add_argument("--summaries", action="store_true", help="only turns with a summary")
     options = parser.parse_args()
     configure_logs("warning")
     with tempfile.TemporaryDirectory() as folder:
         url = options.url or f"sqlite:///{folder}/history.db"
+        if options.summaries:
+            sys.exit(not asyncio.run(report_summaries(url, options.edit_every)))
         sys.exit(not asyncio.run(main(url, options.long, options.edit_every)))

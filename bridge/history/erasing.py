@@ -9,7 +9,7 @@ from bridge.history import assets, summaries
 from bridge.history.codec import check_id, invalid
 from bridge.history.publishing import touch
 from bridge.history.storage import Storage
-from bridge.history.tree import AT_DEPTH, IN_HISTORY, IN_STRETCH, Tree, history_row
+from bridge.history.tree import AT_DEPTH, IN_HISTORY, IN_STRETCH, Path, Tree, history_row, path_to
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.history import (
     LIVE,
@@ -74,7 +74,9 @@ def remove_group(tx: Tx, history_id: int, message_id: str) -> bool:
     """Hide the group that holds this message, and say whether it was showing. Its content stays,
     and it still replays."""
     tree = Tree(tx, history_id)
-    if removed := bool(tx.run(_REMOVE, **_group_of(tree.get(message_id)))):
+    group = _group_of(tree.get(message_id))
+    if removed := bool(tx.run(_REMOVE, **group)):
+        summaries.drop_covering(tree, [Path(group["branch_id"], group["start"] + 1)])
         touch(tree)
     return removed
 
@@ -94,7 +96,7 @@ def redact_messages(tx: Tx, history_id: int, message_ids: Iterable[str]) -> None
     tx.each(_REDACT, [_group_of(row) | {"at": row.depth} for row in rows])
     _erase_contents(tx, rows)
     assets.doom(tx, history_id, [row.id for row in rows])
-    summaries.drop_covering(tree, rows)
+    summaries.drop_covering(tree, list(map(path_to, rows)))
     tx.run(_OWE, history_id=history_id)
 
 

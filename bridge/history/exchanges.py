@@ -10,12 +10,14 @@ from bridge.values.history import (
     Message,
     ProjectionWarning,
     Recent,
+    Summary,
     ToolCallPart,
     ToolResultPart,
 )
 
 _TOKENS_A_MESSAGE = 4
 _TOKENS_A_FILE = 1000
+_TAIL_SHARE = 0.4
 
 
 def estimate_tokens(message: Message) -> int:
@@ -51,6 +53,10 @@ def opens_exchange(messages: Sequence[Message], index: int) -> bool:
     return role == "system" or (
         role == "user" and messages[index - 1].role in ("assistant", "tool")
     )
+
+
+def tail_caps(settings: Summary) -> Recent:
+    return settings.tail or Recent(tokens=max(int(settings.tokens * _TAIL_SHARE), 1))
 
 
 def recent_start(

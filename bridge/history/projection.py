@@ -1,14 +1,21 @@
 """From views to the messages that a model is sent."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from bridge.history import assets, summaries
-from bridge.history.exchanges import estimate_tokens, opens_exchange, recent_start, split_leading
+from bridge.history.exchanges import (
+    estimate_tokens,
+    opens_exchange,
+    recent_start,
+    split_leading,
+    tail_caps,
+)
 from bridge.history.storage import Storage
-from bridge.history.summaries import Source, Stored
+from bridge.history.summaries import Place, Stored
 from bridge.history.views import View
 from bridge.values.errors import ConfigError
 from bridge.values.history import (
@@ -23,7 +30,6 @@ from bridge.values.history import (
 )
 
 SUMMARY_ID = "summary"
-_TAIL_SHARE = 0.4
 _NEAR_BUDGET = 0.8
 _REFRESH_MESSAGES, _REFRESH_SHARE = 4, 0.25
 
@@ -64,6 +70,11 @@ class Projector:
             body = [*body, *own_body] if view.whole else list(own_body)
         return leading, body
 
+    def _places(self, count: int) -> list[Place]:
+        """Those of the last `count` messages of the joined body."""
+        bodies = [split_leading(view.messages)[1] for view in self.views]
+        return [(number, each.id) for number, body in enumerate(bodies) for each in body][-count:]
+
     async def _with_files(self, messages: Sequence[Message]) -> Sequence[Message]:
         keys = [key for message in messages for key in assets.stored_keys(message.content)]
         if not keys or self.storage is None:
@@ -85,39 +96,46 @@ class Projector:
         fixed = self.reserved + self._tokens(leading)
         if fixed + self._tokens(body) <= settings.tokens:
             return Projected(body)
-        caps = settings.tail or Recent(tokens=max(int(settings.tokens * _TAIL_SHARE), 1))
-        start, warning = recent_start(body, caps, self.count)
+        start, warning = recent_start(body, tail_caps(settings), self.count)
         older, tail = body[:start], body[start:]
         if not older:
             return Projected(tail, warning)
-        stored = await self._longest(settings, older)
+        places = self._places(len(body))
+        stored = await self._longest(settings, places[start:])
         usable = False
-        if stored:
-            reused = [_as_message(stored.text), *body[stored.covers :]]
-            used, growth = fixed + self._tokens(reused), start - stored.covers
+        # One that ends before the views begin leaves more than the budget to be sent exactly.
+        if stored and stored.end in places:
+            covered = places.index(stored.end) + 1
+            reused = [_as_message(stored.text), *body[covered:]]
+            used, growth = fixed + self._tokens(reused), start - covered
             usable = used <= settings.tokens or not growth
             outgrown = growth >= max(_REFRESH_MESSAGES, stored.covers * _REFRESH_SHARE)
             if usable and not (summarise and outgrown and used >= settings.tokens * _NEAR_BUDGET):
                 return Projected(reused, warning)
         if summarise and (usable or settings.on_miss == "summarise"):
-            text = await self._shared_preparation(settings, summarise, older)
+            prepare = partial(self._prepare, settings, summarise, older, places)
+            text = await self._shared(settings, places[start - 1], prepare)
             return Projected([_as_message(text), *tail], warning)
         if settings.on_miss == "tail":
             return Projected(tail, warning)
         raise SummaryError("the history does not fit its budget, and no stored summary makes it")
 
-    async def _longest(self, settings: Summary, older: Sequence[Message]) -> Stored | None:
+    async def _longest(self, settings: Summary, tail: Sequence[Place]) -> Stored | None:
         if self.storage is None:
             return None
-        own = self.views[-1].history_id
-        return await self.storage.store.query(summaries.longest, own, settings, older)
+        store = self.storage.store
+        stored = await store.query(summaries.longest, self.views, settings, tail)
+        if stored and stored.unconfirmed_ref:
+            await store.transact(summaries.confirm, self.views, stored)
+        return stored
 
-    async def _shared_preparation(
-        self, settings: Summary, summarise: Summarise, older: Sequence[Message]
+    async def _shared(
+        self, settings: Summary, end: Place, prepare: Callable[[], Awaitable[str]]
     ) -> str:
         preparing = self.storage.summaries_in_preparation if self.storage else {}
-        own = self.views[-1].history_id
-        key = (own, summaries.ids_digest(older), settings.strategy, settings.model)
+        # By revision, so that no turn gets a summary that was begun before a redaction.
+        sources = tuple((view.history_id, view.revision) for view in self.views)
+        key = (sources, end, settings.strategy, settings.model)
         # The first caller does the work. If it is cancelled, the next one takes over.
         while shared := preparing.get(key):
             await asyncio.wait([shared])
@@ -127,7 +145,7 @@ class Projector:
                 return outcome
         shared = preparing[key] = asyncio.get_running_loop().create_future()
         try:
-            text = await self._prepare(settings, summarise, older)
+            text = await prepare()
             shared.set_result(text)
             return text
         except Exception as error:
@@ -138,22 +156,27 @@ class Projector:
             del preparing[key]
 
     async def _prepare(
-        self, settings: Summary, summarise: Summarise, older: Sequence[Message]
+        self,
+        settings: Summary,
+        summarise: Summarise,
+        older: Sequence[Message],
+        places: Sequence[Place],
     ) -> str:
-        text, covers = await self._longest(settings, older) or ("", 0)
-        if covers == len(older):
+        end = places[len(older) - 1]
+        stored = await self._longest(settings, places[len(older) :])
+        text, covers, after = stored[:3] if stored else ("", 0, None)
+        if after == end:
             return text
-        for portion in self._portions(older[covers:], settings.tokens):
+        store = self.storage.store if self.storage else None
+        if store:
+            # They may reach further back than the views do.
+            older = await store.query(summaries.messages_between, self.views, after, end)
+        for portion in self._portions(older, settings.tokens):
             so_far = [_as_message(text)] if text else []
             text = await _call(summarise, [*so_far, *await self._with_files(portion)])
-        covered = set(map(id, older))
-        sources = [
-            Source(view.history_id, view.revision, _last_among(view.messages, covered))
-            for view in self.views
-            if view.revision or view is self.views[-1]
-        ]
-        if self.storage:
-            await self.storage.store.transact(summaries.save, sources, settings, older, text)
+        if store:
+            made = Stored(text, covers + len(older), end)
+            await store.transact(summaries.save, self.views, settings, made)
         return text
 
     def _portions(self, messages: Sequence[Message], budget: int) -> Iterator[Sequence[Message]]:
@@ -172,11 +195,6 @@ class Projector:
 
 def _as_message(summary: str) -> Message:
     return Message(SUMMARY_ID, "assistant", summary, {"summary": True})
-
-
-def _last_among(messages: Sequence[Message], identities: set[int]) -> str | None:
-    # By identity, because two histories may use the same message id.
-    return next((each.id for each in reversed(messages) if id(each) in identities), None)
 
 
 async def _call(summarise: Summarise, messages: Sequence[Message]) -> str:

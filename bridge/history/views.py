@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, case, false, select
 
 from bridge.history.codec import decode_json, decode_parts
-from bridge.history.exchanges import estimate_tokens, recent_start, split_leading
-from bridge.history.tree import TRUNK, Path, Tree, as_message, head_of, value_of
+from bridge.history.exchanges import estimate_tokens, recent_start, split_leading, tail_caps
+from bridge.history.tree import IN_STRETCH, TRUNK, Path, Tree, as_message, head_of, value_of
 from bridge.store import Row, Tx
 from bridge.store.sql import among, packed
 from bridge.store.tables.history import LIVE, histories, messages
@@ -20,23 +20,24 @@ from bridge.values.history import (
     Projection,
     ProjectionWarning,
     Recent,
+    Summary,
 )
 
 _EVERYTHING = 2**31 - 1
 _FIRST_WINDOW = 64
 
+_PACKED = packed(
+    messages.c.id,
+    messages.c.role,
+    value_of(messages.c.content_ref),
+    case((messages.c.has_parts, messages.c.id)),
+    case((messages.c.metadata_ref.is_not(None), messages.c.id)),
+    case((messages.c.metadata_ref.is_not(None), value_of(messages.c.metadata_ref))),
+    scanned_by=messages.c.depth,
+)
+_STRETCH = select(_PACKED).where(IN_STRETCH, messages.c.state == LIVE)
 _tail = (
-    select(
-        packed(
-            messages.c.id,
-            messages.c.role,
-            value_of(messages.c.content_ref),
-            case((messages.c.has_parts, messages.c.id)),
-            case((messages.c.metadata_ref.is_not(None), messages.c.id)),
-            case((messages.c.metadata_ref.is_not(None), value_of(messages.c.metadata_ref))),
-            scanned_by=messages.c.depth,
-        )
-    )
+    select(_PACKED)
     .where(
         messages.c.history == histories.c.id,
         messages.c.branch == histories.c.branch,
@@ -67,13 +68,17 @@ class ViewRequest(NamedTuple):
 
 
 class View(NamedTuple):
-    """Messages whose files are not loaded yet. A history that is gone has revision 0."""
+    """Messages whose files are not loaded yet. A history that is gone has revision 0.
+
+    For a `Summary` they are the leading system messages and an end of the path that is longer
+    than both its budget and its tail. Nothing older could be sent exactly.
+    """
 
     history_id: int
     revision: int
     messages: Sequence[Message]
     whole: bool = True
-    """Whether the projection cut nothing."""
+    """Whether nothing was cut."""
     plain: bool = True
     """Whether it is known to hold no parts, and so no files."""
     warning: ProjectionWarning | None = None
@@ -97,8 +102,10 @@ def read_views(tx: Tx, requests: Sequence[ViewRequest]) -> list[View]:
 
 
 def _window(projection: Projection) -> int:
-    if not isinstance(projection, Recent):
+    if projection is None:
         return _EVERYTHING
+    if isinstance(projection, Summary):
+        return _FIRST_WINDOW
     # One more than the cap, to see whether the oldest message that fits opens an exchange.
     if projection.messages and not projection.tokens:
         return min(projection.messages + 1, _EVERYTHING)
@@ -163,18 +170,45 @@ def view_of_path(
     tree: Tree, history: Row, path: Path, projection: Projection, count: CountTokens
 ) -> View:
     view = partial(View, tree.id, history.revision, plain=False)
-    if not isinstance(projection, Recent):
-        return view(_live(tree.rows(path)))
+    if projection is None:
+        return view(live_messages(tree, path))
     leading, floor = _leading(tree, path) if history.has_system else ([], 0)
     body: list[Message] = []
-    window = _window(projection)
+    window, warning = _window(projection), None
     while True:
         depth = max(path.length - window, floor)
-        body = _live(tree.rows(path, depth)) + body
-        start, warning = recent_start(body, projection, count)
-        if start or depth == floor:
-            return view([*leading, *body[start:]], whole=not start, warning=warning)
+        body = live_messages(tree, path, depth) + body
+        if isinstance(projection, Recent):
+            start, warning = recent_start(body, projection, count)
+            if start:
+                return view([*leading, *body[start:]], whole=False, warning=warning)
+        # At the front, a system message would pass for a leading one.
+        elif depth > floor and _outgrows(end := split_leading(body)[1], projection, count):
+            return view([*leading, *end], whole=False)
+        if depth == floor:
+            return view([*leading, *body], warning=warning)
         path, window = tree.cut(path, depth), window * 2
+
+
+def _outgrows(end: Sequence[Message], settings: Summary, count: CountTokens) -> bool:
+    return (
+        sum(map(count, end)) > settings.tokens
+        and recent_start(end, tail_caps(settings), count)[0] > 0
+    )
+
+
+def live_messages(tree: Tree, path: Path, depth: int = 0) -> list[Message]:
+    """What a model may see of a path, from this depth on."""
+    found: list[Message] = []
+    for branch, start, stop in reversed(list(tree.stretches(path, depth))):
+        where = {"history_id": tree.id, "branch_id": branch, "start": start, "stop": stop}
+        unpacked = _unpack(*tree.tx.scalars(_STRETCH, **where))
+        if unpacked and len(unpacked[0]) == stop - start:
+            found += unpacked[0]
+        else:
+            # Only the rows tell a tombstone from a message that is missing.
+            found += _live(tree.rows(Path(branch, stop), start))
+    return found
 
 
 def _leading(tree: Tree, path: Path) -> tuple[Sequence[Message], int]:

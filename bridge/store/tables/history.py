@@ -139,7 +139,7 @@ summaries = Table(
     Column("revision", Id, nullable=False),
     Column("strategy", Text, nullable=False),
     Column("model", Text, nullable=False),
-    # How many messages it covers in all, and a digest of their ids in order.
+    # How many messages it covers in all, and a digest of where they end in each history.
     Column("covers", Integer, nullable=False),
     Column("ids_digest", Digest, nullable=False),
     # The last of them in this history, if any is.
