@@ -70,6 +70,11 @@ _DELETE_STATES = (
 )
 
 
+def once_deleted(route: str) -> str:
+    """What a deleted route's leavings are filed under. No route or key can have this name."""
+    return f"{route} (deleted)"
+
+
 async def forget_route(core: Core, eraser: Eraser, route: str) -> int:
     """Erase a route's own threads and unlink its addresses, once it takes no more messages.
 
@@ -91,7 +96,7 @@ async def forget_route(core: Core, eraser: Eraser, route: str) -> int:
 
 def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
     """End the route's open work, which no worker could do now and the person's other routes would
-    wait on for ever. What stays is filed under a name that no later route can have."""
+    wait on for ever. What stays is refiled, out of the sight of a later route of this name."""
     shared = tx.all(_LISTED, route=route)
     tx.lock(row.thread for row in shared)
     news = []
@@ -105,7 +110,7 @@ def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
             give_up(tx, part, "discarded", _WHY)
     withdraw_records(tx, tx.scalars(_UNSENT, ids=ids, route=route))
     for statement in _REFILE:
-        tx.run(statement, ids=ids, old=route, new=f"{route} (deleted)")
+        tx.run(statement, ids=ids, old=route, new=once_deleted(route))
     return news
 
 

@@ -11,9 +11,11 @@ from sqlalchemy import or_, select, union_all
 from bridge.core.naming import person_by_id, person_routes, with_absorbed
 from bridge.core.numbers import holders
 from bridge.core.threads import IS_OPEN, sender_digest, thread_digest
+from bridge.erasure.routes import once_deleted
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers, people
+from bridge.store.tables.routes import route_deletions
 from bridge.store.tables.threads import aliases, generations, thread_index
 
 _NAMED = select(generations).where(among(generations.c.thread, "threads"))
@@ -37,6 +39,9 @@ _LEFT = (
     .join(former_links, former_links.c.person_id == people.c.id)
     .where(among(former_links.c.sender, "senders"))
 )
+_LEFT_WITH_ROUTE = _LEFT.join(
+    route_deletions, route_deletions.c.route == former_links.c.route
+).where(former_links.c.left_id > 0, former_links.c.left_id <= route_deletions.c.last_id)
 FORMER_MEMBERS = select(former_links).where(among(former_links.c.person_id, "ids"))
 _LISTED_UNDER = select(thread_index.c.route).where(among(thread_index.c.generation_id, "ids"))
 
@@ -138,4 +143,7 @@ def former_members(tx: Tx, reach: Reach) -> list[Row]:
 def spanned_routes(tx: Tx, reach: Reach, more: Iterable[Row] = ()) -> set[str]:
     """Those of its people and its generations, and of `more` of them. A caller needs them all."""
     routes = {route for person in reach.survivors for route in person_routes(tx, person)}
+    # On a later route of the same name, the same address may be someone else's.
+    left = tx.all(_LEFT_WITH_ROUTE, senders=list(reach.senders))
+    routes.update(once_deleted(row.route) for row in left if row.id not in reach.people)
     return routes.union(tx.scalars(_LISTED_UNDER, ids=[*reach.generations, *(r.id for r in more)]))

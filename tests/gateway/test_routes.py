@@ -7,9 +7,10 @@ import pytest
 
 from bridge.config.masking import MASK, masked, unmasked
 from bridge.config.routes import RouteConfig
-from tests.gateway.driving import deferred, deliveries, hook, problem
+from tests.gateway.driving import deferred, deliveries, hook, problem, until
 from tests.support.callbacks import SECRET
 from tests.support.telegram import TOKEN
+from tests.support.traces import holds
 
 SHOP = "/api/conversations/shop"
 API = {"agent": "echo", "channel": {"kind": "api"}, "pace_sends": False}
@@ -202,9 +203,21 @@ async def test_a_new_route_shows_nothing_of_the_last_of_its_name(gateway, applic
         assert (await chat.call("POST", "search", json={"text": "violet"})).json["items"] == []
         steps = (await chat.call("GET", "/api/activity?route=shop")).json["steps"]
         assert sum(step["messages"] for step in steps) == 0
+        for door in ("/api/export", "/api/lookup", "/api/erasures"):
+            assert (await chat.call("POST", door, json={"address": "user"}, key=key)).status == 403
+        assert b"violet" in (await chat.call("POST", "/api/export", json=addresses[1])).body
 
         chat.route = "test"
         kept = await chat.call("GET", "transcript", params={"thread_id": person["thread_id"]})
         assert [(each["route"], each["delivery"]["status"]) for each in kept.json["items"]] == [
             ("shop (deleted)", "discarded")
         ] * 2
+
+        erasure = (await chat.call("POST", "/api/erasures", json=addresses[1])).json
+
+        async def done():
+            return (await chat.call("GET", f"/api/erasures/{erasure['id']}")).json["receipt"]
+
+        await until(done)
+        assert not await holds(chat, "violet")
+        assert (await chat.call("POST", "/api/export", json=addresses[1], key=key)).status == 200
