@@ -11,6 +11,7 @@ import { peopleScreen } from "./people.js";
 import { go } from "./place.js";
 import { receiptsScreen } from "./receipts.js";
 import { routesScreen } from "./routes.js";
+import { sendersScreen } from "./senders.js";
 import { listenForShortcuts, showShortcuts } from "./shortcuts.js";
 import { threadsScreen } from "./threads.js";
 import { button, empty, field, heading, input, select } from "./widgets.js";
@@ -21,6 +22,7 @@ const SCREENS = [
   { name: "Threads", key: "t", grants: ["read"], draw: threadsScreen },
   { name: "Deliveries", key: "d", grants: ["read"], draw: deliveriesScreen },
   { name: "People", key: "p", grants: ["read"], draw: peopleScreen },
+  { name: "Senders", key: "s", grants: ["read"], draw: sendersScreen },
   { name: "Routes", key: "r", grants: ["read", "write"], draw: routesScreen },
   { name: "Keys", key: "k", grants: ["admin"], draw: keysScreen },
   { name: "Receipts", key: "e", grants: ["read"], draw: receiptsScreen },
