@@ -143,12 +143,15 @@ def lookup(address: str, route: str | None) -> None:
             f"{counted(found['group_messages'], 'message')} in groups and "
             f"{counted(found['states'], 'state value')}."
         )
+        if found["pairings"]:
+            note(f"{counted(found['pairings'], 'pairing')}: see `threadbridge senders list`.")
         if found["candidates"]:
             note("An export or an erasure needs --candidate, with one of these:")
             print_candidates(found["candidates"])
         if unread := found["unread_routes"]:
             note(f"To look on {', '.join(unread)}, give + and the number's country code.")
-    if not any(found[name] for name in ("threads", "people", "group_messages", "states")):
+    held = ("threads", "people", "group_messages", "states", "pairings")
+    if not any(found[name] for name in held):
         raise click.exceptions.Exit(Exit.NOT_FOUND)
 
 

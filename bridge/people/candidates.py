@@ -16,6 +16,7 @@ from bridge.people.views import Address, Candidate, Found
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers
+from bridge.store.tables.senders import pairings
 from bridge.store.tables.threads import aliases, authors, generations, states
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 
@@ -29,8 +30,9 @@ _IN_USE = union_all(
     ),
     *(
         select(table.c.sender).where(among(table.c.sender, "senders")).distinct()
-        for table in (generations, links, former_links, authors, states)
+        for table in (generations, links, former_links, authors, states, pairings)
     ),
+    select(pairings.c.holder).where(among(pairings.c.holder, "senders")),
 )
 
 
@@ -147,6 +149,7 @@ def _describe(tx: Tx, match: _Match) -> Candidate:
         threads=found.threads,
         group_messages=found.group_messages,
         states=found.states,
+        pairings=found.pairings,
     )
 
 

@@ -2,8 +2,6 @@
 command does nothing twice."""
 
 import asyncio
-import re
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,6 +9,7 @@ from functools import partial
 
 from sqlalchemy import bindparam, delete, select
 
+from bridge.core.codes import new_code, read_code, show_code
 from bridge.core.core import Core, News
 from bridge.core.records import Envelope, live_records
 from bridge.core.threads import locate, sender_digest
@@ -31,9 +30,7 @@ COMMANDS_AN_HOUR = 20
 # Short enough for every provider's deadline for an acknowledgement.
 _WAIT_FOR_QUIET_S = 2.0
 _LOOK_AGAIN_S = 0.1
-# Crockford's alphabet, whose look-alikes are read as what was meant. Ten of it make 50 bits.
-_ALPHABET, _CODE_CHARS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ", 10
-_LOOK_ALIKES = str.maketrans("OIL", "011")
+_CODE_CHARS = 10
 
 _ISSUE = upsert(link_codes)
 _THE_CODE = link_codes.c.digest == bindparam("digest")
@@ -55,8 +52,7 @@ class LinkCommands:
     async def link(self, arrival: Arrival, rest: str) -> Accepted:
         deadline = arrival.arrived + _WAIT_FOR_QUIET_S
         # Only the first line, since a mail goes on with a signature.
-        typed = re.sub(r"[\W_]", "", rest.partition("\n")[0])[:_CODE_CHARS]
-        code = typed.upper().translate(_LOOK_ALIKES)
+        code = read_code(rest.partition("\n")[0])[:_CODE_CHARS]
 
         def act(tx: Tx) -> _Outcome:
             return self._link(tx, arrival, code, patient=time.monotonic() < deadline)
@@ -88,7 +84,7 @@ class LinkCommands:
         if refusal := _refusal(tx, arrival):
             return refusal
         if not code:
-            issued = "".join(secrets.choice(_ALPHABET) for _ in range(_CODE_CHARS))
+            issued = new_code(_CODE_CHARS)
             return _Outcome(Verdict("answered", "a link code was issued"), code=issued)
         try:
             if _spend(tx, arrival, "guesses", GUESSES_AN_HOUR) and self._redeem(tx, arrival, code):
@@ -130,7 +126,7 @@ class LinkCommands:
         """The outbox would store the code, so it is sent from here, once. If it is lost, the
         participant asks again."""
         route = arrival.place.route
-        text = route.config.notices.link_code.replace("{code}", f"{code[:5]}-{code[5:]}")
+        text = route.config.notices.link_code.replace("{code}", show_code(code))
         accepted.aside = text
         target = arrival.message.target
         await send_aside(self._core, route, target, text, accepted.record_id, accepted.thread_id)

@@ -10,6 +10,7 @@ from bridge.core.naming import find_person, person_routes, with_absorbed
 from bridge.core.threads import IS_OPEN
 from bridge.people.reach import LINKS_OF_PEOPLE, Reach, former_members, left_behind
 from bridge.people.views import Address, Found, FoundThread, Person
+from bridge.senders.views import pairings_of
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import authors, generations, states, thread_index
@@ -79,6 +80,7 @@ def describe_found(tx: Tx, reach: Reach) -> Found:
         people=[describe_person(tx, person) for person in reach.survivors],
         group_messages=len(tx.all(WRITTEN_IN_GROUPS, senders=list(reach.senders))),
         states=len(person_states(tx, reach)),
+        pairings=len(pairings_of(tx, reach.senders)),
     )
 
 

@@ -18,6 +18,7 @@ from bridge.history.tree import IN_HISTORY, as_message, value_of
 from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
 from bridge.people.reach import Reach, former_members, left_behind
 from bridge.people.views import Export, ExportedFile, ExportedMessage, ExportedState, ExportedThread
+from bridge.senders.views import opt_outs_of, pairings_of
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.threads import generations, records, states
@@ -87,6 +88,8 @@ def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
             ExportedState(route=row.route, key=row.key, value=from_json(values[row.value_ref]))
             for row in rows
         ],
+        pairings=pairings_of(tx, reach.senders),
+        opt_outs=opt_outs_of(tx, reach.threads),
     )
     in_groups = tx.all(WRITTEN_IN_GROUPS, senders=list(reach.senders))
     shares = {row.generation_id: _Share("group", reach.senders) for row in in_groups}

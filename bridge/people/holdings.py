@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import Column, ColumnElement, Select, bindparam, func, select
 
 from bridge.people.describing import WRITTEN_IN_GROUPS
+from bridge.senders.pairings import ASKED_BEFORE
 from bridge.store import Tx
 from bridge.store.contents import LIVE
 from bridge.store.sql import among
@@ -60,6 +61,7 @@ THEIR_STATE = (among(states.c.sender, "senders") | among(states.c.writer, "sende
 OF_SENDERS = {
     "group_messages": select(func.count()).where(among(authors.c.sender, "senders"), _BEFORE),
     "states": select(func.count()).where(THEIR_STATE),
+    "pairings": select(func.count()).where(ASKED_BEFORE),
     "links": select(func.count()).where(
         among(links.c.sender, "senders"), links.c.linked_at <= bindparam("cutoff")
     ),

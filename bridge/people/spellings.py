@@ -13,6 +13,7 @@ from bridge.core.core import Core
 from bridge.core.routing import Route
 from bridge.store import Tx
 from bridge.store.tables.people import former_links, links, numbers
+from bridge.store.tables.senders import pairings
 from bridge.store.tables.threads import states, thread_index
 from bridge.values.errors import InvalidRequestError, NotFoundError
 from bridge.values.threads import check_address, check_route_name
@@ -24,7 +25,7 @@ def _next_route(table: Table) -> Select[str]:
 
 # Hopping from one name to the next reads a row for each route, where DISTINCT would read them all.
 _NEXT_ROUTE = [
-    *map(_next_route, (thread_index, links, former_links, numbers)),
+    *map(_next_route, (thread_index, links, former_links, numbers, pairings)),
     _next_route(states).where(states.c.subject == literal_column("0")),
 ]
 # These providers give someone one id, whichever account of ours they write to.

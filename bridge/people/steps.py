@@ -22,6 +22,7 @@ from bridge.people import holdings
 from bridge.people.outside import Findings, NotErasedError, Outside
 from bridge.people.reach import OF_THREADS, Reach, former_people
 from bridge.people.views import Counts, Receipt
+from bridge.senders import pairings
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.base import Time
@@ -95,6 +96,9 @@ class Steps:
         [row_id] = tx.new_ids(1)
         work.before_id = work.before_id or row_id
         tx.run(_MARK_ERASING, ids=work.people)
+        work.counts["pairings"] += pairings.erase_of_senders(
+            tx, senders=work.senders, before_id=work.before_id
+        )
         news = self._close_more(tx, work)
         work.counts += holdings.count(
             tx, holdings.IN_GROUPS, senders=work.senders, before_id=work.before_id

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from bridge.admin.records import Record
+from bridge.senders.views import OptOut, Pairing
 
 Subject = Literal["thread", "person", "address"]
 
@@ -43,6 +44,7 @@ class Candidate(BaseModel):
     threads: list[FoundThread]
     group_messages: int
     states: int
+    pairings: int
 
 
 class Found(BaseModel):
@@ -51,6 +53,8 @@ class Found(BaseModel):
     group_messages: int
     states: int
     """Keys of person state."""
+    pairings: int
+    """Requests to be let in, approvals and refusals."""
     candidates: list[Candidate] = []
     """Whose all this is, if an export or an erasure would have to be told whom it is for."""
     unread_routes: list[str] = []
@@ -97,6 +101,8 @@ class Export(BaseModel):
     shared_threads: list[ExportedThread]
     """Their own messages in groups, and in the threads of people that they have left."""
     person_state: list[ExportedState]
+    pairings: list[Pairing]
+    opt_outs: list[OptOut]
 
 
 class Digests(BaseModel):
@@ -119,6 +125,7 @@ class Counts(BaseModel):
     """Their turns in groups, and in the threads of people whom they had left."""
     links: int = 0
     people: int = 0
+    pairings: int = 0
     checkpoints: int = 0
     """One for each agent that had served each thread and has a way to forget it."""
 

@@ -27,6 +27,7 @@ MOST_WAITING = 50
 _NOW = bindparam("now", type_=Time)
 LIVE = or_(pairings.c.expires_at.is_(None), pairings.c.expires_at > _NOW)
 OF_SENDERS = or_(among(pairings.c.sender, "senders"), among(pairings.c.holder, "senders"))
+ASKED_BEFORE = OF_SENDERS & (pairings.c.id < bindparam("before_id"))
 
 _NAMED = select(pairings).where(OF_SENDERS, LIVE).order_by(pairings.c.id)
 _BY_ID = select(pairings).where(pairings.c.id == bindparam("id"))
@@ -134,8 +135,8 @@ def drop_addresses(tx: Tx, senders: list[str]) -> None:
 
 
 class _Erase:
-    def __init__(self, *chosen: ColumnElement[bool]) -> None:
-        self._delete = delete(pairings).where(*chosen).returning(pairings.c.id)
+    def __init__(self, chosen: ColumnElement[bool]) -> None:
+        self._delete = delete(pairings).where(chosen).returning(pairings.c.id)
 
     def __call__(self, tx: Tx, /, **values: object) -> int:
         """The caller scrubs."""
@@ -146,7 +147,7 @@ class _Erase:
 erase = _Erase(among(pairings.c.id, "ids"))
 erase_expired = _Erase(pairings.c.expires_at <= _NOW)
 erase_of_route = _Erase(pairings.c.route == bindparam("route"))
-erase_of_senders = _Erase(OF_SENDERS, pairings.c.id < bindparam("before_id"))
+erase_of_senders = _Erase(ASKED_BEFORE)
 
 
 def _holder(tx: Tx, who: Who) -> str | None:

@@ -67,6 +67,7 @@ class Desk:
         while erasure["status"] != "done":
             await asyncio.sleep(0.02)
             erasure = (await self.chat.call("GET", f"/api/erasures/{erasure['id']}")).json
+        return erasure["receipt"]
 
     def move_clock(self, seconds):
         engine = self.chat.gateway.core.store.engine

@@ -233,7 +233,9 @@ async def test_it_outlives_an_erasure_as_a_digest(open_desk, kind):
 
         assert not await holds(desk.chat, "4155550107")
         await desk.send("an offer", 409)
-        assert [each["address"] for each in await desk.get("opt-outs")] == [None]
+        [kept] = await desk.get("opt-outs")
+        assert kept["address"] is None
+        assert (await desk.post("/api/export", address=desk.peer))["opt_outs"] == [kept]
 
 
 async def test_operators_opt_out_and_in_and_the_audit_log_says_who(desk):

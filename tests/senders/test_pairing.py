@@ -6,6 +6,7 @@ import pytest
 
 from bridge.admin.sweeping import tidy
 from bridge.senders.pairings import CODE_LASTS_S, MOST_WAITING
+from bridge.store import transaction
 from tests.senders.desk import code_in
 from tests.support import cases
 from tests.support.scripting import eventually
@@ -187,6 +188,23 @@ async def test_forgetting_a_thread_leaves_no_address_and_locks_nobody_out(desk):
     assert [each["address"] for each in await desk.get("/api/senders")] == [str(desk.peer)]
 
 
+@pytest.mark.parametrize("decision", [None, "approve", "refuse"])
+async def test_a_pairing_is_found_exported_and_erased_with_its_address(desk, decision):
+    code, address = await desk.ask_for_code(), str(desk.peer)
+    await desk.pair(8)
+    if decision:
+        await desk.post(f"/api/senders/{decision}", code=code)
+
+    assert (await desk.post("/api/lookup", address=address))["pairings"] == 1
+    exported = await desk.post("/api/export", address=address)
+    assert [each["address"] for each in exported["pairings"]] == [address]
+    assert (await desk.erase(address))["counts"]["pairings"] == 1
+
+    assert not await holds(desk.chat, address)
+    assert [each["address"] for each in await desk.get("/api/senders")] == ["8"]
+    assert await desk.ask_for_code() != code
+
+
 async def test_a_deleted_route_takes_its_senders_with_it(open_desk):
     async with open_desk() as desk:
         made, table = "/api/conversations/made", {"agent": "echo", "channel": {"kind": "api"}}
@@ -200,8 +218,6 @@ async def test_a_deleted_route_takes_its_senders_with_it(open_desk):
 
 
 async def test_a_route_with_neither_pairing_nor_opt_outs_never_asks(open_desk, monkeypatch):
-    from bridge.store import transaction
-
     statements, prepare = [], transaction.prepare
 
     def noting(*arguments):

@@ -23,13 +23,14 @@ import {
 const threadLink = ({ routes, thread_id }) =>
   button(theirs(threadName(thread_id)), () => openThread(routes[0], thread_id), { class: "link" });
 
-function holdings({ threads, group_messages, states }, subject, name, erased) {
+function holdings({ threads, group_messages, states, pairings }, subject, name, erased) {
   const eraseAll = async () => (await erase(subject, name)) && erased();
   return [
     h(
       "p",
       null,
       `${count(threads.length, "thread")}, ${count(group_messages, "group message")} and ${count(states, "state key")}.`,
+      pairings > 0 && ` Also ${count(pairings, "pairing")}.`,
     ),
     h(
       "ul.plain",
@@ -84,7 +85,8 @@ function lookup(refresh) {
     const found = await post("api/lookup", { address });
     const erased = () => (put(result), refresh());
     if (found.candidates.length) return put(result, candidates(address, found.candidates, erased));
-    if (found.threads.length + found.people.length + found.group_messages + found.states)
+    const { threads, people, group_messages, states, pairings } = found;
+    if (threads.length + people.length + group_messages + states + pairings)
       return put(result, holdings(found, { address }, address, erased));
     const unread = found.unread_routes.join(", ");
     put(
