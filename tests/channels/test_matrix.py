@@ -378,6 +378,19 @@ class TestChanges:
             await sam.redact(group, event_id)
             assert Retraction(original=event_id, address=f"{group}/{root}") in await inbox.take(3)
 
+    async def test_also_in_a_thread_long_quiet(self, channel, sam, kim, group, monkeypatch):
+        monkeypatch.setattr("bridge.channels.matrix.reading._THREADS_A_PAGE", 2)
+        roots = [await sam.say(group, "top") for _ in range(5)]
+        said = [await kim.say(group, "oops", thread=root) for root in roots]
+        await deliver(channel, Target(f"{group}/{roots[0]}"), "answer")
+        for root in roots[1:]:
+            await kim.say(group, "later", thread=root)
+        async with listening(channel) as inbox:
+            await sam.redact(group, said[0])
+            assert Retraction(original=said[0], address=f"{group}/{roots[0]}") in await inbox.take(
+                7
+            )
+
     async def test_a_read_receipt_covers_all_before_it(self, channel, inbox, sam, direct):
         ids = [(await deliver(channel, Target(direct), text))[0] for text in "abc"]
         await sam.call("POST", "rooms", direct, "receipt", "m.read", ids[1], body={})

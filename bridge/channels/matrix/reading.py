@@ -25,7 +25,7 @@ from bridge.values.messages import (
 )
 
 _REMEMBERED = 10_000
-_THREADS_SEARCHED = 100
+_THREADS_A_PAGE = 100
 _FILES = {"m.image", "m.file", "m.audio", "m.video"}
 
 
@@ -105,12 +105,27 @@ class Reader:
         if seen := self._seen.get(redacted):
             roots = [seen.root]
         else:
+            # Taking back a reaction is a redaction too, and is not worth a search.
+            original = await self._fetch(room, redacted)
+            if original and original.type not in {"m.room.message", "m.sticker"}:
+                return []
             # Redaction strips a message of its thread.
-            path = ("rooms", room.id, "threads")
-            threads = await self._client.find(*path, version="v1", limit=_THREADS_SEARCHED) or {}
-            roots = ["", *(root.event_id for root in events.parse(threads.get("chunk", ())))]
+            roots = ["", *await self._thread_roots(room)]
         places = [addresses.of_user(event.sender), *(addresses.of_room(room.id, r) for r in roots)]
         return [Retraction(original=redacted, address=address) for address in places]
+
+    async def _thread_roots(self, room: Room) -> list[str]:
+        roots: list[str] = []
+        path = ("rooms", room.id, "threads")
+        place: dict[str, str] = {}
+        while True:
+            page = (
+                await self._client.find(*path, version="v1", limit=_THREADS_A_PAGE, **place) or {}
+            )
+            roots += [root.event_id for root in events.parse(page.get("chunk", ()))]
+            if page.get("next_batch") in (None, place.get("from")):
+                return roots
+            place = {"from": page["next_batch"]}
 
     def _without_call(self, room: Room, text: str) -> tuple[str, bool]:
         """Clients write a mention that opens a message as "Name: "."""

@@ -14,7 +14,7 @@ from bridge.channels.drafting import EditedDrafts
 from bridge.channels.matrix import addresses
 from bridge.channels.matrix.client import Client, Denied, Json
 from bridge.channels.matrix.events import AUTOMATED
-from bridge.channels.matrix.rooms import DirectRooms
+from bridge.channels.matrix.rooms import DirectRooms, load
 from bridge.channels.parts import mark_followers
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 
@@ -59,6 +59,11 @@ class MatrixChannel(EditedDrafts):
         room = await self._room(outgoing.target)
         target = replace(outgoing.target, details={**outgoing.target.details, "room": room})
         await self._stop_typing(room)
+        if await self._no_longer_private(outgoing.target):
+            if draft:
+                with suppress(Denied):
+                    await self.drop_draft(target, draft)
+            return await self._post(Target(target.address), part, outgoing.key)
         if draft and not part.file:
             with suppress(Denied):
                 await self._edit(target, part, draft)
@@ -95,6 +100,13 @@ class MatrixChannel(EditedDrafts):
         if target.address.startswith("@"):
             return await self._direct.reach(target.address)
         return addresses.split(target.address)[0]
+
+    async def _no_longer_private(self, target: Target) -> bool:
+        """Whether the direct chat in which a person last wrote has since ceased to be one."""
+        if not target.address.startswith("@") or "room" not in target.details:
+            return False
+        room, me = await load(self._client, target.details["room"]), await self._client.user()
+        return me in room.names and room.partner(me) != target.address
 
     async def _post(self, target: Target, part: Part, key: str | None) -> str:
         content = await self._file(part.file) if part.file else _notice(part)
