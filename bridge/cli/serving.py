@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 # Turns make many short-lived objects and few cycles.
 _GC_THRESHOLD = 20_000
+# Set by Heroku, Fly.io, Cloud Run, Railway and Render.
+_PASSING_DISKS = ("DYNO", "FLY_APP_NAME", "K_SERVICE", "RAILWAY_REPLICA_ID", "RENDER")
 
 
 def run(address: tuple[str, int] | None, *, worker: bool) -> None:
@@ -34,12 +36,23 @@ def run(address: tuple[str, int] | None, *, worker: bool) -> None:
             "web and worker find each other through Redis: set BRIDGE_REDIS_URL, "
             "or run both in one process with `threadbridge serve`"
         )
+    _require_a_lasting_disk(settings)
     export_traces()
     route_file = load_route_file(settings.config)
     # Not `uvloop.run`: its clean-up waits for every task, even an agent's that will not end.
     loop = uvloop.new_event_loop()
     with suppress(asyncio.CancelledError):
         loop.run_until_complete(_run(settings, route_file, address, worker))
+
+
+def _require_a_lasting_disk(settings: Settings) -> None:
+    chosen = settings.database_url or "data_dir" in settings.model_fields_set
+    if not chosen and (mark := next(filter(os.environ.get, _PASSING_DISKS), None)):
+        raise ConfigError(
+            f"{mark} is set, so this host discards its disk at each deploy, and with it every "
+            "conversation: set BRIDGE_DATABASE_URL to a PostgreSQL database, or BRIDGE_DATA_DIR "
+            "to a mounted volume"
+        )
 
 
 async def _run(

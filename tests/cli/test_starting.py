@@ -139,3 +139,9 @@ async def test_doctor_asks_providers_beside_a_running_gateway(run, database_url)
     assert "BRIDGE_PUBLIC_URL" in found["route unregistered"]["detail"]
     assert found["route revoked"]["level"] == "problem"
     assert "BRIDGE_SECRET_KEY" in locked_out["route good"]["mend"]
+
+
+async def test_serve_keeps_no_database_on_a_disk_that_the_host_discards(run):
+    refused = await run("serve", "--port", free_port(), code=1, env={"DYNO": "web.1"})
+    assert "BRIDGE_DATA_DIR" in refused.err
+    assert not (run.folder / "bridge-data").exists()
