@@ -207,6 +207,12 @@ class Checks(Protocol):
 
 
 @runtime_checkable
+class SendsSlowly(Protocol):
+    sends_slowly: bool
+    """Every part gets as long as an upload does, before its outcome is taken to be unknown."""
+
+
+@runtime_checkable
 class ShowsTyping(Protocol):
     typing_lasts_s: float
 

@@ -13,6 +13,7 @@ from bridge.channels.base import (
     Channel,
     ChannelContext,
     HasOptOuts,
+    SendsSlowly,
     ShowsDrafts,
     ShowsTyping,
     TakesWebhooks,
@@ -47,6 +48,7 @@ class Route:
     webhooks: TakesWebhooks | None
     typing: ShowsTyping | None
     drafts: ShowsDrafts | None
+    sends_slowly: bool
     allowed: frozenset[str] | None
     pairing: bool
     opt_out_words: tuple[str, ...] | None
@@ -158,6 +160,7 @@ class Routing:
             webhooks=channel if isinstance(channel, TakesWebhooks) else None,
             typing=channel if isinstance(channel, ShowsTyping) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
+            sends_slowly=isinstance(channel, SendsSlowly) and channel.sends_slowly,
             allowed=None if allowed is None else frozenset(allowed),
             pairing=config.allow == "pairing",
             opt_out_words=channel.opt_out_words if isinstance(channel, HasOptOuts) else None,

@@ -75,9 +75,10 @@ class Delivery:
             return Outcome(claim, "withheld", reason)
         if route.config.pace_sends and (wait_s := await self._pace(route, claim)):
             return Outcome(claim, "unsent", "waiting for the provider's rate limit", wait_s)
-        limit_s = self._settle_s * (_UPLOAD_FACTOR if claim.part.file else 1)
+        slow = claim.part.file or route.sends_slowly
+        limit_s = self._settle_s * (_UPLOAD_FACTOR if slow else 1)
         # A worker that was frozen, or has waited, may hold a claim that a delete has since ended.
-        doubtful = claim.part.file or self._store.clock() - claim.claimed_at > self._fresh_s
+        doubtful = slow or self._store.clock() - claim.claimed_at > self._fresh_s
         if doubtful and not await self._store.write(confirm, (claim, limit_s + self._fresh_s)):
             return Outcome(claim, "unsent", wait_s=0)
         began, metrics = time.monotonic(), self._core.metrics

@@ -1,11 +1,13 @@
 """What is particular to one provider, followed through a real gateway."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
 from structlog.testing import capture_logs
 
 import bridge.testing
+from tests.gateway.driving import transcript, until
 from tests.support import cases, discord, telegram, whatsapp
 
 GROUP, SUPERGROUP = -4001, -1004001
@@ -165,3 +167,35 @@ async def test_an_encrypted_matrix_room_is_told_once(matrix):
         await matrix.wait_for_texts(plain, 1)
     [notice] = matrix.texts(sealed)
     assert "cannot read encrypted" in notice
+
+
+async def test_a_send_to_a_person_stays_out_of_a_matrix_room_that_became_a_group(matrix):
+    sam, kim = await matrix.user("sam"), await matrix.user("kim")
+    async with bridge.testing.gateway(route={"channel": matrix.config()}) as chat:
+        await matrix.wait_until_listening()
+        await sam.say(room := await sam.open_room(matrix.bot), "hi")
+        await matrix.wait_for_texts(room, 1)
+        await sam.invite(room, kim)
+        await chat.call("POST", "thread/messages", json={"address": sam.id, "text": "your results"})
+        await matrix.wait_until(lambda: sum(map(len, matrix.sent.values())) == 2)
+    assert matrix.texts(room) == ["hi"]
+    [other] = matrix.sent.keys() - {room}
+    assert matrix.texts(other) == ["your results"]
+
+
+async def test_a_mail_server_that_is_slow_to_accept_gets_one_copy(mail):
+    route = {"channel": mail.config()}
+    async with bridge.testing.gateway(route=route, settle_seconds=1) as chat:
+        release = mail.hang()
+        send = {"address": "sam@example.org", "text": "hi"}
+        sending = asyncio.create_task(chat.call("POST", "thread/messages", json=send))
+        await mail.wait_for_texts("sam@example.org", 1)
+        asyncio.get_running_loop().call_later(1.5, release.set)
+        await sending
+
+        async def accepted():
+            [record] = await transcript(chat, "sam@example.org")
+            return record["delivery"]["status"] == "accepted"
+
+        await until(accepted)
+    assert mail.texts("sam@example.org") == ["hi"]

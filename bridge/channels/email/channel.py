@@ -50,6 +50,8 @@ class EmailChannel:
     rate: Rate
     author: Author
     reader: Reader
+    sends_slowly: bool = True
+    """Servers scan a mail before they accept it, and giving up on one sends a second copy."""
 
     def target(self, typed: str) -> Target:
         return addresses.parse(typed)
