@@ -104,11 +104,12 @@ class Jobs(Protocol):
 
     async def defer(self, name: str, row_id: int, due_at: float) -> None:
         """Have one worker call the handler `name` at the Unix time `due_at`, and not before.
-        While a job waits, deferring the same three values again adds nothing."""
+        While it waits, deferring the same three values again adds nothing, unless either was
+        deferred in a crowd of its kind: the handler may then be called twice."""
 
     async def run(self, handlers: Mapping[str, Handler]) -> None:
         """Run jobs, concurrently, until cancelled; outlives Redis outages. A handler's error is
-        logged, and the job is not tried again."""
+        logged, and the job is not tried again. One with no handler is dropped."""
 
 
 @dataclass(frozen=True, slots=True)

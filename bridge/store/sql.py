@@ -28,12 +28,11 @@ Statement = ClauseElement | Upsert
 class _Among(FunctionElement[bool]):
     type = Boolean()
     inherit_cache = True
-    # Otherwise SQLite gets `(… IN …) = 1`, for which it uses no index.
-    _is_implicitly_boolean = True
 
 
 def among(column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
     """`column IN (…)` for the list of numbers or strings passed as the parameter `name`."""
+    # As a mere function SQLite would get `(… IN …) = 1`, for which it uses no index.
     return _Among(column, bindparam(name, type_=ARRAY(column.type))).as_comparison(1, 2)
 
 

@@ -93,7 +93,10 @@ def _lists_as_json(arguments: list[Any]) -> list[Any]:
 
 class _Connection(aiosqlite.Connection):
     async def run(self, work: Callable[[sqlite3.Connection], R]) -> R:
-        """Run a whole transaction in one visit to the connection's thread."""
+        """Run a whole transaction in one visit to the connection's thread.
+
+        aiosqlite has no public way to do so, which is why its version is capped.
+        """
         try:
             result: R = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
         except sqlite3.DatabaseError as error:

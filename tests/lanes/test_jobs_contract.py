@@ -1,5 +1,7 @@
 import asyncio
 import time
+from enum import StrEnum
+from functools import partial
 
 import pytest
 from structlog.testing import capture_logs
@@ -33,6 +35,7 @@ async def test_deferring_a_waiting_job_again_adds_nothing(jobs, background):
     ran = Recorder()
     for row_id, due_at in [(1, 5.0), (1, 5.0), (1, 6.0), (2, 7.0)]:
         await jobs.defer("retry", row_id, due_at)
+    await jobs.defer(StrEnum("Job", ["RETRY"]).RETRY, 1, 5)
     background(jobs.run({"retry": ran.handle}))
     await until(lambda: 2 in ran and len(ran) >= 3)
     assert sorted(ran) == [1, 1, 2]
@@ -75,16 +78,40 @@ async def test_hung_jobs_block_no_others_and_end_with_the_worker(jobs, backgroun
     assert ran == [0]
 
 
+async def test_a_job_with_no_handler_is_in_the_way_of_none(jobs, background):
+    ran = Recorder()
+    await jobs.defer("of a later version", 1, 5.0)
+    background(jobs.run({"retry": ran.handle}))
+    await jobs.defer("retry", 2, 6.0)
+    await until(lambda: ran)
+    assert ran == [2]
+
+
+async def test_each_of_a_crowd_of_jobs_runs_once_under_its_own_name_and_none_early(
+    jobs, background
+):
+    now, ran = time.time(), []
+    due = {(("retry", "erase")[n % 2], n): now - 0.5 + n / 2000 for n in range(3000)}
+
+    async def handle(name, row_id):
+        ran.append((name, row_id, time.time()))
+
+    background(jobs.run({name: partial(handle, name) for name in ("retry", "erase")}))
+    await asyncio.gather(*(jobs.defer(*job, due_at) for job, due_at in due.items()))
+    await until(lambda: len(ran) >= len(due))
+    assert sorted(job[:2] for job in ran) == sorted(due)
+    assert all(at >= due[name, row_id] for name, row_id, at in ran)
+
+
 async def test_a_failed_job_is_logged_by_its_error_type_alone(jobs, background, caplog):
     async def fail(row_id):
         raise ValueError("private")
 
     caplog.set_level("INFO")
     await jobs.defer("retry", 1, 5.0)
-    await jobs.defer("unknown", 2, 6.0)
     with capture_logs() as logs:
         background(jobs.run({"retry": fail}))
-        await until(lambda: len(logs) == 2)
-    assert {entry["row"]: entry["error"] for entry in logs} == {1: "ValueError", 2: "KeyError"}
+        await until(lambda: logs)
+    assert {entry["row"]: entry["error"] for entry in logs} == {1: "ValueError"}
     assert "private" not in str(logs)
     assert not [record for record in caplog.records if record.name.startswith("arq")]

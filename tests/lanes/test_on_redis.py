@@ -1,11 +1,17 @@
 import asyncio
+import json
+import random
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import pytest
+from arq.connections import ArqRedis
+from redis.asyncio import ConnectionPool
 from structlog.testing import capture_logs
 
+from bridge.lanes import redis_jobs
 from bridge.lanes.backends import eviction_policy
 from bridge.lanes.base import LaneState, Lease
 from bridge.values.errors import ConfigError, LanesUnavailableError
@@ -156,7 +162,8 @@ async def test_watchers_learn_of_signals_that_could_not_be_sent(redis_server, pr
 
 
 async def test_a_worker_can_stop_while_redis_is_frozen(redis_server, process, background, admin):
-    tasks = [background(process.jobs.run({})), background(process.lanes.claim(1))]
+    handlers = {"retry": Recorder().handle}
+    tasks = [background(process.jobs.run(handlers)), background(process.lanes.claim(1))]
     await until(lambda: calls(admin, "zrangebyscore") and admin.info()["blocked_clients"])
     with frozen(redis_server):
         await soon(process.signals.subscribe("answers"))
@@ -195,11 +202,36 @@ async def test_installations_share_a_redis_unseen(
     assert await process.lanes.inspect("a") == LaneState()
 
 
-async def test_ten_thousand_jobs_are_deferred_on_one_connection(process, admin):
-    later = time.time() + 3600
-    await asyncio.gather(*(process.jobs.defer("retry", row, later) for row in range(10_000)))
-    assert admin.zcard("test:jobs") == 10_000
+async def test_ten_thousand_rows_share_a_few_jobs_that_arq_can_list(process, admin, redis_server):
+    now = time.time()
+    due = {row: now + 10 + row * 0.36 for row in random.Random(1).sample(range(10_000), 10_000)}
+    await asyncio.gather(*(process.jobs.defer("retry", *each) for each in due.items()))
     assert admin.info("clients")["connected_clients"] == 2
+
+    pool = ConnectionPool.from_url(redis_server.url)
+    queued = await ArqRedis(pool, job_deserializer=json.loads).queued_jobs(queue_name="test:jobs")
+    await pool.disconnect()
+    assert len(queued) < 200
+    assert {job.function for job in queued} == {"retry"}
+    assert sorted(row for job in queued for row in job.args) == sorted(due)
+    for job in queued:
+        first, last = due[job.args[0]], due[job.args[-1]]
+        assert last <= job.score / 1000
+        assert last - first < 0.3 + (first - now) * 0.06
+
+
+async def test_a_deferral_gives_up_if_redis_freezes_halfway(redis_server, connect, monkeypatch):
+    with ExitStack() as stack:
+
+        def freeze(job):
+            stack.enter_context(frozen(redis_server))
+            return b"{}"
+
+        # A job is serialised between its WATCH and its MULTI.
+        monkeypatch.setattr(redis_jobs, "_dumps", freeze)
+        jobs = (await connect(redis_server.url)).jobs
+        with pytest.raises(LanesUnavailableError):
+            await soon(jobs.defer("retry", 1, 5.0))
 
 
 async def test_a_finished_job_leaves_nothing_behind(process, background, admin):
