@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, exists, false, select, true, update
+from sqlalchemy import bindparam, false, select, true, update
 
 from bridge.history import assets
 from bridge.history.codec import NewMessage, encode, invalid
@@ -18,15 +18,14 @@ _TOUCH = update(histories).where(_THE_HISTORY).values(revision=histories.c.revis
 _MOVE_HEAD = _TOUCH.values(branch=bindparam("branch_id"), length=bindparam("to"))
 _NOTE_SYSTEM = update(histories).where(among(histories.c.id, "ids")).values(has_system=true())
 _MARK_FORK = update(messages).where(AT_DEPTH).values(fork=bindparam("fork_id"))
+# Not EXISTS, for which PostgreSQL may hash the whole table, until it has learnt how large that is.
+_child = select(messages.c.depth).where(
+    messages.c.history == histories.c.id,
+    messages.c.branch == histories.c.branch,
+    messages.c.depth == histories.c.length,
+)
 _HEADS = select(
-    histories.c.id,
-    histories.c.branch,
-    histories.c.length,
-    exists().where(
-        messages.c.history == histories.c.id,
-        messages.c.branch == histories.c.branch,
-        messages.c.depth == histories.c.length,
-    ),
+    histories.c.id, histories.c.branch, histories.c.length, _child.scalar_subquery().is_not(None)
 ).where(among(histories.c.id, "ids"), histories.c.gone == false())
 
 

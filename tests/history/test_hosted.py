@@ -1,4 +1,5 @@
 import pytest
+from sqlalchemy import text
 
 import bridge
 from bridge.history import Storage, hosted
@@ -235,3 +236,20 @@ async def test_a_batch_of_turns_takes_as_many_statements_as_one_turn(store, monk
     histories = [await open_history(store, f"bridge:demo:{n}") for n in range(20)]
     counts = {await store.transact(turns, histories[: 20 if n % 2 else 1], n) for n in range(8)}
     assert len(counts) == 1
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+async def test_an_append_scans_no_messages_before_postgresql_has_statistics(store):
+    scanned = text(
+        "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index "
+        "WHERE indrelid = 'history_messages'::regclass"
+    ).columns()
+
+    def append(tx):
+        [before] = tx.scalars(scanned)
+        hosted.append_groups(tx, [Group(history, exchange("last"))])
+        return tx.scalars(scanned)[0] - before
+
+    history = await open_history(store)
+    await talk(store, history, range(500))
+    assert await store.transact(append) < 10
