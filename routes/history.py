@@ -12,7 +12,7 @@ from bridge.values.history import Outline
 
 from .door import CONVERSATION, Call, Doors, InThread
 from .files import file_response
-from .messages import Short, Wait, erased_record
+from .messages import Short, Wait, own_or_erased
 
 doors = Doors()
 
@@ -125,7 +125,7 @@ async def _rerun(call: Call, body: Regeneration, text: str | None) -> Record:
     route, thread, gateway = await call.route(), await call.thread(body.thread_id), call.gateway
     accepted = await gateway.branching.rerun(route, thread, body.message_id, text=text, key=body.id)
     record = await gateway.records.wait(accepted.record_id or 0, body.wait_seconds, thread.lane)
-    record = record or erased_record(accepted.record_id, accepted.thread_id)
+    record = own_or_erased(route, record, accepted.record_id, accepted.thread_id)
     if not body.wait_seconds or record.status in ("accepted", "paused"):
         call.status = 202
     if "read" in call.caller.grants:

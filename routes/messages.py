@@ -83,8 +83,17 @@ class Wait(Input):
     wait_seconds: WaitSeconds = 0
 
 
+def own_or_erased(
+    route: Route, record: Record | None, record_id: int | None, thread_id: str
+) -> Record:
+    """A retry may come after its thread was deleted, or an earlier route of the same name."""
+    if record and record.route == route.name:
+        return record
+    return erased_record(record_id, thread_id)
+
+
 def erased_record(record_id: int | None, thread_id: str) -> Record:
-    """All that is left to say to a retry that comes after a delete."""
+    """All that is left to say of a message after a delete."""
     reason = "the message has since been erased"
     return Record(message_id=str(record_id), thread_id=thread_id, status="cancelled", reason=reason)
 
@@ -98,10 +107,11 @@ async def submit_message(call: Call, body: Submission) -> Record:
     message = body.inbound(route, body.user, body.name)
     accepted = await call.gateway.intake.submit(route, message)
     record_id, records = accepted.record_id or 0, call.gateway.records
-    if accepted.repeated and (first := await records.get(record_id)) and body.differs_from(first):
+    first = await records.get(record_id) if accepted.repeated else None
+    if first and first.route == route.name and body.differs_from(first):
         raise IdReusedError
     record = await records.wait(record_id, body.wait_seconds, accepted.news.lane)
-    record = record or erased_record(accepted.record_id, accepted.thread_id)
+    record = own_or_erased(route, record, accepted.record_id, accepted.thread_id)
     record.answer = accepted.aside or record.answer
     if not body.wait_seconds or record.status in ("accepted", "paused"):
         call.status = 202

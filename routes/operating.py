@@ -14,7 +14,7 @@ from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, Call, Doors, Input, InThread, Paged, RowId, row_id
-from .messages import IdReusedError, Short, erased_record
+from .messages import IdReusedError, Short, own_or_erased
 
 doors = Doors()
 
@@ -94,7 +94,8 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
     record_id, thread_id = await call.gateway.sending.send(
         route, to, body.text, key=body.id, send_at=body.send_at
     )
-    record = await call.gateway.records.get(record_id or 0) or erased_record(record_id, thread_id)
+    record = await call.gateway.records.get(record_id or 0)
+    record = own_or_erased(route, record, record_id, thread_id)
     if record.answer not in (None, body.text):
         raise IdReusedError
     if record.status == "accepted":

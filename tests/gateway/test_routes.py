@@ -7,7 +7,7 @@ import pytest
 
 from bridge.config.masking import MASK, masked, unmasked
 from bridge.config.routes import RouteConfig
-from tests.gateway.driving import deferred, deliveries, hook, problem, until
+from tests.gateway.driving import deferred, deliveries, hook, post, problem, until
 from tests.support.callbacks import SECRET
 from tests.support.telegram import TOKEN
 from tests.support.traces import holds
@@ -184,7 +184,7 @@ async def test_a_new_route_shows_nothing_of_the_last_of_its_name(gateway, applic
         await chat.call("POST", "/api/erasures", json={"route": "shop", "address": "nobody"})
         chat.route = "shop"
         application.refuse()
-        old = await chat.say("violet")
+        old = (await post(chat, "violet", id="1", wait_seconds=30)).json["message_id"]
         await deliveries(chat, "failed")
         application.rate_limit(600)
         await chat.say("violet again")
@@ -195,8 +195,10 @@ async def test_a_new_route_shows_nothing_of_the_last_of_its_name(gateway, applic
         key = (await new_key(chat, "shop"))["key"]
         for status in ("failed", "held", "pending", "discarded"):
             assert (await chat.call("GET", f"deliveries?status={status}")).json["items"] == []
-        for path in (f"messages/{old.message_id}", f"messages/{old.message_id}/stream"):
+        for path in (f"messages/{old}", f"messages/{old}/stream"):
             assert (await chat.call("GET", path)).status == 404
+        retried = (await post(chat, "violet", id="1")).json
+        assert (retried["status"], retried["answer"]) == ("cancelled", None)
         assert (await chat.call("GET", "/api/erasures", key=key)).json["items"] == []
         log = (await chat.call("GET", "/api/audit", key=key)).json["items"]
         assert [each["action"] for each in log] == ["put_route"]
