@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from bridge.history.threads import Thread as Thread
     from bridge.history.threads import thread as thread
     from bridge.values.errors import BridgeError as BridgeError
+    from bridge.values.errors import PromptRefused as PromptRefused
+    from bridge.values.errors import Retry as Retry
     from bridge.values.history import ROOT as ROOT
     from bridge.values.history import Entry as Entry
     from bridge.values.history import MediaPart as MediaPart
@@ -44,10 +46,12 @@ _HOMES = {
     "ModelView": "bridge.values.history",
     "Outline": "bridge.values.history",
     "Owner": "bridge.values.history",
+    "PromptRefused": "bridge.values.errors",
     "ROOT": "bridge.values.history",
     "ReasoningPart": "bridge.values.history",
     "Receipt": "bridge.values.history",
     "Recent": "bridge.values.history",
+    "Retry": "bridge.values.errors",
     "Sender": "bridge.values.messages",
     "Snapshot": "bridge.values.history",
     "Storage": "bridge.history.storage",

@@ -16,6 +16,7 @@ from starlette.responses import Response
 
 from bridge.admin.audit import Action, close_entries, open_entries
 from bridge.admin.keys import Caller
+from bridge.admin.records import FOR_READERS
 from bridge.core.naming import ThreadName, name_thread
 from bridge.core.records import parse_id
 from bridge.core.routing import Route
@@ -175,7 +176,10 @@ def _response(call: Call, answer: object) -> Response:
         return answer
     if answer is None:
         return Response(status_code=204)
-    return Response(to_json(answer), call.status, _PRIVATE | call.headers, "application/json")
+    context = FOR_READERS if "read" in call.caller.grants else None
+    return Response(
+        to_json(answer, context=context), call.status, _PRIVATE | call.headers, "application/json"
+    )
 
 
 def _single_values(request: Request) -> dict[str, str]:

@@ -20,6 +20,7 @@ doors = Doors()
 _COUNTERS = {
     "messages": ("Messages taken in: stored, or repeats that were dropped", "route", "outcome"),
     "turns": ("Runs of turns, by how they ended", "route", "outcome"),
+    "tokens": ("Tokens that agents have used", "route", "model", "direction"),
     "sends": ("Attempts to send a part", "route", "outcome"),
     "leases_lost": ("Holds on lanes that lapsed or were taken",),
 }

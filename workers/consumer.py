@@ -11,6 +11,8 @@ from bridge.turn.runner import Run, Runner
 from bridge.values.errors import LanesUnavailableError, UnavailableError
 from bridge.values.failures import describe
 
+from .room import Room
+
 log = structlog.get_logger()
 
 _MOST_A_CLAIM = 256
@@ -24,6 +26,7 @@ class Consumer:
         self._by_lane: dict[str, Run] = {}
         self._slot_freed = asyncio.Event()
         self._signals_missed = asyncio.Event()
+        self._room = Room(lambda: self.running, self._slot_freed.set)
         runner.on_parked = self._slot_freed.set
 
     @property
@@ -32,7 +35,7 @@ class Consumer:
 
     async def claim_forever(self) -> None:
         while True:
-            free = self._core.settings.max_concurrent_turns - self.running
+            free = min(self._core.settings.max_concurrent_turns, self._room.turns) - self.running
             if free <= 0:
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
@@ -42,6 +45,7 @@ class Consumer:
             except LanesUnavailableError:
                 await asyncio.sleep(_RECONNECT_S)
                 continue
+            self._room.watch()
             for lease in leases:
                 if earlier := self._by_lane.get(lease.lane):
                     earlier.abandon()

@@ -14,6 +14,7 @@ from bridge.core.core import Job
 from bridge.gateway import Gateway
 from bridge.history import hosted
 from bridge.lanes.base import Handler
+from bridge.turn import outages
 from bridge.turn.presence import drop_draft
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
@@ -36,6 +37,8 @@ class JobRunner:
         self._work: dict[Job, Work] = {
             Job.SWEEP: lambda _: sweep(core, settled_s=sweep_s / 5),
             Job.TIDY: lambda _: tidy(core),
+            Job.RETRY_TURN: partial(outages.wake_turn, core),
+            Job.PROBE: partial(outages.probe, core),
             Job.DELIVER: gateway.delivery.deliver,
             Job.EXPIRE_QUESTION: gateway.takeover.expire_question,
             Job.SEND_SCHEDULED: gateway.sending.send_scheduled,

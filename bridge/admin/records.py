@@ -7,7 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializationInfo, field_serializer
+from pydantic_core import from_json
 from sqlalchemy import bindparam, or_, select
 
 from bridge.admin.views import NO_CURSOR, Page, maybe_moment, moment, paginate
@@ -20,6 +21,7 @@ from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations, records
+from bridge.values.failures import Error
 from bridge.values.messages import Sender
 
 DeliveryStatus = Literal[
@@ -29,6 +31,9 @@ DeliveryStatus = Literal[
 _WORST_FIRST = ("failed", "held", "sending", "pending", "discarded", "accepted", "delivered")
 # Signals can be lost, so a waiting caller also looks this often.
 _LOOK_AGAIN_S = 1.0
+
+FOR_READERS = "read"
+"""The context in which a record is written out with its error."""
 
 UNEXPIRED = or_(records.c.closed_at.is_(None), records.c.closed_at > bindparam("since"))
 VISIBLE = RECORDS.where(IS_OPEN, UNEXPIRED)
@@ -55,6 +60,11 @@ class FileNote(BaseModel):
     media_type: str
 
 
+class Usage(BaseModel):
+    input_tokens: int
+    output_tokens: int
+
+
 class Record(BaseModel):
     """One inbound message or operator send, with its reply."""
 
@@ -68,11 +78,16 @@ class Record(BaseModel):
     text_by: Literal["sender", "operator"] = "sender"
     """Who wrote `text`. An operator can edit a message, and run its turn again."""
     files: list[FileNote] = []
+    interim: list[str] = []
+    """What the agent sent ahead of its answer."""
     answer: str | None = None
     notice: str | None = None
     """What the gateway told the participant in place of an answer."""
     question: Question | None = None
     reason: str | None = None
+    error: Error | None = None
+    """Why its turn failed, or its latest try. Only a key with the `read` grant is shown it."""
+    usage: Usage | None = None
     merged_into: str | None = None
     """The record whose turn took this message in."""
     history_ids: list[str] = []
@@ -80,7 +95,13 @@ class Record(BaseModel):
     accepted_at: datetime | None = None
     due_at: datetime | None = None
     """When its question expires, or its scheduled send leaves."""
+    retry_at: datetime | None = None
+    """Set while it waits for its agent to come back: the earliest time of its next try."""
     closed_at: datetime | None = None
+
+    @field_serializer("error")
+    def _for_readers(self, error: Error | None, info: SerializationInfo) -> Error | None:
+        return error if info.context == FOR_READERS else None
 
 
 class Records:
@@ -142,8 +163,10 @@ def describe_records(tx: Tx, rows: Sequence[Row]) -> list[Record]:
     refs = {
         r
         for row in rows
-        for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref)
+        for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref, row.error_ref)
     }
+    for work in (Work.decode(row.work) for row in rows):
+        refs.update(work.interim_refs, [work.notice_ref])
     values = contents.get(tx, refs)
     parts = defaultdict(list)
     for part in tx.all(_PARTS, ids=[row.id for row in rows]):
@@ -155,7 +178,7 @@ def _describe(tx: Tx, row: Row, values: dict[int, bytes], parts: list[Row]) -> R
     def text(ref: int | None) -> str | None:
         return values[ref].decode() if ref in values else None
 
-    envelope = Envelope.decode(values[row.envelope_ref])
+    envelope, work = Envelope.decode(values[row.envelope_ref]), Work.decode(row.work)
     said, is_answer = text(row.answer_ref), row.status == "answered" or row.kind == "operator"
     delivery = None
     if parts:
@@ -171,18 +194,24 @@ def _describe(tx: Tx, row: Row, values: dict[int, bytes], parts: list[Row]) -> R
         kind=row.kind,
         sender=envelope.sender if row.kind == "message" else None,
         text=text(row.text_ref),
-        text_by="operator" if Work.decode(row.work).by_operator else "sender",
+        text_by="operator" if work.by_operator else "sender",
         files=[
             FileNote(name=each.name, media_type=each.media_type) for each in envelope.attachments
         ],
+        interim=list(filter(None, map(text, work.interim_refs))),
         answer=said if is_answer else None,
-        notice=None if is_answer else said,
+        notice=text(work.notice_ref) if row.retry_at else None if is_answer else said,
         question=open_question(tx, row) if row.status == "paused" else None,
         reason=row.reason,
+        error=Error(**from_json(values[row.error_ref])) if row.error_ref in values else None,
+        usage=None
+        if row.input_tokens is None
+        else Usage(input_tokens=row.input_tokens, output_tokens=row.output_tokens),
         merged_into=row.merged_into and str(row.merged_into),
         history_ids=(row.history_ids or "").split(),
         delivery=delivery,
         accepted_at=moment(row.accepted_at),
-        due_at=maybe_moment(row.due_at),
+        due_at=None if row.retry_at else maybe_moment(row.due_at),
+        retry_at=maybe_moment(row.retry_at),
         closed_at=maybe_moment(row.closed_at),
     )

@@ -14,7 +14,15 @@ from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import early_reports, outbox, paces
 from bridge.store.tables.people import erasures, link_codes
 from bridge.store.tables.routes import routes
-from bridge.store.tables.threads import allowances, generations, late_forgets, records, seen
+from bridge.store.tables.threads import (
+    allowances,
+    generations,
+    late_forgets,
+    outages,
+    records,
+    seen,
+    spending,
+)
 
 DEDUPE_S = 8 * 86_400
 _EARLY_REPORT_S = 3600
@@ -31,6 +39,7 @@ _WAITING_THREADS = (
         ),
         _first.c.status == "accepted",
         _first.c.accepted_at <= bindparam("before"),
+        func.coalesce(_first.c.due_at, 0) <= bindparam("now", type_=Time),
     )
 )
 _DUE_RECORDS = select(records.c.id, records.c.due_at).where(records.c.due_at <= _SOON)
@@ -44,6 +53,10 @@ _DUE = {
         | ((outbox.c.status == "pending") & (outbox.c.due_at <= _SOON)),
     ),
     Job.EXPIRE_QUESTION: _DUE_RECORDS.where(records.c.status == "paused"),
+    Job.RETRY_TURN: _DUE_RECORDS.where(
+        records.c.retry_at.is_not(None), records.c.due_at > bindparam("now")
+    ),
+    Job.PROBE: select(outages.c.id, outages.c.probe_at).where(outages.c.probe_at <= _SOON),
     Job.SEND_SCHEDULED: _DUE_RECORDS.where(records.c.kind == "operator"),
     Job.DROP_DRAFT: select(records.c.id, records.c.accepted_at).where(
         records.c.draft.is_not(None), records.c.status != "accepted"
@@ -71,6 +84,7 @@ _EXPIRIES = [
     (_expiry(seen.c.at), DEDUPE_S),
     (_expiry(early_reports.c.at), _EARLY_REPORT_S),
     (_expiry(allowances.c.renews_at), 0),
+    (_expiry(spending.c.renews_at), 0),
     (_expiry(link_codes.c.expires_at), 0),
     (_expiry(paces.c.drained_at), 0),
 ]
@@ -90,7 +104,7 @@ async def sweep(core: Core, *, settled_s: float) -> None:
             (str(job), row[0], row[1]) for job, due in _DUE.items() for row in tx.all(due, **times)
         ]
         jobs += [(Job.FINISH_REDACTION, each, 0) for each in hosted.owed_erasures(tx, _MOST)]
-        return tx.scalars(_WAITING_THREADS, before=tx.now - settled_s), jobs
+        return tx.scalars(_WAITING_THREADS, before=tx.now - settled_s, now=tx.now), jobs
 
     threads, jobs = await core.store.query(look)
     if threads:

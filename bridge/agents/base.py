@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, runtime_checkable
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from bridge.agents.turn import Turn
 from bridge.values.errors import BridgeError, ConfigError
@@ -17,13 +17,6 @@ from bridge.values.validation import fold
 
 if TYPE_CHECKING:
     from bridge.channels.network import Network
-
-
-class AgentError(BridgeError):
-    """Fails a turn with a reason for the operator. The message is stored and logged as it is, so
-    it holds no text, address or secret."""
-
-    code = "agent_failed"
 
 
 class Agent(Protocol):
@@ -100,6 +93,8 @@ class AgentConfig(BaseModel):
     kind: str
     history: Annotated[Projection, PlainValidator(_projection)] = None
     state: dict[str, Annotated[Literal["thread", "person"], BeforeValidator(fold)]] = {}
+    retry_for_seconds: float = Field(3600, ge=0, le=30 * 86_400)
+    """How long a turn is tried again before it fails."""
     forget: str | None = None
     """`(generation) -> None`"""
     summarise: str | None = None

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator
 
 from bridge.agents.steps import as_json
 from bridge.agents.turn import Audience, Question, Turn
+from bridge.values.history import TextPart
 from bridge.values.validation import fold
 
 YES, NO = "yes", "no"
@@ -39,6 +40,17 @@ def resumed_run(turn: Turn) -> tuple[dict[str, Any], list[str]] | None:
     if len(answers) < len(questions):
         turn.pause(questions[len(answers)])
     return turn.memo["run"], answers
+
+
+def unsent_words(turn: Turn) -> str:
+    """What the model has said beside its calls since the turn last paused."""
+    answered = {(each.key or "").partition("#")[0] for each in turn.answers}
+    texts: list[str] = []
+    for calls in turn.steps.rounds:
+        texts += [part.text for part in calls.parts if isinstance(part, TextPart)]
+        if not answered.isdisjoint(calls.keys):
+            texts = []
+    return "\n\n".join(texts)
 
 
 def approval(tool: str, arguments: object, to: Audience) -> Question:

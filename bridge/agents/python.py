@@ -4,9 +4,10 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing
 from typing import Any
 
-from bridge.agents.base import Agent, AgentConfig, AgentContext, AgentError
+from bridge.agents.base import Agent, AgentConfig, AgentContext
 from bridge.agents.functions import as_async, from_any_thread, in_thread
 from bridge.agents.turn import Turn
+from bridge.values.errors import AgentError
 
 _END = object()
 

@@ -1,11 +1,171 @@
-"""A framework's tool traffic, in the form that the history takes."""
+"""A turn's steps: the calls that it makes, stored before they run and again as they return.
 
-from collections.abc import Sequence
-from typing import Any
+A step's key says which call it is, and is the same on every run of the turn. It is a digest, so it
+can stand where content may not.
+"""
 
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic_core import from_json, to_json
 
-from bridge.values.history import Message, ToolCallPart, ToolResultPart
+from bridge.values.errors import AgentError
+from bridge.values.history import Message, ReasoningPart, TextPart, ToolCallPart, ToolResultPart
+from bridge.values.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH
+from bridge.values.messages import File
+
+MAX_STEPS = 1000
+UNFINISHED = "This call did not return, so whether it took effect is not known."
+NOT_RUN = "This call was waiting for a person's answer, and did not go on."
+_ONCE = "once_"
+_KEY = "step"
+
+Spoken = TextPart | ReasoningPart | ToolCallPart
+
+
+@dataclass(frozen=True, slots=True)
+class Calls:
+    """Calls that are about to be made, among the words of the model that asked for them."""
+
+    parts: tuple[Annotated[Spoken, Field(discriminator="type")], ...]
+    keys: tuple[str, ...]
+    """One for each call, in order."""
+    metadata: Any = None
+    within: str = ""
+    """The key of the step that makes them, if one does."""
+    type: Literal["calls"] = "calls"
+
+    @property
+    def calls(self) -> list[tuple[str, ToolCallPart]]:
+        calls = (part for part in self.parts if isinstance(part, ToolCallPart))
+        return list(zip(self.keys, calls, strict=True))
+
+    @property
+    def by_model(self) -> bool:
+        return not self.keys[0].startswith(_ONCE)
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    """A call's result, and what it did to the turn, which a later run does again in its place."""
+
+    key: str
+    output: Any = None
+    is_error: bool = False
+    shown: tuple[File, ...] = ()
+    """Files for the model's eyes. The history does not keep them."""
+    state: Mapping[str, Any] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    attached: tuple[File, ...] = ()
+    handoff: bool = False
+    type: Literal["returned"] = "returned"
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """Where a framework has got to. It may quote the history, and never enters it."""
+
+    value: Any
+    type: Literal["progress"] = "progress"
+
+
+Step = Calls | Returned | Progress
+_STEP: TypeAdapter[Step] = TypeAdapter(
+    Annotated[Step, Field(discriminator="type")],
+    config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", cache_strings=False),
+)
+
+
+def encode_step(step: Step) -> bytes:
+    return _STEP.dump_json(step)
+
+
+def decode_step(stored: bytes) -> Step:
+    return _STEP.validate_json(stored)
+
+
+class Steps:
+    """The steps of one turn, from all its runs so far."""
+
+    __slots__ = ("_inherited", "_returned", "_salt", "_store", "all")
+
+    def __init__(
+        self,
+        salt: str,
+        store: Callable[[Sequence[Step]], Awaitable[None]],
+        stored: Sequence[Step] = (),
+        inherited: Sequence[Message] = (),
+    ) -> None:
+        """`store` raises if this run has been shut out. `inherited` are the history's messages of
+        the turns that this one corrects."""
+        self._salt, self._store, self._inherited = salt, store, inherited
+        self.all: list[Step] = []
+        self._returned: dict[str, int] = {}
+        self._note(stored)
+
+    @property
+    def rounds(self) -> list[Calls]:
+        """The model's responses that called tools."""
+        return [step for step in self.all if isinstance(step, Calls) and step.by_model]
+
+    @property
+    def progress(self) -> list[Any]:
+        return [step.value for step in self.all if isinstance(step, Progress)]
+
+    def place_of(self, key: str) -> int | None:
+        """Where in `all` this call's result is, if it has one."""
+        return self._returned.get(key)
+
+    def inherited(self, key: str) -> Returned | None:
+        for message in self._inherited:
+            match message:
+                case Message(content=[ToolResultPart(is_error=False) as result], metadata=notes):
+                    if notes and notes.get(_KEY) == key:
+                        return Returned(key, result.output)
+        return None
+
+    def once_key(self, within: str, name: str) -> str:
+        return _ONCE + self.digest(within, name)
+
+    def calls(
+        self, parts: Sequence[Spoken], metadata: Any = None, *, beside: Sequence[Step] = ()
+    ) -> Calls:
+        """A model's response as a step, to be stored `beside` others. A call's key follows from
+        what it asks for, so the same call has the same key in a correction of this turn."""
+        taken = {k for each in (*self.all, *beside) if isinstance(each, Calls) for k in each.keys}
+        keys = []
+        for part in parts:
+            if isinstance(part, ToolCallPart):
+                key = "call_" + self.digest(part.name, _sorted(part.arguments))
+                while key in taken:
+                    key = "call_" + self.digest(key)
+                taken.add(key)
+                keys.append(key)
+        return Calls(tuple(parts), tuple(keys), metadata)
+
+    async def store(self, *steps: Step) -> None:
+        """With no steps, this only makes sure that the run has not been shut out."""
+        # A result is never refused, since its call has been made.
+        if len(self.all) >= 2 * MAX_STEPS and not all(isinstance(s, Returned) for s in steps):
+            raise AgentError(f"a turn takes at most {MAX_STEPS:,} steps")
+        await self._store(steps)
+        self._note(steps)
+
+    def digest(self, *names: object) -> str:
+        return blake2b(to_json([self._salt, *names]), digest_size=12).hexdigest()
+
+    def _note(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Returned):
+                self._returned.setdefault(step.key, len(self.all))
+            self.all.append(step)
+
+
+def _sorted(value: Any) -> Any:
+    return {key: _sorted(value[key]) for key in sorted(value)} if isinstance(value, dict) else value
 
 
 def as_json(value: object) -> Any:
@@ -14,20 +174,42 @@ def as_json(value: object) -> Any:
     return from_json(encoded, cache_strings=False)
 
 
-def paired(traffic: Sequence[Message | ToolResultPart]) -> list[Message]:
-    """Each message that calls tools, followed by one result for each of its calls.
+def returned(key: str, output: object, *, is_error: bool = False) -> Returned:
+    """The call has been made, so a result that cannot be kept still has to say that much."""
+    try:
+        plain = as_json(output)
+        if len(to_json(plain)) <= MAX_BODY_BYTES and fits_history(plain):
+            return Returned(key, plain, is_error)
+    except ValueError:
+        pass
+    limits = f"{MAX_BODY_BYTES // 2**20} MB and {MAX_JSON_DEPTH} levels of JSON"
+    return Returned(key, f"The call was made, but its result is past the limits of {limits}.", True)
 
-    Providers refuse a call with no result and a result with no call, so a call that the framework
-    left open is closed as not run, and a stray result is dropped.
+
+def fits_history(value: object, levels: int = MAX_JSON_DEPTH) -> bool:
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return levels > 0 and all(fits_history(each, levels - 1) for each in inner)
+    return True
+
+
+def traffic(
+    steps: Sequence[Step], unfinished: str = UNFINISHED, told: Collection[str] = ()
+) -> list[Message]:
+    """Steps as the history keeps them: each message that calls, then a result for each call.
+
+    A step within another is left out once that has returned, as its result tells the rest. So are
+    calls whose results the history has been `told`.
     """
-    rounds: list[tuple[Message, dict[str, ToolResultPart]]] = []
-    for item in traffic:
-        if isinstance(item, ToolResultPart):
-            if rounds and item.call_id in rounds[-1][1]:
-                rounds[-1][1][item.call_id] = item
-        elif calls := [part.id for part in item.content if isinstance(part, ToolCallPart)]:
-            rounds.append((item, {id_: ToolResultPart(id_, "Not run.", True) for id_ in calls}))
-    steps = []
-    for message, results in rounds:
-        steps += [message, *(Message("", "tool", [result]) for result in results.values())]
-    return steps
+    results = {step.key: step for step in reversed(steps) if isinstance(step, Returned)}
+    messages, known = [], set(told)
+    for step in steps:
+        if not isinstance(step, Calls) or step.within in results or known.issuperset(step.keys):
+            continue
+        known.update(step.keys)
+        messages.append(Message("", "assistant", step.parts, step.metadata))
+        for key, call in step.calls:
+            result = results.get(key) or Returned(key, unfinished, True)
+            part = ToolResultPart(call.id, result.output, result.is_error)
+            messages.append(Message("", "tool", [part], {_KEY: key}))
+    return messages

@@ -1,12 +1,27 @@
 """What an agent is given, and what it can do besides answering."""
 
-from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequence
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    MutableMapping,
+    Sequence,
+)
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
 from typing import Any, Literal, NoReturn
 
-from bridge.values.errors import BridgeError
-from bridge.values.history import Message
-from bridge.values.limits import MAX_FILE_BYTES
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from bridge.agents.functions import as_async, wait_from_thread
+from bridge.agents.steps import Calls, Returned, Steps, returned
+from bridge.agents.usage import Usage
+from bridge.values.errors import AgentError, BridgeError
+from bridge.values.history import Message, ToolCallPart
+from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
 from bridge.values.messages import File, Sender
 
 Audience = Literal["sender", "operator"]
@@ -34,6 +49,8 @@ class Question:
 class Answered:
     question: Question
     answer: str
+    key: str | None = None
+    """Which `ask` of the turn it answers. Without one, its place among the answers says."""
 
 
 class State(MutableMapping[str, Any]):
@@ -63,12 +80,42 @@ class State(MutableMapping[str, Any]):
     def get(self, key: str, default: Any = None) -> Any:
         return self._values.get(self._check(key), default)
 
+    def encoded(self) -> dict[str, bytes]:
+        """To find changes by comparing, so that a list or dict changed in place counts too."""
+        values = {key: json_of(self[key], f"the state key {key}") for key in self}
+        for key, value in values.items():
+            if len(value) > MAX_BODY_BYTES:
+                raise AgentError(f"the state key {key} is larger than {MAX_BODY_BYTES // 2**20} MB")
+        return values
+
     def _check(self, key: str) -> str:
         if key not in self._declared:
             # The key is not quoted: an agent may have made it from the participant's text.
             declared = ", ".join(self._declared) or "none"
             raise UndeclaredStateError(f"a state key is not declared; the agent has: {declared}")
         return key
+
+
+def json_of(value: object, name: str) -> bytes:
+    """Refuses what could be written but never read back, such as a number of 5,000 digits."""
+    try:
+        from_json(encoded := to_json(value), cache_strings=False)
+    except (PydanticSerializationError, ValueError):
+        raise AgentError(f"{name} is not JSON, or is nested too deeply") from None
+    return encoded
+
+
+@dataclass(slots=True)
+class _Scope:
+    """The step that is running, or with no key the turn itself."""
+
+    turn: "Turn | None"
+    key: str = ""
+    asked: int = 0
+    attached: list[File] = field(default_factory=list)
+
+
+_SCOPE: ContextVar[_Scope | None] = ContextVar("step", default=None)
 
 
 @dataclass(slots=True, kw_only=True, repr=False, eq=False)
@@ -91,14 +138,57 @@ class Turn:
     memo: Any = None
     """JSON that is kept when the turn pauses, and is here again when it resumes."""
 
+    corrects: str | None = None
+    """If the participant edited a message that had led to steps, its id in `history`."""
+    channel: str = "api"
+    """The channel's kind."""
+    timezone: tzinfo = UTC
+
+    # For the kinds.
+    history_id: str = ""
+    """This message's id in the history. A correction has its own, and the `message_id` of the
+    message that it corrects."""
+    waited_s: float = 0
+    """For how long the turn has been tried."""
+    timeout_s: float = 300
+    steps: Steps
+    on_stream: Callable[[str], None]
+
     # What the run has done, for the gateway to commit.
-    steps: list[Message] = field(default_factory=list)
-    """Tool calls and their results, which enter the history ahead of the reply."""
     attached: list[File] = field(default_factory=list)
     question: Question | None = None
+    question_key: str | None = None
+    lead_in: str = ""
+    """Sent ahead of the question, if the run ends in one."""
     handed_off: bool = False
-    on_stream: Callable[[str], None]
-    _asked: int = 0
+    usage: Usage
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    _top: _Scope = field(default_factory=lambda: _Scope(None))
+    _named: dict[str, tuple[object, asyncio.Lock]] = field(default_factory=dict)
+    _redone: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The running step's own: the same whenever it runs, and no other step's."""
+        return self.steps.digest(self.message_id, self._scope.key)
+
+    async def once(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call an async or plain function, and store its result as JSON as soon as it returns.
+
+        Every later run of this turn gets the stored result for `name`. A call that raised, or was
+        running at a crash, is made again, under the same `idempotency_key`.
+        """
+        call = as_async(function, "the second argument of once()")
+        return await self._once(name, (function, arguments), lambda: call(*arguments))
+
+    def once_sync(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`once`, for a plain function."""
+        return wait_from_thread(
+            self._loop,
+            lambda here: self._once(name, (function, arguments), here),
+            function,
+            arguments,
+        )
 
     async def ask(self, text: str, choices: Sequence[str] = (), to: Audience = "sender") -> str:
         """Ask a person, and return the answer: one of `choices`, or any text if there are none.
@@ -114,15 +204,20 @@ class Turn:
         if to not in ("sender", "operator") or not text.strip() or isinstance(choices, str):
             raise BridgeError('ask() takes a text, a list of choices, and "sender" or "operator"')
         question = Question(text, tuple(map(str, choices)), to)
-        if self._asked < len(self.answers) and self.answers[self._asked].question == question:
-            self._asked += 1
-            return self.answers[self._asked - 1].answer
-        self.answers = self.answers[: self._asked]
-        return self.pause(question)
+        scope = self._scope
+        key, scope.asked = f"{scope.key}#{scope.asked}", scope.asked + 1
+        for place, given in enumerate(self.answers):
+            if (given.key or f"#{place}") == key:
+                if given.question == question:
+                    return given.answer
+                self.answers = self.answers[:place]
+                break
+        return self.pause(question, key)
 
-    def pause(self, question: Question) -> NoReturn:
+    def pause(self, question: Question, key: str | None = None) -> NoReturn:
         """Ask one more question, for an agent that resumes from `answers` and `memo` by itself."""
-        self.question = self.question or question
+        if self.question is None:
+            self.question, self.question_key = question, key
         raise Paused
 
     def stream(self, text: str) -> None:
@@ -134,7 +229,97 @@ class Turn:
         if len(file.data) > MAX_FILE_BYTES:
             raise BridgeError(f"an attached file is larger than {MAX_FILE_BYTES // 2**20} MB")
         self.attached.append(file)
+        self._scope.attached.append(file)
 
     def handoff(self) -> None:
         """Pass the thread to an operator, once this turn's reply is sent."""
         self.handed_off = True
+
+    def report_usage(
+        self, *, input_tokens: int = 0, output_tokens: int = 0, model: str | None = None
+    ) -> None:
+        """Add a model's tokens to the record, the metrics and the budgets."""
+        self.usage.add(input_tokens, output_tokens, model)
+
+    async def step(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
+        """Make a call that is among the stored `Calls`, unless it has returned before."""
+        if result := self.stored_result(key):
+            return result
+        if not (result := self.steps.inherited(key)):
+            result = await self._with_effects(key, call)
+        await self.steps.store(result)
+        self._redone[key] = len(self.steps.all)
+        return result
+
+    def stored_result(self, key: str) -> Returned | None:
+        """Also does to this run what the call did to the run that made it."""
+        if (place := self.steps.place_of(key)) is None:
+            return None
+        result = self.steps.all[place]
+        assert isinstance(result, Returned)
+        if result.key not in self._redone:
+            self._redone[result.key] = place
+            for name in (*result.state, *result.unset):
+                # Calls that ran side by side are not met again in the order that they ended.
+                if self._redone.get(f"state {name}", -1) < place:
+                    self._redone[f"state {name}"] = place
+                    self.state[name] = from_json(to_json(result.state.get(name)))
+                    if name in result.unset:
+                        del self.state[name]
+            for file in result.attached:
+                self.attach(file)
+            self.handed_off |= result.handoff
+        return result
+
+    @property
+    def _scope(self) -> _Scope:
+        scope = _SCOPE.get()
+        # A task that a step has started may outlive its turn, and serve others.
+        return scope if scope and scope.turn is self else self._top
+
+    async def _once(self, name: str, what: object, call: Callable[[], Awaitable[Any]]) -> Any:
+        if not isinstance(name, str) or not 0 < len(name.strip()) <= 200:
+            raise AgentError("once() takes a name of 1 to 200 characters, then a function")
+        steps, within = self.steps, self._scope.key
+        key = steps.once_key(within, name)
+
+        async def result_of_call() -> Returned:
+            return returned(key, await call())
+
+        first, lock = self._named.setdefault(key, (what, asyncio.Lock()))
+        async with lock:
+            if steps.place_of(key) is None:
+                self._named[key] = what, lock
+                part = ToolCallPart(f"once_{steps.digest(self.history_id, key)}", name, {})
+                begun = Calls((part,), (key,), within=within)
+                await steps.store(*([] if begun in steps.all else [begun]))
+            elif first != what:
+                # Otherwise the second payment of a loop would be skipped in silence.
+                raise AgentError("once() was given one name for two calls; give each its own")
+            result = await self.step(key, result_of_call)
+        if result.is_error:
+            raise AgentError(result.output)
+        # A copy, since the stored one goes on to the history.
+        return from_json(to_json(result.output), cache_strings=False)
+
+    async def _with_effects(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
+        outer, scope = self._scope, _Scope(self, key)
+        before, handed_off = self.state.encoded(), self.handed_off
+        token = _SCOPE.set(scope)
+        try:
+            result = await call()
+        finally:
+            _SCOPE.reset(token)
+        outer.attached += scope.attached
+        try:
+            after = self.state.encoded()
+        except AgentError:
+            # The commit will fail the turn for it, but this call has been made.
+            after = before
+        return replace(
+            result,
+            state={name: from_json(v) for name, v in after.items() if v != before.get(name)},
+            unset=tuple(before.keys() - after.keys()),
+            attached=tuple(scope.attached),
+            handoff=self.handed_off and not handed_off,
+        )

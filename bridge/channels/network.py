@@ -32,9 +32,17 @@ class Network:
 
         Raises Deferred if the request never left, and UnknownOutcome if it may have.
         """
+        async with self.stream(method, url, **options) as got:
+            return Response(got.status, got.headers, await read_capped(got))
+
+    @asynccontextmanager
+    async def stream(
+        self, method: str, url: str | URL, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """`call`, for a caller that reads the answer as it arrives."""
         try:
             async with self._http().request(method, url, allow_redirects=False, **options) as got:
-                return Response(got.status, got.headers, await _read_capped(got))
+                yield got
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _translate(error) from None
 
@@ -114,7 +122,7 @@ def is_public(host: str) -> bool:
     return address.is_global and not address.is_multicast
 
 
-async def _read_capped(response: aiohttp.ClientResponse) -> bytes:
+async def read_capped(response: aiohttp.ClientResponse) -> bytes:
     size = response.content_length or 0
     chunks, read = [], 0
     while max(size, read) <= MAX_FILE_BYTES:

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     BaseModel,
@@ -24,6 +25,15 @@ AnyCase = BeforeValidator(fold)
 ALLOW_CHOICES = 'a list of senders, "pairing" or "everyone"'
 
 
+def _zone(typed: object) -> object:
+    if not isinstance(typed, str):
+        return typed
+    names = {name.lower(): name for name in available_timezones()}
+    if not (name := names.get(typed.strip().lower().replace(" ", "_"))):
+        raise ValueError("must be the name of a time zone, such as Europe/Berlin or UTC")
+    return name
+
+
 def _allow(typed: object, validate: ValidatorFunctionWrapHandler) -> object:
     try:
         return validate(fold(typed))
@@ -41,6 +51,8 @@ class Notices(Table):
     """What the gateway itself says to a participant. An empty one is not sent."""
 
     failed: str = "Sorry, something went wrong. Please try again."
+    delayed: str = "This is taking longer than usual. I will answer as soon as I can."
+    over_budget: str = "I have reached my limit for today. Please try again tomorrow."
     queue_full: str = "Too many of your messages are waiting. Please send this one again later."
     capped: str = "You have reached the hourly limit. Please try again later."
     too_long: str = "That message is too long to read."
@@ -79,6 +91,9 @@ class RouteConfig(Table):
         SerializeAsAny[ChannelConfig], BeforeValidator(partial(parse_kind, "threadbridge.channels"))
     ]
     turns_per_hour: int = Field(120, ge=0, le=10**9)
+    tokens_per_day: int = Field(0, ge=0, le=10**15)
+    sender_tokens_per_day: int = Field(0, ge=0, le=10**15)
+    timezone: Annotated[ZoneInfo, BeforeValidator(_zone)] = ZoneInfo("UTC")
     pace_sends: bool = True
     overlap: Annotated[Literal["queue", "merge", "interrupt"], AnyCase] = "queue"
     quiet_seconds: float = Field(1, ge=0, le=5)

@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlalchemy import bindparam, null, update
+from sqlalchemy import bindparam, null, select, update
 
+from bridge.agents.steps import UNFINISHED, Step, traffic
 from bridge.core.core import Job, News
 from bridge.core.inputs import Inputs, read_inputs, scratch_refs
-from bridge.core.records import NO_WORK, Status, Work, record_of
+from bridge.core.records import NO_WORK, Status, Work, history_id, record_of
+from bridge.core.steps import read_steps, unfinished
 from bridge.history import hosted
+from bridge.history.codec import encode
 from bridge.history.hosted import Group, NewMessage
 from bridge.store import Row, Tx, contents
+from bridge.store.sql import among
 from bridge.store.tables.threads import records
 
 _CLOSE = (
@@ -25,7 +29,10 @@ _CLOSE = (
         closed_at=bindparam("now"),
     )
 )
-_END_WAITING = update(records).where(records.c.id == bindparam("id")).values(due_at=null())
+_END_WAITING = (
+    update(records).where(records.c.id == bindparam("id")).values(due_at=null(), retry_at=null())
+)
+_ERRORS = select(records.c.error_ref).where(among(records.c.id, "ids"))
 _UNSCHEDULE = _END_WAITING.values(
     status="cancelled", reason=bindparam("reason"), closed_at=bindparam("now")
 )
@@ -43,24 +50,34 @@ class Closing:
     status: Status
     inputs: Inputs
     messages: Sequence[NewMessage]
-    """The turn's one group in the history."""
+    """The turn's one group in the history. Its steps go in ahead of its reply."""
     reason: str | None = None
     answer_ref: int | None = None
+    unfinished: str = UNFINISHED
 
 
 def close_turns(tx: Tx, closings: Sequence[Closing]) -> None:
+    if stepped := [each for each in closings if each.inputs.work.step_refs]:
+        for each, steps in zip(
+            stepped, read_steps(tx, [c.inputs.work for c in stepped]), strict=True
+        ):
+            each.messages = _with_steps(each, steps)
     history_ids: dict[int | None, list[str]] = defaultdict(list)
-    rows, scratch = [], []
+    rows, scratch, waited = [], [], []
     for closing in closings:
         inputs = closing.inputs
         if inputs.work is NO_WORK:
             own = [message.id for message in closing.messages]
         else:
-            for message in closing.messages:
-                history_ids[record_of(message.id)].append(message.id)
+            for message_id in (*inputs.work.published, *(each.id for each in closing.messages)):
+                history_ids[record_of(message_id)].append(message_id)
             own = history_ids.pop(closing.record_id, [])
-            scratch += scratch_refs(inputs.work)
-            scratch += [ref for said in inputs.said for ref in said.file_refs]
+            # An operator may run a failed turn again.
+            if closing.status != "failed":
+                scratch += scratch_refs(inputs.work)
+                scratch += [ref for said in inputs.said for ref in said.file_refs]
+            if inputs.work.waiting_since:
+                waited.append(closing)
         rows.append(
             {
                 "id": closing.record_id,
@@ -75,6 +92,9 @@ def close_turns(tx: Tx, closings: Sequence[Closing]) -> None:
     tx.each(
         _SET_HISTORY_IDS, [{"id": k, "history_ids": " ".join(v)} for k, v in history_ids.items()]
     )
+    if waited:
+        tx.each(_END_WAITING, [{"id": each.record_id} for each in waited])
+        scratch += tx.scalars(_ERRORS, ids=[c.record_id for c in waited if c.status != "failed"])
     contents.erase(tx, scratch)
     groups = [
         Group(each.generation_id, each.messages, each.inputs.work.beside)
@@ -85,22 +105,36 @@ def close_turns(tx: Tx, closings: Sequence[Closing]) -> None:
         hosted.append_groups(tx, groups)
 
 
+def _with_steps(closing: Closing, steps: Sequence[Step]) -> list[NewMessage]:
+    work, record_id = closing.inputs.work, closing.record_id
+    added = [
+        encode(NewMessage(history_id(record_id, f"step{number}"), *message[1:]))
+        for number, message in enumerate(
+            traffic(steps, closing.unfinished, work.told), len(work.published)
+        )
+    ]
+    replies = [each for each in closing.messages if each.id == history_id(record_id, "reply")]
+    return [*closing.messages[: len(closing.messages) - len(replies)], *added, *replies]
+
+
 def end_turn(
     tx: Tx, record: Row, status: Status, reason: str, news: News, *, retracted: bool = False
 ) -> None:
     """Close an open record without its worker, which is thereby shut out.
 
-    What the participant wrote still enters the history, so "try again" has something to refer to.
+    What the participant wrote still enters the history, so "try again" has something to refer to,
+    and so do its steps.
     """
     [inputs] = read_inputs(tx, [record], [Work.decode(record.work)])
-    said = inputs.said[:-1] if retracted else inputs.said
-    messages = [*(each.message() for each in said), *inputs.dialogue()]
-    close_turns(tx, [Closing(record.id, record.generation_id, status, inputs, messages, reason)])
+    own = history_id(record.id)
+    messages = [each for each in inputs.opening() if not (retracted and each.id == own)]
+    closing = Closing(record.id, record.generation_id, status, inputs, messages, reason)
+    close_turns(tx, [replace(closing, unfinished=unfinished(record.status))])
     tx.run(_END_WAITING, id=record.id)
     news.stops += ((record.id, record.attempt),)
     news.changed += (record.id,)
-    # A paused turn has no worker to pass its lane on.
-    news.wake |= record.status == "paused"
+    # A turn that is paused or put back has no worker to pass its lane on.
+    news.wake |= record.due_at is not None
     if record.draft:
         news.jobs += ((Job.DROP_DRAFT, record.id, tx.now),)
 

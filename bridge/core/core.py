@@ -1,5 +1,6 @@
 """The resources of one process."""
 
+import asyncio
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -36,6 +37,8 @@ class Subject(StrEnum):
 class Job(StrEnum):
     SWEEP = "sweep"
     TIDY = "tidy"
+    RETRY_TURN = "retry_turn"
+    PROBE = "probe"
     DELIVER = "deliver"
     EXPIRE_QUESTION = "expire_question"
     SEND_SCHEDULED = "send_scheduled"
@@ -59,6 +62,8 @@ class News:
     """(record, attempt) pairs that are shut out."""
     changed: tuple[int, ...] = ()
     jobs: tuple[tuple[str, int, float], ...] = ()
+    also_wake: tuple[str, ...] = ()
+    """Other threads, whose turns need wait no longer."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,6 +89,8 @@ class Core:
         try:
             if news.wake:
                 await self.lanes.wake(news.lane)
+            if news.also_wake:
+                await asyncio.gather(*map(self.lanes.wake, news.also_wake))
             for job in news.jobs:
                 await self.jobs.defer(*job)
         except LanesUnavailableError:

@@ -24,6 +24,7 @@ class Said:
     envelope: Envelope
     file_refs: tuple[int | None, ...]
     by_operator: bool = False
+    corrects: str | None = None
 
     def message(self) -> NewMessage:
         sender = self.envelope.sender
@@ -31,6 +32,8 @@ class Said:
         metadata = {"sender": sender.id, "name": sender.name} if self.envelope.group else None
         if self.by_operator:
             metadata = {**(metadata or {}), "by": "operator"}
+        if self.corrects:
+            metadata = {**(metadata or {}), "corrects": self.corrects}
         return NewMessage(history_id(self.record_id), "user", self.text, metadata, self.text_ref)
 
 
@@ -42,7 +45,14 @@ class Inputs:
     answers: Sequence[Answered] = ()
     memo: Any = None
 
-    def dialogue(self) -> list[NewMessage]:
+    def opening(self, heard: Sequence[NewMessage] = ()) -> list[NewMessage]:
+        """What goes into the history ahead of the turn's steps. `heard` has the files too."""
+        messages = list(heard) or [said.message() for said in self.said]
+        if self.work is NO_WORK:
+            return messages
+        return [m for m in messages + self._dialogue() if m.id not in self.work.published]
+
+    def _dialogue(self) -> list[NewMessage]:
         """The questions that the sender has answered, with the answers."""
         messages = []
         for number, (asked, answered) in enumerate(
@@ -72,7 +82,10 @@ def read_inputs(tx: Tx, rows: Sequence[Row], works: Sequence[Work]) -> list[Inpu
     def said(row: Row, work: Work) -> Said:
         envelope = Envelope.decode(values[row.envelope_ref])
         text = values[row.text_ref].decode()
-        return Said(row.id, text, row.text_ref, envelope, work.file_refs, work.by_operator)
+        corrects = history_id(work.corrects[-1]) if work.corrects else None
+        return Said(
+            row.id, text, row.text_ref, envelope, work.file_refs, work.by_operator, corrects
+        )
 
     found = []
     for row, work in zip(rows, works, strict=True):
@@ -82,7 +95,7 @@ def read_inputs(tx: Tx, rows: Sequence[Row], works: Sequence[Work]) -> list[Inpu
             kept = [each for each in earlier if each.reason != RETRACTED]
             inputs.said[:0] = [said(each, Work.decode(each.work)) for each in kept]
             inputs.answers = [
-                Answered(decode_question(each, values), values[each.answer_ref].decode())
+                Answered(decode_question(each, values), values[each.answer_ref].decode(), each.key)
                 for each in work.asked
                 if each.answer_ref
             ]
@@ -106,8 +119,8 @@ def decode_question(asked: Asked, values: dict[int, bytes]) -> Question:
 
 
 def scratch_refs(work: Work) -> list[int | None]:
-    """Contents that a record needs only until its turn is over."""
-    refs = [work.memo_ref, *work.file_refs]
+    """Contents that a record needs only until its turn is over, and can never run again."""
+    refs = [work.memo_ref, work.notice_ref, *work.file_refs, *work.step_refs]
     for asked in work.asked:
         in_history = asked.to == "sender" and asked.answer_ref
         refs += [asked.choices_ref] if in_history else asked_refs(asked)

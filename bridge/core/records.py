@@ -95,6 +95,7 @@ class Asked:
     to: Literal["sender", "operator"]
     answer_ref: int | None = None
     answer_record: int | None = None
+    key: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,6 +114,18 @@ class Work:
     """The history message whose group this turn replaces, as a sibling branch."""
     by_operator: bool = False
     """Whether an operator wrote the message's text, in place of the sender's own."""
+    step_refs: tuple[int, ...] = ()
+    corrects: tuple[int, ...] = ()
+    """The records of this message's earlier versions, oldest first, if any of them took steps."""
+    interim_refs: tuple[int, ...] = ()
+    """What the agent has sent ahead of its reply."""
+    waiting_since: float | None = None
+    notice_ref: int | None = None
+    """The notice that the turn is delayed, once that has been sent."""
+    published: tuple[str, ...] = ()
+    """Of a failed turn that runs again: the messages that it has in the history."""
+    told: tuple[str, ...] = ()
+    """And the keys of the calls whose results are among those."""
 
     def encode(self) -> str | None:
         if self is NO_WORK:

@@ -62,6 +62,10 @@ class Route:
     def opt_outs(self) -> bool:
         return self.opt_out_words is not None and self.config.opt_outs
 
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.config.tokens_per_day or self.config.sender_tokens_per_day)
+
     async def render(self, reply: Reply) -> Sequence[Part]:
         if len(reply.text) > _RENDERED_ON_THE_LOOP:
             return await asyncio.to_thread(self.channel.render, reply)

@@ -8,8 +8,9 @@ from sqlalchemy import bindparam, null, select, update
 from bridge.core.closing import end_turn
 from bridge.core.copies import with_copies
 from bridge.core.core import News
-from bridge.core.records import Envelope, Work, history_id, live_records, parse_id, record_of
-from bridge.core.threads import open_records
+from bridge.core.inputs import scratch_refs
+from bridge.core.records import OPEN, Envelope, Work, history_id, live_records, parse_id, record_of
+from bridge.core.steps import strip_steps
 from bridge.delivery.outbox import own_refs
 from bridge.history import hosted
 from bridge.store import Row, Tx, contents
@@ -27,6 +28,9 @@ _OF_RECORD = select(messages.c.id, messages.c.history, messages.c.content_ref).w
     messages.c.id >= bindparam("first"), messages.c.id < bindparam("past")
 )
 
+_MAY_RUN = select(records).where(
+    records.c.generation_id == bindparam("generation_id"), OPEN | (records.c.status == "failed")
+)
 _RECORD = update(records).where(records.c.id == bindparam("id"))
 _BLANK_MESSAGE = _RECORD.values(text_ref=null(), envelope_ref=bindparam("envelope_ref"))
 _BLANK_ANSWER = _RECORD.values(answer_ref=null())
@@ -84,12 +88,15 @@ def blank_turns(tx: Tx, generation: Row, record_ids: Collection[int], news: News
     blank_ids(tx, generation, ids)
 
 
-def drop_memos(tx: Tx, thread: str) -> None:
-    """A paused agent's memo may quote the history. Without one it starts its turn over."""
-    for record in open_records(tx, thread):
-        if (work := Work.decode(record.work)).memo_ref:
+def drop_memos(tx: Tx, generation: Row) -> None:
+    """Erase what turns that may yet run have kept of the history: a memo, a model's words, an
+    error. Their calls and results stay, so that none is made twice."""
+    for record in tx.all(_MAY_RUN, generation_id=generation.id):
+        contents.erase(tx, [record.error_ref])
+        if (work := Work.decode(record.work)).memo_ref or work.step_refs:
             contents.erase(tx, [work.memo_ref])
-            tx.run(_SET_WORK, id=record.id, work=replace(work, memo_ref=None).encode())
+            work = strip_steps(tx, record, replace(work, memo_ref=None))
+            tx.run(_SET_WORK, id=record.id, work=work.encode())
 
 
 def _records(tx: Tx, generation: Row, ids: Iterable[int | None]) -> dict[int, Row]:
@@ -114,6 +121,12 @@ def blank_ids(tx: Tx, generation: Row, ids: set[str]) -> None:
     if published := [each for each in ids if hosted.has_message(tx, generation.id, each)]:
         hosted.redact_messages(tx, generation.id, published)
     found = _records(tx, generation, map(record_of, ids))
+    for record in (
+        found | _records(tx, generation, (r.merged_into for r in found.values()))
+    ).values():
+        # These repeat parts of the turn. Without them, a failed one cannot be run again.
+        work = Work.decode(record.work)
+        contents.erase(tx, [*work.interim_refs, *(scratch_refs(work) if record.closed_at else ())])
     silenced = set()
     for message_id in ids:
         record, part = found.get(record_of(message_id) or 0), message_id.partition("-")[2]

@@ -140,7 +140,7 @@ def _close(tx: Tx, rows: list[Row], turn_timeout_s: float) -> list[News]:
 def lose_context(tx: Tx, reader: Row, turn_timeout_s: float) -> News:
     """A locked person thread has lost some of its context. A turn that has read it runs again."""
     hosted.invalidate(tx, reader.id)
-    drop_memos(tx, reader.thread)
+    drop_memos(tx, reader)
     news = News(reader.thread)
     for head in open_records(tx, reader.thread)[:1]:
         if head.status == "accepted" and head.unfinished_runs:

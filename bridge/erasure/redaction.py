@@ -143,7 +143,7 @@ class Redactor:
             owed.news.append(lose_context(tx, reader, settings.turn_timeout_seconds))
             changed.append(reader)
         for each in changed:
-            drop_memos(tx, each.thread)
+            drop_memos(tx, each)
             owed.histories.append(each.id)
         owed.forgets = [row for _, row, _ in forget_later(tx, changed, settings.lease_seconds)]
         return owed

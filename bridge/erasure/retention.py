@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Select, bindparam, delete, exists, select
 
 from bridge.core.core import Core, News
+from bridge.core.inputs import scratch_refs
 from bridge.core.records import RECORDS, Work
 from bridge.core.threads import IS_OPEN
 from bridge.delivery.outbox import IN_LINE
@@ -130,8 +131,9 @@ def drop_records(tx: Tx, rows: list[Row]) -> int:
 
 
 def _own_refs(tx: Tx, record: Row) -> set[int | None]:
-    held = {record.envelope_ref, record.text_ref, record.answer_ref}
-    held.update(Work.decode(record.work).file_refs)
+    held = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
+    work = Work.decode(record.work)
+    held.update(work.interim_refs, scratch_refs(work))
     return held - {row.content_ref for row in messages_of(tx, record.generation_id, record.id)}
 
 

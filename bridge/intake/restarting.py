@@ -8,6 +8,7 @@ from bridge.core.core import News
 from bridge.core.inputs import own_refs
 from bridge.core.questions import with_questions_closed
 from bridge.core.records import Work
+from bridge.core.steps import close_steps
 from bridge.delivery.withdrawing import withdraw_records
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records
@@ -23,14 +24,15 @@ def start_over(tx: Tx, record: Row, news: News) -> None:
     """Shut out a locked, open turn, whether it waits, runs or is paused, and let it run afresh.
 
     Its answers were given to another request, so they go, with its memo and its open question.
+    Its steps stay.
     """
-    work = with_questions_closed(Work.decode(record.work))
+    work = close_steps(tx, record, with_questions_closed(Work.decode(record.work)))
     if work.asked:
         withdraw_records(tx, [record.id])
     contents.erase(tx, [work.memo_ref, *(ref for each in work.asked for ref in own_refs(each))])
     fresh = record.work and replace(work, asked=(), memo_ref=None).encode()
     tx.run(_START_OVER, id=record.id, work=fresh)
     news.stops += ((record.id, record.attempt),)
-    if record.status == "paused":
+    if record.due_at:
         news.wake = True
         news.changed += (record.id,)

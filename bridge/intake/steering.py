@@ -9,10 +9,12 @@ from dataclasses import replace
 from sqlalchemy import bindparam, select, update
 
 from bridge.core.closing import end_turn
+from bridge.core.copies import note_copy
 from bridge.core.core import News
 from bridge.core.inputs import RETRACTED
 from bridge.core.questions import buttons, is_unsent, match_answer, open_question, resume
 from bridge.core.records import Work, encode_text, history_id, live_records
+from bridge.core.steps import has_acted
 from bridge.core.threads import Place, open_generations, open_records, sender_digest
 from bridge.delivery.notices import end_with_notice
 from bridge.history import hosted
@@ -105,7 +107,9 @@ def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
     line = open_records(tx, arrival.place.lane)
     head, work = line[0], Work.decode(line[0].work)
     same_voice = all((each.sender, each.route) == (head.sender, head.route) for each in line)
-    mergeable = not work.asked and not work.beside and len(work.carried) < MAX_CARRIED
+    mergeable = (
+        not (work.asked or work.beside or work.published) and len(work.carried) < MAX_CARRIED
+    )
     if len(line) > 1 and head.unfinished_runs and same_voice and mergeable:
         start_over(tx, head, accepted.news)
 
@@ -126,7 +130,10 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     if contents.get(tx, [original.text_ref]).get(original.text_ref, text) == text:
         return _ignored(arrival.place)
     line = open_records(tx, original.thread)
-    if carrier := _carrier(line, original):
+    carrier = _carrier(line, original)
+    if turn := _acted_on(tx, original, carrier, line):
+        return _correct(tx, arrival, original, original_digest, turn)
+    if carrier:
         if _has_begun(carrier) and (refused := _refuse_if_capped(tx, arrival)):
             return refused
         result = _ignored(arrival.place)
@@ -153,6 +160,32 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
         _read_history_again(tx, line, newer.news)
     # The provider goes on naming the first version in later edits and deletes.
     tx.run(_REPOINT, digest=original_digest, record_id=newer.record_id)
+    return newer
+
+
+def _acted_on(tx: Tx, original: Row, carrier: Row | None, line: list[Row]) -> Row | None:
+    """The turn that has taken steps for this message, if it is open or is the latest."""
+    if carrier:
+        work = Work.decode(carrier.work)
+        # The history shares the text of a failed turn that is running again.
+        return carrier if work.published or has_acted(tx, carrier, work) else None
+    for turn in () if line else live_records(tx, [original.merged_into or original.id]).values():
+        ids = (turn.history_ids or "").split()
+        if ids and (Work.decode(turn.work).corrects or any("-step" in each for each in ids)):
+            found = hosted.find_message(tx, turn.generation_id, ids[-1])
+            return turn if found and found.message and found.in_head_group else None
+    return None
+
+
+def _correct(tx: Tx, arrival: Arrival, original: Row, original_digest: str, turn: Row) -> Result:
+    """What was done cannot be branched away, so it stays in sight and the edit is a new turn."""
+    earlier = (*Work.decode(turn.work).corrects, turn.id)[:MAX_CARRIED]
+    [newer] = admit(tx, [replace(arrival, work=Work(corrects=earlier))])
+    if isinstance(newer, Accepted) and newer.record_id and newer.news.wake:
+        if turn.closed_at is None:
+            end_turn(tx, turn, "cancelled", "corrected by the sender", newer.news)
+        note_copy(tx, original.generation_id, newer.record_id, [original.id])
+        tx.run(_REPOINT, digest=original_digest, record_id=newer.record_id)
     return newer
 
 

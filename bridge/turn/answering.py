@@ -3,35 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json
 
-from bridge.agents.base import AgentError
-from bridge.agents.turn import Paused, Question, State, Turn
+from bridge.agents.fitting import Fitting, ModelError
+from bridge.agents.prompts import Prompt
+from bridge.agents.steps import Returned, Step, Steps, encode_step
+from bridge.agents.turn import Paused, Question, State, Turn, json_of
+from bridge.agents.usage import RUNNING, Usage
 from bridge.core.core import Core
+from bridge.core.patience import write_patiently
 from bridge.core.questions import buttons
 from bridge.core.records import encode_text, history_id
 from bridge.core.state import Slot
 from bridge.history import hosted
 from bridge.history.hosted import NewMessage, View, ViewRequest
+from bridge.turn import endings
 from bridge.turn.attachments import Heard, hear, with_files
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
+from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.turn.warm_views import WarmViews
-from bridge.values.errors import StoreUnavailableError
+from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.history import Message
-from bridge.values.limits import MAX_BODY_BYTES, MAX_TEXT_CHARS
+from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.log_context import current_record
 from bridge.values.messages import Reply
-
-
-def failure(begun: Begun, reason: str, heard: Sequence[NewMessage] = ()) -> Result:
-    """The participant gets one neutral notice, and only their own words enter the history."""
-    route, inputs = begun.route, begun.inputs
-    notice = route.config.notices.failed
-    messages = [*(heard or (said.message() for said in inputs.said)), *inputs.dialogue()]
-    return Result(begun, "failed", None, notice, route.notice(notice), messages, reason=reason)
 
 
 class Answering:
@@ -44,60 +42,30 @@ class Answering:
             projection = result.begun.route.agent.history
             self._warm.keep(result.seen, projection, committed.added, committed.revision)
 
-    async def answer(self, begun: Begun, presence: Presence) -> Result:
+    async def answer(self, begun: Begun, presence: Presence, usage: Usage) -> Result:
         current_record.set(begun.record.id)
-        heard = None
+        RUNNING.set(usage)
+        said: Sequence[NewMessage] = ()
         try:
             heard = await hear(self._core, begun)
+            said = heard.messages
             if begun.record.mode == "manual":
-                result = Result(
-                    begun, "silent", messages=[*heard.messages, *begun.inputs.dialogue()]
-                )
+                result = Result(begun, "silent", messages=begun.inputs.opening(said))
             else:
-                result = await self._ask_agent(begun, heard, presence)
-        except StoreUnavailableError:
+                seen, history = await self._read_history(begun)
+                run = _Run(self._core, begun, heard, seen, presence, usage)
+                result = await run.result(history)
+        except (StoreUnavailableError, ShutOut):
             return Result(begun)
-        except (Exception, SystemExit) as error:
-            result = failure(begun, describe(error), heard.messages if heard else ())
+        except (Exception, SystemExit, BaseExceptionGroup) as error:
+            if isinstance(error, BaseExceptionGroup) and error.subgroup(ShutOut):
+                return Result(begun)
+            result = endings.raised(begun, error, said, self._core.store.clock())
         try:
-            storage, history = self._core.storage, begun.record.generation_id
-            result.messages = await hosted.stage(storage, history, result.messages)
+            storage, history_id = self._core.storage, begun.record.generation_id
+            result.messages = await hosted.stage(storage, history_id, result.messages)
         except Exception as error:
-            return failure(begun, f"the turn could not be stored: {describe(error)}")
-        return result
-
-    async def _ask_agent(self, begun: Begun, heard: Heard, presence: Presence) -> Result:
-        record, inputs = begun.record, begun.inputs
-        seen, history = await self._read_history(begun)
-        envelope, stored = inputs.said[-1].envelope, begun.state.values if begun.state else {}
-        turn = Turn(
-            text=heard.text,
-            sender=envelope.sender,
-            thread_id=begun.thread_id,
-            generation=record.key,
-            route=record.route,
-            message_id=str(record.id),
-            history=history,
-            state=State(begun.route.agent.state, {k: from_json(v) for k, v in stored.items()}),
-            group=envelope.group,
-            files=heard.files,
-            answers=inputs.answers,
-            memo=inputs.memo,
-            on_stream=presence.stream,
-        )
-        try:
-            text = await self._core.agents[begun.route.config.agent].agent.run(turn)
-        except (Paused, BaseExceptionGroup):
-            # A task group wraps the pause of a question that was asked inside it.
-            if turn.question is None:
-                raise
-        if turn.question:
-            result, reply = _paused(begun, turn, turn.question)
-        else:
-            result, reply = _answered(begun, turn, heard, presence.text if text is None else text)
-        result.seen = seen
-        if reply:
-            result.parts = await begun.route.render(reply)
+            return endings.failure(begun, f"the turn could not be stored: {describe(error)}")
         return result
 
     async def _read_history(self, begun: Begun) -> tuple[View, Sequence[Message]]:
@@ -117,23 +85,95 @@ class Answering:
         messages = await hosted.resolve_view(
             core.storage, view, projection, summarise=summarise, earlier=earlier
         )
+        if begun.unanswered:
+            return view, [each for each in messages if each.id not in begun.unanswered]
         # A copy, because the agent may change its list.
         return view, list(messages)
+
+
+class _Run:
+    __slots__ = ("_begun", "_core", "_heard", "_presence", "_seen", "_steps", "_usage")
+
+    def __init__(
+        self, core: Core, begun: Begun, heard: Heard, seen: View, presence: Presence, usage: Usage
+    ) -> None:
+        self._core, self._begun, self._heard, self._seen = core, begun, heard, seen
+        self._presence, self._usage = presence, usage
+
+    async def result(self, history: Sequence[Message]) -> Result:
+        begun = self._begun
+        steps = Steps(begun.record.key, self._store, begun.steps, begun.inherited)
+        try:
+            return await self._call(turn := self._turn(history, steps))
+        except (ModelError, PromptRefused) as raised:
+            refusal = raised
+        # The agent makes its own prompt, so all that can be made lighter is what it is given.
+        fitting = Fitting(turn, Prompt(history, Message("", "user", "")))
+        return await fitting.recover(
+            refusal, lambda prompt: self._call(self._turn(list(prompt.history), steps))
+        )
+
+    def _turn(self, history: Sequence[Message], steps: Steps) -> Turn:
+        begun, route, record = self._begun, self._begun.route, self._begun.record
+        inputs, stored = begun.inputs, begun.state.values if begun.state else {}
+        envelope, work = inputs.said[-1].envelope, inputs.work
+        return Turn(
+            text=self._heard.text,
+            sender=envelope.sender,
+            thread_id=begun.thread_id,
+            generation=record.key,
+            route=record.route,
+            message_id=str(work.corrects[0] if work.corrects else record.id),
+            history=history,
+            state=State(route.agent.state, {k: from_json(v) for k, v in stored.items()}),
+            group=envelope.group,
+            files=self._heard.files,
+            answers=inputs.answers,
+            memo=inputs.memo,
+            corrects=history_id(work.corrects[-1]) if work.corrects else None,
+            channel=route.config.channel.kind,
+            timezone=route.config.timezone,
+            history_id=history_id(record.id),
+            waited_s=self._core.store.clock() - work.waiting_since if work.waiting_since else 0,
+            timeout_s=self._core.settings.turn_timeout_seconds,
+            steps=steps,
+            on_stream=self._presence.stream,
+            usage=self._usage,
+        )
+
+    async def _call(self, turn: Turn) -> Result:
+        begun, presence = self._begun, self._presence
+        streamed_before = presence.length
+        try:
+            text = await self._core.agents[begun.route.config.agent].agent.run(turn)
+        except (Paused, BaseExceptionGroup):
+            # A task group wraps the pause of a question that was asked inside it.
+            if turn.question is None:
+                raise
+        if turn.question:
+            result, reply = await _paused(begun, turn, turn.question)
+        else:
+            text = presence.text[streamed_before:] if text is None else text
+            result, reply = _answered(begun, turn, self._heard, text)
+        result.seen, result.ran = self._seen, True
+        if reply:
+            result.parts = await begun.route.render(reply)
+        return result
+
+    async def _store(self, steps: Sequence[Step]) -> None:
+        results = bool(steps) and all(isinstance(step, Returned) for step in steps)
+        revision = None if results else self._seen.revision
+        new = NewSteps(self._begun, list(map(encode_step, steps)), revision)
+        # The turn's deadline ends the wait.
+        if not await write_patiently(self._core.store, store_steps, new, lambda: True):
+            raise ShutOut
 
 
 def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result, Reply | None]:
     reply = None
     text, record_id = _checked(text), begun.record.id
     result = Result(begun, "silent", handoff=turn.handed_off)
-    result.messages = messages = [*heard.messages]
-    if begun.inputs.answers or turn.steps:
-        messages += begun.inputs.dialogue()
-        messages += [
-            NewMessage(
-                history_id(record_id, f"step{number}"), step.role, step.content, step.metadata
-            )
-            for number, step in enumerate(turn.steps)
-        ]
+    result.messages = messages = begun.inputs.opening(heard.messages)
     if text or turn.attached:
         result.status, result.text, result.plain_reply = "answered", text, not turn.attached
         reply = Reply(text, (), tuple(turn.attached))
@@ -145,11 +185,13 @@ def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result
     return result, reply
 
 
-def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result, Reply | None]:
+async def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result, Reply | None]:
     question = replace(question, text=_checked(question.text) or "?")
-    memo = None if turn.memo is None else _json(turn.memo, "the memo")
+    memo = None if turn.memo is None else json_of(turn.memo, "the memo")
     result = Result(begun, "paused", text=question.text)
-    result.pause = Pause(question, len(turn.answers), memo)
+    result.pause = pause = Pause(question, len(turn.answers), memo, turn.question_key)
+    if lead_in := _checked(turn.lead_in):
+        pause.lead_in, pause.lead_in_parts = lead_in, await begun.route.render(Reply(lead_in))
     choices = buttons(begun.record.id, begun.attempt, question)
     return result, Reply(question.text, choices) if question.to == "sender" else None
 
@@ -163,20 +205,10 @@ def _checked(text: str) -> str:
 
 
 def _state_changes(begun: Begun, state: State) -> list[tuple[str, Slot, bytes | None]]:
-    """Found by comparing, so that a list or dict changed in place counts too."""
     assert begun.state is not None
-    changes = []
-    for key, slot in begun.state.slots.items():
-        value = _json(state[key], f"the state key {key}") if key in state else None
-        if value and len(value) > MAX_BODY_BYTES:
-            raise AgentError(f"the state key {key} is larger than {MAX_BODY_BYTES // 2**20} MB")
-        if value != begun.state.values.get(key):
-            changes.append((begun.route.name, slot, value))
-    return changes
-
-
-def _json(value: object, name: str) -> bytes:
-    try:
-        return to_json(value)
-    except PydanticSerializationError:
-        raise AgentError(f"{name} is not JSON") from None
+    before, after = begun.state.values, state.encoded()
+    return [
+        (begun.route.name, slot, after.get(key))
+        for key, slot in begun.state.slots.items()
+        if after.get(key) != before.get(key)
+    ]

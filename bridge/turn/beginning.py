@@ -1,23 +1,27 @@
 """The store operation that starts a lane's next turn."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import takewhile
 
 from sqlalchemy import bindparam, func, null, select, update
 
+from bridge.agents.steps import Step
 from bridge.core.inputs import Inputs, read_inputs
-from bridge.core.records import OPEN, Work
+from bridge.core.records import NO_WORK, OPEN, Work, live_records
 from bridge.core.routing import Route
 from bridge.core.state import StoredState, load_states, slots_for
+from bridge.core.steps import close_steps, read_steps
 from bridge.core.threads import IS_OPEN, OPEN_HERE, open_records
 from bridge.history import hosted
 from bridge.intake.steering import MAX_CARRIED
-from bridge.store import Row, Tx
+from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.base import contents as contents_table
 from bridge.store.tables.threads import generations, records
+from bridge.turn import budgets, outages
+from bridge.values.history import Message
 
 DEATHS_TO_RUN_APART = 2
 ALBUM_QUIET_S = 1.0
@@ -29,7 +33,7 @@ _HEADS = (
     select(
         *_head.c["id", "generation_id", "route", "status", "sender", "album", "attempt"],
         *_head.c["unfinished_runs", "envelope_ref", "text_ref", "work", "draft", "accepted_at"],
-        _head.c.trace,
+        *_head.c["trace", "due_at", "retry_at", "reason", "error_ref"],
         *generations.c["thread", "key", "mode", "person_id"],
         contents_table.c.value.label("thread_id"),
         select(func.max(records.c.id)).where(OPEN_HERE).scalar_subquery().label("last_id"),
@@ -55,6 +59,8 @@ _MERGE = (
         status="merged",
         merged_into=bindparam("carrier"),
         draft=null(),
+        due_at=null(),
+        retry_at=null(),
         closed_at=func.coalesce(records.c.closed_at, bindparam("now")),
     )
 )
@@ -62,6 +68,7 @@ _CARRY = (
     update(records)
     .where(records.c.id == bindparam("id"), OPEN)
     .values(work=bindparam("work"), draft=bindparam("draft"), unfinished_runs=bindparam("deaths"))
+    .values(retry_at=bindparam("retry_at"))
 )
 _CONTEXT = (
     select(generations.c.context_of, generations.c.id)
@@ -79,7 +86,7 @@ class Bid:
 
 
 class Obstacle(Enum):
-    NOTHING_TO_RUN = "the line is empty, or its head is paused"
+    NOTHING_TO_RUN = "the line is empty, or its head is paused or put back"
     UNKNOWN_ROUTE = "this worker does not know the route"
     SUSPECT = "workers have died running it"
 
@@ -101,10 +108,25 @@ class Begun:
     state: StoredState | None = None
     context: list[int] = field(default_factory=list)
     """A person's earlier threads."""
+    steps: Sequence[Step] = ()
+    inherited: Sequence[Message] = ()
+    """The messages of the turns that it corrects."""
+    unanswered: Collection[str] = ()
+    """For a failed turn that runs again: its messages in the history, and those of others that
+    wait to. The agent gets them as turns, and not as the past."""
+    must_wait: bool = False
+    over_budget: str | None = None
 
     @property
     def thread_id(self) -> str:
         return str(self.record.thread_id, "utf-8")
+
+    def is_latest(self, row: Row | None) -> bool:
+        """The fence: a run that a later one has replaced writes nothing."""
+        return bool(row and row.status == "accepted" and row.attempt == self.attempt)
+
+    def deadline(self, now: float) -> float:
+        return (self.inputs.work.waiting_since or now) + self.route.agent.retry_for_seconds
 
     @property
     def poisonous(self) -> bool:
@@ -124,12 +146,15 @@ def begin(tx: Tx, bids: list[Bid]) -> list[Begun | Gathering | Obstacle]:
     inputs = read_inputs(tx, rows, [Work.decode(row.work) for row in rows])
     for (n, row), each in zip(starting.items(), inputs, strict=True):
         chosen[n] = Begun(row, row.attempt + 1, bids[n].routes[row.route], each)
-    _load_memory(tx, [each for each in chosen if isinstance(each, Begun)])
+    turns = [each for each in chosen if isinstance(each, Begun)]
+    _load_memory(tx, turns)
+    _load_steps(tx, [turn for turn in turns if turn.inputs.work is not NO_WORK])
+    _check_agents(tx, [turn for turn in turns if turn.record.mode == "agent"])
     return chosen
 
 
 def _choose(tx: Tx, bid: Bid, head: Row | None) -> Row | Gathering | Obstacle:
-    if head is None or head.status == "paused":
+    if head is None or head.status == "paused" or (head.due_at or 0) > tx.now:
         return Obstacle.NOTHING_TO_RUN
     if (route := bid.routes.get(head.route)) is None:
         return Obstacle.UNKNOWN_ROUTE
@@ -144,14 +169,15 @@ def _gather(tx: Tx, head: Row, route: Route) -> Row | Gathering:
     """Fold the messages that make one turn into the last of them."""
     work, overlap = Work.decode(head.work), route.config.overlap
     # New messages must not share a suspect's fate.
-    if work.asked or work.beside or head.unfinished_runs >= DEATHS_TO_RUN_APART:
+    if work.asked or work.beside or work.published or head.unfinished_runs >= DEATHS_TO_RUN_APART:
         return head
     line = open_records(tx, head.thread) if head.last_id != head.id else [head]
 
     def belongs(row: Row) -> bool:
         same_voice = (row.sender, row.route) == (head.sender, head.route)
         same_turn = overlap != "queue" or row.album == head.album
-        return same_voice and same_turn and not Work.decode(row.work).beside
+        its = Work.decode(row.work)
+        return same_voice and same_turn and not (its.beside or its.published)
 
     *earlier, last = takewhile(belongs, line[: max(1, MAX_CARRIED + 1 - len(work.carried))])
     quiet_s = max(
@@ -163,9 +189,18 @@ def _gather(tx: Tx, head: Row, route: Route) -> Row | Gathering:
     if not earlier:
         return head
     carried = (*work.carried, *(row.id for row in earlier))
-    stored = replace(Work.decode(last.work), carried=carried).encode()
+    merged = replace(
+        Work.decode(last.work),
+        carried=carried,
+        step_refs=close_steps(tx, head, work).step_refs,
+        corrects=work.corrects or Work.decode(last.work).corrects,
+        waiting_since=work.waiting_since,
+        notice_ref=work.notice_ref,
+    )
+    contents.erase(tx, [head.error_ref])
     tx.run(_MERGE, ids=list(carried), carrier=last.id, now=tx.now)
-    tx.run(_CARRY, id=last.id, work=stored, draft=head.draft, deaths=head.unfinished_runs)
+    moved = {"draft": head.draft, "deaths": head.unfinished_runs, "retry_at": head.retry_at}
+    tx.run(_CARRY, id=last.id, work=merged.encode(), **moved)
     return tx.first(_HEADS, threads=[head.thread])
 
 
@@ -181,3 +216,30 @@ def _load_memory(tx: Tx, turns: list[Begun]) -> None:
     if people := {turn.record.person_id: turn for turn in turns if turn.record.person_id}:
         for person_id, generation_id in tx.all(_CONTEXT, people=list(people)):
             people[person_id].context.append(generation_id)
+
+
+def _load_steps(tx: Tx, turns: list[Begun]) -> None:
+    for turn, steps in zip(turns, read_steps(tx, [t.inputs.work for t in turns]), strict=True):
+        work, record, turn.steps = turn.inputs.work, turn.record, steps
+        if work.corrects:
+            earlier = live_records(tx, list(work.corrects)).values()
+            ids = [each for row in earlier for each in (row.history_ids or "").split()]
+            found = (hosted.find_message(tx, record.generation_id, each) for each in ids)
+            turn.inherited = [each.message for each in found if each and each.message]
+        if work.published:
+            line = [Work.decode(row.work) for row in open_records(tx, record.thread)]
+            turn.unanswered = {message_id for each in line for message_id in each.published}
+
+
+def _check_agents(tx: Tx, turns: list[Begun]) -> None:
+    """Mark the turns that may not call their agent now. One that has begun is not refused."""
+    if fresh := [t for t in turns if t.route.has_budget and not (t.steps or t.inputs.answers)]:
+        refusals = budgets.refusals(tx, [(turn.route, turn.record.sender) for turn in fresh])
+        for turn, refusal in zip(fresh, refusals, strict=True):
+            turn.over_budget = refusal
+    for turn in turns:
+        turn.must_wait = (turn.record.retry_at or 0) > tx.now
+    if ready := [turn for turn in turns if not (turn.must_wait or turn.over_budget)]:
+        allowed = outages.let_through(tx, [turn.record.route for turn in ready])
+        for turn, may in zip(ready, allowed, strict=True):
+            turn.must_wait = not may

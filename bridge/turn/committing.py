@@ -1,16 +1,19 @@
 """The store operation that ends a run: history, state and outbox in one guarded transaction."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic_core import to_json
-from sqlalchemy import bindparam, case, null, select, update
+from sqlalchemy import bindparam, case, func, null, select, update
 
 from bridge.agents.turn import Question
+from bridge.agents.usage import Usage
 from bridge.core.closing import Closing, close_turns
 from bridge.core.core import Job, News
-from bridge.core.records import Asked, encode_text, history_id
+from bridge.core.inputs import Inputs
+from bridge.core.records import Asked, Work, encode_text, history_id
 from bridge.core.state import Slot, save_states
 from bridge.core.threads import IS_OPEN
 from bridge.delivery.outbox import Claim, Due
@@ -20,12 +23,15 @@ from bridge.history.hosted import NewMessage, View
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
+from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun
+from bridge.values.failures import Error
 from bridge.values.messages import Part
 
+_SOON_S = 15
 _THESE = among(records.c.id, "ids")
 _STANDING = (
-    select(*records.c["id", "status", "attempt", "draft"])
+    select(*records.c["id", "status", "attempt", "draft", "work", "error_ref"])
     .join(generations, generations.c.id == records.c.generation_id)
     .where(_THESE, IS_OPEN)
 )
@@ -42,6 +48,16 @@ _PAUSE = (
     update(records)
     .where(records.c.id == bindparam("id"))
     .values(status="paused", work=bindparam("work"), due_at=bindparam("due_at"), unfinished_runs=0)
+    .values(retry_at=null(), reason=null())
+)
+_BY_ID = update(records).where(records.c.id == bindparam("id"))
+_PUT_BACK = _BY_ID.values(
+    {name: bindparam(name) for name in ("work", "reason", "retry_at", "due_at")}
+)
+_SET_ERROR = _BY_ID.values(error_ref=bindparam("ref"))
+_ADD_USAGE = _BY_ID.values(
+    input_tokens=func.coalesce(records.c.input_tokens, 0) + bindparam("input"),
+    output_tokens=func.coalesce(records.c.output_tokens, 0) + bindparam("output"),
 )
 _PASS_DRAFT_ON = update(records).where(_THESE).values(draft=null())
 _HAND_OFF = update(generations).where(among(generations.c.id, "ids")).values(mode="manual")
@@ -52,6 +68,17 @@ class Pause:
     question: Question
     answers_kept: int
     memo: bytes | None
+    key: str | None = None
+    lead_in: str = ""
+    lead_in_parts: Sequence[Part] = ()
+
+
+@dataclass(slots=True)
+class Wait:
+    since: float
+    retry_at: float
+    look_at: float
+    """When its notice is due or its time is up, whether or not its agent is back by then."""
 
 
 @dataclass(slots=True)
@@ -59,7 +86,7 @@ class Result:
     """What a run came to. With no status, the turn is handed back to run again."""
 
     begun: Begun
-    status: Literal["answered", "silent", "failed", "paused"] | None = None
+    status: Literal["answered", "silent", "failed", "refused", "paused", "waiting"] | None = None
     seen: View | None = None
     """The history that the agent saw, if it ran."""
     text: str | None = None
@@ -72,6 +99,11 @@ class Result:
     pause: Pause | None = None
     state_changes: Sequence[tuple[str, Slot, bytes | None]] = ()
     handoff: bool = False
+    wait: Wait | None = None
+    ran: bool = False
+    """Whether it shows if the agent is up: it answered, asked, or asked to be tried again."""
+    error: Error | None = None
+    usage: Usage | None = None
 
 
 @dataclass(slots=True)
@@ -86,74 +118,137 @@ class Committed:
     """The history's, after `added`."""
 
 
+def standing(tx: Tx, turns: Sequence[Begun]) -> dict[int, Row]:
+    """Lock these turns' threads, and read the records that have not been deleted."""
+    tx.lock(begun.record.thread for begun in turns)
+    return {row.id: row for row in tx.all(_STANDING, ids=[begun.record.id for begun in turns])}
+
+
+@dataclass(slots=True)
+class _Good:
+    result: Result
+    row: Row
+    outcome: Committed
+    inputs: Inputs
+    """With the work as it is now: the run has stored steps since it began."""
+    text_ref: int | None = None
+
+
 class Committing:
     def __init__(self, claim_s: float) -> None:
         self._claim_s = claim_s
 
     def commit(self, tx: Tx, results: list[Result]) -> list[Committed]:
-        tx.lock(result.begun.record.thread for result in results)
-        standing = {
-            row.id: row for row in tx.all(_STANDING, ids=[r.begun.record.id for r in results])
-        }
+        rows = standing(tx, [result.begun for result in results])
         revisions = hosted.revisions(tx, [result.begun.record.generation_id for result in results])
         outcomes, good, back = [], [], []
         for result in results:
-            record = result.begun.record
-            row = standing.get(record.id)
+            begun, record = result.begun, result.begun.record
+            row = rows.get(record.id)
             outcome = Committed("uncommitted" if row else "deleted", News(record.thread))
             outcomes.append(outcome)
-            # The fence: a run that a later one has replaced writes nothing.
-            latest = row and row.status == "accepted" and row.attempt == result.begun.attempt
+            latest = begun.is_latest(row)
             if latest and result.seen:
                 outcome.overtaken = result.seen.revision != revisions.get(record.generation_id)
-            if latest and result.status and not outcome.overtaken:
-                outcome.fate = "committed"
-                good.append((result, row, outcome))
-            elif row:
+            if row and latest and result.status and not outcome.overtaken:
+                outcome.fate, inputs = "committed", begun.inputs
+                if row.work != record.work:
+                    inputs = replace(inputs, work=Work.decode(row.work))
+                good.append(_Good(result, row, outcome, inputs))
+            if row and (result.wait or outcome.fate != "committed"):
                 back.append(record.id)
         if back:
             tx.run(_REPORT_BACK, ids=back)
         if good:
             self._write(tx, good)
-            revisions = hosted.revisions(tx, [r.begun.record.generation_id for r, _, _ in good])
-            for result, _, outcome in good:
-                outcome.revision = revisions[result.begun.record.generation_id]
+            revisions = hosted.revisions(tx, [g.result.begun.record.generation_id for g in good])
+            for each in good:
+                each.outcome.revision = revisions[each.result.begun.record.generation_id]
+        _count_tokens(tx, [result for result in results if result.usage])
         return outcomes
 
-    def _write(self, tx: Tx, good: list[tuple[Result, Row, Committed]]) -> None:
+    def _write(self, tx: Tx, good: list[_Good]) -> None:
         texts = [
             (r.begun.record.generation_id, encode_text(r.text) if r.text else None)
-            for r, _, _ in good
+            for r in (each.result for each in good)
         ]
-        closings, replies, senders, drafted = [], [], [], []
-        for (result, row, outcome), ref in zip(good, contents.put_some(tx, texts), strict=True):
+        closings, replies, drafted = [], [], []
+        for each, ref in zip(good, contents.put_some(tx, texts), strict=True):
+            result, row, outcome, each.text_ref = each.result, each.row, each.outcome, ref
             begun, record = result.begun, result.begun.record
+            # A notice of delay is erased when the turn ends, perhaps before it has been sent.
+            own = [_reply(result, None if result.wait else ref)] if result.parts else []
             if result.pause and ref:
-                _pause(tx, begun, result.pause, ref, outcome.news)
-            else:
-                closings.append(_closing(result, ref))
-                outcome.added = closings[-1].messages
-            if result.parts:
-                senders.append(outcome)
-                replies.append(_reply(result, ref, row.draft))
-            if row.draft and result.parts:
+                own[:0] = _pause(tx, each, result.pause, ref)
+            elif not result.wait:
+                closings.append((_closing(result, each.inputs, ref), outcome))
+            if result.error:
+                _keep_error(tx, record, row.error_ref, result.error)
+            replies += [(reply, outcome) for reply in own]
+            if row.draft and own:
+                own[0].draft = row.draft
                 drafted.append(record.id)
             elif row.draft:
                 outcome.news.jobs += ((Job.DROP_DRAFT, record.id, tx.now),)
             if begun.route.read_back:
                 outcome.news.changed += (*begun.inputs.work.carried, record.id)
-        close_turns(tx, closings)
-        if changes := [(*each, r.begun.record) for r, _, _ in good for each in r.state_changes]:
+        close_turns(tx, [closing for closing, _ in closings])
+        for closing, outcome in closings:
+            outcome.added = closing.messages
+        results = [each.result for each in good]
+        if changes := [(*each, r.begun.record) for r in results for each in r.state_changes]:
             save_states(tx, changes)
-        if handed_off := [r.begun.record.generation_id for r, _, _ in good if r.handoff]:
+        if handed_off := [r.begun.record.generation_id for r in results if r.handoff]:
             tx.run(_HAND_OFF, ids=handed_off)
         if drafted:
             tx.run(_PASS_DRAFT_ON, ids=drafted)
-        for outcome, head in zip(senders, queue_replies(tx, replies, self._claim_s), strict=True):
-            outcome.head = head
+        heads = queue_replies(tx, [reply for reply, _ in replies], self._claim_s)
+        for (_, outcome), head in zip(replies, heads, strict=True):
+            outcome.head = outcome.head or head
+        _put_back(tx, good)
 
 
-def _reply(result: Result, text_ref: int | None, draft: str | None) -> Queued:
+def _put_back(tx: Tx, good: list[_Good]) -> None:
+    """Tell each route's outage how its runs went, and have those turns wait that must."""
+    succeeded, failed = Counter[str](), dict[str, list[int]]()
+    for each in good:
+        result, record = each.result, each.result.begun.record
+        if result.wait:
+            failed.setdefault(record.route, []).extend([record.id] if result.ran else [])
+        elif result.ran and result.status != "failed":
+            succeeded[record.route] += 1
+    down, rows = outages.note_runs(tx, succeeded, failed, good[0].outcome.news), []
+    for each in good if failed else ():
+        if wait := each.result.wait:
+            record, work = each.result.begun.record, each.inputs.work
+            work = replace(
+                work, waiting_since=wait.since, notice_ref=each.text_ref or work.notice_ref
+            )
+            # While the agent is down, it is the outage that lets a turn go.
+            due_at = wait.look_at if record.route in down else min(wait.retry_at, wait.look_at)
+            row = {"id": record.id, "work": work.encode(), "reason": each.result.reason}
+            rows.append(row | {"retry_at": wait.retry_at, "due_at": due_at})
+            # The sweep defers those that are further off, so thousands cost Redis nothing.
+            if due_at < tx.now + _SOON_S:
+                each.outcome.news.jobs += ((Job.RETRY_TURN, record.id, due_at),)
+    tx.each(_PUT_BACK, rows)
+
+
+def _keep_error(tx: Tx, record: Row, old_ref: int | None, error: Error) -> None:
+    value = to_json(error)
+    if contents.get(tx, [old_ref]).get(old_ref or 0) != value:
+        contents.erase(tx, [old_ref])
+        tx.run(_SET_ERROR, id=record.id, ref=contents.put_one(tx, record.generation_id, value))
+
+
+def _count_tokens(tx: Tx, results: list[Result]) -> None:
+    """They were used, whether or not their runs commit."""
+    totals = [(r.begun, r.usage.total) for r in results if r.usage]
+    tx.each(_ADD_USAGE, [{"id": b.record.id, "input": i, "output": o} for b, (i, o) in totals])
+    budgets.spend(tx, [(b.route, b.record.sender, sum(n)) for b, n in totals if b.route.has_budget])
+
+
+def _reply(result: Result, text_ref: int | None) -> Queued:
     begun, record = result.begun, result.begun.record
     return Queued(
         route=begun.route,
@@ -165,31 +260,38 @@ def _reply(result: Result, text_ref: int | None, draft: str | None) -> Queued:
         parts=result.parts,
         text=result.text,
         text_ref=text_ref,
-        draft=draft,
         trace=record.trace,
     )
 
 
-def _closing(result: Result, text_ref: int | None) -> Closing:
+def _closing(result: Result, inputs: Inputs, text_ref: int | None) -> Closing:
     assert result.status is not None
+    assert result.status != "waiting"
     record, messages = result.begun.record, result.messages
     if result.plain_reply and result.text:
         reply = NewMessage(history_id(record.id, "reply"), "assistant", result.text, None, text_ref)
         messages = (*messages, reply)
-    inputs = result.begun.inputs
     return Closing(
         record.id, record.generation_id, result.status, inputs, messages, result.reason, text_ref
     )
 
 
-def _pause(tx: Tx, begun: Begun, pause: Pause, text_ref: int, news: News) -> None:
-    record, work = begun.record, begun.inputs.work
+def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
+    """Returns what is to be sent ahead of the question."""
+    begun, work = good.result.begun, good.inputs.work
+    record, ahead = begun.record, []
+    if pause.lead_in_parts:
+        ref = contents.put_one(tx, record.generation_id, encode_text(pause.lead_in))
+        work = replace(work, interim_refs=(*work.interim_refs, ref))
+        ahead = [replace(_reply(good.result, ref), parts=pause.lead_in_parts, text=pause.lead_in)]
     kept, dropped = work.asked[: pause.answers_kept], work.asked[pause.answers_kept :]
-    stale = [work.memo_ref, *(ref for each in dropped for ref in (each.text_ref, each.choices_ref))]
+    stale = [work.memo_ref, good.row.error_ref]
+    stale += [*(ref for each in dropped for ref in (each.text_ref, each.choices_ref))]
     contents.erase(tx, [*stale, *(each.answer_ref for each in dropped if not each.answer_record)])
     choices_ref = contents.put_one(tx, record.generation_id, to_json(pause.question.choices))
     [memo_ref] = contents.put_some(tx, [(record.generation_id, pause.memo)])
-    asked = (*kept, Asked(text_ref, choices_ref, pause.question.to))
+    asked = (*kept, Asked(text_ref, choices_ref, pause.question.to, key=pause.key))
     due_at = tx.now + begun.route.config.question_expiry_seconds
-    stored = replace(work, asked=asked, memo_ref=memo_ref).encode()
+    stored = replace(work, asked=asked, memo_ref=memo_ref, waiting_since=None).encode()
     tx.run(_PAUSE, id=record.id, work=stored, due_at=due_at)
+    return ahead

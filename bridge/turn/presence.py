@@ -11,13 +11,13 @@ import structlog
 from pydantic_core import to_json
 from sqlalchemy import bindparam, update
 
-from bridge.agents.base import AgentError
 from bridge.channels.base import ChannelError, ShowsDrafts, ShowsTyping
 from bridge.core.core import Core, Subject
 from bridge.core.records import Envelope, encode_text, live_records
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records
 from bridge.turn.beginning import Begun
+from bridge.values.errors import AgentError
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_TEXT_CHARS
 
@@ -32,7 +32,7 @@ class Presence:
     def __init__(self, core: Core, begun: Begun) -> None:
         self._core, self._begun = core, begun
         self._pieces: list[str] = []
-        self._length = 0
+        self.length = 0
         self._ended = False
         self._typing: asyncio.Task[None] | None = None
         self._drafting: asyncio.Task[None] | None = None
@@ -47,13 +47,13 @@ class Presence:
             raise AgentError(f"the agent streamed a {type(text).__name__}, not text")
         if self._ended or not text:
             return
-        if self._length + len(text) > MAX_TEXT_CHARS:
+        if self.length + len(text) > MAX_TEXT_CHARS:
             raise AgentError(REPLY_TOO_LONG)
         route = self._begun.route
         if route.read_back:
-            self._publish(self._length, text)
+            self._publish(self.length, text)
         self._pieces.append(text)
-        self._length += len(text)
+        self.length += len(text)
         if route.drafts and self._stirred is None:
             self._stirred = asyncio.Event()
             self._drafting = asyncio.create_task(self._show_drafts(route.drafts, self._stirred))
@@ -94,7 +94,7 @@ class Presence:
         try:
             while not self._ended:
                 stirred.clear()
-                if shown == self._length or not (text := self.text).strip():
+                if shown == self.length or not (text := self.text).strip():
                     await stirred.wait()
                     continue
                 shown = len(text)

@@ -6,14 +6,16 @@ from collections.abc import Callable
 
 import structlog
 
+from bridge.agents.usage import Usage
 from bridge.core.core import Core
 from bridge.core.patience import write_patiently
 from bridge.delivery.sender import Delivery
 from bridge.history import hosted
 from bridge.lanes.base import Lease
-from bridge.turn.answering import Answering, failure
+from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
 from bridge.turn.committing import Committed, Committing, Result
+from bridge.turn.endings import AGENT_DOWN, failure, over_budget, put_back
 from bridge.turn.presence import Presence
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
@@ -125,12 +127,15 @@ class Runner:
             return committed.fate == "uncommitted"
         if result.status == "failed":
             log.error("turn.failed", record=record.id, thread=record.thread, reason=result.reason)
+        elif result.wait:
+            write = log.warning if result.ran else log.debug
+            write("turn.put_back", record=record.id, thread=record.thread, reason=result.reason)
         else:
             log.info("turn.ended", record=record.id, thread=record.thread, status=result.status)
             self._answering.remember(result, committed)
         await self._core.tell(committed.news)
         await self._delivery.drain(committed.head)
-        return record.last_id != record.id and result.status != "paused"
+        return record.last_id != record.id and result.status not in ("paused", "waiting")
 
     async def _run_and_commit(self, run: Run, begun: Begun) -> tuple[Result, Committed]:
         core, record, metrics = self._core, begun.record, self._core.metrics
@@ -140,13 +145,18 @@ class Runner:
         metrics.running_turns += 1
         try:
             with core.tracing.span("message.turn", record.trace, record.route, record.id):
-                result = await self._answer(run, begun)
+                result = await self._answer(run, begun, usage := Usage())
+                # A copy, since an agent that was left behind may go on reporting.
+                result.usage = Usage(usage) if usage else None
                 committed = await self._store_in_turn(result)
         finally:
             metrics.running_turns -= 1
         metrics.observe(("turn_seconds", record.route), core.store.clock() - began)
         outcome = committed.fate == "committed" and result.status
         metrics.counts["turns", record.route, outcome or committed.fate] += 1
+        for model, (input_tokens, output_tokens) in usage.items():
+            metrics.counts["tokens", record.route, model, "input"] += input_tokens
+            metrics.counts["tokens", record.route, model, "output"] += output_tokens
         return result, committed
 
     def _may_show_typing(self) -> bool:
@@ -157,14 +167,19 @@ class Runner:
             self._typing_from += 1 / _TYPING_STARTS_A_SECOND
         return allowed
 
-    async def _answer(self, run: Run, begun: Begun) -> Result:
+    async def _answer(self, run: Run, begun: Begun, usage: Usage) -> Result:
         """The agent runs in a task of its own, so that one which ignores its cancellation can be
         left behind."""
         if begun.poisonous:
             return failure(begun, "workers died every time that it ran")
+        if begun.over_budget:
+            return over_budget(begun, begun.over_budget)
+        if begun.must_wait:
+            record, now = begun.record, self._core.store.clock()
+            return put_back(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
         loop, timeout_s = asyncio.get_running_loop(), self._core.settings.turn_timeout_seconds
         run.presence = presence = Presence(self._core, begun)
-        task = loop.create_task(self._answering.answer(begun, presence))
+        task = loop.create_task(self._answering.answer(begun, presence, usage))
         task.add_done_callback(run.end_wait)
 
         timer: asyncio.TimerHandle
@@ -215,7 +230,10 @@ class Runner:
             raise
         except Exception as error:
             # Running the agent again would most likely end the same way, for ever.
-            failed = failure(result.begun, f"the turn could not be stored: {describe(error)}")
+            failed = failure(
+                result.begun, f"the turn could not be stored: {describe(error)}", (), error
+            )
+            failed.usage = result.usage
             return await store.write(self._commit, failed)
 
     async def _clean_up(self, result: Result, committed: Committed) -> None:

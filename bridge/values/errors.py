@@ -1,5 +1,7 @@
 """Errors with stable codes. Only the doors turn them into HTTP statuses."""
 
+import math
+
 
 class BridgeError(Exception):
     """The root of every error that Threadbridge raises on purpose."""
@@ -16,6 +18,35 @@ class BridgeError(Exception):
 
 class ConfigError(BridgeError):
     code = "invalid_config"
+
+
+class AgentError(BridgeError):
+    """Fails a turn with a reason for the operator. The message is logged as it is, so it holds no
+    text, address or secret. Its notes may, and go only into the record's `error`."""
+
+    code = "agent_failed"
+
+
+class Retry(AgentError):
+    """Raised by an agent to have its turn tried again later, and not before `after_seconds`."""
+
+    code = "retry"
+
+    def __init__(
+        self, after_seconds: float | None = None, *, reason: str = "the agent asked to try again"
+    ) -> None:
+        if after_seconds is not None and not 0 <= after_seconds < math.inf:
+            raise ValueError("after_seconds is a finite number, and not below 0")
+        super().__init__(reason, retry_after_s=after_seconds)
+
+
+class PromptRefused(AgentError):
+    """Raised by an agent whose model will not take the history, to be run with a lighter one."""
+
+    code = "prompt_refused"
+
+    def __init__(self, *, reason: str = "the agent's model refused the prompt") -> None:
+        super().__init__(reason)
 
 
 class InvalidRequestError(BridgeError):

@@ -1,11 +1,40 @@
 """What may be said of an exception."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from traceback import walk_tb
+from traceback import format_exception, walk_tb
 
 from bridge.values.errors import BridgeError
 
 _SHOWN_FRAMES = 3
+_MESSAGE_CHARS, _TRACEBACK_CHARS = 4000, 16_000
+# A provider's refusal may quote the key, and a client's error the URL that it was given.
+_CREDENTIAL = re.compile(r"\bsk-[\w*-]{6,}|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,256}(?=@)")
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    """An exception in full. It may quote anything that was said, so it is content."""
+
+    type: str
+    message: str
+    traceback: str
+
+
+def in_full(error: BaseException) -> Error:
+    traceback = "".join(format_exception(error))[-_TRACEBACK_CHARS:]
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    try:
+        message = "\n".join([str(error), *getattr(error, "__notes__", ())])[:_MESSAGE_CHARS]
+    except Exception:
+        message = ""
+    return Error(type(error).__name__, _masked(message), _masked(traceback))
+
+
+def _masked(text: str) -> str:
+    return _CREDENTIAL.sub("***", text.encode(errors="replace").decode())
 
 
 def describe(error: BaseException) -> str:

@@ -4,7 +4,9 @@ import itertools
 import json
 
 from bridge.agents.base import Closes
+from bridge.agents.steps import Steps, decode_step, encode_step, traffic
 from bridge.agents.turn import Answered, Paused, State, Turn
+from bridge.agents.usage import RUNNING, Usage
 from bridge.history.codec import check_tool_pairs, encode
 from bridge.history.hosted import NewMessage
 from bridge.values.history import MediaPart, Message, TextPart
@@ -31,10 +33,13 @@ class Bench:
 
     def begin(self, text, **fields):
         self._fields = {"text": text, "message_id": str(next(self._ids)), **fields}
-        self._answers, self.memo = [], None
+        self._answers, self.memo, self._stored = [], None, []
 
     def give(self, answer):
-        self._answers = [*self.turn.answers, Answered(self.turn.question, answer)]
+        self._answers = [
+            *self.turn.answers,
+            Answered(self.turn.question, answer, self.turn.question_key),
+        ]
 
     async def run(self):
         """One run, of which nothing is committed."""
@@ -50,7 +55,11 @@ class Bench:
             answers=self._answers,
             memo=self.memo,
             on_stream=self.streamed.append,
+            history_id=self._fields["message_id"],
+            steps=Steps(GENERATION, self._store, list(map(decode_step, self._stored))),
+            usage=(usage := Usage()),
         )
+        RUNNING.set(usage)
         try:
             reply = await self.agent.run(self.turn)
         except Paused:
@@ -68,11 +77,6 @@ class Bench:
             self.memo = json.loads(json.dumps(turn.memo))
             return outcome
         self.close_unanswered()
-        steps = [
-            each._replace(id=f"{turn.message_id}-step{n}") for n, each in enumerate(turn.steps)
-        ]
-        check_tool_pairs([encode(NewMessage(*step)) for step in steps])
-        self.history += steps
         if outcome:
             self.history.append(Message(f"{turn.message_id}-reply", "assistant", outcome))
         self.state = self._values
@@ -84,6 +88,16 @@ class Bench:
         content = [TextPart(turn.text), *files] if files else turn.text
         voice = {"sender": "7", "name": "Ada"} if turn.group else None
         self.history.append(Message(turn.message_id, "user", content, voice))
+        steps = [m._replace(id=f"{turn.message_id}-step{n}") for n, m in enumerate(self.steps)]
+        check_tool_pairs([encode(NewMessage(*step)) for step in steps])
+        self.history += steps
+
+    @property
+    def steps(self):
+        return traffic(self.turn.steps.all)
+
+    async def _store(self, steps):
+        self._stored += map(encode_step, steps)
 
     async def restart(self):
         await self.close()

@@ -51,6 +51,7 @@ class Desk:
                 "api_key": KEY,
                 "instructions": INSTRUCTIONS,
                 "tools": self.tools,
+                "briefing": False,
                 "approve": {"refund": "sender"},
             }
         elif kind == "pydantic-ai":

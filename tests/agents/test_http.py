@@ -9,8 +9,9 @@ from aiohttp import web
 from standardwebhooks import Webhook
 
 from bridge import File
-from bridge.agents.base import AgentError, Forgets
+from bridge.agents.base import Forgets
 from bridge.agents.turn import Question, UndeclaredStateError
+from bridge.values.errors import AgentError
 from tests.agents.bench import GENERATION
 
 SECRET = "whsec_" + base64.b64encode(b"k" * 32).decode()

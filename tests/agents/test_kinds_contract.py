@@ -7,12 +7,9 @@ import sys
 
 import pytest
 from pydantic import ValidationError
-from pydantic_ai import ModelHTTPError
 
 from bridge import File
-from bridge.agents.base import AgentError
-from bridge.agents.prompts import ProviderError
-from bridge.values.errors import ConfigError
+from bridge.values.errors import AgentError, ConfigError
 from bridge.values.history import Message, ToolCallPart, ToolResultPart
 from tests.agents.desks import INSTRUCTIONS
 from tests.support.model_server import KEY, calls, fails, says
@@ -55,7 +52,7 @@ async def test_tool_traffic_becomes_steps_that_the_provider_takes_back(chat, ser
     server.script(calls(LOOK_UP, ("look_up", {"order": 15}), text="Looking."), says("Shipped."))
     assert await chat.say("Where?") == "Shipped."
     assert "".join(chat.streamed) == "Looking.\n\nShipped."
-    asked, *results = chat.turn.steps
+    asked, *results = chat.steps
     assert [(part.name, part.arguments) for part in asked.content[1:]] == [
         LOOK_UP,
         ("look_up", {"order": 15}),
@@ -72,7 +69,7 @@ async def test_tool_traffic_becomes_steps_that_the_provider_takes_back(chat, ser
 async def test_a_call_with_bad_arguments_is_kept_as_an_error(chat, server):
     server.script(calls(("look_up", {"order": "soon"})), says("Which order?"))
     assert await chat.say("Where?") == "Which order?"
-    assert chat.turn.steps[1].content[0].is_error
+    assert chat.steps[1].content[0].is_error
     assert await chat.say("14") == "ok"
 
 
@@ -88,7 +85,7 @@ async def test_an_approval_runs_the_call_that_was_shown_and_nothing_twice(chat, 
     assert desk.ran == [("look_up", 14), ("refund", 40)]
     assert len(server.requests) == 3
     assert [role for role, _ in server.said()] == ["system", "user", *["assistant", "tool"] * 2]
-    assert [step.role for step in chat.turn.steps] == ["assistant", "tool"] * 2
+    assert [step.role for step in chat.steps] == ["assistant", "tool"] * 2
 
 
 async def test_each_call_gets_an_answer_of_its_own(chat, server, desk):
@@ -97,7 +94,7 @@ async def test_each_call_gets_an_answer_of_its_own(chat, server, desk):
     assert '"amount": 2' in (await chat.answer("no")).text
     assert await chat.answer("yes") == "ok"
     assert sorted(desk.ran) == [("look_up", 14), ("refund", 2)]
-    assert [step.content[0].is_error for step in chat.turn.steps[1:]] == [True, False, False]
+    assert [step.content[0].is_error for step in chat.steps[1:]] == [True, False, False]
 
 
 async def test_a_yes_does_not_carry_over_to_an_identical_later_call(chat, server, desk):
@@ -185,11 +182,6 @@ async def test_a_file_that_the_model_refuses_spoils_no_turn(chat, server):
     assert await chat.say("What is this?", files=[PHOTO]) == "ok"
     assert "cat.png" in server.said()[-1][1]
     assert await chat.say("Never mind") == "ok"
-
-
-def test_a_500_that_names_the_file_is_a_refusal():
-    error = ModelHTTPError(500, "local", {"message": "image input is not supported"})
-    assert ProviderError(error, first=True).refused
 
 
 async def test_an_outage_is_no_reason_to_answer_without_the_file(chat, server):

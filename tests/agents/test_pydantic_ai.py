@@ -16,9 +16,8 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as CannedModel
 
 from bridge import File, Turn
-from bridge.agents.base import AgentError
 from bridge.agents.turn import Question
-from bridge.values.errors import ConfigError
+from bridge.values.errors import AgentError, ConfigError
 from tests.agents import mcp_server
 from tests.support.model_server import KEY, calls, says
 
@@ -164,7 +163,7 @@ async def test_tools_reach_the_turn_and_plain_ones_stay_off_the_shared_pool(benc
     await chat.answer("monthly")
     assert (chat.state, chat.turn.handed_off) == ({"plan": "monthly"}, True)
     assert chat.turn.attached == [File(data=b"bill")]
-    assert chat.turn.steps[1].content[0].output["thread"].startswith("Thread-")
+    assert chat.steps[1].content[0].output["thread"].startswith("Thread-")
     assert server.requests[0]["tools"][0]["function"]["description"] == "Change the plan."
 
 
@@ -232,7 +231,7 @@ async def test_text_that_a_validator_may_reject_is_not_streamed_or_kept(bench, d
     server.script(says("You fool."), says("Hello."))
     chat = bench(OWN, target=agent)
     assert await chat.say("Hi") == "Hello."
-    assert (chat.streamed, chat.turn.steps) == ([], [])
+    assert (chat.streamed, chat.steps) == ([], [])
 
 
 async def test_structured_output_is_sent_as_json(bench, desk, server):

@@ -9,10 +9,10 @@ import pytest
 from structlog.testing import capture_logs
 
 import bridge
-from bridge.agents.base import AgentError
 from bridge.history import hosted
 from bridge.history.handle import Handle
 from bridge.testing import gateway
+from bridge.values.errors import AgentError
 from tests.support.model_server import KEY, calls, fails, says
 
 MARKER = "violet-otter-42"

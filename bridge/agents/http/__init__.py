@@ -1,9 +1,8 @@
 """The `http` kind: an agent in any language, called with a signed request."""
 
-import asyncio
 from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from datetime import UTC, datetime
-from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -12,21 +11,19 @@ from pydantic import AnyHttpUrl, ConfigDict
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.agents.base import Agent, AgentConfig, AgentContext, AgentError
-from bridge.agents.http.protocol import Answer, describe_turn, parse_answer
+from bridge.agents.base import Agent, AgentConfig, AgentContext
+from bridge.agents.fitting import Fault, ModelError
+from bridge.agents.http.protocol import describe_turn, parse_answer
+from bridge.agents.streams import Streams, event_data, refusal, unanswered
 from bridge.agents.turn import Turn
-from bridge.channels.base import ChannelError, Deferred
-from bridge.channels.http import Response
-from bridge.channels.network import Network
+from bridge.channels.base import ChannelError
+from bridge.channels.network import Network, read_capped
 from bridge.channels.signing import Signer, SigningSecret
-from bridge.values.limits import MAX_FILE_BYTES
 
 _EVENTS, _LINES = "text/event-stream", "application/x-ndjson"
 _ACCEPT = f"application/json, {_EVENTS}, {_LINES}, text/plain"
 # An agent may think for as long as its turn lasts; the turn's deadline cancels the request.
 _PATIENT = aiohttp.ClientTimeout(connect=5)
-_RETRY_WAITS_S = (0.25, 1, 3)
-_LONGEST_WAIT_S = 10
 
 
 class HttpAgentConfig(AgentConfig):
@@ -45,101 +42,59 @@ class HttpAgentConfig(AgentConfig):
 class HttpAgent:
     def __init__(self, config: HttpAgentConfig, network: Network) -> None:
         self._config, self._network = config, network
-        self._signer = Signer(config.secret)
+        self._signer, self._streams = Signer(config.secret), Streams()
 
     async def run(self, turn: Turn) -> str | None:
         data = describe_turn(turn, history_files=self._config.history_files)
-        options = {"timeout": _PATIENT, "middlewares": [partial(_read_stream, turn)]}
-        try:
-            got = await self._post(self._config.url, "turn", data, **options)
-        except _StreamEnded as ended:
-            return ended.answer.apply(turn)
-        if got.status == 204:
-            return None
-        if got.headers.get("Content-Type", "").lower().startswith("text/plain"):
-            return got.body.decode(errors="replace")
-        return parse_answer(got.body).apply(turn)
+        async with self._post(self._config.url, "turn", data, timeout=_PATIENT) as got:
+            if got.status == 204:
+                return None
+            if got.content_type in (_EVENTS, _LINES):
+                return await self._read_stream(turn, got)
+            body = await read_capped(got)
+        if got.content_type == "text/plain":
+            return body.decode(errors="replace")
+        await (answer := parse_answer(body)).report(turn)
+        return answer.apply(turn)
 
-    async def _post(self, url: AnyHttpUrl, kind: str, data: object, **options: Any) -> Response:
-        """Tried again only when the agent is known not to have started on it."""
-        now = datetime.now(UTC)
-        body = to_json({"type": kind, "timestamp": now, "data": data})
+    async def _read_stream(self, turn: Turn, response: aiohttp.ClientResponse) -> str | None:
+        """It ends at the last event, whether or not the agent closes its connection."""
+        as_events, streamed = response.content_type == _EVENTS, []
+        async with aclosing(
+            self._streams.gulps(response, b"\n\n" if as_events else b"\n")
+        ) as gulps:
+            async for pieces in gulps:
+                for data in event_data(pieces) if as_events else filter(bytes.strip, pieces):
+                    await (event := parse_answer(data)).report(turn)
+                    turn.stream(event.delta or "")
+                    streamed.append(event.delta or "")
+                    if event.ends_stream:
+                        return event.apply(turn, "".join(streamed))
+        raise ModelError('the agent\'s stream ended with no "done" event', Fault.FAILED)
+
+    @asynccontextmanager
+    async def _post(
+        self, url: AnyHttpUrl, kind: str, data: object, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        body = to_json({"type": kind, "timestamp": datetime.now(UTC), "data": data})
         # A turn that is run again keeps its id. One generation may need forgetting many times.
         request_id = f"{kind}_{sha256(to_json(data) if kind == 'turn' else body).hexdigest()[:32]}"
-        waits_s = iter(_RETRY_WAITS_S)
-        while True:
-            headers = {**self._signer.headers(request_id, body), "Accept": _ACCEPT}
-            try:
-                got = await self._network.call(
-                    "POST", URL(str(url), encoded=True), data=body, headers=headers, **options
-                )
-            except ChannelError as error:
-                reason, asked_s = f"the call to the agent failed: {error}", 0.0
-                again = isinstance(error, Deferred)
-            else:
-                if got.status // 100 == 2:
-                    return got
-                reason, asked_s = f"the agent answered HTTP {got.status}", got.retry_after_s or 0
-                again = got.status in (429, 503)
-            if not again or asked_s > _LONGEST_WAIT_S or (wait_s := next(waits_s, None)) is None:
-                raise AgentError(reason)
-            await asyncio.sleep(max(wait_s, asked_s))
+        headers = {**self._signer.headers(request_id, body), "Accept": _ACCEPT}
+        try:
+            async with self._network.stream(
+                "POST", URL(str(url), encoded=True), data=body, headers=headers, **options
+            ) as got:
+                if got.status // 100 != 2:
+                    raise await refusal(got, "the agent")
+                yield got
+        except ChannelError as error:
+            raise unanswered(error, "the call to the agent") from None
 
 
 class ForgettingHttpAgent(HttpAgent):
     """A class of its own, because a receipt counts every agent that has a `forget`."""
 
     async def forget(self, generation: str) -> None:
-        if self._config.forget_url:
-            await self._post(self._config.forget_url, "forget", {"generation": generation})
-
-
-class _StreamEnded(Exception):
-    """Ends the call at the last event, whether or not the agent closes its connection."""
-
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
-
-
-async def _read_stream(
-    turn: Turn, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """A client middleware that reads a streamed answer as it arrives, and lets others by."""
-    response = await handler(request)
-    if response.status != 200 or response.content_type not in (_EVENTS, _LINES):
-        return response
-    lines = _lines(response.content)
-    async with response:
-        async for data in _events(lines) if response.content_type == _EVENTS else lines:
-            if data.strip():
-                event = parse_answer(data)
-                turn.stream(event.delta or "")
-                if event.done or event.error:
-                    raise _StreamEnded(event)
-    raise AgentError('the agent\'s stream ended with no "done" event')
-
-
-async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    """aiohttp's own reader of lines refuses one as long as an event with a file in it."""
-    pieces: list[bytes] = []
-    size = 0
-    async for chunk in content.iter_any():
-        if (size := size + len(chunk)) > MAX_FILE_BYTES:
-            raise AgentError(f"the agent's stream is larger than {MAX_FILE_BYTES // 2**20} MB")
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield b"".join([*pieces, end]).removesuffix(b"\r")
-            pieces = []
-        pieces.append(rest)
-    yield b"".join(pieces)
-
-
-async def _events(lines: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    data: list[bytes] = []
-    async for line in lines:
-        if line.startswith(b"data:"):
-            data.append(line.removeprefix(b"data:"))
-        elif not line:
-            yield b"\n".join(data)
-            data = []
-    yield b"\n".join(data)
+        if url := self._config.forget_url:
+            async with self._post(url, "forget", {"generation": generation}):
+                pass

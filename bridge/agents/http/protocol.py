@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
 
-from bridge.agents.base import AgentError
-from bridge.agents.pauses import AudienceSetting
+from bridge.agents.pauses import AudienceSetting, shown
 from bridge.agents.prompts import parts_of
-from bridge.agents.steps import as_json
-from bridge.agents.turn import Question, Turn
+from bridge.agents.steps import Returned, as_json, fits_history, returned
+from bridge.agents.turn import Answered, Question, Turn
+from bridge.values.errors import AgentError, Retry
 from bridge.values.history import MediaPart, Message, ToolCallPart, ToolResultPart
 from bridge.values.messages import File
 
@@ -27,9 +27,29 @@ def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
         "files": [_file(file, with_bytes=True) for file in turn.files],
         "history": [_message(message, history_files) for message in turn.history],
         "state": dict(turn.state),
-        "answers": turn.answers,
+        "answers": [_answer(each) for each in turn.answers],
         "memo": turn.memo,
+        "corrects": turn.corrects,
+        "steps": _steps(turn),
     }
+
+
+def _answer(given: Answered) -> dict[str, Any]:
+    asked = given.question
+    question = {"text": asked.text, "choices": asked.choices, "to": asked.to}
+    return {"question": question, "answer": given.answer}
+
+
+def _steps(turn: Turn) -> list[dict[str, Any]]:
+    """What earlier runs of this turn have reported."""
+    done = turn.steps.all
+    return [
+        {"name": call.name, "arguments": call.arguments}
+        | {"output": result.output, "is_error": result.is_error}
+        for each in turn.steps.rounds
+        for key, call in each.calls
+        if isinstance(result := done[turn.steps.place_of(key) or 0], Returned)
+    ]
 
 
 def _file(file: File | MediaPart, *, with_bytes: bool) -> dict[str, Any]:
@@ -75,6 +95,16 @@ class _Question(_Shape):
     to: AudienceSetting = "sender"
 
 
+class _Usage(_Shape):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    model: str | None = None
+
+
+class _Retry(_Shape):
+    after_seconds: float | None = Field(None, ge=0, allow_inf_nan=False)
+
+
 class Answer(_Shape):
     """A whole answer, or one event of a stream. Many encoders write null for "nothing"."""
 
@@ -86,27 +116,45 @@ class Answer(_Shape):
     question: _Question | None = None
     memo: Any = None
     error: Any = None
+    retry: _Retry | bool | None = None
+    usage: _Usage | None = None
     delta: str | None = None
     done: bool | None = None
 
-    def apply(self, turn: Turn) -> str | None:
+    @property
+    def ends_stream(self) -> bool:
+        return bool(self.done or self.error or self.retry)
+
+    async def report(self, turn: Turn) -> None:
+        """Take in what stands however the run ends: its tokens, and the steps that it took."""
+        if self.usage:
+            turn.report_usage(**self.usage.model_dump())
+        for step in self.steps or ():
+            if not fits_history(arguments := as_json(step.arguments)):
+                raise AgentError("the arguments of the agent's step are nested too deeply")
+            number = len(turn.steps.rounds)
+            calls = turn.steps.calls(
+                [ToolCallPart(f"call_{turn.history_id}_{number}", step.name, arguments)]
+            )
+            result = returned(calls.keys[0], step.output, is_error=step.is_error)
+            await turn.steps.store(calls, result)
+
+    def apply(self, turn: Turn, streamed: str = "") -> str | None:
         if self.error:
-            raise AgentError("the agent reported an error")
+            error = AgentError("the agent reported an error")
+            error.add_note(self.error if isinstance(self.error, str) else shown(self.error))
+            raise error
+        if self.retry:
+            raise Retry(self.retry.after_seconds if isinstance(self.retry, _Retry) else None)
         if asked := self.question:
-            if self.text or self.files or self.steps or self.state or self.handoff:
-                raise AgentError("the agent sent more than a memo with its question")
-            turn.memo = self.memo
+            if self.files or self.state or self.handoff:
+                raise AgentError("the agent sent files, state or a handoff with its question")
+            turn.memo, turn.lead_in = self.memo, self.text or streamed
             turn.pause(Question(asked.text, asked.choices, asked.to))
         for key, value in (self.state or {}).items():
             turn.state[key] = value
             if value is None:
                 del turn.state[key]
-        for number, step in enumerate(self.steps or ()):
-            call = ToolCallPart(
-                f"call_{turn.message_id}_{number}", step.name, as_json(step.arguments)
-            )
-            result = ToolResultPart(call.id, as_json(step.output), step.is_error)
-            turn.steps += [Message("", "assistant", [call]), Message("", "tool", [result])]
         for file in self.files or ():
             turn.attach(File(data=file.base64, name=file.name, media_type=file.media_type))
         if self.handoff:

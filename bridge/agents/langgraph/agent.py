@@ -10,7 +10,6 @@ from typing import Any, cast
 from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
@@ -22,22 +21,14 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Overwrite, StateSnapshot
 
 from bridge.agents import pauses
-from bridge.agents.base import AgentError
+from bridge.agents.fitting import Fault, Fitting, ModelError, check_finish, cut_short
 from bridge.agents.functions import AsyncFunction
 from bridge.agents.langgraph import LangGraphAgentConfig, checkpoints, interrupts, messages
 from bridge.agents.langgraph.checkpoints import Graph, Saver, address
 from bridge.agents.lifetimes import Kept, entered, made_for
-from bridge.agents.prompts import (
-    FAILED_FINISHES,
-    SUMMARY_INSTRUCTIONS,
-    UNFINISHED,
-    Prompt,
-    ProviderError,
-    transcript,
-    with_prompt,
-)
+from bridge.agents.prompts import SUMMARY_INSTRUCTIONS, Prompt, prompt_for, transcript
 from bridge.agents.turn import Turn
-from bridge.values.errors import ConfigError
+from bridge.values.errors import AgentError, ConfigError
 from bridge.values.history import Message
 
 STOPPED = "Stopped."
@@ -145,11 +136,14 @@ class _Run:
                 Command(resume=resume) if resume else None, run["checkpoint"]
             )
         else:
-            state = await with_prompt(self.turn, self.config, self._start)
+            state = await Fitting(self.turn, prompt_for(self.turn, self.config.files)).send(
+                self._start
+            )
         if state.next or state.interrupts:
             await self._pause(state)
         added = messages.added_in(state.values)
-        self.turn.steps += messages.to_steps(added)
+        if steps := messages.to_steps(self.turn.steps, added):
+            await self.turn.steps.store(*steps)
         for file in messages.files_in(added):
             self.turn.attach(file)
         return messages.reply_in(added)
@@ -157,7 +151,7 @@ class _Run:
     async def _start(self, prompt: Prompt) -> StateSnapshot:
         whole = self.config.history is None
         start = await checkpoints.starting_point(self.graph, self.saver, self.turn, whole=whole)
-        given = messages.to_graph([*prompt.history, prompt.message])
+        given = messages.to_graph(prompt.messages())
         has_reducer = not isinstance(self.graph.channels["messages"], LastValue)
         return await self._advance({"messages": Overwrite(given) if has_reducer else given}, start)
 
@@ -166,7 +160,7 @@ class _Run:
         place, run_id = address(turn.generation, checkpoint_id), uuid4().hex
         config: RunnableConfig = {
             "configurable": {**place["configurable"], "turn": turn},
-            "metadata": {checkpoints.TURN_KEY: turn.message_id, checkpoints.RUN_KEY: run_id},
+            "metadata": {checkpoints.TURN_KEY: turn.history_id, checkpoints.RUN_KEY: run_id},
             "callbacks": [guard],
         }
         stream = self.graph.astream(
@@ -183,8 +177,14 @@ class _Run:
         except Exception as error:
             if error is not guard.model_error:
                 raise
-            too_long = isinstance(error, ContextOverflowError)
-            raise ProviderError(error, first=not guard.started, too_long=too_long) from None
+            if isinstance(status := getattr(error, "status_code", None), int):
+                failure = ModelError.of_status(status, str(error))
+            else:
+                reason = f"the model provider failed: {type(error).__name__}"
+                failure = ModelError(reason, Fault.FAILED, str(error))
+            if guard.started:
+                raise failure.ending() from None
+            raise failure from None
         return await checkpoints.left_by(self.graph, turn.generation, run_id, checkpoint_id)
 
     async def _relay(self, stream: AsyncIterator[Any]) -> None:
@@ -249,7 +249,7 @@ class _Guard(BaseCallbackHandler):
         notes = message.response_metadata if message else {}
         reasons = [notes[key] for key in notes if key.startswith(_FINISH_WORDS)]
         if run_id in self._streamed and "model_provider" in notes and not any(reasons):
-            raise AgentError(UNFINISHED)
-        if failed := [reason for reason in reasons if reason in FAILED_FINISHES]:
-            raise AgentError(f"the model stopped with the reason {failed[0]}")
+            raise cut_short()
+        for reason in reasons:
+            check_finish(reason)
         self.started = True

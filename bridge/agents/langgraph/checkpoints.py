@@ -105,7 +105,7 @@ async def _pragma(saver: Any, pragma: str) -> int:
 
 def _of_turn(saver: Saver, turn: Turn) -> AsyncIterator[CheckpointTuple]:
     config: RunnableConfig = {"configurable": {"thread_id": turn.generation}}
-    return saver.alist(config, filter={TURN_KEY: turn.message_id})
+    return saver.alist(config, filter={TURN_KEY: turn.history_id})
 
 
 async def _resume_writes(saver: Saver, turn: Turn) -> list[tuple[RunnableConfig, str, list[Any]]]:

@@ -9,9 +9,8 @@ from typing import Any
 from langchain_core import messages as lc
 
 from bridge.agents.prompts import parts_of, user_content
-from bridge.agents.steps import as_json, paired
+from bridge.agents.steps import Spoken, Step, Steps, as_json, returned
 from bridge.values.history import (
-    ContentPart,
     MediaPart,
     Message,
     TextPart,
@@ -93,18 +92,20 @@ def files_in(added: Sequence[lc.BaseMessage]) -> Iterator[File]:
             yield File(data=b64decode(block["base64"]), name=name, media_type=media_type)
 
 
-def to_steps(added: Sequence[lc.BaseMessage]) -> list[Message]:
-    traffic: list[Message | ToolResultPart] = []
+def to_steps(steps: Steps, added: Sequence[lc.BaseMessage]) -> list[Step]:
+    made: list[Step] = []
+    keys: dict[str, str] = {}
     for message in added:
-        if isinstance(message, lc.AIMessage):
-            parts: list[ContentPart] = [TextPart(str(message.text))] if message.text.strip() else []
+        if isinstance(message, lc.AIMessage) and any(call["id"] for call in message.tool_calls):
+            parts: list[Spoken] = [TextPart(str(message.text))] if message.text.strip() else []
             parts += [
                 ToolCallPart(call["id"], call["name"], as_json(call["args"]))
                 for call in message.tool_calls
                 if call["id"]
             ]
-            traffic.append(Message("", "assistant", parts))
-        elif isinstance(message, lc.ToolMessage):
-            output = str(message.text) or as_json(message.content)
-            traffic.append(ToolResultPart(message.tool_call_id, output, message.status == "error"))
-    return paired(traffic)
+            made.append(calls := steps.calls(parts, beside=made))
+            keys = {call.id: key for key, call in calls.calls}
+        elif isinstance(message, lc.ToolMessage) and (key := keys.get(message.tool_call_id)):
+            output = str(message.text) or message.content
+            made.append(returned(key, output, is_error=message.status == "error"))
+    return made

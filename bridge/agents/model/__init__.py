@@ -14,7 +14,6 @@ from pydantic import (
 )
 
 from bridge.agents.base import Agent, AgentContext
-from bridge.agents.lifetimes import turn_hook
 from bridge.agents.pauses import AudienceSetting
 from bridge.agents.prompts import needs_extra
 from bridge.agents.pydantic_ai import RunConfig
@@ -54,18 +53,32 @@ class ModelAgentConfig(RunConfig):
     approve: dict[str, AudienceSetting] = Field(default_factory=dict)
     """The tools that wait for a yes, and from whom."""
     max_requests: PositiveInt = 25
+    briefing: bool = True
+    """Whether the model is told the time, the channel and who is speaking."""
+
+    @property
+    def key(self) -> str | None:
+        return self.api_key.get_secret_value().strip() if self.api_key else None
 
     @property
     def calls_tools(self) -> bool:
         return bool(self.tools or self.mcp)
 
     def open(self, context: AgentContext) -> Agent:
+        from bridge.agents.model.agent import ModelAgent
+        from bridge.agents.model.chat import SETTINGS, ChatModel
+
+        direct = None
+        if self.base_url and self.settings.keys() <= SETTINGS:
+            url, network = str(self.base_url), context.network
+            direct = ChatModel(network, url, self.model, self.key, self.settings, self.stream)
+        has_tools = self.tools or self.mcp or self.approve
+        if direct and not has_tools:
+            return ModelAgent(self, direct, None)
         with needs_extra("model"):
-            from pydantic_ai import UsageLimits
+            from bridge.agents.model.providers import ProviderModel, find_model
+            from bridge.agents.model.tools import Tools
 
-            from bridge.agents.model.building import build_agent
-            from bridge.agents.pydantic_ai.agent import PydanticAiAgent
-
-            agent = build_agent(self, context)
-        limits = UsageLimits(request_limit=self.max_requests)
-        return PydanticAiAgent(agent, self, turn_hook(context, self.deps), self.approve, limits)
+            model = find_model(self)
+            tools = Tools(self, context, model) if has_tools else None
+        return ModelAgent(self, direct or ProviderModel(model, self), tools)

@@ -1,6 +1,6 @@
 """Threads, their records and their state."""
 
-from sqlalchemy import Column, Index, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Integer, Table, Text
 
 from bridge.store.tables.base import (
     Digest,
@@ -89,9 +89,16 @@ records = Table(
     # Its W3C trace context, when tracing is on.
     Column("trace", Text),
     Column("accepted_at", Time, nullable=False),
-    # When its question expires, or when a scheduled send leaves.
+    # When its question expires, its scheduled send leaves, or its wait is next looked at.
     Column("due_at", Time),
     Column("closed_at", Time),
+    # Set while it waits on its agent: the earliest time for another try.
+    Column("retry_at", Time),
+    Column("error_ref", Id),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    partial_index("records_retrying", "route", "retry_at", where="retry_at IS NOT NULL"),
+    partial_index("records_failed", "route", "id", where="status = 'failed'"),
     Index("records_by_generation", "generation_id", "id"),
     partial_index("records_open", "generation_id", "id", where="closed_at IS NULL"),
     partial_index("records_due", "due_at", where="due_at IS NOT NULL"),
@@ -153,4 +160,26 @@ late_forgets = Table(
     Column("key", Text, nullable=False),
     Column("agents", Text, nullable=False),
     Column("due_at", Time, nullable=False),
+)
+
+outages = Table(
+    "outages",
+    metadata,
+    row_id(),
+    Column("route", Text, nullable=False, unique=True),
+    Column("since", Time, nullable=False),
+    # The first few records that have failed since the last success, with spaces between.
+    Column("failed", Text, nullable=False),
+    # How many more turns may try the agent before `probe_at`.
+    Column("probes", Integer, nullable=False),
+    Column("probe_at", Time, nullable=False),
+)
+
+# Today's tokens, of a route or a sender that has a budget.
+spending = Table(
+    "spending",
+    metadata,
+    Column("digest", Digest, primary_key=True),
+    Column("tokens", BigInteger, nullable=False),
+    Column("renews_at", Time, nullable=False, index=True),
 )

@@ -1,0 +1,146 @@
+"""The `model` kind's loop: ask the model, store what it calls, make the calls, ask again."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+from bridge.agents import pauses
+from bridge.agents.fitting import PROBE, Fitting, blank, summarise_with
+from bridge.agents.model import ModelAgentConfig
+from bridge.agents.model.protocol import Model, Request, Response, Toolkit
+from bridge.agents.prompts import SUMMARY_INSTRUCTIONS, Prompt, prompt_for, quoted
+from bridge.agents.speech import Habits, Speech
+from bridge.agents.steps import Calls, Returned, traffic
+from bridge.agents.turn import Paused, Turn
+from bridge.values.errors import AgentError
+from bridge.values.history import MediaPart, Message, TextPart
+
+if TYPE_CHECKING:
+    from bridge.agents.model.tools import Tools
+
+_NOTED = Message("", "assistant", "[Noted.]")
+# Short of the turn's deadline, so that a model which hangs is an outage and not a failure.
+_SILENCE_OF_A_TURN = 0.8
+_MOST_NAME_CHARS = 100
+
+
+class ModelAgent:
+    def __init__(self, config: ModelAgentConfig, model: Model, tools: "Tools | None") -> None:
+        self.config, self.model, self.habits, self._tools = config, model, Habits(), tools
+
+    async def run(self, turn: Turn) -> str:
+        async with self._tools.for_turn(turn) if self._tools else nullcontext() as toolkit:
+            try:
+                return await _Run(self, turn, toolkit).answer()
+            except Paused:
+                turn.lead_in = pauses.unsent_words(turn)
+                raise
+
+    async def summarise(self, messages: Sequence[Message]) -> str:
+        async def ask(transcript: str) -> str:
+            request = Request(SUMMARY_INSTRUCTIONS, [Message("", "user", transcript)])
+            if not (text := (await self.model.respond(request, Speech())).text).strip():
+                raise blank()
+            return text
+
+        return await summarise_with(ask, messages)
+
+    async def close(self) -> None:
+        await self.model.close()
+        if self._tools:
+            await self._tools.close()
+
+
+class _Run:
+    def __init__(self, agent: ModelAgent, turn: Turn, toolkit: Toolkit | None) -> None:
+        self._config, self._model, self._turn, self._toolkit = (
+            agent.config,
+            agent.model,
+            turn,
+            toolkit,
+        )
+        self._speech = Speech(turn.stream if agent.config.stream else None, agent.habits)
+        self._fitting = Fitting(turn, prompt_for(turn, agent.config.files), self._probe)
+        self._briefing = _briefing(turn) if agent.config.briefing else ()
+
+    async def answer(self) -> str:
+        steps, fitting = self._turn.steps, self._fitting
+        if self._toolkit:
+            await self._toolkit.prepare(fitting.prompt.messages())
+        rounds = steps.rounds
+        for _ in range(self._config.max_requests):
+            for calls in rounds:
+                await self._make(calls)
+            if self._toolkit and rounds:
+                await self._toolkit.prepare(fitting.prompt.messages())
+            response = await fitting.send(self._ask)
+            if not response.calls_tools:
+                for file in response.files:
+                    self._turn.attach(file)
+                return response.text
+            rounds = [steps.calls(response.parts, response.metadata)]
+            await steps.store(*rounds)
+        raise AgentError("the turn reached its limit of model requests")
+
+    async def _ask(self, prompt: Prompt) -> Response:
+        request = self._request(prompt.messages(*self._briefing))
+        request.may_force_tools = not prompt.steps
+        self._speech.begin()
+        response = await self._model.respond(request, self._speech)
+        if not (response.text.strip() or response.calls_tools or response.files):
+            raise blank()
+        return response
+
+    async def _probe(self) -> None:
+        await self._model.respond(self._request(PROBE.messages()), Speech())
+
+    def _request(self, messages: list[Message]) -> Request:
+        instructions, toolkit = self._config.instructions, self._toolkit
+        if toolkit and toolkit.instructions:
+            instructions = "\n\n".join(filter(None, (instructions, *toolkit.instructions)))
+        silence_s = self._turn.timeout_s * _SILENCE_OF_A_TURN
+        return Request(instructions, messages, toolkit.definitions if toolkit else (), silence_s)
+
+    async def _make(self, calls: Calls) -> None:
+        """Make a response's calls, or take their stored results, and add both to the prompt."""
+        turn, toolkit = self._turn, self._toolkit
+        each = [
+            partial(turn.step, key, partial(toolkit.call if toolkit else _no_tool, key, call))
+            for key, call in calls.calls
+        ]
+        if len(each) == 1 or not toolkit or toolkit.one_at_a_time:
+            results = [await make() for make in each]
+        else:
+            # One call's failure or question must not cut short another that is moving money.
+            ended = await asyncio.gather(*(make() for make in each), return_exceptions=True)
+            results = [each for each in ended if isinstance(each, Returned)]
+            if raised := [each for each in ended if isinstance(each, BaseException)]:
+                raise raised[0]
+        added = traffic([calls, *results])
+        if files := [file for result in results for file in result.shown]:
+            media = [MediaPart(media_type=f.media_type, name=f.name, data=f.data) for f in files]
+            added.append(Message("", "user", [TextPart("[The files of those results]"), *media]))
+        prompt = self._fitting.prompt
+        self._fitting.prompt = replace(prompt, steps=[*prompt.steps, *added])
+
+
+async def _no_tool(key: str, _: object) -> Returned:
+    return Returned(key, "There are no tools. Answer in words.", True)
+
+
+def _briefing(turn: Turn) -> tuple[Message, Message]:
+    """An exchange of its own, just ahead of the message. All that comes before it stays the same
+    from turn to turn, for the provider's cache, and many servers take no later system message."""
+    now = datetime.now(turn.timezone)
+    place = "a group chat" if turn.group else "a direct conversation"
+    name = turn.sender.name
+    speaker = f" The next message is from {quoted(name[:_MOST_NAME_CHARS])}." if name else ""
+    text = (
+        f"[Context, which the user does not see: it is {now:%A, %Y-%m-%d %H:%M} in the time zone "
+        f"{turn.timezone}. This is {place} on the {turn.channel} channel.{speaker}]"
+    )
+    return Message("", "user", text), _NOTED

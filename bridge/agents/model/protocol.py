@@ -1,0 +1,59 @@
+"""What the tool loop needs of a model and of its tools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from bridge.agents.speech import Speech
+from bridge.agents.steps import Returned, Spoken
+from bridge.values.history import Message, ToolCallPart
+from bridge.values.messages import File
+
+
+class ToolDefinition(Protocol):
+    name: str
+    description: str | None
+    parameters_json_schema: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Request:
+    instructions: str | None
+    messages: Sequence[Message]
+    tools: Sequence[ToolDefinition] = ()
+    silence_s: float = 240
+    """For how long the model may say nothing."""
+    may_force_tools: bool = False
+    """A `tool_choice` that held for every request would never let the model answer."""
+
+
+@dataclass(slots=True)
+class Response:
+    text: str
+    parts: Sequence[Spoken]
+    metadata: Any = None
+    files: Sequence[File] = field(default_factory=list)
+
+    @property
+    def calls_tools(self) -> bool:
+        return any(isinstance(part, ToolCallPart) for part in self.parts)
+
+
+class Model(Protocol):
+    async def respond(self, request: Request, speech: Speech) -> Response:
+        """Reports its usage. Raises ModelError."""
+
+    async def close(self) -> None: ...
+
+
+class Toolkit(Protocol):
+    """The tools, for one run."""
+
+    definitions: Sequence[ToolDefinition]
+    instructions: Sequence[str]
+    one_at_a_time: bool
+
+    async def prepare(self, messages: Sequence[Message]) -> None:
+        """Ahead of each request, since tools may come and go."""
+
+    async def call(self, key: str, call: ToolCallPart) -> Returned: ...

@@ -1,0 +1,84 @@
+"""Reading the HTTP answer of a model or an agent.
+
+A stream is read at once when idle. But a read costs about as much as ten tokens do, so a worker
+with a thousand streams lets each one's socket fill for a moment between reads.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+import aiohttp
+
+from bridge.agents.fitting import Fault, ModelError
+from bridge.channels.base import ChannelError, Deferred, Refused
+from bridge.channels.network import read_capped
+from bridge.values.errors import AgentError
+from bridge.values.limits import MAX_FILE_BYTES
+from bridge.values.waits import retry_after_s
+
+_FEW_STREAMS = 32
+_PAUSE_A_STREAM_S = 0.0002
+_LONGEST_PAUSE_S = 0.2
+
+
+class Streams:
+    """One agent's open streams."""
+
+    def __init__(self) -> None:
+        self._open = 0
+
+    async def gulps(
+        self, response: aiohttp.ClientResponse, end: bytes
+    ) -> AsyncGenerator[list[bytes]]:
+        """The pieces that have arrived whole, up to their `end`, and at last the rest."""
+        content, size, rest = response.content, 0, bytearray()
+        self._open += 1
+        try:
+            while chunk := await content.readany():
+                if (size := size + len(chunk)) > MAX_FILE_BYTES:
+                    raise AgentError(f"the stream is larger than {MAX_FILE_BYTES // 2**20} MB")
+                rest += chunk.replace(b"\r", b"") if b"\r" in chunk else chunk
+                if rest.find(end, max(0, len(rest) - len(chunk) - len(end))) >= 0:
+                    *whole, last = bytes(rest).split(end)
+                    rest = bytearray(last)
+                    yield whole
+                if self._open > _FEW_STREAMS:
+                    await _let_fill(response, min(self._open * _PAUSE_A_STREAM_S, _LONGEST_PAUSE_S))
+            yield [bytes(rest)]
+        finally:
+            self._open -= 1
+
+
+async def _let_fill(response: aiohttp.ClientResponse, seconds: float) -> None:
+    # Once the answer has ended, its connection is back in the pool and may be another's.
+    transport = response.connection and response.connection.transport
+    if transport and not response.content.is_eof() and transport.is_reading():
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            if not transport.is_closing():
+                transport.resume_reading()
+
+
+def event_data(events: list[bytes]) -> list[bytes]:
+    """The data of those server-sent events that have any."""
+    found = []
+    for event in events:
+        if event.startswith(b"data:") and b"\n" not in event:
+            data = event[5:]
+        else:
+            data = b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:"))
+        if data and not data.isspace():
+            found.append(data)
+    return found
+
+
+async def refusal(response: aiohttp.ClientResponse, who: str) -> ModelError:
+    detail = (await read_capped(response))[:4000].decode(errors="replace")
+    return ModelError.of_status(response.status, detail, retry_after_s(response.headers), who)
+
+
+def unanswered(error: ChannelError, what: str) -> ModelError:
+    faults = {Deferred: Fault.UNREACHABLE, Refused: Fault.DENIED}
+    return ModelError(f"{what} failed: {error}", faults.get(type(error), Fault.FAILED))

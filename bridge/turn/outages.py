@@ -1,0 +1,140 @@
+"""Outages of a route's agent: while it is down a few turns probe it, and the rest wait in SQL.
+
+An outage has a row from the first run that asks to be tried again until no turn waits. The agent is
+down once several turns have failed with no success between them. Each success lets a few more go,
+so that a provider which has only just come back does not meet the whole backlog at once.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import bindparam, delete, select, update
+
+from bridge.core.core import Core, Job, News
+from bridge.core.threads import IS_OPEN
+from bridge.store import Row, Tx
+from bridge.store.sql import among, upsert
+from bridge.store.tables.base import Time
+from bridge.store.tables.threads import generations, outages, records
+
+FAILURES_TO_BE_DOWN = 5
+PROBES = 3
+_RELEASED_A_SUCCESS = 8
+_LONGEST_PROBE_GAP_S = 5
+
+_OF_ROUTES = select(outages).where(among(outages.c.route, "routes"))
+_BY_ID = select(outages).where(outages.c.id == bindparam("id"))
+_WRITE = upsert(outages)
+_END = delete(outages).where(outages.c.id == bindparam("id"))
+_NOW = bindparam("now", type_=Time)
+_WAITING = select(records.c.id).where(
+    records.c.route == bindparam("route"), records.c.retry_at.is_not(None)
+)
+# Their threads are not locked, so any that another transaction is changing is passed over.
+_LONGEST_PARKED = (
+    _WAITING.where(records.c.retry_at <= _NOW, records.c.due_at > _NOW)
+    .order_by(records.c.retry_at)
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
+)
+_ANY_WAITING = _WAITING.limit(1)
+_RELEASE = update(records).where(among(records.c.id, "ids")).values(due_at=_NOW)
+_LANES = (
+    select(generations.c.thread)
+    .join(records, records.c.generation_id == generations.c.id)
+    .where(among(records.c.id, "ids"), IS_OPEN)
+)
+
+
+def backoff_s(waited_s: float) -> float:
+    """A third of the wait so far, so that a short outage is not outlasted by much."""
+    return min(0.5 + waited_s / 3, 60)
+
+
+def is_down(outage: Row) -> bool:
+    return len(outage.failed.split()) >= FAILURES_TO_BE_DOWN
+
+
+def _locked(tx: Tx, routes: Collection[str], opening: Collection[str] = ()) -> dict[str, Row]:
+    """Most of the time there is none, and then no lock is taken."""
+    troubled = {*opening, *(row.route for row in tx.all(_OF_ROUTES, routes=list(routes)))}
+    if not troubled:
+        return {}
+    tx.lock(tx.digest("outage", route) for route in troubled)
+    return {row.route: row for row in tx.all(_OF_ROUTES, routes=list(troubled))}
+
+
+def let_through(tx: Tx, routes: Sequence[str]) -> list[bool]:
+    """Whether each of the turns on these routes may call its agent."""
+    down = {route: row for route, row in _locked(tx, set(routes)).items() if is_down(row)}
+    if not down:
+        return [True] * len(routes)
+    left = Counter({route: row.probes for route, row in down.items()})
+    allowed = []
+    for route in routes:
+        allowed.append(route not in down or left[route] > 0)
+        left[route] = max(left[route] - 1, 0)
+    tx.each(_WRITE, [row._asdict() | {"probes": left[route]} for route, row in down.items()])
+    return allowed
+
+
+def note_runs(
+    tx: Tx, succeeded: Counter[str], failed: Mapping[str, list[int]], news: News
+) -> set[str]:
+    """Take in a batch's runs, by route. Returns those of the routes whose agent is down.
+
+    `failed` has a route with no records for turns that waited without a run.
+    """
+    if not (succeeded or failed):
+        return set()
+    found, down = _locked(tx, {*succeeded, *failed}, opening=failed), set()
+    for route in {*found, *failed}:
+        row = found[route]._asdict() if route in found else _open(tx, route, news)
+        if succeeded[route]:
+            row |= {"failed": "", "since": tx.now}
+            _release(tx, route, succeeded[route] * _RELEASED_A_SUCCESS, news)
+        else:
+            ids = dict.fromkeys([*row["failed"].split(), *map(str, failed[route])])
+            row["failed"] = " ".join(list(ids)[:FAILURES_TO_BE_DOWN])
+            if len(ids) >= FAILURES_TO_BE_DOWN:
+                down.add(route)
+        tx.each(_WRITE, [row])
+    return down
+
+
+async def wake_turn(core: Core, record_id: int) -> None:
+    for lane in await core.store.query(lambda tx: tx.scalars(_LANES, ids=[record_id])):
+        await core.tell(News(lane, wake=True))
+
+
+async def probe(core: Core, outage_id: int) -> None:
+    """Let a few waiting turns, or else new ones, try the agent."""
+    await core.tell(await core.store.transact(_probe, outage_id))
+
+
+def _probe(tx: Tx, outage_id: int) -> News:
+    news = News("")
+    routes = [row.route for row in tx.all(_BY_ID, id=outage_id)]
+    for outage in _locked(tx, routes).values():
+        if not tx.first(_ANY_WAITING, route=outage.route):
+            tx.run(_END, id=outage.id)
+        elif outage.probe_at <= tx.now:
+            probe_at = tx.now + min(backoff_s(tx.now - outage.since), _LONGEST_PROBE_GAP_S)
+            tx.each(_WRITE, [outage._asdict() | {"probes": PROBES, "probe_at": probe_at}])
+            news.jobs += ((Job.PROBE, outage.id, probe_at),)
+            _release(tx, outage.route, PROBES, news)
+    return news
+
+
+def _open(tx: Tx, route: str, news: News) -> dict[str, Any]:
+    [row_id], probe_at = tx.new_ids(1), tx.now + backoff_s(0)
+    news.jobs += ((Job.PROBE, row_id, probe_at),)
+    row = {"id": row_id, "route": route, "since": tx.now, "failed": ""}
+    return row | {"probes": 0, "probe_at": probe_at}
+
+
+def _release(tx: Tx, route: str, most: int, news: News) -> None:
+    if ids := tx.scalars(_LONGEST_PARKED, route=route, now=tx.now, most=most):
+        tx.run(_RELEASE, ids=ids, now=tx.now)
+        news.also_wake += tuple(tx.scalars(_LANES, ids=ids))

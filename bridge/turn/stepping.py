@@ -1,0 +1,48 @@
+"""The store operation that keeps a running turn's steps, behind the same fence as its commit."""
+
+from dataclasses import dataclass, replace
+
+from sqlalchemy import bindparam, update
+
+from bridge.core.records import Work
+from bridge.history import hosted
+from bridge.store import Tx, contents
+from bridge.store.tables.threads import records
+from bridge.turn.beginning import Begun
+from bridge.turn.committing import standing
+
+_SET_WORK = update(records).where(records.c.id == bindparam("id")).values(work=bindparam("work"))
+
+
+class ShutOut(BaseException):
+    """Ends a run that may store nothing more. Not an Exception, so that no agent goes on."""
+
+
+@dataclass(slots=True)
+class NewSteps:
+    begun: Begun
+    encoded: list[bytes]
+    revision: int | None
+    """That of the history which they were made from. Results are kept whatever it has become."""
+
+
+def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
+    """Say for each whether its run still stands."""
+    turns = [item.begun for item in items]
+    rows = standing(tx, turns)
+    revisions = hosted.revisions(tx, [begun.record.generation_id for begun in turns])
+    stands = [
+        item.begun.is_latest(rows.get(item.begun.record.id))
+        and item.revision in (None, revisions.get(item.begun.record.generation_id))
+        for item in items
+    ]
+    kept = [
+        (i.begun.record, v) for i, ok in zip(items, stands, strict=True) if ok for v in i.encoded
+    ]
+    refs = contents.put(tx, [(record.generation_id, value) for record, value in kept])
+    works: dict[int, Work] = {}
+    for (record, _), ref in zip(kept, refs, strict=True):
+        work = works.get(record.id) or Work.decode(rows[record.id].work)
+        works[record.id] = replace(work, step_refs=(*work.step_refs, ref))
+    tx.each(_SET_WORK, [{"id": record_id, "work": w.encode()} for record_id, w in works.items()])
+    return stands
