@@ -51,30 +51,114 @@ class Refusal(Exception):
         self.body = {"error": {"message": message, "type": "invalid_request_error", "code": code}}
 
 
+def _halves(call):
+    arguments = call["function"]["arguments"]
+    return arguments[:3], arguments[3:]
+
+
+def _with_arguments(call, arguments):
+    return {**call, "function": {**call["function"], "arguments": arguments}}
+
+
+def _as_openai(tool_calls):
+    for index, call in enumerate(tool_calls):
+        yield [{"index": index, **_with_arguments(call, "")}]
+        for half in _halves(call):
+            yield [{"index": index, "function": {"arguments": half}}]
+
+
+def _as_llama_cpp(tool_calls):
+    for index, call in enumerate(tool_calls):
+        first, rest = _halves(call)
+        yield [{"index": index, **_with_arguments(call, first)}]
+        yield [{"index": index, "function": {"arguments": rest}}]
+
+
+def _as_vllm(tool_calls):
+    """The name comes alone, and later pieces spell out what they lack."""
+    for index, call in enumerate(tool_calls):
+        yield [{**call, "index": index, "function": {"name": call["function"]["name"]}}]
+        for half in _halves(call):
+            function = {"name": None, "arguments": half}
+            yield [{"index": index, "id": None, "type": None, "function": function}]
+
+
+def _as_ollama(tool_calls):
+    """Whole calls, which some of its versions all number 0."""
+    return ([{"index": 0, **call}] for call in tool_calls)
+
+
+def _as_gemini(tool_calls):
+    """Whole calls with no number."""
+    return ([call] for call in tool_calls)
+
+
+def _as_mistral(tool_calls):
+    """All in the one chunk, which also ends the response."""
+    yield [
+        {"index": index, "id": call["id"], "function": call["function"]}
+        for index, call in enumerate(tool_calls)
+    ]
+
+
+SHAPES = {
+    "openai": _as_openai,
+    "llama.cpp": _as_llama_cpp,
+    "vllm": _as_vllm,
+    "ollama": _as_ollama,
+    "gemini": _as_gemini,
+    "mistral": _as_mistral,
+}
+_SIGNED = {"google": {"thought_signature": "c2lnbmVk"}}
+
+
 class ModelServer:
     def __init__(self):
         self.requests = []
         self.refused = []
         self.keys = []
+        self.usage = []
+        """The input and output tokens of each accepted request."""
+        self.shape = "openai"
+        """Whose way of streaming tool calls it follows: a key of SHAPES."""
+        self.reports_usage = True
         self.sees_images = True
         self.context_chars = 1_000_000
+        self.alternates = False
+        """Whether it demands that the user opens and that the two take turns."""
+        self.down = None
+        """A status with which to answer every request. The script waits meanwhile."""
+        self.check = lambda body: None
+        """May raise a Refusal of the test's own."""
+        self.unscripted = lambda body: says("ok")
         self._moves = deque()
         self._ids = itertools.count(1)
+        self._port = 0
 
     async def __aenter__(self):
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop()
+
+    async def start(self):
+        """After a stop, at the same URL."""
         app = web.Application(client_max_size=2**27)
         app.router.add_post("/v1/chat/completions", self._complete)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
-        return self
+        await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
+        self._port = self._runner.addresses[0][1]
+        self.url = f"http://127.0.0.1:{self._port}/v1"
 
-    async def __aexit__(self, *_):
-        await self._runner.cleanup()
+    async def stop(self):
+        """Cut its streams, and refuse connections."""
+        if self._runner.server:
+            await self._runner.cleanup()
 
     def script(self, *moves):
-        """The next responses. When they run out, the model says "ok"."""
+        """The next responses. When they run out, `unscripted` gives them."""
         self._moves.extend(moves)
 
     def forget_script(self):
@@ -88,10 +172,13 @@ class ModelServer:
         body = await request.json()
         self.keys.append(key := request.headers.get("Authorization", "").removeprefix("Bearer "))
         try:
+            if self.down:
+                raise Refusal("The service is not available", self.down)
             if key != KEY:
                 raise Refusal(f"Incorrect API key provided: {key}", 401, "invalid_api_key")
             self._check(body)
-            move = self._moves.popleft() if self._moves else says("ok")
+            self.check(body)
+            move = self._moves.popleft() if self._moves else self.unscripted(body)
             if move.status != 200:
                 raise Refusal(f"Failed for {KEY} on {body['messages'][-1]}", move.status)
         except Refusal as refusal:
@@ -99,50 +186,71 @@ class ModelServer:
             headers = {"x-request-id": "req_violet", "retry-after-ms": "1"}
             return web.json_response(refusal.body, status=refusal.status, headers=headers)
         self.requests.append(body)
+        tool_calls, usage = self._tool_calls(move), self._count(body, move)
+        reason = move.reason or ("tool_calls" if tool_calls else "stop")
+        if body.get("stream"):
+            asked = (body.get("stream_options") or {}).get("include_usage")
+            usage = usage if asked or self.shape == "mistral" else {}
+            return await self._stream(request, move, tool_calls, reason, usage)
+        message = {"role": "assistant", "content": move.text, "tool_calls": tool_calls or None}
+        choice = {"index": 0, "message": message, "finish_reason": reason}
+        return web.json_response(self._envelope("chat.completion", choice) | usage)
+
+    def _tool_calls(self, move):
         tool_calls = [
             {
-                "id": f"call_{next(self._ids)}",
+                "id": f"{next(self._ids):09}"
+                if self.shape == "mistral"
+                else f"call_{next(self._ids)}",
                 "type": "function",
                 "function": {"name": name, "arguments": json.dumps(arguments)},
             }
             for name, arguments in move.calls
         ]
-        reason = move.reason or ("tool_calls" if tool_calls else "stop")
-        if body.get("stream"):
-            return await self._stream(request, move, tool_calls, reason)
-        message = {"role": "assistant", "content": move.text, "tool_calls": tool_calls or None}
-        choice = {"index": 0, "message": message, "finish_reason": reason}
-        return web.json_response(self._envelope("chat.completion", choice))
+        if tool_calls and self.shape == "gemini":
+            tool_calls[0]["extra_content"] = _SIGNED
+        return tool_calls
 
-    async def _stream(self, request, move, tool_calls, reason):
+    def _count(self, body, move):
+        read, written = len(json.dumps(body["messages"])) // 3, len(move.text.split()) + 5
+        self.usage.append((read, written))
+        counts = {"prompt_tokens": read, "completion_tokens": written}
+        return {"usage": counts | {"total_tokens": read + written}} if self.reports_usage else {}
+
+    async def _stream(self, request, move, tool_calls, reason, usage):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         envelope = self._envelope("chat.completion.chunk", None)
 
-        async def send(delta, finish_reason=None):
-            choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-            await response.write(
-                f"data: {json.dumps({**envelope, 'choices': [choice]})}\n\n".encode()
-            )
+        async def write(data):
+            await response.write(f"data: {json.dumps(data)}\n\n".encode())
 
-        await send({"role": "assistant", "content": ""})
-        for piece in re.findall(r"\s*\S+\s*", move.text):
+        async def send(delta, finish_reason=None, **beside):
+            choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+            await write({**envelope, "choices": [choice], **beside})
+
+        await send({"role": "assistant", "content": None if self.shape == "llama.cpp" else ""})
+        for piece in re.findall(r"\s*\S+\s*|\s+", move.text):
             await send({"content": piece})
             if move.gate:
                 await move.gate.wait()
-        for index, call in enumerate(tool_calls):
-            arguments = call["function"]["arguments"]
-            opening = {**call, "function": {**call["function"], "arguments": arguments[:3]}}
-            await send({"tool_calls": [{"index": index, **opening}]})
-            await send({"tool_calls": [{"index": index, "function": {"arguments": arguments[3:]}}]})
+        pieces = SHAPES[self.shape](tool_calls) if tool_calls else ()
+        deltas = [{"tool_calls": each} for each in pieces]
+        last = deltas.pop() if deltas and self.shape == "mistral" else {}
+        for delta in deltas:
+            await send(delta)
         if move.ending == "finish":
-            await send({}, reason)
+            if self.shape in ("gemini", "mistral"):
+                is_stop = self.shape == "gemini" and reason == "tool_calls"
+                await send(last, "stop" if is_stop else reason, **usage)
+            else:
+                await send(last, reason)
+                if usage:
+                    await write({**envelope, "choices": [], **usage})
             await response.write(b"data: [DONE]\n\n")
         elif move.ending == "error":
-            error = {
-                "error": {"message": f"The server had an error: {KEY}", "type": "server_error"}
-            }
-            await response.write(f"data: {json.dumps(error)}\n\n".encode())
+            error = {"message": f"The server had an error: {KEY}", "type": "server_error"}
+            await write({"error": error})
         elif move.ending == "reset":
             request.transport.abort()
         return response
@@ -172,6 +280,15 @@ class ModelServer:
         if len(json.dumps(body["messages"])) > self.context_chars:
             problem = "This model's maximum context length is exceeded"
             raise Refusal(problem, code="context_length_exceeded")
+        if self.alternates or self.shape == "mistral":
+            _check_roles(body["messages"])
+        for made in filter(None, (message.get("tool_calls") for message in body["messages"])):
+            if self.shape == "gemini" and made[0].get("extra_content") != _SIGNED:
+                raise Refusal("Function call is missing a thought_signature")
+            if self.shape == "mistral" and not all(
+                re.fullmatch(r"[^\W_]{9}", c["id"]) for c in made
+            ):
+                raise Refusal("Tool call id must be a-z, A-Z, 0-9, with a length of 9")
 
     def _check_content(self, message):
         content = message.get("content")
@@ -190,3 +307,12 @@ class ModelServer:
                     raise Refusal("Missing required parameter: 'file.filename'")
             elif part["type"] != "text":
                 raise Refusal(f"Invalid content type: {part['type']}")
+
+
+def _check_roles(messages):
+    """As Mistral's templates do, which pass over calls and their results."""
+    spoken = [m["role"] for m in messages if m["role"] != "tool" and not m.get("tool_calls")]
+    if spoken[0] == "system":
+        del spoken[0]
+    if any(role != ("user", "assistant")[place % 2] for place, role in enumerate(spoken)):
+        raise Refusal("Conversation roles must alternate user/assistant/user/assistant/...")
