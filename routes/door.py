@@ -73,6 +73,8 @@ class Call:
     caller: Caller
     status: int
     headers: dict[str, str] = field(default_factory=dict)
+    digests: set[str] = field(default_factory=set)
+    """For the audit log: what the call turned out to mean, however it was spelled."""
 
     async def route(self) -> Route:
         return await self.gateway.core.routing.get(self.request.path_params["route"])
@@ -81,6 +83,7 @@ class Call:
         """A person's thread holds what they wrote on all their routes, so it needs them all."""
         thread = await name_thread(self.gateway.core, self.request.path_params["route"], thread_id)
         self.caller.require_routes(thread.routes)
+        self.digests.update(thread.family)
         return thread
 
 
@@ -113,7 +116,7 @@ class Door:
 
     async def _serve_audited(self, call: Call, name: AuditAction) -> Response:
         store, path = call.gateway.core.store, call.request.path_params
-        action = Action(call.caller.key_id, name, None)
+        action = Action(call.caller.key_id, name, None, digests=call.digests)
         note_request(store, action, path)
         arguments: dict[str, Any] = {}
         try:

@@ -65,7 +65,9 @@ async def erase_person(call: Call, person_id: str) -> Erasure:
 @doors("POST", f"{PERSON}/unlink", "write", action=AuditAction.UNLINK_ADDRESS)
 async def unlink_address(call: Call, person_id: str, body: RouteAddress) -> Person:
     """Take one address out of a person."""
-    return await call.gateway.people.unlink(call.caller, person_id, body)
+    person, unlinked = await call.gateway.people.unlink(call.caller, person_id, body)
+    call.digests.update(unlinked)
+    return person
 
 
 @doors("GET", f"{PERSON}/export", "read", action=AuditAction.EXPORT_PERSON)

@@ -154,10 +154,7 @@ class Branching:
         return _Change([row_id for _, row_id, _ in owed], news)
 
     def _blind_to_paths(self, agents: str) -> str:
-        # A graph resumes from the checkpoint that is on the path; forgetting would lose its state.
-        configs = self._core.agents.configs
-        following = {n for n, c in configs.items() if c.kind == "langgraph" and not c.forget}
-        return "\n".join(name for name in agents.splitlines() if name not in following)
+        return "\n".join(self._core.agents.blind_to_paths(agents.splitlines()))
 
     async def _finish(self, change: _Change) -> None:
         for news in change.news:

@@ -143,7 +143,7 @@ def list_erasures(**query: Any) -> None:
 def receipts(file: Path) -> None:
     """Add new receipts to FILE, for `threadbridge restore`.
 
-    Deletes, redactions, revocations and opt-outs are added too, as their entries in the audit log.
+    Deletes, redactions, unlinks, revocations and opt-outs are added too, from the audit log.
     The file only ever grows, so a run while the gateway is down costs none of the earlier ones.
     """
     known, ends_its_line = _read_kept(file)

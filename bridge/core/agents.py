@@ -63,6 +63,12 @@ class Agents:
             for forget in self[name].forgetters:
                 await forget(generation)
 
+    def blind_to_paths(self, names: Iterable[str]) -> list[str]:
+        """Those that must forget when the history's path changes. A graph resumes from the
+        checkpoint that is on the path, and forgetting would lose its state."""
+        following = {n for n, c in self.configs.items() if c.kind == "langgraph" and not c.forget}
+        return [name for name in names if name not in following]
+
     async def close(self) -> None:
         for loaded in self._loaded.values():
             if loaded.close:

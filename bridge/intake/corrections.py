@@ -5,6 +5,7 @@ from sqlalchemy import bindparam, update
 from bridge.core.copies import note_copy, with_copies
 from bridge.core.inputs import read_inputs
 from bridge.core.records import NO_WORK, history_id, live_records
+from bridge.core.staleness import Stale, mark_stale
 from bridge.history import hosted
 from bridge.history.hosted import Group
 from bridge.store import Row, Tx
@@ -40,7 +41,11 @@ def remove_versions(tx: Tx, record: Row) -> bool:
     history = record.generation_id
     ids = {_first_id(record), *map(history_id, with_copies(tx, history, [record.id]))}
     published = [each for each in sorted(ids) if hosted.has_message(tx, history, each)]
+    found = filter(None, (hosted.find_message(tx, history, each) for each in published))
+    buried = any(each.on_selected_path and not each.in_head_group for each in found)
     removed = [hosted.remove_group(tx, history, each) for each in published]
+    if any(removed):
+        mark_stale(tx, history, Stale.THROUGHOUT if buried else Stale.AT_THE_END)
     return any(removed)
 
 

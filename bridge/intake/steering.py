@@ -13,7 +13,8 @@ from bridge.core.copies import note_copy
 from bridge.core.core import News
 from bridge.core.inputs import RETRACTED
 from bridge.core.questions import buttons, is_unsent, match_answer, open_question, resume
-from bridge.core.records import Work, encode_text, history_id, live_records
+from bridge.core.records import Envelope, Work, encode_text, history_id, live_records, lock_record
+from bridge.core.staleness import Stale, mark_stale
 from bridge.core.steps import has_acted
 from bridge.core.threads import Place, open_generations, open_records, sender_digest
 from bridge.delivery.notices import end_with_notice
@@ -30,7 +31,7 @@ from bridge.intake.admission import (
 from bridge.intake.corrections import CORRECTION, add_correction, is_remembered, remove_versions
 from bridge.intake.restarting import start_over
 from bridge.store import Row, Tx, contents
-from bridge.store.tables.threads import records, seen
+from bridge.store.tables.threads import generations, records, seen
 from bridge.values.errors import BridgeError
 
 MAX_CARRIED = 50
@@ -39,6 +40,7 @@ MAX_CARRIED = 50
 _BY_ID = records.c.id == bindparam("id")
 _SET_TEXT = update(records).where(_BY_ID).values(text_ref=bindparam("text_ref"))
 _SET_REASON = update(records).where(_BY_ID).values(reason=bindparam("reason"))
+_GENERATION = select(generations).where(generations.c.id == bindparam("id"))
 _REPOINT = (
     update(seen)
     .where(seen.c.digest == bindparam("digest"))
@@ -129,9 +131,13 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     # Providers also report link previews as edits. A redacted message is not brought back.
     if contents.get(tx, [original.text_ref]).get(original.text_ref, text) == text:
         return _ignored(arrival.place)
+    if earlier := original.thread != arrival.place.lane:
+        if not (place := _earlier_place(tx, arrival.place, original)):
+            return _ignored(arrival.place)
+        arrival = replace(arrival, place=place)
     line = open_records(tx, original.thread)
     carrier = _carrier(line, original)
-    if turn := _acted_on(tx, original, carrier, line):
+    if not earlier and (turn := _acted_on(tx, original, carrier, line)):
         return _correct(tx, arrival, original, original_digest, turn)
     if carrier:
         if _has_begun(carrier) and (refused := _refuse_if_capped(tx, arrival)):
@@ -143,10 +149,11 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
         )
         tx.insert(seen, [{"digest": digest, "record_id": original.id, "at": tx.now}])
         start_over(tx, carrier, result.news)
+        _unsay(tx, carrier)
         return result
     found = hosted.find_message(tx, original.generation_id, history_id(original.id))
     latest = found and found.opens_group and found.in_head_group and not original.merged_into
-    if latest and not line and original.reason != CORRECTION:
+    if latest and not line and not earlier and original.reason != CORRECTION:
         [newer] = admit(tx, [replace(arrival, work=Work(beside=history_id(original.id)))])
         if not (isinstance(newer, Accepted) and newer.news.wake):
             return newer
@@ -160,6 +167,7 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
         _read_history_again(tx, line, newer.news)
     # The provider goes on naming the first version in later edits and deletes.
     tx.run(_REPOINT, digest=original_digest, record_id=newer.record_id)
+    mark_stale(tx, original.generation_id, Stale.AT_THE_END)
     return newer
 
 
@@ -190,13 +198,14 @@ def _correct(tx: Tx, arrival: Arrival, original: Row, original_digest: str, turn
 
 
 def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
-    result = _ignored(place)
     original = _record_seen_as(tx, seen_digest(tx, place.route.name, original_id), place)
     if original is None or original.reason == RETRACTED:
-        return result
+        return _ignored(place)
+    result = Accepted(None, place.thread_id, News(original.thread))
     line, config = open_records(tx, original.thread), place.route.config
     if original.closed_at is None:
         end_turn(tx, original, "cancelled", RETRACTED, result.news, retracted=True)
+        _unsay(tx, original)
     elif original.history_ids:
         # The open turn may be someone else's, so the cap does not end it.
         if remove_versions(tx, original) and _read_history_again(tx, line, result.news):
@@ -205,6 +214,7 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
         tx.run(_SET_REASON, id=original.id, reason=RETRACTED)
         capped = _has_begun(carrier) and charge(tx, config, original.sender)
         start_over(tx, carrier, result.news)
+        _unsay(tx, carrier)
         if isinstance(capped, Verdict):
             # An unsend cannot be refused, and the turn may not go on with what was taken back.
             emptied = live_records(tx, [carrier.id])[carrier.id]
@@ -219,6 +229,21 @@ def _read_history_again(tx: Tx, line: list[Row], news: News) -> bool:
     if begun := bool(line) and _has_begun(line[0]):
         start_over(tx, line[0], news)
     return begun
+
+
+def _unsay(tx: Tx, turn: Row) -> None:
+    """A run that has been shut out may have put the old words in the agent's own memory."""
+    if turn.attempt:
+        mark_stale(tx, turn.generation_id, Stale.AT_THE_END)
+
+
+def _earlier_place(tx: Tx, place: Place, record: Row) -> Place | None:
+    """A record's thread, if the sender's person reads it. One that they have left takes no more
+    of their words."""
+    generation = tx.first(_GENERATION, id=record.generation_id)
+    if not place.person_id or generation.context_of != place.person_id:
+        return None
+    return replace(place, lane=record.thread, member=place.member if generation.person_id else "")
 
 
 def _may_have_seen(tx: Tx, arrival: Arrival, paused: Row) -> bool:
@@ -256,7 +281,12 @@ def _is_senders(tx: Tx, record: Row, arrival: Arrival) -> bool:
 def _record_seen_as(tx: Tx, digest: str, place: Place) -> Row | None:
     record_id = already_seen(tx, [digest]).get(digest)
     record = live_records(tx, [record_id]).get(record_id) if record_id else None
-    return record if record and record.thread == place.lane else None
+    if record is None or record.thread == place.lane:
+        return record
+    # The address wrote to another thread before it was linked, or unlinked.
+    stored = contents.get(tx, [record.envelope_ref]).values()
+    here = any(Envelope.decode(each).target.address == place.address for each in stored)
+    return lock_record(tx, record.id) if here else None
 
 
 def _carrier(line: list[Row], record: Row) -> Row | None:

@@ -1,8 +1,8 @@
 """Repeating what was erased after a backup, from the file that `erasures receipts` keeps.
 
 It has one JSON object a line: the receipt of an erasure request, or the audit log's entry for a
-delete, a redaction, a revocation or an opt-out. Row ids rise, so an entry reaches only rows with
-lower ids.
+delete, a redaction, an unlink, a revocation or an opt-out. Row ids rise, so an entry reaches only
+rows with lower ids.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -15,12 +15,16 @@ from sqlalchemy import bindparam, delete, or_, select
 
 from bridge.admin.audit import AuditEntry
 from bridge.admin.keys import withdraw_route
+from bridge.core.links import linked
 from bridge.core.naming import ThreadName
 from bridge.core.records import parse_id
 from bridge.core.state import NOBODY
+from bridge.erasure.closing import drop_context
 from bridge.erasure.persons import erase_person_states
 from bridge.gateway import Gateway
 from bridge.maintenance.rows import Progress
+from bridge.people.linking import unlink
+from bridge.people.reach import of_link
 from bridge.people.views import Receipt
 from bridge.senders import opt_outs
 from bridge.store import Row, Tx, contents
@@ -97,6 +101,8 @@ def _named(tx: Tx, entry: AuditEntry) -> list[Row]:
 
 
 async def _delete_threads(gateway: Gateway, entry: AuditEntry) -> None:
+    # A person whose thread began after the backup has no generation to close.
+    await gateway.core.store.transact(drop_context, entry.digests)
     if rows := await gateway.core.store.query(_named, entry):
         await gateway.eraser.delete_now([row.thread for row in rows])
 
@@ -120,6 +126,16 @@ async def _redact(gateway: Gateway, entry: AuditEntry) -> None:
         for message_id in entry.ids:
             with suppress(NotFoundError):
                 await gateway.redactor.redact(thread, [message_id])
+
+
+async def _unlink(gateway: Gateway, entry: AuditEntry) -> None:
+    def unlink_again(tx: Tx) -> None:
+        for link in linked(tx, entry.digests).values():
+            # The address was stored as it was linked.
+            if link.address_ref < int(entry.id):
+                unlink(tx, of_link(tx, link), gateway.core.settings.turn_timeout_seconds)
+
+    await gateway.core.store.transact(unlink_again)
 
 
 async def _delete_route(gateway: Gateway, entry: AuditEntry) -> None:
@@ -155,6 +171,8 @@ _REPEATS: dict[str, Callable[[Gateway, AuditEntry], Awaitable[None]]] = {
     AuditAction.DELETE_THREAD: _delete_threads,
     AuditAction.FORGET_COMMAND: _forget_participant,
     AuditAction.REDACT_MESSAGES: _redact,
+    AuditAction.UNLINK_ADDRESS: _unlink,
+    AuditAction.UNLINK_COMMAND: _unlink,
     AuditAction.DELETE_ROUTE: _delete_route,
     AuditAction.REVOKE_KEY: _revoke_key,
     AuditAction.REVOKE_SENDER: _revoke_sender,

@@ -9,6 +9,7 @@ from functools import partial
 
 from sqlalchemy import bindparam, delete, select
 
+from bridge.admin.audit import Action, open_entries
 from bridge.core.codes import new_code, read_code, show_code
 from bridge.core.core import Core, News
 from bridge.core.records import Envelope, live_records
@@ -22,6 +23,7 @@ from bridge.people.linking import LinkBusyError, Participant, link, lock_partici
 from bridge.store import Tx, contents
 from bridge.store.sql import upsert
 from bridge.store.tables.people import link_codes
+from bridge.values.actions import AuditAction
 from bridge.values.errors import BridgeError, InvalidRequestError, NotFoundError
 
 CODE_LASTS_S = 600
@@ -120,6 +122,10 @@ class LinkCommands:
             return _refusal(tx, arrival) or _Outcome(Verdict("answered", notice=notices.not_linked))
         own = lock_participant(tx, _participant(arrival).addresses)
         news = unlink(tx, own, self._core.settings.turn_timeout_seconds)
+        # All that lets a restore from an older backup unlink them again.
+        route = arrival.place.route.name
+        entry = Action(None, AuditAction.UNLINK_COMMAND, route, digests={*own.links}, status=200)
+        open_entries(tx, [entry])
         return _Outcome(Verdict("answered", notice=notices.unlinked), news)
 
     async def _show_code(self, arrival: Arrival, accepted: Accepted, code: str) -> None:

@@ -49,25 +49,28 @@ class People:
 
         return await self._store.transact(link)
 
-    async def unlink(self, caller: Caller, person_id: str, address: Address) -> Person:
+    async def unlink(
+        self, caller: Caller, person_id: str, address: Address
+    ) -> tuple[Person, list[str]]:
+        """Also gives the digests of the links that it has removed."""
         spelled = await spellings(self._core, caller, address.address, address.route)
 
-        def unlink(tx: Tx) -> tuple[Person, list[News]]:
+        def unlink(tx: Tx) -> tuple[Person, list[str], list[News]]:
             lock_people(tx)
             person = require_person(tx, caller, person_id)
             member = candidates.member_of(tx, person, spelled, address.address.strip())
             own = linking.lock_participant(tx, [member])
             news = linking.cancel_open(tx, person, own)
             news += linking.unlink(tx, own, self._core.settings.turn_timeout_seconds)
-            return describe_person(tx, person), news
+            return describe_person(tx, person), list(own.links), news
 
-        person, news = await self._store.transact(unlink)
+        person, unlinked, news = await self._store.transact(unlink)
         for each in news:
             await self._core.tell(each)
         # The unlink stands even if the address has to wait in the log for the next scrub.
         with suppress(UnavailableError):
             await self._store.scrub()
-        return person
+        return person, unlinked
 
     async def get(self, caller: Caller, person_id: str) -> Person:
         return await self._store.query(

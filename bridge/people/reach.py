@@ -72,6 +72,11 @@ def of_participant(tx: Tx, addresses: Iterable[tuple[str, str]]) -> Reach:
     return reach
 
 
+def of_link(tx: Tx, link: Row) -> Reach:
+    _follow_names(tx, reach := Reach({link.thread}, {link.sender}))
+    return reach
+
+
 def of_addresses(tx: Tx, addresses: Iterable[tuple[str, str]]) -> Reach:
     reach = of_participant(tx, addresses)
     _add_people(tx, reach, {link.person_id for link in reach.links.values()})

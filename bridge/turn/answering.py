@@ -14,6 +14,7 @@ from bridge.core.core import Core
 from bridge.core.patience import write_patiently
 from bridge.core.questions import buttons
 from bridge.core.records import encode_text, history_id
+from bridge.core.staleness import forget_stale
 from bridge.core.state import Slot
 from bridge.history import hosted
 from bridge.history.hosted import NewMessage, View, ViewRequest
@@ -52,6 +53,9 @@ class Answering:
             if begun.record.mode == "manual":
                 result = Result(begun, "silent", messages=begun.inputs.opening(said))
             else:
+                # A paused turn goes on from what it remembers.
+                if begun.record.stale and not begun.inputs.answers:
+                    await forget_stale(self._core, begun.record, begun.revision)
                 seen, history = await self._read_history(begun)
                 run = _Run(self._core, begun, heard, seen, presence, usage)
                 result = await run.result(history)

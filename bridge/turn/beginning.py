@@ -34,7 +34,7 @@ _HEADS = (
         *_head.c["id", "generation_id", "route", "status", "sender", "album", "attempt"],
         *_head.c["unfinished_runs", "envelope_ref", "text_ref", "work", "draft", "accepted_at"],
         *_head.c["trace", "due_at", "retry_at", "reason", "error_ref"],
-        *generations.c["thread", "key", "mode", "person_id"],
+        *generations.c["thread", "key", "mode", "person_id", "agents", "stale"],
         contents_table.c.value.label("thread_id"),
         select(func.max(records.c.id)).where(OPEN_HERE).scalar_subquery().label("last_id"),
     )

@@ -23,6 +23,7 @@ class AuditAction(StrEnum):
     EXPORT_PERSON = "export_person"
     LINK_PEOPLE = "link_people"
     UNLINK_ADDRESS = "unlink_address"
+    UNLINK_COMMAND = "unlink_command"
 
     DELETE_THREAD = "delete_thread"
     REDACT_MESSAGES = "redact_messages"
@@ -51,7 +52,12 @@ class AuditAction(StrEnum):
 
 
 BY_PARTICIPANTS = frozenset(
-    {AuditAction.FORGET_COMMAND, AuditAction.OPT_OUT_WORD, AuditAction.OPT_IN_WORD}
+    {
+        AuditAction.FORGET_COMMAND,
+        AuditAction.UNLINK_COMMAND,
+        AuditAction.OPT_OUT_WORD,
+        AuditAction.OPT_IN_WORD,
+    }
 )
 
 REPEATED_BY_RESTORE = frozenset(
@@ -59,6 +65,8 @@ REPEATED_BY_RESTORE = frozenset(
         AuditAction.DELETE_THREAD,
         AuditAction.FORGET_COMMAND,
         AuditAction.REDACT_MESSAGES,
+        AuditAction.UNLINK_ADDRESS,
+        AuditAction.UNLINK_COMMAND,
         AuditAction.DELETE_ROUTE,
         AuditAction.REVOKE_KEY,
         AuditAction.REVOKE_SENDER,

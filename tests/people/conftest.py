@@ -37,7 +37,7 @@ def open_office(database_url, tmp_path, agent, importable):
     async def open_(channels=None, desk=None, **settings):
         tables = {name: {"kind": "api"} for name in "abc"} | (channels or {})
         routes = {
-            name: {"agent": "desk", "channel": table, "groups": "all", **QUICK}
+            name: {"agent": "desk", "channel": table, "groups": "all", "allow": "everyone", **QUICK}
             for name, table in tables.items()
         }
         routes["other"] = {"agent": "echo", "channel": {"kind": "api"}}

@@ -33,6 +33,8 @@ generations = Table(
     Column("context_of", Id),
     Column("opened_at", Time, nullable=False),
     Column("closed_at", Time),
+    # How far the agents' own memory is out of date: 0, or a `Stale`.
+    counter("stale"),
     partial_index("generations_open", "thread", where="closed_at IS NULL", unique=True),
     partial_index("generations_closed", "thread", where="closed_at IS NOT NULL"),
     partial_index("generations_by_sender", "sender", where="sender IS NOT NULL"),
