@@ -240,7 +240,7 @@ def _unsay(tx: Tx, turn: Row) -> None:
 def _earlier_place(tx: Tx, place: Place, record: Row) -> Place | None:
     """A record's thread, if the sender's person reads it. One that they have left takes no more
     of their words."""
-    generation = tx.first(_GENERATION, id=record.generation_id)
+    [generation] = tx.all(_GENERATION, id=record.generation_id)
     if not place.person_id or generation.context_of != place.person_id:
         return None
     return replace(place, lane=record.thread, member=place.member if generation.person_id else "")

@@ -110,12 +110,25 @@ async def approve_tools(chat, place):
     assert place.server.refused == []
 
 
+async def check_authors(chat):
+    """The release did not note which of a person's addresses wrote what."""
+    [person] = (await door(chat, "POST", "/api/lookup", json={"address": "amy"}))["people"]
+    shop, app = ({"route": route, "address": "amy"} for route in ("shop", "app"))
+    await door(chat, "POST", f"/api/people/{person['person_id']}/unlink", json=shop)
+    left, staying = [await door(chat, "POST", "/api/export", json=each) for each in (shop, app)]
+    assert left["shared_threads"][0]["records"][0]["text"] == "buy rye"
+    assert [each["value"] for each in left["person_state"]] == ["Welsh"]
+    assert "buy rye" not in [r["text"] for each in staying["threads"] for r in each["records"]]
+    assert staying["person_state"] == []
+
+
 async def carry_on(place, facts, clock, options):
     application = place.application
     async with place.gateway(**options) as chat:
         await check_memory(chat, facts)
         await check_route_and_keys(chat, facts)
         await check_erasures(chat, facts)
+        await check_authors(chat)
         await answer_questions(chat, facts)
         await approve_tools(chat, place)
         assert application.texts("later") == application.texts("limited") == []
