@@ -27,10 +27,8 @@ class Streams:
     def __init__(self) -> None:
         self._open = 0
 
-    async def gulps(
-        self, response: aiohttp.ClientResponse, end: bytes
-    ) -> AsyncGenerator[list[bytes]]:
-        """The pieces that have arrived whole, up to their `end`, and at last the rest."""
+    async def gulps(self, response: aiohttp.ClientResponse, end: bytes) -> AsyncGenerator[bytes]:
+        """What has arrived, up to its last `end`, and at last the rest."""
         content, size, rest = response.content, 0, bytearray()
         self._open += 1
         try:
@@ -38,13 +36,13 @@ class Streams:
                 if (size := size + len(chunk)) > MAX_FILE_BYTES:
                     raise AgentError(f"the stream is larger than {MAX_FILE_BYTES // 2**20} MB")
                 rest += chunk.replace(b"\r", b"") if b"\r" in chunk else chunk
-                if rest.find(end, max(0, len(rest) - len(chunk) - len(end))) >= 0:
-                    *whole, last = bytes(rest).split(end)
-                    rest = bytearray(last)
-                    yield whole
+                if (at := rest.rfind(end, max(0, len(rest) - len(chunk) - len(end)))) >= 0:
+                    chunk = bytes(rest[:at])
+                    del rest[: at + len(end)]
+                    yield chunk
                 if self._open > _FEW_STREAMS:
                     await _let_fill(response, min(self._open * _PAUSE_A_STREAM_S, _LONGEST_PAUSE_S))
-            yield [bytes(rest)]
+            yield bytes(rest)
         finally:
             self._open -= 1
 
@@ -61,17 +59,22 @@ async def _let_fill(response: aiohttp.ClientResponse, seconds: float) -> None:
                 transport.resume_reading()
 
 
-def event_data(events: list[bytes]) -> list[bytes]:
+def event_data(events: bytes) -> list[bytes]:
     """The data of those server-sent events that have any."""
     found = []
-    for event in events:
-        if event.startswith(b"data:") and b"\n" not in event:
-            data = event[5:]
-        else:
-            data = b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:"))
+    for event in events.split(b"\n\n"):
+        data = b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:"))
         if data and not data.isspace():
             found.append(data)
     return found
+
+
+def joined_data(events: bytes) -> bytes:
+    """`event_data`, with commas between. Most events are one line, which needs no loop."""
+    joined = events.replace(b"\n\ndata:", b",")
+    if joined.startswith(b"data:") and b"\n" not in joined and not joined.rstrip().endswith(b","):
+        return joined[5:]
+    return b",".join(event_data(events))
 
 
 async def refusal(response: aiohttp.ClientResponse, who: str) -> ModelError:

@@ -33,7 +33,7 @@ class Presence:
         self._core, self._begun = core, begun
         self._pieces: list[str] = []
         self.length = 0
-        self._ended = False
+        self._ended = self._resting = False
         self._typing: asyncio.Task[None] | None = None
         self._drafting: asyncio.Task[None] | None = None
         self._stirred: asyncio.Event | None = None
@@ -57,7 +57,7 @@ class Presence:
         if route.drafts and self._stirred is None:
             self._stirred = asyncio.Event()
             self._drafting = asyncio.create_task(self._show_drafts(route.drafts, self._stirred))
-        if self._stirred:
+        if self._stirred and not self._resting:
             self._stirred.set()
 
     def replay(self) -> None:
@@ -112,11 +112,13 @@ class Presence:
             log.info("draft.abandoned", record=record.id, error=describe(error))
 
     async def _rest(self, seconds: float, stirred: asyncio.Event) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not self._ended:
-                    stirred.clear()
-                    await stirred.wait()
+        """Only the turn's end cuts it short."""
+        if not self._ended:
+            stirred.clear()
+            self._resting, timer = True, asyncio.get_running_loop().call_later(seconds, stirred.set)
+            await stirred.wait()
+            self._resting = False
+            timer.cancel()
 
 
 async def drop_draft(core: Core, record_id: int) -> None:

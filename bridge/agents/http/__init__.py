@@ -63,8 +63,10 @@ class HttpAgent:
         async with aclosing(
             self._streams.gulps(response, b"\n\n" if as_events else b"\n")
         ) as gulps:
-            async for pieces in gulps:
-                for data in event_data(pieces) if as_events else filter(bytes.strip, pieces):
+            async for gulp in gulps:
+                for data in (
+                    event_data(gulp) if as_events else filter(bytes.strip, gulp.splitlines())
+                ):
                     await (event := parse_answer(data)).report(turn)
                     turn.stream(event.delta or "")
                     streamed.append(event.delta or "")

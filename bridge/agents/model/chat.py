@@ -9,15 +9,15 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import aiohttp
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from yarl import URL
 
-from bridge.agents.fitting import Fault, ModelError
+from bridge.agents.fitting import ModelError
 from bridge.agents.model.chunks import CHAT, Chunks
 from bridge.agents.model.protocol import Request, Response
 from bridge.agents.prompts import output_text, parts_of, user_content
 from bridge.agents.speech import Speech
-from bridge.agents.streams import Streams, event_data, refusal, unanswered
+from bridge.agents.streams import Streams, joined_data, refusal, unanswered
 from bridge.agents.usage import report_usage
 from bridge.channels.base import ChannelError
 from bridge.channels.network import Network, read_capped
@@ -42,6 +42,7 @@ SETTINGS = {
 """Those of Pydantic AI's model settings that mean the same to every such server."""
 
 _CONNECT_S = 5
+_DONE = b"[DONE]"
 _END_S = 0.05
 _BYTES_A_TOKEN = 4
 # A server's tokeniser would take these in a participant's text for the end of their message.
@@ -108,13 +109,13 @@ class ChatModel:
         if response.status != 200:
             raise await refusal(response, "the model provider")
         if response.content_type != "text/event-stream":
-            chunks.add(_parsed([await read_capped(response)]))
+            chunks.add(await read_capped(response))
             return
         async with aclosing(self._streams.gulps(response, b"\n\n")) as gulps:
             async for events in gulps:
-                data = event_data(events)
-                done = bool(data) and data[-1].strip() == b"[DONE]"
-                chunks.add(_parsed(data[:-1] if done else data))
+                data = joined_data(events).rstrip()
+                done = data.endswith(_DONE)
+                chunks.add(data.removesuffix(_DONE).rstrip(b", "))
                 # Left open, the connection is closed. One that has ended goes back to the pool.
                 if done and not await _ends_now(response):
                     return
@@ -152,15 +153,6 @@ async def _ends_now(response: aiohttp.ClientResponse) -> bool:
             async with asyncio.timeout(_END_S):
                 await response.content.wait_eof()
     return response.content.is_eof()
-
-
-def _parsed(data: list[bytes]) -> list[Any]:
-    try:
-        # One call for the whole gulp. Cached values would keep erased text in this process.
-        return list(from_json(b"[%b]" % b",".join(data), cache_strings="keys"))
-    except ValueError as error:
-        detail = f"{error}: {data[0][:500].decode(errors='replace')}"
-        raise ModelError("the model's answer is not JSON", Fault.FAILED, detail) from None
 
 
 def _tool_settings(settings: Mapping[str, Any], may_force: bool) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Putting a Chat Completions response together from its chunks, in the shapes that servers send."""
 
 import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import DecodeError, Struct, ValidationError
+from msgspec.json import Decoder
 from pydantic_core import from_json, to_json
 
 from bridge.agents.fitting import Fault, ModelError, check_finish, cut_short
@@ -16,6 +17,35 @@ from bridge.values.history import ReasoningPart, TextPart, ToolCallPart
 CHAT = "chat"
 """The key, in a message's metadata, of what its server wants back with it."""
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+# msgspec skips the fields that are not named here, which makes a token several times cheaper.
+class _Delta(Struct, gc=False):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    tool_calls: list[dict[str, Any]] | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_CHUNKS = Decoder(list[_Chunk], strict=False)
 
 
 @dataclass(slots=True)
@@ -38,26 +68,38 @@ class Chunks:
         self.size = 0
         """How many characters the model has written."""
 
-    def add(self, chunks: Sequence[Any]) -> None:
-        """Pass their text on in one piece. A whole response is one chunk."""
+    def add(self, chunks: bytes) -> None:
+        """Take JSON chunks with commas between, and pass their text on in one piece. A whole
+        response is one chunk."""
         texts: list[str] = []
         try:
-            for chunk in chunks:
-                if (choices := chunk.get("choices")) and (delta := choices[0].get("delta")):
-                    # Nearly every chunk is a piece of text and no more.
-                    if len(delta) == 1 and type(text := delta.get("content")) is str:
-                        texts.append(text)
-                        if not (choices[0].get("finish_reason") or chunk.get("usage")):
-                            continue
-                    else:
+            for chunk in _CHUNKS.decode(b"[%b]" % chunks):
+                if chunk.usage or chunk.error:
+                    self._add_rest(chunk)
+                if chunk.choices:
+                    choice = chunk.choices[0]
+                    if choice.finish_reason or choice.message:
+                        self._finish = choice.finish_reason or "stop"
+                    if not (delta := choice.delta or choice.message):
+                        continue
+                    if type(delta.content) is str:
+                        texts.append(delta.content)
+                    elif delta.content:
+                        texts += [p["text"] for p in delta.content if p.get("type") == "text"]
+                    if (
+                        delta.tool_calls
+                        or delta.reasoning_content
+                        or delta.reasoning
+                        or delta.refusal
+                    ):
                         self._add_delta(delta, texts)
-                elif choices:
-                    self._add_delta(choices[0].get("message") or {}, texts)
-                self._add_rest(chunk)
             text = "".join(texts)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (ValidationError, AttributeError, LookupError, TypeError) as error:
             reason = "the model's answer is not in the form of Chat Completions"
             raise ModelError(reason, Fault.DENIED, repr(error)) from None
+        except (DecodeError, ValueError) as error:
+            detail = f"{error}: {chunks[:500].decode(errors='replace')}"
+            raise ModelError("the model's answer is not JSON", Fault.FAILED, detail) from None
         if text:
             self.size += len(text)
             self._speech.add(text)
@@ -87,18 +129,14 @@ class Chunks:
                 given.setdefault("calls", {})[call_id] = call.extra
         return Response(text, parts, {CHAT: given} if given else None)
 
-    def _add_delta(self, delta: dict[str, Any], texts: list[str]) -> None:
-        content = delta.get("content") or delta.get("refusal")
-        if isinstance(content, list):
-            texts += [part["text"] for part in content if part.get("type") == "text"]
-        elif content:
-            texts.append(content)
+    def _add_delta(self, delta: _Delta, texts: list[str]) -> None:
+        texts.append(delta.refusal or "")
         for name in _REASONING_FIELDS:
-            if isinstance(thought := delta.get(name), str) and thought:
+            if isinstance(thought := getattr(delta, name), str) and thought:
                 self._reasoning.append(thought)
                 self._reasoning_field, self.size = name, self.size + len(thought)
                 break
-        for piece in delta.get("tool_calls") or ():
+        for piece in delta.tool_calls or ():
             self._add_call(piece)
 
     def _add_call(self, piece: dict[str, Any]) -> None:
@@ -121,17 +159,14 @@ class Chunks:
         if extra := piece.get("extra_content"):
             call.extra["extra_content"] = extra
 
-    def _add_rest(self, chunk: dict[str, Any]) -> None:
-        if error := chunk.get("error"):
+    def _add_rest(self, chunk: _Chunk) -> None:
+        if error := chunk.error:
             detail, code = to_json(error).decode(), isinstance(error, dict) and error.get("code")
             if type(code) is int and 400 <= code < 600:
                 raise ModelError.of_status(code, detail)
             raise ModelError("the model provider sent an error", Fault.FAILED, detail)
-        if (usage := chunk.get("usage")) and usage.get("prompt_tokens"):
-            self.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)
-        if choices := chunk.get("choices"):
-            whole = "stop" if "message" in choices[0] else None
-            self._finish = choices[0].get("finish_reason") or self._finish or whole
+        if chunk.usage and chunk.usage.prompt_tokens:
+            self.usage = chunk.usage.prompt_tokens, chunk.usage.completion_tokens or 0
 
 
 def _is_whole(pieces: list[str]) -> bool:
