@@ -19,6 +19,7 @@ from bridge.history import hosted
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, already_seen, seen_digest
 from bridge.intake.intake import TOO_LONG
+from bridge.senders.opt_outs import check_not_opted_out
 from bridge.store import Row, Tx, contents
 from bridge.values.errors import (
     BridgeError,
@@ -129,6 +130,8 @@ class Branching:
         # An erasure does not wait for the lane, and its text must not come back as a copy.
         if hosted.revisions(tx, [generation.id]) != {turn.generation_id: revision}:
             raise BehindTurnsError
+        # Its reply is the operator's doing, and the participant has not asked for it.
+        check_not_opted_out(tx, route, message.target)
         place = Place(route, message.target.address, message.group, sender=message.sender.id)
         arrival = Arrival(place, message, self._core.settings.thread_queue_depth, True, True)
         arrival.work = work

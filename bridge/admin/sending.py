@@ -33,7 +33,7 @@ from bridge.history import hosted
 from bridge.history.hosted import Group, NewMessage
 from bridge.intake.admission import already_seen
 from bridge.intake.intake import TOO_LONG
-from bridge.senders.opt_outs import OPTED_OUT, OptedOutError, has_opted_out
+from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_out
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import authors, records, seen
 from bridge.values.errors import InvalidRequestError, TooLargeError
@@ -152,8 +152,7 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
     digest = tx.digest("operator send", route, place.address, send.key)
     if known := already_seen(tx, [digest]):
         return known[digest], False
-    if has_opted_out(tx, place.route, send.envelope.target):
-        raise OptedOutError(f"{OPTED_OUT}, and gets only replies until they opt in again")
+    check_not_opted_out(tx, place.route, send.envelope.target)
     owner = open_thread(tx, place)
     refs = contents.put(tx, [(owner, send.envelope.encode()), (owner, encode_text(send.text))])
     [record_id] = tx.new_ids(1)

@@ -78,7 +78,7 @@ class Notices(Table):
     not_linked: str = "This account is not linked to another."
     pairing_code: str = (
         "I answer only people who have been let in. "
-        "To ask, give my owner this code within an hour: `{code}`"
+        "To ask, give my owner this code within an hour: {code}"
     )
     paired: str = "You have been let in. Please send your message again."
     opted_out: str = "You have opted out, and will get only replies. Send START to opt in again."

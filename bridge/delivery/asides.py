@@ -26,7 +26,7 @@ async def send_aside(
                         key=secrets.token_hex(12),
                         target=target,
                         part=part,
-                        message_id=str(record_id),
+                        message_id=str(record_id or ""),
                         thread_id=thread_id,
                     )
                 )

@@ -57,9 +57,9 @@ def add(
     source: Source,
     made: tuple[int, float] | None = None,
 ) -> None:
-    """One that stands already keeps its id, time and source, and gains any new name."""
+    """One that stands already keeps its id and time, and gains any new name."""
     if standing := find(tx, names):
-        row = standing._asdict()
+        row = standing._asdict() | ({"source": source} if source == "provider" else {})
     else:
         row_id, at = made or (next(tx.new_ids(1)), tx.now)
         row = {"id": row_id, "route": route, "source": source, "at": at}
@@ -81,6 +81,11 @@ def follow_move(tx: Tx, route: str, old: str, new: str) -> None:
 
 def has_opted_out(tx: Tx, route: Route, target: Target) -> bool:
     return route.opt_outs and find(tx, names_of(tx, route.name, target)) is not None
+
+
+def check_not_opted_out(tx: Tx, route: Route, target: Target) -> None:
+    if has_opted_out(tx, route, target):
+        raise OptedOutError(f"{OPTED_OUT}, and gets only replies until they opt in again")
 
 
 def withheld(tx: Tx, claims: list[tuple[Route, Claim]]) -> list[str | None]:

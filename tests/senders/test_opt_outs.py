@@ -57,6 +57,8 @@ async def test_stop_keeps_a_follow_up_back_until_start(open_desk, kind):
         await desk.send("later", 409, send_at=tomorrow)
         [thread] = await desk.get("threads")
         await desk.post("thread/messages", 409, thread_id=thread["thread_id"], text="by thread")
+        again = await desk.post("thread/regenerate", 409, thread_id=thread["thread_id"])
+        assert again["code"] == "opted_out"
         await desk.send("to another", address="+14155550108")
 
         await desk.write("start")
@@ -183,9 +185,9 @@ class TestAtAnOpenQuestion:
         assert await sms.exchange("YES") == "Chose yes"
         assert await sms.opted_out()
 
-        await sms.write("STOP", other := "+14155550108")
-        assert await sms.exchange("Yes", other) == "Re: Yes"
-        assert not await sms.opted_out(other)
+        await sms.write("STOP")
+        assert await sms.exchange("Yes") == "Re: Yes"
+        assert not await sms.opted_out()
 
 
 async def test_stop_in_a_group_opts_nobody_out(open_desk):
