@@ -168,7 +168,7 @@ async def _agents_and_routes(
 
 
 def _open_route(route: Route) -> Finding:
-    check, detail = f"route {route.name}", "open to everyone"
+    check, detail = f"access to {route.name}", "open to everyone"
     if route.agent.calls_tools:
         detail += ", and its agent can call tools"
     if route.config.allow or (route.read_back and not route.agent.calls_tools):

@@ -101,4 +101,4 @@ async def test_doctor_says_which_routes_are_open_to_everyone(run):
         (run.folder / "bridge.toml").write_text("\n".join(tables))
         findings = (await run.json("doctor"))["items"]
     told = {each["check"]: each["level"] for each in findings if "everyone" in each["detail"]}
-    assert told == {"route unsaid": "warning", "route said": "ok", "route web": "ok"}
+    assert told == {"access to unsaid": "warning", "access to said": "ok", "access to web": "ok"}
