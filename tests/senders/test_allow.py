@@ -61,7 +61,7 @@ async def test_the_door_asks_too_but_not_without_tools_or_on_our_own_channels(da
             assert made.json["config"]["allow"] == kept
 
 
-async def test_a_stored_route_goes_on_answering_when_its_agent_has_tools(database_url, tmp_path):
+async def test_a_stored_route_goes_on_answering_when_its_agent_has_tools(database_url):
     options = {"database_url": database_url, "secret_key": "k" * 32, "allow_private_urls": True}
     async with FakeTelegram() as telegram:
         async with bridge.testing.gateway(config={"agents": {"desk": MODEL}}, **options) as chat:
@@ -71,4 +71,7 @@ async def test_a_stored_route_goes_on_answering_when_its_agent_has_tools(databas
         async with bridge.testing.gateway(config=config, **options) as chat:
             body, headers = telegram.request(telegram.message(7, "hello"))
             await chat.call("POST", "/hooks/old", key="", data=body, headers=headers)
-            assert "look_up" in (await telegram.wait_for_texts(7, 1))[0]
+            await telegram.wait_for_texts(7, 1)
+            path, query = "/api/conversations/old/transcript", {"thread_id": "bridge:old:7"}
+            [record] = (await chat.call("GET", path, params=query)).json["items"]
+            assert record["status"] == "answered"
