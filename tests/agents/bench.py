@@ -35,6 +35,9 @@ class Bench:
         self._fields = {"text": text, "message_id": str(next(self._ids)), **fields}
         self._answers, self.memo, self._stored = [], None, []
 
+    def lose_progress(self):
+        self.memo, self._stored = None, []
+
     def give(self, answer):
         self._answers = [
             *self.turn.answers,

@@ -7,12 +7,20 @@ from bridge.channels.network import Network
 from bridge.config.plugins import parse_kind
 from tests.agents.bench import Bench
 from tests.agents.desks import Desk
+from tests.agents.relays import http_relay, python_relay
+from tests.agents.remote import serving
 from tests.support.model_server import ModelServer
 
 
 @pytest.fixture
 async def server():
     async with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture
+async def remote():
+    async with serving() as running:
         yield running
 
 
@@ -24,9 +32,22 @@ async def desk(server, tmp_path):
 
 
 @pytest.fixture(params=["model", "pydantic-ai", "langgraph"])
-def table(request, desk):
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def table(kind, desk):
     """The same agent, as each kind that calls a model."""
-    return desk.table(request.param)
+    return desk.table(kind)
+
+
+@pytest.fixture(params=["model", "pydantic-ai", "langgraph", "python", "http"])
+def any_table(request, desk, server, remote):
+    """An agent of each kind, all in front of the one model."""
+    if request.param == "python":
+        return python_relay(server)
+    return http_relay(server, remote) if request.param == "http" else desk.table(request.param)
 
 
 @pytest.fixture

@@ -2,59 +2,19 @@ import asyncio
 import base64
 import json
 import socket
-from collections import deque
+from datetime import datetime
 
 import pytest
 from aiohttp import web
-from standardwebhooks import Webhook
 
 from bridge import File
 from bridge.agents.base import Forgets
 from bridge.agents.turn import Question, UndeclaredStateError
+from bridge.testing import gateway
 from bridge.values.errors import AgentError
 from tests.agents.bench import GENERATION
-
-SECRET = "whsec_" + base64.b64encode(b"k" * 32).decode()
-EVENTS, LINES = "text/event-stream", "application/x-ndjson"
-
-
-class Remote:
-    """Checks signatures with the specification's own library, and answers from a script."""
-
-    def __init__(self):
-        self.script, self.events, self.ids = deque(), [], []
-
-    async def handle(self, request):
-        self.events.append(Webhook(SECRET).verify(await request.read(), dict(request.headers)))
-        self.ids.append(request.headers["webhook-id"])
-        answer = self.script.popleft() if self.script else {"text": "ok"}
-        if isinstance(answer, dict):
-            return web.json_response(answer)
-        return answer if isinstance(answer, web.Response) else await answer(request)
-
-
-def streaming(content_type, *pieces):
-    async def answer(request):
-        response = web.StreamResponse(headers={"Content-Type": content_type})
-        await response.prepare(request)
-        for piece in pieces:
-            await (response.write(piece.encode()) if isinstance(piece, str) else piece())
-        return response
-
-    return answer
-
-
-@pytest.fixture
-async def remote():
-    made, app = Remote(), web.Application()
-    app.router.add_post("/{path}", made.handle)
-    runner = web.AppRunner(app, handler_cancellation=True)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    made.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    made.table = {"kind": "http", "url": f"{made.url}/turn", "secret": SECRET}
-    yield made
-    await runner.cleanup()
+from tests.agents.messages import ended
+from tests.agents.remote import EVENTS, LINES, streaming
 
 
 @pytest.fixture
@@ -150,7 +110,10 @@ async def test_a_stream_is_shown_as_it_comes_and_ends_at_done(
         ({"text": ["secret"]}, "text is not valid"),
         ({"files": [{"base64": "secret!"}]}, "files is not valid"),
         ({"question": {"text": " "}}, "question is not valid"),
-        ({"question": {"text": "Sure?"}, "text": "secret"}, "more than a memo"),
+        ({"question": {"text": "Sure?"}, "state": {"plan": "secret"}}, "with its question"),
+        ({"state": {"plan": float("nan")}}, "a number is not finite"),
+        ({"retry": {"after_seconds": -1}}, "retry is not valid"),
+        ({"usage": {"input_tokens": -1}}, "whole numbers of tokens"),
         (web.Response(status=500, text="secret"), "HTTP 500"),
         (web.Response(status=307, headers={"Location": "/secret"}), "HTTP 307"),
         (web.Response(status=429, headers={"Retry-After": "600"}), "HTTP 429"),
@@ -170,20 +133,51 @@ async def test_undeclared_state_is_an_error(chat, remote):
         await chat.say("Hi")
 
 
-async def test_a_busy_agent_is_tried_again_under_the_same_id(chat, remote):
-    remote.script.append(web.Response(status=503))
-    assert await chat.say("Hi") == "ok"
+@pytest.mark.parametrize(
+    ("answer", "least_s"),
+    [
+        (lambda: web.Response(status=503), 0),
+        (lambda: web.Response(status=500), 0),
+        (lambda: web.Response(status=429, headers={"Retry-After": "1"}), 1),
+        (lambda: {"retry": True}, 0),
+        (lambda: {"retry": {"after_seconds": 1}}, 1),
+        (lambda: streaming(LINES, '{"delta": "Half"}\n'), 0),
+        (lambda: streaming(LINES, '{"delta": "Half"}\n{"retry": true}\n', asyncio.Event().wait), 0),
+    ],
+)
+async def test_a_busy_agent_is_tried_again_under_the_same_id_and_no_sooner_than_it_asks(
+    remote, answer, least_s
+):
+    remote.script.append(answer())
+    async with gateway(remote.table) as chat:
+        assert (await chat.say("Hi")).answer == "ok"
+    first, second = (datetime.fromisoformat(each["timestamp"]) for each in remote.events)
+    assert (second - first).total_seconds() >= least_s
     assert remote.ids[0] == remote.ids[1]
 
 
-async def test_an_agent_that_is_down_fails_without_its_url(bench, remote, monkeypatch):
-    monkeypatch.setattr("bridge.agents.http._RETRY_WAITS_S", (0,))
+async def test_an_agent_that_is_down_fails_at_last_without_its_url(remote):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        chat = bench(remote.table, url=f"http://127.0.0.1:{unheard.getsockname()[1]}/?k=secret")
-        with pytest.raises(AgentError, match="could not connect") as raised:
-            await chat.say("Hi")
-    assert "secret" not in str(raised.value)
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/?k=secret"
+        async with gateway({**remote.table, "url": url, "retry_for_seconds": 1}) as chat:
+            record = await ended(chat, "Hi")
+    assert record.status == "failed"
+    assert "could not connect" in record.reason
+    assert "secret" not in f"{record.reason} {record.error}"
+
+
+async def test_usage_counts_from_every_try(remote):
+    usage = {"input_tokens": 10, "output_tokens": 2, "model": "tiny"}
+    remote.script += [{"usage": usage, "retry": True}, {"usage": usage, "text": "Hi."}]
+    async with gateway(remote.table) as chat:
+        assert dict((await chat.say("Hi")).usage) == {"input_tokens": 20, "output_tokens": 4}
+
+
+async def test_an_answer_with_a_byte_order_mark_or_half_an_emoji_is_read(chat, remote):
+    body = b'\xef\xbb\xbf{"text": "Cut \\ud83d"}'
+    remote.script.append(web.Response(body=body, content_type="application/json"))
+    assert await chat.say("Hi") == "Cut \ufffd"
 
 
 async def test_cancelling_a_turn_hangs_up_on_the_agent(chat, remote):

@@ -26,7 +26,7 @@ def chat(bench, table):
 async def test_the_model_gets_its_instructions_and_the_history_once(chat, server):
     server.script(says("Hello, Ada."))
     assert await chat.say("Hi") == "Hello, Ada."
-    assert chat.streamed == ["Hello, ", "Ada."]
+    assert "".join(chat.streamed) == "Hello, Ada."
     await chat.say("Again")
     assert server.said() == [
         ("system", INSTRUCTIONS),
@@ -106,19 +106,19 @@ async def test_a_yes_does_not_carry_over_to_an_identical_later_call(chat, server
 
 
 async def test_a_resumed_run_that_was_lost_does_not_answer_the_next_question(chat, server, desk):
-    server.script(calls(("refund", {"amount": 1})), *[calls(("refund", {"amount": 900}))] * 2)
+    server.script(calls(("refund", {"amount": 1})), calls(("refund", {"amount": 900})))
     await chat.say("Refund")
     chat.give("yes")
     await chat.run()
     assert '"amount": 900' in (await chat.finish()).text
-    assert ("refund", 900) not in desk.ran
     assert await chat.answer("no") == "ok"
+    assert desk.ran == [("refund", 1)]
 
 
-async def test_without_its_memo_a_turn_asks_again(chat, server, desk):
+async def test_without_its_memo_and_steps_a_turn_asks_again(chat, server, desk):
     server.script(calls(("refund", {"amount": 1})), calls(("refund", {"amount": 900})))
     await chat.say("Refund")
-    chat.memo = None
+    chat.lose_progress()
     assert '"amount": 900' in (await chat.answer("yes")).text
     assert desk.ran == []
 
@@ -150,10 +150,13 @@ async def test_a_broken_stream_fails_the_turn_and_runs_no_tool(chat, server, des
     assert "Half" not in str(server.said())
 
 
-async def test_a_reply_that_was_filtered_halfway_fails(chat, server):
-    server.script(says("Half a", reason="content_filter"))
+async def test_a_reply_that_was_filtered_halfway_gets_one_more_try(chat, server):
+    filtered = says("Half a", reason="content_filter")
+    server.script(filtered, says("Whole."), filtered, filtered)
+    assert await chat.say("Hi") == "Whole."
     with pytest.raises(AgentError):
-        await chat.say("Hi")
+        await chat.say("Again")
+    assert len(server.requests) == 4
 
 
 async def test_a_reply_that_reached_its_token_limit_is_sent(chat, server):
@@ -205,9 +208,11 @@ async def test_a_paste_too_long_for_the_model_fails_only_its_own_turn(chat, serv
         await chat.say("x" * 3000)
     assert await chat.say("Sorry") == "ok"
     assert await chat.say("Still there?") == "ok"
-    note, kept = server.said()[1:3]
-    assert "Earlier messages are left out" in note[1]
-    assert kept == ("user", "Sorry")
+    assert server.said()[1:] == [
+        ("user", "[A message is left out here: you could not take it.]\nSorry"),
+        ("assistant", "ok"),
+        ("user", "Still there?"),
+    ]
 
 
 async def test_a_history_that_is_too_long_does_not_cost_a_new_file(chat, server):
@@ -217,12 +222,18 @@ async def test_a_history_that_is_too_long_does_not_cost_a_new_file(chat, server)
     assert server.said()[-1][1][1]["type"] == "image_url"
 
 
-async def test_a_history_of_all_is_never_cut(bench, table, server):
+async def test_a_history_of_all_is_cut_only_once_the_model_refuses_it(bench, table, server):
     chat = bench(table, history="all")
     await chat.say("x" * 3000)
+    await chat.say("Short")
+    assert server.said()[1] == ("user", "x" * 3000)
     server.context_chars = 2000
-    with pytest.raises(AgentError, match="HTTP 400"):
-        await chat.say("More")
+    assert await chat.say("More") == "ok"
+    assert server.said()[1:] == [
+        ("user", "[Earlier messages are left out: you could not take them.]\nShort"),
+        ("assistant", "ok"),
+        ("user", "More"),
+    ]
 
 
 async def test_in_a_group_the_model_is_told_who_speaks(chat, server):
@@ -254,7 +265,7 @@ async def test_history_must_be_set(bench, table):
 
 
 async def test_a_missing_extra_is_named(bench, table, monkeypatch):
-    for name in ("pydantic_ai.agent", "langgraph.agent"):
+    for name in ("model.tools", "pydantic_ai.agent", "langgraph.agent"):
         monkeypatch.setitem(sys.modules, f"bridge.agents.{name}", None)
     with pytest.raises(ConfigError, match=rf"pip install 'threadbridge\[{table['kind']}\]'"):
         bench(table)

@@ -157,7 +157,7 @@ async def test_tools_reach_the_turn_and_plain_ones_stay_off_the_shared_pool(benc
         ctx.deps.handoff()
         return {"thread": threading.current_thread().name, "odd": (float("nan"), b"\xff")}
 
-    server.script(*[calls(("act", {"plan": "annual"}))] * 2)
+    server.script(calls(("act", {"plan": "annual"})))
     chat = bench(model, tools=[act], state={"plan": "thread"})
     assert await chat.say("Hi") == Question("annual?")
     await chat.answer("monthly")

@@ -9,6 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 import bridge
+from bridge.agents.steps import UNFINISHED
 from bridge.history import hosted
 from bridge.history.handle import Handle
 from bridge.testing import gateway
@@ -100,8 +101,9 @@ async def test_a_turn_cancelled_during_a_tool_leaves_no_open_call(table, server,
     async with gateway(table) as chat:
         await cancel_during_a_tool(chat, desk, "Do it")
         assert (await chat.say("Try again")).answer == "ok"
-        assert await roles(chat) == ["user", "user", "assistant"]
-    assert "Do it" in str(server.said())
+        assert await roles(chat) == ["user", "assistant", "tool", "user", "assistant"]
+    assert server.said()[1] == ("user", "Do it")
+    assert UNFINISHED in server.said()[3][1]
     assert server.refused == []
 
 
@@ -113,8 +115,10 @@ async def test_a_message_that_interrupts_a_tool_carries_the_first_along(table, s
         await asyncio.wait_for(desk.hanging.wait(), 60)
         assert (await chat.say("Two")).answer == "Both noted."
         await first
-    assert [role for role, _ in server.said()] == ["system", "user", "assistant", "user"]
-    assert server.said()[-1][1].split() == ["One", "Two"]
+    *_, carried, call, result = server.said()
+    assert (len(server.said()), call[0], result[0]) == (6, "assistant", "tool")
+    assert carried[1].split() == ["One", "Two"]
+    assert UNFINISHED in result[1]
 
 
 async def test_an_empty_response_is_not_stored_and_the_next_turn_works(table, server):
@@ -130,7 +134,7 @@ async def test_an_empty_response_is_not_stored_and_the_next_turn_works(table, se
 async def test_a_provider_error_leaves_a_safe_reason_and_no_reply(table, server, move):
     server.script(move)
     with capture_logs() as logs:
-        async with gateway(table) as chat:
+        async with gateway({**table, "retry_for_seconds": 0}) as chat:
             with pytest.raises(AgentError):
                 await chat.say("Hi")
             got = await chat.call("GET", "transcript", params={"thread_id": chat.thread_id()})
@@ -139,6 +143,7 @@ async def test_a_provider_error_leaves_a_safe_reason_and_no_reply(table, server,
     assert record["status"] == "failed"
     assert "the model provider" in record["reason"]
     assert record["answer"] is None
+    assert KEY not in str(record.pop("error"))
     assert not any(word in f"{record} {logs}" for word in (KEY, "req_violet", "Half"))
 
 
@@ -150,7 +155,7 @@ async def test_a_long_thread_is_summarised_by_the_agents_model(table, server):
         server.script(says("The locker is 14."), says("14."))
         assert (await chat.say("Which locker?")).answer == "14."
     assert "My locker is 14." in server.said(-2)[-1][1]
-    assert server.said()[1] == ("user", "[Summary of the conversation so far]\nThe locker is 14.")
+    assert server.said()[1][1].startswith("[Summary of the conversation so far]\nThe locker is 14.")
     assert "My locker" not in str(server.said())
 
 

@@ -10,8 +10,9 @@ from bridge.agents.pauses import AudienceSetting, shown
 from bridge.agents.prompts import parts_of
 from bridge.agents.steps import Returned, as_json, fits_history, returned
 from bridge.agents.turn import Answered, Question, Turn
-from bridge.values.errors import AgentError, Retry
+from bridge.values.errors import AgentError, InvalidRequestError, Retry
 from bridge.values.history import MediaPart, Message, ToolCallPart, ToolResultPart
+from bridge.values.json_text import read_json
 from bridge.values.messages import File
 
 
@@ -164,7 +165,9 @@ class Answer(_Shape):
 
 def parse_answer(body: bytes) -> Answer:
     try:
-        return Answer.model_validate_json(body)
+        return Answer.model_validate(read_json(body))
+    except InvalidRequestError as error:
+        raise AgentError(f"the agent's answer is not a JSON object: {error}") from None
     except ValidationError as error:
         # Only our own keys are named: the agent's could be made of anything.
         fault = error.errors(include_input=False, include_url=False)[0]
