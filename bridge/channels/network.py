@@ -42,6 +42,8 @@ class Network:
         """`call`, for a caller that reads the answer as it arrives."""
         try:
             async with self._http().request(method, url, allow_redirects=False, **options) as got:
+                # A prompt would otherwise be held for as long as its answer streams.
+                options.clear()
                 yield got
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _translate(error) from None

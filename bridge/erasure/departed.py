@@ -2,18 +2,17 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import BigInteger, bindparam, delete, select
 
 from bridge.core.core import WHOLE_THREAD, News
 from bridge.core.records import RECORDS, history_id, record_of
 from bridge.erasure.blanking import blank_ids, blank_turns
 from bridge.erasure.retention import drop_records
 from bridge.store import Row, Tx, contents
-from bridge.store.tables.base import Id
 from bridge.store.tables.history import messages
 from bridge.store.tables.threads import authors, records, states
 
-_ID = bindparam("generation_id", type_=Id)
+_ID = bindparam("generation_id", type_=BigInteger)
 AUTHORS = select(authors.c.record_id, authors.c.sender).where(authors.c.generation_id == _ID)
 _RECORDS = RECORDS.where(records.c.generation_id == _ID)
 _MESSAGES = select(messages.c.id, messages.c.role, messages.c.place).where(

@@ -64,17 +64,19 @@ class _Run:
             toolkit,
         )
         self._speech = Speech(turn.stream if agent.config.stream else None, agent.habits)
-        self._fitting = Fitting(turn, prompt_for(turn, agent.config.files), self._probe)
         self._briefing = _briefing(turn) if agent.config.briefing else ()
 
     async def answer(self) -> str:
-        steps, fitting = self._turn.steps, self._fitting
+        steps = self._turn.steps
+        # No attribute: that would be a cycle, and keep the history until the collector came by.
+        fitting = Fitting(self._turn, prompt_for(self._turn, self._config.files), self._probe)
         if self._toolkit:
             await self._toolkit.prepare(fitting.prompt.messages())
         rounds = steps.rounds
         for _ in range(self._config.max_requests):
             for calls in rounds:
-                await self._make(calls)
+                added = await self._make(calls)
+                fitting.prompt = replace(fitting.prompt, steps=[*fitting.prompt.steps, *added])
             if self._toolkit and rounds:
                 await self._toolkit.prepare(fitting.prompt.messages())
             response = await fitting.send(self._ask)
@@ -105,8 +107,8 @@ class _Run:
         silence_s = self._turn.timeout_s * _SILENCE_OF_A_TURN
         return Request(instructions, messages, toolkit.definitions if toolkit else (), silence_s)
 
-    async def _make(self, calls: Calls) -> None:
-        """Make a response's calls, or take their stored results, and add both to the prompt."""
+    async def _make(self, calls: Calls) -> list[Message]:
+        """Make a response's calls, or take their stored results. Returns both, for the prompt."""
         turn, toolkit = self._turn, self._toolkit
         each = [
             partial(turn.step, key, partial(toolkit.call if toolkit else _no_tool, key, call))
@@ -124,8 +126,7 @@ class _Run:
         if files := [file for result in results for file in result.shown]:
             media = [MediaPart(media_type=f.media_type, name=f.name, data=f.data) for f in files]
             added.append(Message("", "user", [TextPart("[The files of those results]"), *media]))
-        prompt = self._fitting.prompt
-        self._fitting.prompt = replace(prompt, steps=[*prompt.steps, *added])
+        return added
 
 
 async def _no_tool(key: str, _: object) -> Returned:

@@ -77,13 +77,13 @@ class ChatModel:
         self._streams = Streams()
 
     async def respond(self, request: Request, speech: Speech) -> Response:
-        body, chunks = to_json(self._body(request)), Chunks(speech)
+        chunks = Chunks(speech)
         silence_s = min(self._settings.get("timeout", request.silence_s), request.silence_s)
         try:
             async with self._network.stream(
                 "POST",
                 self._url,
-                data=body,
+                data=to_json(self._body(request)),
                 headers=self._headers,
                 proxy=self._proxy,
                 timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=silence_s),

@@ -84,7 +84,7 @@ class Chunks:
                         continue
                     if type(delta.content) is str:
                         texts.append(delta.content)
-                    elif delta.content:
+                    elif isinstance(delta.content, list):
                         texts += [p["text"] for p in delta.content if p.get("type") == "text"]
                     if (
                         delta.tool_calls
