@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import pytest
 
+from bridge.admin import records
 from bridge.erasure import retention
 
 STEPS = 70
@@ -243,8 +244,12 @@ class Walk:
         self.threads = {k: v for k, v in self.threads.items() if whole(v) != whole(thread)}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PEOPLE_SEEDS", "4"))))
-async def test_words_stay_with_whoever_wrote_them(open_office, phone_routes, telegram, seed):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PEOPLE_SEEDS", "6"))))
+async def test_words_stay_with_whoever_wrote_them(
+    open_office, phone_routes, telegram, seed, monkeypatch
+):
+    # No signal says that a provider's message has been answered.
+    monkeypatch.setattr(records, "_LOOK_AGAIN_S", 0.005)
     desk = {"kind": "python", "target": noting, "state": {"last": "person", "all": "thread"}}
     async with open_office(phone_routes | {"tg": telegram.config()}, desk) as office:
         walk = Walk(office, seed)
