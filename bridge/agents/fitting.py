@@ -175,6 +175,10 @@ def _as_model_error(raised: ModelError | PromptRefused) -> ModelError:
 
 def _lighter(prompt: Prompt, proven: bool) -> Iterator[Prompt]:
     """Each prompt to try, losing the least first. The turn's own files and results go last."""
+    if not prompt.alternate:
+        as_it_was, prompt = prompt.messages(), replace(prompt, alternate=True)
+        if prompt.messages() != as_it_was:
+            yield prompt
     if any(map(has_files, prompt.history)):
         yield (prompt := replace(prompt, history=list(map(without_files, prompt.history))))
     own = [prompt]

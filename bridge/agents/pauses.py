@@ -42,11 +42,11 @@ def resumed_run(turn: Turn) -> tuple[dict[str, Any], list[str]] | None:
     return turn.memo["run"], answers
 
 
-def unsent_words(turn: Turn) -> str:
+def unsent_words(turn: Turn, sent_rounds: int = 0) -> str:
     """What the model has said beside its calls since the turn last paused."""
     answered = {(each.key or "").partition("#")[0] for each in turn.answers}
     texts: list[str] = []
-    for calls in turn.steps.rounds:
+    for calls in turn.steps.rounds[sent_rounds:]:
         texts += [part.text for part in calls.parts if isinstance(part, TextPart)]
         if not answered.isdisjoint(calls.keys):
             texts = []

@@ -69,10 +69,14 @@ class Prompt:
     message: Message
     steps: Sequence[Message] = ()
     """The turn's own calls and results so far."""
+    alternate: bool = True
+    """False leaves the history's roles as they are."""
 
     def messages(self, *aside: Message) -> list[Message]:
         """All of it in a form that any server takes. `aside` goes just ahead of the message."""
         earlier = [*self.history, *aside]
+        if not self.alternate:
+            return [*earlier, self.message, *self.steps]
         if earlier and earlier[-1].role == "user":
             # Not joined to the turn's own message, which an agent may read as it stands.
             earlier.append(_NO_REPLY)

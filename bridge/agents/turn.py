@@ -111,6 +111,7 @@ class _Scope:
 
     turn: "Turn | None"
     key: str = ""
+    place: str = ""
     asked: int = 0
     attached: list[File] = field(default_factory=list)
 
@@ -153,6 +154,9 @@ class Turn:
     timeout_s: float = 300
     steps: Steps
     on_stream: Callable[[str], None]
+    place: Callable[[], str] | None = None
+    """Names the running part of an agent that resumes part by part. Like a step, each part has
+    its own questions, `once` names and idempotency key."""
 
     # What the run has done, for the gateway to commit.
     attached: list[File] = field(default_factory=list)
@@ -164,6 +168,7 @@ class Turn:
     usage: Usage
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     _top: _Scope = field(default_factory=lambda: _Scope(None))
+    _parts: dict[str, _Scope] = field(default_factory=dict)
     _named: dict[str, tuple[object, asyncio.Lock]] = field(default_factory=dict)
     _redone: dict[str, int] = field(default_factory=dict)
 
@@ -271,11 +276,24 @@ class Turn:
             self.handed_off |= result.handoff
         return result
 
+    def attached_at(self, place: str) -> Sequence[File]:
+        return self._parts[place].attached if place in self._parts else ()
+
+    def rewind(self, state: dict[str, Any]) -> None:
+        """Undo what the run has done to the turn, to go through it again from this state."""
+        self.state.clear()
+        self.state.update(state)
+        self.attached, self.handed_off, self._top = [], False, _Scope(None)
+        self._parts, self._named, self._redone = {}, {}, {}
+
     @property
     def _scope(self) -> _Scope:
         scope = _SCOPE.get()
         # A task that a step has started may outlive its turn, and serve others.
-        return scope if scope and scope.turn is self else self._top
+        scope = scope if scope and scope.turn is self else self._top
+        if self.place and (place := self.place()) and place != scope.place:
+            return self._parts.setdefault(place, _Scope(self, place, place))
+        return scope
 
     async def _once(self, name: str, what: object, call: Callable[[], Awaitable[Any]]) -> Any:
         if not isinstance(name, str) or not 0 < len(name.strip()) <= 200:
@@ -303,7 +321,8 @@ class Turn:
         return from_json(to_json(result.output), cache_strings=False)
 
     async def _with_effects(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
-        outer, scope = self._scope, _Scope(self, key)
+        outer = self._scope
+        scope = _Scope(self, key, outer.place)
         before, handed_off = self.state.encoded(), self.handed_off
         token = _SCOPE.set(scope)
         try:

@@ -5,20 +5,25 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import InjectedToolCallId
+from langgraph.channels import DeltaChannel, TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
-from langgraph.types import interrupt
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from bridge import File
-from bridge.agents.langgraph import checkpoints
+from bridge import File, Retry
+from bridge.agents.steps import Progress, encode_step
 from bridge.agents.turn import Question
 from bridge.values.errors import ConfigError
 from bridge.values.history import Message
 from tests.agents.bench import GENERATION
-from tests.support.model_server import calls, says
+from tests.support.model_server import calls, fails, says
 
 KIND = {"kind": "langgraph", "history": "all"}
 
@@ -38,6 +43,32 @@ def recite(state):
     ]
     reply = f"{' '.join(texts)} / {' '.join(state['notes'])}".strip()
     return {"messages": [AIMessage(reply)], "notes": [texts[-1]]}
+
+
+async def redact_history(chat):
+    """As the gateway does: an open turn keeps only its calls and their results."""
+    chat.history, chat.memo = [], None
+    chat._stored = [encode_step(s) for s in chat.turn.steps.all if not isinstance(s, Progress)]
+    await chat.agent.forget(GENERATION)
+
+
+async def retried(chat, text):
+    """A turn whose first run is put back, and whose second is in a new process."""
+    chat.begin(text)
+    with pytest.raises(Retry):
+        await chat.run()
+    await chat.restart()
+    return await chat.finish()
+
+
+def failing_once():
+    failures = [Retry()]
+
+    def stumble(state=None):
+        if failures:
+            raise failures.pop()
+
+    return stumble
 
 
 @pytest.fixture
@@ -160,8 +191,7 @@ async def test_a_paused_run_whose_history_was_redacted_starts_over(open_graph):
     chat = open_graph(line(confirm, recite))
     chat.history = [Message("90", "user", "secret")]
     await chat.say("a")
-    chat.history = []
-    await chat.agent.forget(GENERATION)
+    await redact_history(chat)
     assert await chat.answer("yes") == Question("Sure?")
     assert await chat.answer("yes") == "a /"
 
@@ -213,15 +243,210 @@ async def test_a_yes_given_to_a_run_that_died_does_not_answer_the_next_interrupt
     assert await chat.finish() == Question("Pay 900?")
 
 
-async def test_a_run_reads_its_own_end_though_a_stale_one_wrote_later(chat, monkeypatch):
-    left_by = checkpoints.left_by
+@pytest.mark.parametrize("inside", ["graph", "subgraph", "async node", "plain node"])
+async def test_a_run_resumes_after_its_last_finished_node(open_graph, inside):
+    ran = []
 
-    async def after_a_stale_run(graph, generation, *rest):
-        await graph.ainvoke({"messages": [("user", "stale")]}, checkpoints.address(generation))
-        return await left_by(graph, generation, *rest)
+    def pay(state):
+        ran.append(state["messages"][-1].text)
+        return {"notes": ["paid"]}
 
-    monkeypatch.setattr(checkpoints, "left_by", after_a_stale_run)
-    assert [await chat.say("a"), await chat.say("b")] == ["a /", "a b / a"]
+    async def invoke(state):
+        return await inner.ainvoke(state)
+
+    builder = line(pay, failing_once(), recite)
+    inner = builder.compile()
+    nodes = {"subgraph": inner, "async node": invoke, "plain node": lambda s: inner.invoke(s)}
+    if inside in nodes:
+        builder = StateGraph(Notes).add_node("outer", nodes[inside]).add_edge(START, "outer")
+    assert await retried(open_graph(builder), "a") == "a / paid"
+    assert ran == ["a"]
+
+
+async def test_a_finished_task_of_a_parallel_step_keeps_what_it_did_to_the_turn(bench):
+    ran, stumble = [], failing_once()
+
+    async def pay(state, config):
+        ran.append(turn := config["configurable"]["turn"])
+        turn.state["paid"] = turn.state.get("paid", 0) + 1
+        turn.attach(File(data=b"receipt", name="a.txt", media_type="text/plain"))
+        turn.handoff()
+        return {"notes": ["paid"]}
+
+    async def ship(state, config):
+        while not config["configurable"]["turn"].steps.progress:
+            await asyncio.sleep(0)
+        stumble()
+
+    builder = line(pay).add_node(ship).add_node(recite).add_edge(START, "ship")
+    chat = bench(KIND, target=builder.add_edge(["pay", "ship"], "recite"), state={"paid": "thread"})
+    assert await retried(chat, "a") == "a / paid"
+    assert (len(ran), chat.state, chat.turn.handed_off) == (1, {"paid": 1}, True)
+    assert [file.data for file in chat.turn.attached] == [b"receipt"]
+
+
+async def test_each_visit_to_a_node_has_its_own_names_keys_and_questions(open_graph):
+    keys, stumble = [], failing_once()
+
+    async def pay(state, config):
+        turn = config["configurable"]["turn"]
+        await turn.once("pay", lambda: keys.append(turn.idempotency_key))
+        stumble()
+        return {"notes": [await turn.ask("More?")]}
+
+    builder = line(pay).add_node(recite)
+    builder.add_conditional_edges("pay", lambda s: "pay" if s["notes"][-1] == "yes" else "recite")
+    chat = open_graph(builder)
+    assert await retried(chat, "a") == await chat.answer("yes") == Question("More?")
+    assert await chat.answer("no") == "a / yes no"
+    assert len(keys) == len(set(keys)) == 2
+
+
+async def test_a_tool_node_repeats_only_the_call_that_did_not_return(bench):
+    keys, stumble = [], failing_once()
+
+    def pay(config: RunnableConfig, call_id: Annotated[str, InjectedToolCallId]):
+        """Pay."""
+        keys.append(config["configurable"]["turn"].idempotency_key)
+        result = ToolMessage("paid", tool_call_id=call_id)
+        return Command(update={"notes": ["paid"], "messages": [result]})
+
+    def ship(config: RunnableConfig):
+        """Ship."""
+        keys.append((turn := config["configurable"]["turn"]).idempotency_key)
+        stumble()
+        return turn.ask_sync("Where?")
+
+    def plan(state):
+        wanted = [{"id": name, "name": name, "args": {}} for name in ("pay", "ship")]
+        return {"messages": [AIMessage("On it.", tool_calls=wanted)]}
+
+    tools = ToolNode([pay, ship], handle_tool_errors=True)
+    builder = line(plan).add_sequence([("tools", tools), recite]).add_edge("plan", "tools")
+    chat = bench(KIND, target=builder)
+    assert await retried(chat, "a") == Question("Where?")
+    assert chat.turn.lead_in == "On it."
+    assert await chat.answer("Leeds") == "a On it. paid Leeds / paid"
+    assert sorted(map(keys.count, set(keys))) == [1, 3]
+    assert [step.content[0].output for step in chat.steps[1:]] == ["paid", "Leeds"]
+
+
+async def test_a_run_that_starts_afresh_sees_the_calls_that_were_made(bench, desk, server):
+    server.script(calls(("look_up", {"order": 1})), *[fails(503)] * 3)
+    chat = bench(KIND, target=desk.saved(desk.graph))
+    chat.history = [Message("90", "user", "secret")]
+    chat.begin("Where?")
+    with pytest.raises(Retry):
+        await chat.run()
+    await redact_history(chat)
+    assert await chat.finish() == "ok"
+    assert server.said()[1:] == [
+        ("user", "Where?"),
+        ("assistant", None),
+        ("tool", "order 1 has shipped"),
+    ]
+    assert (desk.ran, len(chat.steps)) == ([("look_up", 1)], 2)
+
+
+async def test_an_inner_agents_own_calls_are_made_once_and_stay_its_own(bench, desk, server):
+    inner = desk.graph()
+
+    async def delegate(state):
+        return {"messages": [(await inner.ainvoke(state))["messages"][-1]]}
+
+    server.script(calls(("look_up", {"order": 1})), *[fails(503)] * 3)
+    chat = bench(KIND, target=line(delegate))
+    assert await retried(chat, "Where?") == "ok"
+    assert (desk.ran, chat.steps) == ([("look_up", 1)], [])
+
+
+async def test_a_result_too_long_for_the_model_is_clipped_and_not_fetched_again(
+    bench, desk, server
+):
+    def read() -> str:
+        """Read."""
+        desk.ran.append("read")
+        return "x" * 9000
+
+    server.context_chars = 4000
+    server.script(calls(("read", {})))
+    chat = bench(KIND, target=create_agent(desk.chat_model(), [read]))
+    assert await chat.say("Read") == "ok"
+    assert (desk.ran, len(chat.steps[1].content[0].output)) == (["read"], 9000)
+
+
+async def test_a_blank_answer_from_a_node_of_any_name_gets_another_try(bench, desk, server):
+    async def chatbot(state):
+        return {"messages": [await desk.chat_model().ainvoke(state["messages"])]}
+
+    server.script(says("\n\n"), says("Hello."))
+    assert await bench(KIND, target=line(chatbot)).say("Hi") == "Hello."
+
+
+async def test_roles_alternate_only_once_a_server_has_refused_them(bench, desk, server):
+    model, seen = desk.chat_model(), []
+
+    async def agent(state):
+        seen.append(roles := [each.type for each in state["messages"]])
+        if strict and roles[:2] == ["human", "human"]:
+            server.script(fails(400))
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    chat = bench(KIND, target=line(agent))
+    for strict in (False, True, True):  # noqa: B007
+        chat.history = [Message("90", "user", "manual")]
+        assert await chat.say("Hi") == "ok"
+    assert seen == [["human", "human"]] * 2 + [["human", "ai", "human"]] * 2
+
+
+async def test_what_is_stored_of_a_run_holds_neither_the_history_nor_unchanged_state(bench, desk):
+    def note(state):
+        return None if state["notes"] else {"notes": ["n" * 50_000]}
+
+    def agree(state):
+        return {"messages": [AIMessage("Yes.")]}
+
+    chat = bench(KIND, target=desk.saved(line(note, agree).compile))
+    await chat.say("h" * 50_000)
+    await chat.say("b")
+    assert sum(len(encode_step(step)) for step in chat.turn.steps.all) < 10_000
+
+
+async def test_a_breakpoint_is_not_passed_because_its_question_was_lost(open_graph):
+    chat = open_graph(line(failing_once(), recite), interrupt_before=["recite"])
+    chat.begin("a")
+    with pytest.raises(Retry):
+        await chat.run()
+    assert await chat.run() == await chat.finish() == chat.turn.question
+    assert await chat.answer("yes") == "a /"
+
+
+def extended(notes, writes):
+    return [*notes, *(note for write in writes for note in write)]
+
+
+class Deltas(MessagesState):
+    notes: Annotated[list[str], DeltaChannel(extended)]
+
+
+class Transcribed(Notes):
+    messages: Annotated[list, TranscriptChannel()]
+
+
+@pytest.mark.parametrize("state", [Deltas, Transcribed])
+async def test_channels_that_a_checkpointer_keeps_in_pieces_carry_over(bench, state):
+    saver = InMemorySaver()
+    chat = bench(KIND, target=line(failing_once(), recite, state=state).compile(saver))
+    assert await retried(chat, "a") == "a /"
+    assert [await chat.say(text) for text in "bc"] == ["a b / a", "a b c / a b"]
+
+
+async def test_a_subgraph_with_a_memory_of_its_own_keeps_it(bench, desk):
+    inner = line(recite).compile(checkpointer=True)
+    builder = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner")
+    chat = bench(KIND, target=desk.saved(builder.compile))
+    await chat.say("a")
+    assert (await chat.say("b")).endswith("/ a")
 
 
 async def test_parallel_and_nested_interrupts_each_get_their_own_answer(open_graph):

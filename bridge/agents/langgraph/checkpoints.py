@@ -1,14 +1,13 @@
 """Keeping a graph's checkpoints in step with the history.
 
 The history is the truth about messages, so each turn replaces the graph's with it. Checkpoints
-carry the rest of the state. One is written whenever a run ends, even a run that the gateway never
-commits, so the newest cannot be trusted: a turn starts from the newest whose reply is in the
+carry the rest of the state. One is written whenever a graph ends, even in a run that the gateway
+never commits, so the newest cannot be trusted: a turn starts from the newest whose reply is in the
 history.
 """
 
-from base64 import b64decode, b64encode
-from collections import defaultdict
-from collections.abc import AsyncIterator
+from base64 import b64decode
+from hashlib import sha256
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -18,17 +17,17 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from bridge.agents.langgraph.messages import added_in, reply_in
+from bridge.agents.speech import without_reasoning
 from bridge.agents.turn import Turn
 from bridge.values.history import Message
 
-TURN_KEY, RUN_KEY = "bridge_turn", "bridge_run"
+TURN_KEY = "bridge_turn"
 Graph = Pregel[Any, Any, Any, Any]
 Saver = BaseCheckpointSaver[Any]
 
 
-def address(generation: str, checkpoint_id: str | None = None) -> RunnableConfig:
-    place = {"thread_id": generation, "checkpoint_ns": ""}
-    return {"configurable": {**place, "checkpoint_id": checkpoint_id} if checkpoint_id else place}
+def address(generation: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": generation, "checkpoint_ns": ""}}
 
 
 def id_of(state: StateSnapshot) -> str:
@@ -46,8 +45,9 @@ async def starting_point(graph: Graph, saver: Saver, turn: Turn, *, whole: bool)
     while not _committed(state, history, oldest):
         older = graph.aget_state_history(address(turn.generation), before=state.config, limit=1)
         if not (found := [each async for each in older]):
-            # Nothing here is on the selected path, and a run cannot start from before the first.
-            await erase(saver, turn.generation)
+            # Nothing here is on the selected path.
+            if not _was_paused_by_0_1(turn):
+                await erase(saver, turn.generation)
             return None
         state = found[0]
     return id_of(state)
@@ -62,17 +62,9 @@ def _committed(state: StateSnapshot, history: dict[str, Message], oldest: int) -
         return True
     reply = history.get(f"{message_id}-reply")
     said = reply_in(added_in(state.values)).strip()
-    return message_id in history and said == (reply.text.strip() if reply else "")
-
-
-async def left_by(graph: Graph, generation: str, run_id: str, start: str | None) -> StateSnapshot:
-    """The state that a run ended in. A cancelled or stale run may have written a newer one."""
-    newest = await graph.aget_state(address(generation))
-    if newest.metadata and (newest.metadata.get(RUN_KEY) == run_id or id_of(newest) == start):
-        return newest
-    history = graph.aget_state_history(address(generation), filter={RUN_KEY: run_id}, limit=1)
-    own = [each async for each in history]
-    return own[0] if own else await graph.aget_state(address(generation, start))
+    return message_id in history and said == (
+        without_reasoning(reply.text).strip() if reply else ""
+    )
 
 
 async def erase(saver: Saver, generation: str) -> bool:
@@ -103,55 +95,35 @@ async def _pragma(saver: Any, pragma: str) -> int:
     return int(row[0])
 
 
-def _of_turn(saver: Saver, turn: Turn) -> AsyncIterator[CheckpointTuple]:
-    config: RunnableConfig = {"configurable": {"thread_id": turn.generation}}
-    return saver.alist(config, filter={TURN_KEY: turn.history_id})
+def _was_paused_by_0_1(turn: Turn) -> bool:
+    return isinstance(turn.memo, dict) and "checkpoint" in turn.memo.get("run", ())
 
 
-async def _resume_writes(saver: Saver, turn: Turn) -> list[tuple[RunnableConfig, str, list[Any]]]:
+async def paused_by_0_1(saver: Saver, turn: Turn, run: dict[str, Any]) -> list[CheckpointTuple]:
+    """Version 0.1.0 kept a paused run in the user's checkpointer, or else in the memo."""
+    if run["history"] != sha256(" ".join(each.id for each in turn.history).encode()).hexdigest():
+        return []
+    if "saved" in run:
+        kind, data = run["saved"]
+        saved = [
+            CheckpointTuple(config, checkpoint, metadata, parent, writes)
+            for config, parent, checkpoint, metadata, writes in saver.serde.loads_typed(
+                (kind, b64decode(data))
+            )
+        ]
+    else:
+        config: RunnableConfig = {"configurable": {"thread_id": turn.generation}}
+        saved = [each async for each in saver.alist(config, filter={TURN_KEY: turn.history_id})]
+    # A lost run may have gone further, and its answers would stand for questions never asked.
     return [
-        (each.config, task_id, value)
-        async for each in _of_turn(saver, turn)
-        for task_id, channel, value in each.pending_writes or ()
-        if channel == RESUME and isinstance(value, list)
+        each._replace(
+            pending_writes=[
+                (task, name, value[: run["answers"].get(task, 0)] if name == RESUME else value)
+                for task, name, value in each.pending_writes or ()
+                if name != RESUME or isinstance(value, list)
+            ]
+        )
+        for each in saved
+        if each.config["configurable"]["checkpoint_ns"]
+        or each.checkpoint["id"] == run["checkpoint"]
     ]
-
-
-async def count_answers(saver: Saver, turn: Turn) -> dict[str, int]:
-    return {task_id: len(answers) for _, task_id, answers in await _resume_writes(saver, turn)}
-
-
-async def rewind_answers(saver: Saver, turn: Turn, counts: dict[str, int]) -> None:
-    """Take back the answers that a lost run gave to its tasks.
-
-    LangGraph would add the same answer a second time, and the task's next `interrupt()` would
-    return it without anyone having been asked.
-    """
-    for config, task_id, answers in await _resume_writes(saver, turn):
-        if len(answers) > (count := counts.get(task_id, 0)):
-            await saver.aput_writes(config, [(RESUME, answers[:count])], task_id)
-
-
-async def export_run(saver: Saver, turn: Turn) -> list[str]:
-    """A paused run's checkpoints, for a saver that would not outlive this process."""
-    saved = [
-        [each.config, each.parent_config, each.checkpoint, each.metadata, each.pending_writes]
-        async for each in _of_turn(saver, turn)
-    ]
-    kind, data = saver.serde.dumps_typed(saved)
-    return [kind, b64encode(data).decode()]
-
-
-async def import_run(saver: Saver, exported: list[str]) -> None:
-    kind, data = exported
-    for config, parent, checkpoint, metadata, writes in saver.serde.loads_typed(
-        (kind, b64decode(data))
-    ):
-        after = parent and parent["configurable"]["checkpoint_id"]
-        place: RunnableConfig = {"configurable": {**config["configurable"], "checkpoint_id": after}}
-        await saver.aput(place, checkpoint, metadata, checkpoint["channel_versions"])
-        by_task = defaultdict(list)
-        for task_id, channel, value in writes or ():
-            by_task[task_id].append((channel, value))
-        for task_id, task_writes in by_task.items():
-            await saver.aput_writes(config, task_writes, task_id)

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from langchain_core import messages as lc
+from langgraph.types import Overwrite
 
 from bridge.agents.prompts import parts_of, user_content
-from bridge.agents.steps import Spoken, Step, Steps, as_json, returned
+from bridge.agents.speech import without_reasoning
+from bridge.agents.steps import Spoken, as_json, fits_history
 from bridge.values.history import (
     MediaPart,
     Message,
@@ -47,14 +49,14 @@ def _convert(message: Message, tool_names: dict[str, str]) -> Iterator[lc.BaseMe
         yield lc.AIMessage(message.text, tool_calls=list(map(_call, calls)))
     for part in parts:
         if isinstance(part, ToolResultPart):
-            yield lc.ToolMessage(
-                part.output
-                if isinstance(part.output, str)
-                else json.dumps(part.output, ensure_ascii=False),
-                tool_call_id=part.call_id,
-                name=tool_names.get(part.call_id),
-                status="error" if part.is_error else "success",
-            )
+            name = tool_names.get(part.call_id)
+            yield result_message(part.call_id, name, part.output, part.is_error)
+
+
+def result_message(call_id: Any, name: str | None, output: Any, is_error: bool) -> lc.ToolMessage:
+    text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+    status = "error" if is_error else "success"
+    return lc.ToolMessage(text, tool_call_id=call_id, name=name, status=status)
 
 
 def _call(call: ToolCallPart) -> lc.ToolCall:
@@ -72,14 +74,30 @@ def _block(item: str | MediaPart) -> Any:
 
 
 def added_in(state: Any) -> list[lc.BaseMessage]:
-    messages = lc.convert_to_messages(state.get("messages") or ())
+    return added_by(state.get("messages"))
+
+
+def added_by(update: Any) -> list[lc.BaseMessage]:
+    """The graph's own messages in a value of `messages`, or in an update to it."""
+    update = update.value if isinstance(update, Overwrite) else update
+    try:
+        messages = lc.convert_to_messages(update if isinstance(update, list) else [update])
+    except (ValueError, NotImplementedError):
+        # A reducer of the graph's own may take anything.
+        return []
     return [each for each in messages if not (each.id or "").startswith(_GIVEN)]
+
+
+def is_blank(message: lc.AIMessage) -> bool:
+    called = message.tool_calls or message.invalid_tool_calls
+    return not (called or reply_in([message]).strip() or any(files_in([message])))
 
 
 def reply_in(added: Sequence[lc.BaseMessage]) -> str:
     """The graph's last word: the model's, or that of a tool which returns directly."""
     spoken = [each for each in added if isinstance(each, lc.AIMessage | lc.ToolMessage)]
-    return str(spoken[-1].text) if spoken else ""
+    text = str(spoken[-1].text) if spoken else ""
+    return without_reasoning(text) if spoken and spoken[-1].type == "ai" else text
 
 
 def files_in(added: Sequence[lc.BaseMessage]) -> Iterator[File]:
@@ -92,20 +110,10 @@ def files_in(added: Sequence[lc.BaseMessage]) -> Iterator[File]:
             yield File(data=b64decode(block["base64"]), name=name, media_type=media_type)
 
 
-def to_steps(steps: Steps, added: Sequence[lc.BaseMessage]) -> list[Step]:
-    made: list[Step] = []
-    keys: dict[str, str] = {}
-    for message in added:
-        if isinstance(message, lc.AIMessage) and any(call["id"] for call in message.tool_calls):
-            parts: list[Spoken] = [TextPart(str(message.text))] if message.text.strip() else []
-            parts += [
-                ToolCallPart(call["id"], call["name"], as_json(call["args"]))
-                for call in message.tool_calls
-                if call["id"]
-            ]
-            made.append(calls := steps.calls(parts, beside=made))
-            keys = {call.id: key for key, call in calls.calls}
-        elif isinstance(message, lc.ToolMessage) and (key := keys.get(message.tool_call_id)):
-            output = str(message.text) or message.content
-            made.append(returned(key, output, is_error=message.status == "error"))
-    return made
+def spoken(message: lc.AIMessage, calls: Sequence[lc.ToolCall]) -> list[Spoken]:
+    parts: list[Spoken] = [TextPart(text)] if (text := reply_in([message])).strip() else []
+    for call in calls:
+        arguments = as_json(call["args"])
+        arguments = arguments if fits_history(arguments) else json.dumps(arguments)
+        parts.append(ToolCallPart(str(call["id"]), call["name"], arguments))
+    return parts

@@ -1,6 +1,5 @@
 """The capability that stores a Pydantic AI run's calls as steps, and puts its questions."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,9 +14,10 @@ from bridge.agents.fitting import blank
 from bridge.agents.pydantic_ai import deferring
 from bridge.agents.pydantic_ai.messages import spoken, to_returned
 from bridge.agents.pydantic_ai.responses import check_response
+from bridge.agents.side_by_side import SideBySide
 from bridge.agents.speech import without_reasoning
 from bridge.agents.steps import Calls, Returned
-from bridge.agents.turn import Audience, Paused, Turn
+from bridge.agents.turn import Audience, Turn
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Stepping(AbstractCapability[Any]):
     may_be_silent: bool
     _keys: dict[str, str] = field(default_factory=dict)
     """Those of the latest response's calls, by id."""
-    _running: set[asyncio.Future[None]] = field(default_factory=set)
+    _calls: SideBySide = field(default_factory=SideBySide)
 
     def take_up(self, calls: Calls) -> None:
         self._keys = {call.id: key for key, call in calls.calls}
@@ -91,7 +91,7 @@ class Stepping(AbstractCapability[Any]):
             own.append(await handler(args))
             return to_returned(key, own[0])
 
-        result = await self._beside_others(self.turn.step(key, execute))
+        result = await self._calls.run(self.turn.step(key, execute))
         if result.is_error:
             raise ToolFailed(str(result.output))
         if own:
@@ -120,18 +120,3 @@ class Stepping(AbstractCapability[Any]):
             else:
                 deferring.ask_approval(turn, key, call.tool_name, arguments, notes, self.approver)
         return results
-
-    async def _beside_others(self, step: Awaitable[Returned]) -> Returned:
-        """Pydantic AI cancels a response's other calls when one raises, and one of those may be
-        moving money. So the one that raises waits for them."""
-        self._running.add(over := asyncio.get_running_loop().create_future())
-        try:
-            try:
-                return await step
-            finally:
-                self._running.remove(over)
-                over.set_result(None)
-        except (Exception, Paused):
-            if self._running:
-                await asyncio.wait(self._running)
-            raise
