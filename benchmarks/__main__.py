@@ -8,6 +8,7 @@ BENCHMARKS = [
     ["scale"],
     ["channels"],
     ["streaming"],
+    ["agents"],
     ["history"],
     ["erasure"],
     ["formatter"],

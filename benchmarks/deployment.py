@@ -134,7 +134,7 @@ def _cpu(process):
 
 
 @asynccontextmanager
-async def deploy(database="sqlite", workers=0, prepare=None):
+async def deploy(database="sqlite", workers=0, prepare=None, more_routes=""):
     """With no `workers`, one embedded process. `prepare` is given the database's URL first."""
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -158,7 +158,8 @@ async def deploy(database="sqlite", workers=0, prepare=None):
         http = await stack.enter_async_context(aiohttp.ClientSession())
         deployment = Deployment(environment["BRIDGE_URL"], url, environment, http)
         telegram = await stack.enter_async_context(_telegram(deployment.waiting))
-        (folder / "bridge.toml").write_text(ROUTE_FILE.format(api_url=telegram.make_url("")))
+        routes = ROUTE_FILE.format(api_url=telegram.make_url("")) + more_routes
+        (folder / "bridge.toml").write_text(routes)
         deployment.processes = {n: psutil.Process(s.process.pid) for n, s in servers.items()}
         for number, half in enumerate(["worker"] * workers + ["web" if workers else "serve"]):
             process = subprocess.Popen([COMMAND, half], cwd=folder, env=environment)

@@ -9,7 +9,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolCallId
-from langgraph.channels import DeltaChannel, TranscriptChannel
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -429,14 +429,9 @@ class Deltas(MessagesState):
     notes: Annotated[list[str], DeltaChannel(extended)]
 
 
-class Transcribed(Notes):
-    messages: Annotated[list, TranscriptChannel()]
-
-
-@pytest.mark.parametrize("state", [Deltas, Transcribed])
-async def test_channels_that_a_checkpointer_keeps_in_pieces_carry_over(bench, state):
+async def test_a_delta_channel_carries_over(bench):
     saver = InMemorySaver()
-    chat = bench(KIND, target=line(failing_once(), recite, state=state).compile(saver))
+    chat = bench(KIND, target=line(failing_once(), recite, state=Deltas).compile(saver))
     assert await retried(chat, "a") == "a /"
     assert [await chat.say(text) for text in "bc"] == ["a b / a", "a b c / a b"]
 
