@@ -7,6 +7,7 @@ history.
 """
 
 from base64 import b64decode
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -95,13 +96,17 @@ async def _pragma(saver: Any, pragma: str) -> int:
     return int(row[0])
 
 
+def history_mark(history: Sequence[Message]) -> str:
+    return sha256(" ".join(message.id for message in history).encode()).hexdigest()
+
+
 def _was_paused_by_0_1(turn: Turn) -> bool:
     return isinstance(turn.memo, dict) and "checkpoint" in turn.memo.get("run", ())
 
 
 async def paused_by_0_1(saver: Saver, turn: Turn, run: dict[str, Any]) -> list[CheckpointTuple]:
     """Version 0.1.0 kept a paused run in the user's checkpointer, or else in the memo."""
-    if run["history"] != sha256(" ".join(each.id for each in turn.history).encode()).hexdigest():
+    if run["history"] != history_mark(turn.history):
         return []
     if "saved" in run:
         kind, data = run["saved"]

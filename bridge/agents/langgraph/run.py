@@ -69,11 +69,17 @@ class Run:
         by_place = not self.paused and any(each.key is None for each in turn.answers)
         # The journal has all the state that a checkpointer in memory has lost.
         lost = start is None and isinstance(self._own, InMemorySaver)
-        if begin and (begin["start"] == start or lost) and not by_place:
+        if begin and (begin["start"] == start or lost) and not by_place and self._only_grew(begin):
             self._begin, self._stored = begin, len(turn.steps.progress) - 1
         else:
             self._begin = {"start": start, "steps": len(turn.steps.all), "by_place": by_place}
+            self._begin["history"] = _marks(turn.history)
             self._stored = len(turn.steps.progress)
+
+    def _only_grew(self, begin: dict[str, Any]) -> bool:
+        """Of the history. What a run has done may quote a message that has left it since."""
+        (mark, length, last), now = begin["history"], _marks(self.turn.history)
+        return bool(now[0] == mark or (now[1] >= length and now[2] != last))
 
     async def _attempt(self, prompt: Prompt) -> str | None:
         """None if a request was refused after new steps, which the prompt must first take in."""
@@ -197,6 +203,10 @@ class Run:
         turn.lead_in = pauses.unsent_words(turn, max(sent, default=0))
         journal.add("words", len(turn.answers), len(turn.steps.rounds))
         await journal.store()
+
+
+def _marks(history: Sequence[Message]) -> tuple[str, int, str]:
+    return checkpoints.history_mark(history), len(history), history[-1].id if history else ""
 
 
 def _traffic(steps: Sequence[Step]) -> list[Message]:

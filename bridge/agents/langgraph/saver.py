@@ -157,7 +157,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         channels = {channel for channel, _ in writes}
         if ERROR in channels or channels == {RESUME}:
             return
-        self._hold(*(entry := (space, checkpoint_id, task_id, task_path, writes)))
+        self._hold(*(entry := (space, checkpoint_id, task_id, task_path, list(writes))))
         if INTERRUPT in channels:
             self._interrupts.append(entry)
         elif task_path.endswith(START):
