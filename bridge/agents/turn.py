@@ -149,6 +149,8 @@ class Turn:
     history_id: str = ""
     """This message's id in the history. A correction has its own, and the `message_id` of the
     message that it corrects."""
+    origin_id: str = ""
+    """The id of the turn's first message, which neither a merge nor a correction changes."""
     waited_s: float = 0
     """For how long the turn has been tried."""
     timeout_s: float = 300
@@ -175,7 +177,7 @@ class Turn:
     @property
     def idempotency_key(self) -> str:
         """The running step's own: the same whenever it runs, and no other step's."""
-        return self.steps.digest(self.message_id, self._scope.key)
+        return self.steps.digest(self.origin_id or self.message_id, self._scope.key)
 
     async def once(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call an async or plain function, and store its result as JSON as soon as it returns.

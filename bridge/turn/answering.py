@@ -138,6 +138,7 @@ class _Run:
             channel=route.config.channel.kind,
             timezone=route.config.timezone,
             history_id=history_id(record.id),
+            origin_id=str(begun.origin or record.id),
             waited_s=self._core.store.clock() - work.waiting_since if work.waiting_since else 0,
             timeout_s=self._core.settings.turn_timeout_seconds,
             steps=steps,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import takewhile
 
-from sqlalchemy import bindparam, func, null, select, update
+from sqlalchemy import bindparam, case, func, null, select, update
 
 from bridge.agents.steps import Step
 from bridge.core.inputs import Inputs, read_inputs
@@ -59,6 +59,7 @@ _MERGE = (
         status="merged",
         merged_into=bindparam("carrier"),
         draft=null(),
+        reason=case((records.c.retry_at.is_(None), records.c.reason)),
         due_at=null(),
         retry_at=null(),
         closed_at=func.coalesce(records.c.closed_at, bindparam("now")),
@@ -114,6 +115,8 @@ class Begun:
     unanswered: Collection[str] = ()
     """For a failed turn that runs again: its messages in the history, and those of others that
     wait to. The agent gets them as turns, and not as the past."""
+    origin: int | None = None
+    """The first record of a turn that has since been merged or corrected."""
     must_wait: bool = False
     over_budget: str | None = None
 
@@ -221,9 +224,12 @@ def _load_memory(tx: Tx, turns: list[Begun]) -> None:
 def _load_steps(tx: Tx, turns: list[Begun]) -> None:
     for turn, steps in zip(turns, read_steps(tx, [t.inputs.work for t in turns]), strict=True):
         work, record, turn.steps = turn.inputs.work, turn.record, steps
+        turn.origin = next(iter(work.carried), None)
         if work.corrects:
-            earlier = live_records(tx, list(work.corrects)).values()
-            ids = [each for row in earlier for each in (row.history_ids or "").split()]
+            earlier = live_records(tx, list(work.corrects))
+            first = earlier.get(work.corrects[0])
+            turn.origin = next(iter(Work.decode(first and first.work).carried), work.corrects[0])
+            ids = [each for row in earlier.values() for each in (row.history_ids or "").split()]
             found = (hosted.find_message(tx, record.generation_id, each) for each in ids)
             turn.inherited = [each.message for each in found if each and each.message]
         if work.published:
