@@ -12,7 +12,6 @@ from bridge.values.failures import describe, in_full
 from bridge.values.history import SummaryError
 
 DELAYED_AFTER_S = 30
-AGENT_DOWN = "the agent is down"
 
 
 def failure(

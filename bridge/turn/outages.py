@@ -18,12 +18,15 @@ from bridge.store.sql import among, upsert
 from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, outages, records
 
+AGENT_DOWN = "the agent is down"
+"""Why a turn waits that has not had a try of its own."""
 FAILURES_TO_BE_DOWN = 5
 PROBES = 3
 _RELEASED_A_SUCCESS = 8
 _LONGEST_PROBE_GAP_S = 5
 
-_OF_ROUTES = select(outages).where(among(outages.c.route, "routes"))
+_ALL = select(outages)
+_OF_ROUTES = _ALL.where(among(outages.c.route, "routes"))
 _BY_ID = select(outages).where(outages.c.id == bindparam("id"))
 _WRITE = upsert(outages)
 _END = delete(outages).where(outages.c.id == bindparam("id"))
@@ -38,6 +41,7 @@ _LONGEST_PARKED = (
     .limit(bindparam("most"))
     .with_for_update(skip_locked=True)
 )
+_LONGEST_UNTRIED = _LONGEST_PARKED.where(records.c.reason == AGENT_DOWN)
 _ANY_WAITING = _WAITING.limit(1)
 _RELEASE = update(records).where(among(records.c.id, "ids")).values(due_at=_NOW)
 _LANES = (
@@ -54,6 +58,10 @@ def backoff_s(waited_s: float) -> float:
 
 def is_down(outage: Row) -> bool:
     return len(outage.failed.split()) >= FAILURES_TO_BE_DOWN
+
+
+def routes_down(tx: Tx) -> set[str]:
+    return {row.route for row in tx.all(_ALL) if is_down(row)}
 
 
 def _locked(tx: Tx, routes: Collection[str], opening: Collection[str] = ()) -> dict[str, Row]:
@@ -135,6 +143,10 @@ def _open(tx: Tx, route: str, news: News) -> dict[str, Any]:
 
 
 def _release(tx: Tx, route: str, most: int, news: News) -> None:
-    if ids := tx.scalars(_LONGEST_PARKED, route=route, now=tx.now, most=most):
-        tx.run(_RELEASE, ids=ids, now=tx.now)
-        news.also_wake += tuple(tx.scalars(_LANES, ids=ids))
+    """Half go to turns that have had no try, or those that always ask for another would keep the
+    agent down for everyone."""
+    for parked, share in ((_LONGEST_UNTRIED, (most + 1) // 2), (_LONGEST_PARKED, most)):
+        if ids := tx.scalars(parked, route=route, now=tx.now, most=min(share, most)):
+            tx.run(_RELEASE, ids=ids, now=tx.now)
+            news.also_wake += tuple(tx.scalars(_LANES, ids=ids))
+            most -= len(ids)

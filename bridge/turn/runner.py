@@ -15,7 +15,8 @@ from bridge.lanes.base import Lease
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
 from bridge.turn.committing import Committed, Committing, Result
-from bridge.turn.endings import AGENT_DOWN, failure, over_budget, put_back
+from bridge.turn.endings import failure, over_budget, put_back
+from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
