@@ -280,7 +280,7 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     """Returns what is to be sent ahead of the question."""
     begun, work = good.result.begun, good.inputs.work
     record, ahead = begun.record, []
-    if pause.lead_in_parts:
+    if pause.lead_in:
         ref = contents.put_one(tx, record.generation_id, encode_text(pause.lead_in))
         work = replace(work, interim_refs=(*work.interim_refs, ref))
         ahead = [replace(_reply(good.result, ref), parts=pause.lead_in_parts, text=pause.lead_in)]
@@ -294,4 +294,4 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     due_at = tx.now + begun.route.config.question_expiry_seconds
     stored = replace(work, asked=asked, memo_ref=memo_ref, waiting_since=None).encode()
     tx.run(_PAUSE, id=record.id, work=stored, due_at=due_at)
-    return ahead
+    return [each for each in ahead if each.parts]
