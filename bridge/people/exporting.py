@@ -17,7 +17,14 @@ from bridge.history import hosted
 from bridge.history.tree import IN_HISTORY, as_message, value_of
 from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
 from bridge.people.reach import Reach, former_members, left_behind
-from bridge.people.views import Export, ExportedFile, ExportedMessage, ExportedState, ExportedThread
+from bridge.people.views import (
+    Export,
+    ExportedFile,
+    ExportedMessage,
+    ExportedState,
+    ExportedStep,
+    ExportedThread,
+)
 from bridge.senders.views import opt_outs_of, pairings_of
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.history import messages, summaries
@@ -55,6 +62,10 @@ class _Share:
     others_until: int = 0
     """In their own: someone else may have written each record before this one."""
     summaries: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return self.kind == "own" and not self.others_until
 
     def has(self, record_id: int, author: str | None) -> bool:
         return author in self.senders or (self.kind == "own" and record_id > self.others_until)
@@ -144,15 +155,30 @@ def _read(tx: Tx, generation_id: int, share: _Share) -> tuple[ExportedThread, li
     if share.summaries:
         texts = tx.scalars(_SUMMARIES, history_id=generation_id)
         thread.summaries = [text.decode() for text in texts if text]
-    if share.kind == "own" and not share.others_until:
+    if share.whole:
         thread.state = {k: from_json(v) for k, v in tx.all(_STATE, history_id=generation_id)}
     own = [row for row in tx.all(_RECORDS, history_id=generation_id) if theirs(row.id)]
     thread.records = describe_records(tx, own)
+    if share.whole:
+        thread.steps = [step for row in own if row.work for step in _steps(tx, row)]
+    else:
+        # Like the agent's steps, an error may quote the others.
+        for record in thread.records:
+            record.error = None
     thread.waiting_files = [file for row in own if row.work for file in _waiting_files(tx, row)]
     return thread, [
         row
         for row in tx.all(_MESSAGES, history_id=generation_id)
         if row.content is not None and theirs(record_of(row.id) or 1) and share.shows(row)
+    ]
+
+
+def _steps(tx: Tx, record: Row) -> list[ExportedStep]:
+    stored = contents.get(tx, refs := Work.decode(record.work).step_refs)
+    return [
+        ExportedStep(message_id=str(record.id), step=from_json(stored[ref], cache_strings=False))
+        for ref in refs
+        if ref in stored
     ]
 
 

@@ -77,6 +77,11 @@ class ExportedFile(BaseModel):
     base64: str
 
 
+class ExportedStep(BaseModel):
+    message_id: str
+    step: dict[str, Any]
+
+
 class ExportedThread(BaseModel):
     thread_id: str
     records: list[Record] = []
@@ -86,6 +91,8 @@ class ExportedThread(BaseModel):
     state: dict[str, Any] = {}
     waiting_files: list[ExportedFile] = []
     """Those of messages whose turn has not ended, which the history does not have yet."""
+    steps: list[ExportedStep] = []
+    """The stored calls and results of turns that are open, or have failed and may run again."""
 
 
 class ExportedState(BaseModel):
