@@ -18,6 +18,15 @@ groups:
         for: 2m
         annotations:
           summary: A message on {{ $labels.route }} has waited longer than a turn may take.
+      - alert: ThreadbridgeAgentIsDown
+        expr: max_over_time(threadbridge_agent_down[1m]) == 1
+        for: 2m
+        annotations:
+          summary: The agent of {{ $labels.route }} is down, and its turns wait.
+      - alert: ThreadbridgeTurnsKeepRetrying
+        expr: threadbridge_queue_age_seconds{state="retrying"} > 900
+        annotations:
+          summary: A turn on {{ $labels.route }} is still being retried, and fails at retry_for_seconds.
       - alert: ThreadbridgeRepliesWait
         expr: threadbridge_queue_age_seconds{state="unsent"} > 600
         for: 5m
@@ -30,7 +39,7 @@ groups:
       - alert: ThreadbridgeTurnsFail
         expr: |
           sum by (route) (rate(threadbridge_turns_total{outcome="failed"}[5m]))
-            / sum by (route) (rate(threadbridge_turns_total[5m])) > 0.05
+            / sum by (route) (rate(threadbridge_turns_total{outcome!="waiting"}[5m])) > 0.05
         for: 5m
         annotations:
           summary: More than one turn in twenty fails on {{ $labels.route }}.

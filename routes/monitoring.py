@@ -29,7 +29,7 @@ _HISTOGRAMS = {
     "turn_seconds": ("From a run's start to its commit", "route"),
     "send_seconds": ("One call to a provider", "route"),
 }
-_BACKLOGS = ("waiting", "paused", "unsent", "failed", "held")
+_BACKLOGS = ("waiting", "retrying", "paused", "unsent", "failed", "held")
 
 
 async def _look(call: Call) -> tuple[Status, list[Report]]:
@@ -77,16 +77,18 @@ class _Collector:
         depth = gauge("queue_depth", "Messages or parts in each state", "route", "state")
         age = gauge("queue_age_seconds", "The age of the oldest in each state", "route", "state")
         listening = gauge("listening", "Whether a worker holds the route's listener", "route")
+        down = gauge("agent_down", "Whether the route's turns are held back by an outage", "route")
         running = gauge("running_turns", "Turns under way", "process", "role")
         for route in status.routes:
             for state in _BACKLOGS:
                 depth.add_metric([route.name, state], getattr(route, state).count)
                 age.add_metric([route.name, state], getattr(route, state).oldest_seconds)
+            down.add_metric([route.name], route.agent_down)
             if route.listening is not None:
                 listening.add_metric([route.name], route.listening)
         for process in status.processes:
             running.add_metric([process.name, process.role], process.running_turns)
-        yield from (depth, age, listening, running)
+        yield from (depth, age, listening, down, running)
 
     def _tallies(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from starlette.responses import Response
 
 from bridge.admin.records import Record
-from bridge.admin.streams import Delta, Position, Reset, Streams
+from bridge.admin.streams import Delta, Notice, Position, Reset, Streams
 from bridge.values.errors import InvalidRequestError, NotFoundError
 
 from .door import CONVERSATION, Call, Doors, row_id
@@ -47,6 +47,8 @@ async def _events(streams: Streams, first: Record, shown: Position) -> AsyncGene
                     yield event("delta", {"text": text}, f"{attempt}:{offset}")
                 case Reset():
                     yield event("reset", {}, "0:0")
+                case Notice(text):
+                    yield event("notice", {"text": text})
                 case Record():
                     last = step
     yield event("record", last, _END)

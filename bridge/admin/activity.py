@@ -1,4 +1,4 @@
-"""Turns, waits and failures over time, counted from the records.
+"""Turns, waits, failures and tokens over time, counted from the records.
 
 Row ids rise with time, so the newest records are the end of the primary key and need no index.
 """
@@ -47,6 +47,10 @@ _TURNS = (
         func.count().filter(records.c.status == "refused").label("refused"),
         func.coalesce(func.sum(_took).filter(_answered), 0.0).label("wait_seconds"),
         func.coalesce(func.max(_took).filter(_answered), 0.0).label("longest_wait_seconds"),
+        *(
+            cast(func.coalesce(func.sum(tokens), 0), BigInteger).label(tokens.name)
+            for tokens in records.c["input_tokens", "output_tokens"]
+        ),
     )
     .where(*_IN_STRETCH, records.c.kind == "message")
     .group_by("step")
@@ -73,6 +77,8 @@ class Step(BaseModel):
     wait_seconds: float = 0
     """From acceptance to the answer, summed over the answered."""
     longest_wait_seconds: float = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
 
 
 class Activity(BaseModel):

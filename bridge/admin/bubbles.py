@@ -76,7 +76,8 @@ class Draft:
     html: str
 
 
-_Placed = tuple[tuple[float, int, int], str]
+_Place = tuple[float, int, float]
+_Placed = tuple[_Place, str]
 
 
 @dataclass(slots=True)
@@ -173,12 +174,12 @@ def _state(rows: dict[int, Row]) -> State:
 
 def _bubbles(
     tx: Tx, visitor: Visitor, row: Row, rows: dict[int, Row]
-) -> Iterator[tuple[tuple[float, int, int], Bubble]]:
+) -> Iterator[tuple[_Place, Bubble]]:
     """A record's bubbles, each with its place in time."""
     work = Work.decode(row.work)
     asked = work.asked
     refs = [row.envelope_ref, row.text_ref, row.answer_ref, *(each.text_ref for each in asked)]
-    values = contents.get(tx, refs)
+    values = contents.get(tx, [*refs, *work.interim_refs, work.notice_ref])
     envelope = Envelope.decode(values[row.envelope_ref])
     if envelope.target.address != visitor.address:
         return
@@ -187,6 +188,16 @@ def _bubbles(
     if text or sent:
         writer: Author = "operator" if work.by_operator else "visitor"
         yield (row.accepted_at, row.id, 0), Bubble(str(row.id), writer, text, sent)
+    said = [row, *filter(None, (rows.get(each.answer_record or 0) for each in asked))]
+    meanwhile: list[tuple[int | None, Author]] = [(ref, "agent") for ref in work.interim_refs]
+    if row.retry_at:
+        meanwhile.append((work.notice_ref, "gateway"))
+    for ref, speaker in meanwhile:
+        if ref and ref in values:
+            # Ids rise with time, so it follows the last of the turn's messages with a lower one.
+            after = max((each for each in said if each.id < ref), key=lambda e: e.id, default=row)
+            bubble = Bubble(history_id(row.id, f"aside{ref}"), speaker, values[ref].decode())
+            yield (after.accepted_at, after.id, 0.5), bubble
     for number, question in enumerate(asked):
         if question.to != "sender" or not (words := values.get(question.text_ref)):
             continue

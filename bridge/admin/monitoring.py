@@ -24,6 +24,7 @@ from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import erasures
 from bridge.store.tables.processes import processes
 from bridge.store.tables.threads import generations, records
+from bridge.turn import outages
 from bridge.values.errors import LanesUnavailableError, UnavailableError
 
 Role = Literal["web", "worker", "web+worker"]
@@ -43,6 +44,7 @@ _BY_ROUTE = {
     "waiting": _OPEN_RECORDS.where(records.c.generation_id.not_in(_paused)).group_by(
         records.c.route
     ),
+    "retrying": _OPEN_RECORDS.where(records.c.retry_at.is_not(None)).group_by(records.c.route),
     "paused": _OPEN_RECORDS.where(records.c.status == "paused").group_by(records.c.route),
     "unsent": select(outbox.c.route, func.count(), func.min(outbox.c.queued_at))
     .where(IN_LINE)
@@ -82,8 +84,12 @@ class RouteState(BaseModel):
     name: str
     listening: bool | None = None
     """Whether a worker holds this route's listener, if it has one."""
+    agent_down: bool = False
+    """Whether its turns are held back, while a few probe the agent."""
     waiting: Backlog = Backlog()
-    """Messages that are queued or running."""
+    """Messages that are queued, running or retrying."""
+    retrying: Backlog = Backlog()
+    """Those of them that wait for their agent."""
     paused: Backlog = Backlog()
     unsent: Backlog = Backlog()
     failed: Backlog = Backlog()
@@ -149,6 +155,8 @@ class Monitoring:
             for name, count, oldest in tx.all(statement, routes=list(routes)):
                 backlog = Backlog(count=count, oldest_seconds=round(max(tx.now - oldest, 0), 3))
                 setattr(routes.setdefault(name, RouteState(name=name)), kind, backlog)
+        for name in outages.routes_down(tx) & routes.keys():
+            routes[name].agent_down = True
         owed = tx.scalars(_TEARDOWNS)[0] + len(hosted.owed_erasures(tx, _MOST_OWED))
         owed += tx.scalars(_REQUESTS)[0]
         alive = tx.scalars(_ALIVE, since=tx.now - self._stale_s)

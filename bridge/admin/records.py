@@ -203,7 +203,9 @@ def _describe(tx: Tx, row: Row, values: dict[int, bytes], parts: list[Row]) -> R
         notice=text(work.notice_ref) if row.retry_at else None if is_answer else said,
         question=open_question(tx, row) if row.status == "paused" else None,
         reason=row.reason,
-        error=Error(**from_json(values[row.error_ref])) if row.error_ref in values else None,
+        error=Error(**from_json(values[row.error_ref], cache_strings=False))
+        if row.error_ref in values
+        else None,
         usage=None
         if row.input_tokens is None
         else Usage(input_tokens=row.input_tokens, output_tokens=row.output_tokens),

@@ -2,19 +2,42 @@
 
 from dataclasses import replace
 
-from sqlalchemy import bindparam, null, update
+from sqlalchemy import bindparam, literal_column, null, select, update
 
+from bridge.admin.records import VISIBLE, Record, describe_records
+from bridge.admin.views import Page, paginate
 from bridge.agents.steps import Returned
-from bridge.core.core import News
+from bridge.core.copies import with_copies
+from bridge.core.core import Core, News
 from bridge.core.inputs import asked_refs
-from bridge.core.records import Work, live_records
+from bridge.core.naming import ThreadName
+from bridge.core.records import Envelope, Work, live_records
+from bridge.core.routing import Route
 from bridge.core.steps import read_steps
+from bridge.core.threads import Place, locate, open_generations, open_records
 from bridge.delivery.withdrawing import withdraw_records
 from bridge.history import hosted
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.threads import records
-from bridge.values.errors import ConflictError
+from bridge.values.errors import ConflictError, NotFoundError
 
+_ON_ROUTE = VISIBLE.where(records.c.route == bindparam("route"))
+_ONE = _ON_ROUTE.where(records.c.id == bindparam("id"))
+# A literal, since no planner matches a parameter to the condition of a partial index.
+_FAILED = (
+    _ON_ROUTE.where(records.c.status == literal_column("'failed'"))
+    .where(records.c.id > bindparam("cursor"))
+    .order_by(records.c.id)
+    .limit(bindparam("most"))
+)
+# A command's record is answered too, but adds nothing to the history.
+_ANSWERED_LATER = (
+    select(records.c.id)
+    .where(records.c.generation_id == bindparam("generation_id"), records.c.id > bindparam("id"))
+    .where(records.c.status == "answered", records.c.history_ids.is_not(None))
+    .where((records.c.sender == bindparam("sender")) | (records.c.kind == "operator"))
+    .limit(1)
+)
 _REOPEN = (
     update(records)
     .where(records.c.id == bindparam("id"))
@@ -23,22 +46,87 @@ _REOPEN = (
 )
 
 
-def reopen(tx: Tx, record: Row, news: News) -> None:
+async def list_failed(
+    core: Core, route: str, since: float, cursor: int | None, limit: int
+) -> Page[Record]:
+    def read(tx: Tx) -> Page[Record]:
+        oldest = max(since, tx.now - core.settings.answer_retention_seconds)
+        found = tx.all(_FAILED, route=route, since=oldest, cursor=cursor or 0, most=limit + 1)
+        rows, next_cursor = paginate(found, limit)
+        return Page(items=describe_records(tx, rows), next_cursor=next_cursor)
+
+    return await core.store.query(read)
+
+
+async def rerun(
+    core: Core, route: Route, thread: ThreadName, record_id: int, *, unseen: bool = False
+) -> None:
+    """It needs no lane: under the thread's lock, no later turn can begin.
+
+    `unseen` is for a turn that no operator has looked at. The notice of a failure asks for the
+    message again, so one whose sender has had an answer since may well have been acted on.
+    """
+
+    def put_in_line(tx: Tx) -> News:
+        tx.lock([thread.lane])
+        since = tx.now - core.settings.answer_retention_seconds
+        record = tx.first(_ONE, route=route.name, id=record_id, since=since)
+        if record is None or record.thread != thread.lane:
+            raise NotFoundError("this thread has no such message on this route")
+        if record.status != "failed":
+            raise ConflictError("this message has not failed", code="not_failed")
+        _check_thread(tx, route, record)
+        if unseen and tx.first(
+            _ANSWERED_LATER, generation_id=record.generation_id, id=record.id, sender=record.sender
+        ):
+            raise ConflictError(
+                "its sender has been answered since; if it still needs a run, retry it by its id",
+                code="answered_since",
+            )
+        _reopen(tx, record, news := News(thread.lane))
+        return news
+
+    await core.tell(await core.store.transact(put_in_line))
+
+
+def _check_thread(tx: Tx, route: Route, record: Row) -> None:
+    if open_generations(tx, [record.thread])[record.thread].mode != "agent":
+        raise ConflictError("an operator has taken this thread over", code="manual_mode")
+    if any(each.id > record.id and each.attempt for each in open_records(tx, record.thread)):
+        raise ConflictError(
+            "a later turn has begun; wait for its end, or cancel it", code="turn_in_flight"
+        )
+    # The reply would take a person's conversation to an address that has left it.
+    envelope = Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
+    place = Place(route, envelope.target.address, envelope.group, sender=envelope.sender.id)
+    locate(tx, [place])
+    if place.lane != record.thread:
+        raise ConflictError("this address now writes to another thread", code="thread_moved")
+
+
+def _is_current(tx: Tx, record: Row, work: Work, published: tuple[str, ...]) -> bool:
+    """Whether the turn's messages are all still there, and still what their sender means."""
+    found = [hosted.find_message(tx, record.generation_id, each) for each in published]
+    return (
+        bool(found)
+        and all(each and each.message and each.on_selected_path for each in found)
+        and len(live_records(tx, list(work.carried))) == len(work.carried)
+        and max(with_copies(tx, record.generation_id, [record.id, *work.carried])) <= record.id
+    )
+
+
+def _reopen(tx: Tx, record: Row, news: News) -> None:
     """Put a failed record of a locked thread back in line, under its own id and with its steps.
 
-    It goes ahead of later records, so the caller sees to it that none is running or paused. What
-    it put in the history stays there, and its next ending adds only what is new.
+    What it put in the history stays there, and its next ending adds only what is new.
     """
-    if record.status != "failed":
-        raise ConflictError("this message has not failed", code="not_failed")
     work = Work.decode(record.work)
     answers = [each.answer_record for each in work.asked if each.answer_record]
     sources = [record, *live_records(tx, [*work.carried, *answers]).values()]
     published = tuple(each for row in sources for each in (row.history_ids or "").split())
-    found = [hosted.find_message(tx, record.generation_id, each) for each in published]
-    if not (found and all(each and each.message and each.on_selected_path for each in found)):
+    if not _is_current(tx, record, work, published):
         raise ConflictError(
-            "this message has since been erased, unsent or replaced", code="superseded"
+            "this message has since been erased, unsent, edited or replaced", code="superseded"
         )
     # Version 0.1.0 kept no answers past a failure.
     asked = [ref for each in work.asked for ref in asked_refs(each) if ref]

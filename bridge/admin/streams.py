@@ -14,8 +14,8 @@ from pydantic_core import from_json
 
 from bridge.admin.records import Record, Records
 from bridge.core.core import Core, Subject
-from bridge.core.records import live_records
-from bridge.store import Row, Tx
+from bridge.core.records import Work, live_records
+from bridge.store import Row, Tx, contents
 
 LOOK_AGAIN_S = 1.0
 
@@ -36,6 +36,13 @@ class Delta:
 @dataclass(frozen=True, slots=True)
 class Reset:
     """The text so far is void."""
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """The turn is delayed, and its sender has been told so."""
+
+    text: str
 
 
 class Watch:
@@ -69,7 +76,7 @@ class Watch:
 
     def check(self, record: Row) -> None:
         """Drop the text of a run that is over. The row may be older than the text."""
-        over = record.attempt + (record.status != "accepted") > self.attempt
+        over = record.attempt + (record.status != "accepted" or _is_put_back(record)) > self.attempt
         if record.id == self.record_id and over:
             self.text, self._void = "", True
 
@@ -119,10 +126,10 @@ class Streams:
 
     async def follow(
         self, record_id: int, shown: Position
-    ) -> AsyncGenerator[Delta | Reset | Record]:
+    ) -> AsyncGenerator[Delta | Reset | Notice | Record]:
         """A reply's text from `shown` on, then its record once that has ended or paused, unless
         it has been erased. The deltas since the last reset add up to the record's answer."""
-        store, known = self._core.store, ""
+        store, known, told = self._core.store, "", False
         row = await store.read(_read_rows, record_id)
         with self.watch(row.thread if row else "") as watch:
             while True:
@@ -134,11 +141,15 @@ class Streams:
                         if row is None or record is None or record.status != "accepted":
                             break
                     watch.check(row)
+                    if not told and row.retry_at and (ref := Work.decode(row.work).notice_ref):
+                        told = True
+                        for notice in (await store.query(contents.get, [ref])).values():
+                            yield Notice(notice.decode())
                 assert row is not None
                 attempt, text = row.attempt, ""
                 if watch.record_id == record_id and watch.attempt >= attempt:
                     attempt, text = watch.attempt, watch.text
-                if shown.offset and shown.attempt != attempt:
+                if shown.offset and (shown.attempt != attempt or (not text and _is_put_back(row))):
                     shown, known = Position(), ""
                     yield Reset()
                 if fresh := text[shown.offset :]:
@@ -153,6 +164,10 @@ class Streams:
             yield Delta(rest, Position(0, len(answer)))
         if record:
             yield record
+
+
+def _is_put_back(record: Row) -> bool:
+    return bool(record.retry_at) and not record.unfinished_runs
 
 
 def _read_rows(tx: Tx, ids: list[int]) -> list[Row | None]:

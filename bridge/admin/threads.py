@@ -49,6 +49,10 @@ class ThreadStatus(BaseModel):
     """Messages that are waiting, running or paused."""
     head_message_id: str | None = None
     waiting_since: datetime | None = None
+    retry_at: datetime | None = None
+    """Set while the head waits for its agent: the earliest time of its next try."""
+    reason: str | None = None
+    """Why it does."""
     question: Question | None = None
     blocked_reply: DeliveryPart | None = None
 
@@ -84,5 +88,6 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
         status.blocked_reply = blocked_part(tx, generation.id)
     for head in open_records(tx, thread.lane)[:1]:
         status.head_message_id, status.waiting_since = str(head.id), maybe_moment(head.accepted_at)
+        status.retry_at, status.reason = maybe_moment(head.retry_at), head.reason
         status.question = open_question(tx, head) if head.status == "paused" else None
     return status

@@ -78,6 +78,8 @@ class _Talk:
         self.asked_operator: Json | None = None
         self.failed = False
         self._thread_id: str | None = None
+        # A turn that resumes has the interim texts of all its runs.
+        self._interim_shown: dict[str, int] = {}
 
     def say(self, text: str) -> None:
         if (paused := self.asked_operator) and not text.startswith("/"):
@@ -101,7 +103,7 @@ class _Talk:
             note("(stopped)")
 
     def _follow(self, record: Json) -> None:
-        shown = ""
+        shown = voided = ""
         # The answer to a question is merged into the turn that asked it.
         while record.get("merged_into") or record.get("status", "accepted") == "accepted":
             path = at(self.route, f"messages/{record.get('merged_into') or record['message_id']}")
@@ -110,14 +112,20 @@ class _Talk:
                     shown += data["text"]
                     click.echo(block(data["text"], ""), nl=False)
                 elif name == "reset":
-                    shown = ""
+                    shown, voided = "", shown
                     click.echo()
+                elif name == "notice":
+                    note(data["text"])
                 elif name == "record":
                     record = data
                     break
             else:
                 # A web process that is being replaced ends its streams early.
                 record = _wait_for(path)
+        for text in record["interim"][self._interim_shown.get(record["message_id"], 0) :]:
+            if not voided.rstrip().endswith(text.rstrip()):
+                click.echo(block(text, ""))
+        self._interim_shown[record["message_id"]] = len(record["interim"])
         self._conclude(record, shown)
 
     def _conclude(self, record: Json, shown: str) -> None:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -46,6 +47,13 @@ def text_or_stdin(context: click.Context, _: click.Parameter, text: str | None) 
     if text != "-":
         return text
     return sys.stdin.buffer.read().decode("utf-8-sig", "replace").rstrip("\r\n")
+
+
+def typed_time(context: click.Context, _: click.Parameter, typed: str | None) -> str | None:
+    try:
+        return typed and datetime.fromisoformat(typed.strip().upper()).astimezone().isoformat()
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write it like 2030-01-31T09:00 or 2030-01-31T09:00Z") from None
 
 
 def client() -> "Client":

@@ -1,23 +1,49 @@
-"""`threadbridge messages`: the doors of an `api` route."""
+"""`threadbridge messages`: the doors of an `api` route, and failed turns on any."""
 
 import base64
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from bridge.cli.doors import at, call, json_option, segment, text_or_stdin
-from bridge.cli.records import print_record, report_record
-from bridge.cli.terminal import Json, print_json, progress, wants_json
+from bridge.cli.doors import (
+    at,
+    call,
+    json_option,
+    paged,
+    print_pages,
+    segment,
+    table_of,
+    text_or_stdin,
+    typed_time,
+    yes_option,
+)
+from bridge.cli.records import print_record, report_record, say
+from bridge.cli.terminal import (
+    Json,
+    confirm,
+    counted,
+    excerpt,
+    line,
+    local_time,
+    print_json,
+    progress,
+    report,
+    wants_json,
+)
 
 _WAIT = click.FloatRange(0, 600)
 # What fits a request body of 4 MB, once it is base64.
 _MOST_UPLOAD_BYTES = 3_000_000
+_since = click.option(
+    "--since", callback=typed_time, help="Only those that failed later; local time unless zoned."
+)
 
 
 @click.group()
 def messages() -> None:
-    """Send a user's message to an api route, and read its record."""
+    """Send a user's message to an api route, read records, and retry failed turns."""
 
 
 def uploads(paths: Sequence[Path]) -> list[Json]:
@@ -68,3 +94,66 @@ def show(route: str, message_id: str, wait: float) -> None:
     """Show a message's record."""
     record = call("GET", at(route, f"messages/{segment(message_id)}"), wait_seconds=wait)
     (print_json if wants_json() else print_record)(record)
+    if record["error"] and not wants_json():
+        say("", record["error"]["traceback"].rstrip())
+
+
+@messages.command()
+@click.argument("route")
+@_since
+@paged
+@json_option
+def failed(route: str, **query: Any) -> None:
+    """List failed turns, oldest first."""
+
+    def row(record: Json) -> Json:
+        return {
+            "id": record["message_id"],
+            "thread": record["thread_id"],
+            "failed": local_time(record["closed_at"]),
+            "reason": record["reason"],
+            "text": excerpt(record["text"], 40),
+        }
+
+    print_pages(at(route, "failures"), table_of(row), "No turn has failed.", **query)
+
+
+@messages.command()
+@click.argument("route")
+@click.argument("message_id", required=False)
+@click.option(
+    "--every",
+    type=click.Choice(["failed"], False),
+    help="All of the route's failed turns, oldest first, in place of an id.",
+)
+@_since
+@yes_option
+@json_option
+def retry(route: str, message_id: str | None, every: str | None, since: str | None) -> None:
+    """Run failed turns again, with their stored steps."""
+    if bool(message_id) == bool(every) or (message_id and since):
+        raise click.UsageError("give an id or --every failed, and --since only with --every")
+    if message_id:
+        record = call("GET", at(route, f"messages/{segment(message_id)}"))
+        body = {name: record[name] for name in ("thread_id", "message_id")}
+        report(call("POST", at(route, "thread/retry"), body), "The turn is back in line.")
+    else:
+        confirm("Run the route's failed turns again, and send their replies?")
+        _retry_every(route, since)
+
+
+def _retry_every(route: str, since: str | None) -> None:
+    done: Json = {"message_ids": [], "passed_over": []}
+    body: Json = {"since": since, "limit": 100}
+    with progress("Starting") as update:
+        while True:
+            page = call("POST", at(route, "failures/retry"), body)
+            done = {name: so_far + page[name] for name, so_far in done.items()}
+            update(summary := f"{counted(len(done['message_ids']), 'turn')} back in line.")
+            body["cursor"] = page["next_cursor"]
+            if not body["cursor"]:
+                break
+    if not wants_json():
+        for each in done["passed_over"]:
+            click.echo(line(f"Passed over #{each['message_id']}: {each['detail']}"))
+    report(done, summary)

@@ -30,6 +30,10 @@ def print_record(record: Json) -> None:
         facts.append(f"on question {record['question']['id']}")
     if record["due_at"]:
         facts.append(f"due {local_time(record['due_at'])}")
+    if record["retry_at"]:
+        facts.append(f"next try from {local_time(record['retry_at'])}")
+    if usage := record["usage"]:
+        facts.append(f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out")
     if record["reason"]:
         facts.append(f"({record['reason']})")
     click.secho(line("  ".join(facts)), dim=True)
@@ -37,10 +41,14 @@ def print_record(record: Json) -> None:
     say("operator" if by_operator or record["text_by"] == "operator" else "user", record["text"])
     for file in record["files"]:
         say("file", f"{file['name']} ({file['media_type']})")
+    for text in record["interim"]:
+        say("agent", text)
     say("question", record["question"] and question_text(record["question"]))
     if not by_operator or not record["text"]:
         say("operator" if by_operator else "agent", record["answer"])
     say("notice", record["notice"])
+    if error := record["error"]:
+        say("error", ": ".join(filter(None, (error["type"], error["message"]))))
     if (delivery := record["delivery"]) and delivery["status"] in _UNDELIVERED:
         say("delivery", ": ".join(filter(None, (delivery["status"], delivery["reason"]))))
 

@@ -19,8 +19,9 @@ from bridge.cli.terminal import (
     wants_json,
 )
 
-_BACKLOGS = ("waiting", "paused", "unsent", "failed", "held")
+_BACKLOGS = ("waiting", "retrying", "paused", "unsent", "failed", "held")
 _COUNTS = ("messages", "answered", "failed", "refused", "undelivered")
+_TOKENS = {"tokens in": "input_tokens", "tokens out": "output_tokens"}
 _NO_WORKER = "No worker is running, so nothing is answered. Start `threadbridge worker`."
 _NO_REDIS = "Redis does not answer. Messages are stored, and wait until it is back."
 
@@ -78,6 +79,7 @@ def activity(route: str | None, step: int, steps: int) -> None:
     print_table(
         {"from": local_time(each["start"])}
         | {name: each[name] for name in _COUNTS}
+        | {heading: each[name] for heading, name in _TOKENS.items()}
         | {
             "mean wait": f"{each['wait_seconds'] / (each['answered'] or 1):.1f} s",
             "longest": f"{each['longest_wait_seconds']:.1f} s",
@@ -88,7 +90,9 @@ def activity(route: str | None, step: int, steps: int) -> None:
 
 def _add_step(totals: dict[str, Json], step: Json) -> None:
     if (total := totals.setdefault(step["start"], step)) is not step:
-        total |= {name: total[name] + step[name] for name in (*_COUNTS, "wait_seconds")}
+        total |= {
+            name: total[name] + step[name] for name in (*_COUNTS, *_TOKENS.values(), "wait_seconds")
+        }
         total["longest_wait_seconds"] = max(s["longest_wait_seconds"] for s in (total, step))
 
 
@@ -119,6 +123,10 @@ def _print_deployment(whole: Json) -> None:
     )
     remarks = list(_outages(whole))
     for route in whole["routes"]:
+        if route["agent_down"]:
+            remarks.append(
+                f"The agent of {route['name']} is down. Its turns wait, and a few probe it."
+            )
         if stopped := route["failed"]["count"] + route["held"]["count"]:
             see = command_line("deliveries", "list", route["name"])
             remarks.append(f"{counted(stopped, 'part')} of replies will not leave unaided: {see}")
@@ -170,6 +178,9 @@ def _explain_head(thread: Json) -> Iterator[str]:
         yield f"{head} is paused until {who} answers: {excerpt(question_text(question), 300)}"
     elif thread["lane_holder"] == "turn":
         yield f"{head} is with the agent, which has not finished."
+    elif thread["retry_at"]:
+        when = local_time(thread["retry_at"])
+        yield f"{head} waits to be tried again, from {when}: {thread['reason']}."
     elif thread["lane_holder"] == "door":
         yield f"{head} waits for an operator's send or a delete to finish."
     else:

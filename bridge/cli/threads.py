@@ -1,7 +1,6 @@
 """`threadbridge threads`: reading, steering and deleting threads."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 import click
@@ -16,6 +15,7 @@ from bridge.cli.doors import (
     print_pages,
     table_of,
     text_or_stdin,
+    typed_time,
     yes_option,
 )
 from bridge.cli.records import print_record, report_record
@@ -96,18 +96,11 @@ def delete(route: str, thread_id: str) -> None:
     )
 
 
-def _moment(context: click.Context, _: click.Parameter, typed: str | None) -> str | None:
-    try:
-        return typed and datetime.fromisoformat(typed.strip().upper()).astimezone().isoformat()
-    except (ValueError, OverflowError):
-        raise click.BadParameter("write it like 2030-01-31T09:00 or 2030-01-31T09:00Z") from None
-
-
 @threads.command()
 @click.argument("route")
 @click.argument("to")
 @click.argument("text", callback=text_or_stdin)
-@click.option("--at", "send_at", callback=_moment, help="Send later; local time unless zoned.")
+@click.option("--at", "send_at", callback=typed_time, help="Send later; local time unless zoned.")
 @click.option("--id", "key", help="Makes a repeat of this command safe.")
 @json_option
 def send(route: str, to: str, text: str, send_at: str | None, key: str | None) -> None:

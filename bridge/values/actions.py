@@ -10,6 +10,8 @@ class AuditAction(StrEnum):
     SEND_AS_OPERATOR = "send_as_operator"
     CANCEL_TURN = "cancel_turn"
     ANSWER_QUESTION = "answer_question"
+    RETRY_TURN = "retry_turn"
+    RETRY_FAILED_TURNS = "retry_failed_turns"
     SET_MODE = "set_mode"
     RETRY_DELIVERY = "retry_delivery"
     DISCARD_DELIVERY = "discard_delivery"

@@ -1,6 +1,9 @@
 import asyncio
 import signal
 
+import bridge
+from bridge.turn import endings
+
 
 async def test_questions_to_the_sender_and_to_an_operator_are_answered_in_line(run):
     async def desk(turn):
@@ -71,3 +74,26 @@ async def test_an_interrupt_stops_the_turn(run):
             "items"
         ]
         assert record["status"] == "cancelled"
+
+
+async def test_a_delay_and_interim_words_are_shown_once(run, monkeypatch):
+    monkeypatch.setattr(endings, "DELAYED_AFTER_S", 0)
+    down = [True]
+
+    async def agent(turn):
+        if down:
+            raise bridge.Retry
+        for number in "12":
+            turn.lead_in = f"Before {number}"
+            await turn.ask(f"Question {number}")
+        return "Done"
+
+    async with run.gateway(agent):
+        chat = await run.start("chat")
+        chat.stdin.write(b"hello\n")
+        assert b"taking longer" in await chat.stderr.readline()
+        assert "to be tried again" in (await run("status", "test", "bridge:test:terminal")).out
+        down.clear()
+        out, err = await chat.communicate(b"a\nb\n")
+
+    assert (out, err) == (b"Before 1\nQuestion 1\nBefore 2\nQuestion 2\nDone\n", b"")

@@ -39,6 +39,11 @@ async def messages(run, gateway):
     found = await run.json("threads", "search", "test", "oth", "--addresses")
     assert [hit["thread_id"] for hit in found["items"]] == ["bridge:test:other"]
     assert sum(step["failed"] for step in (await run.json("activity"))["steps"]) == 1
+    [failed] = (await run.json("messages", "failed", "test"))["items"]
+    assert "Traceback" in (await run("messages", "show", "test", failed["message_id"])).out
+    await run("messages", "retry", "test", failed["message_id"])
+    await run("messages", "show", "test", failed["message_id"], "--wait", "60")
+    assert "1 turn back" in (await run("messages", "retry", "test", "--every", "failed")).out
     assert "MEAN WAIT" in (await run("activity")).out
     assert (await run("chat", stdin="hello\n")).out == "Got hello and 0 files\n"
     assert "removed" in (await run("threads", "delete", *THREAD)).out

@@ -1,6 +1,7 @@
 """Short ways to call a test gateway's doors, and an agent that a test can hold still."""
 
 import asyncio
+import time
 
 from tests.support.scripting import eventually
 
@@ -119,3 +120,38 @@ def found_in(folder, *markers):
         for marker in markers
         if path.is_file() and marker.encode() in path.read_bytes()
     ]
+
+
+async def record(chat, message_id, **options):
+    return (await chat.call("GET", f"messages/{message_id}", **options)).json
+
+
+async def put_back(chat, sent):
+    """The record of a message that a door has taken, once it waits to be tried again."""
+
+    async def look():
+        found = await record(chat, sent.json["message_id"])
+        return found["retry_at"] and found
+
+    return await until(look)
+
+
+async def retried(chat, failed, user="user"):
+    """A failed record, after an operator has had it run again."""
+    sent = await operate(chat, "retry", user, message_id=failed["message_id"])
+    assert sent.status == 202, sent.body
+    return await ended(chat, sent)
+
+
+async def asked(chat, text, user="user", **fields):
+    """`say`, as JSON, and without raising what the agent raised."""
+    return await ended(chat, await post(chat, text, user, **fields))
+
+
+async def key_with(chat, *grants, **fields):
+    return (await chat.call("POST", "/api/keys", json={"grants": grants, **fields})).json["key"]
+
+
+def travel(chat, seconds):
+    store = chat.gateway.core.store
+    store.clock = store.engine._clock = lambda: time.time() + seconds

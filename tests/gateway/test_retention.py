@@ -1,18 +1,12 @@
-import time
-
 import pytest
 
 from bridge.erasure.retention import close_idle
+from tests.gateway.driving import travel
 from tests.gateway.test_redaction import THREAD, counts
 from tests.support.telegram import HEADERS
 from tests.support.traces import holds, until
 
 DAY = 86_400
-
-
-def travel(chat, seconds):
-    store = chat.gateway.core.store
-    store.clock = store.engine._clock = lambda: time.time() + seconds
 
 
 async def threads(chat):

@@ -10,6 +10,8 @@ STORED = {
     f"POST {C}/thread/messages": "send_as_operator",
     f"POST {C}/thread/cancel": "cancel_turn",
     f"POST {C}/thread/answer": "answer_question",
+    f"POST {C}/thread/retry": "retry_turn",
+    f"POST {C}/failures/retry": "retry_failed_turns",
     f"PUT {C}/thread/mode": "set_mode",
     f"POST {C}/deliveries/{{delivery_id}}/retry": "retry_delivery",
     f"POST {C}/deliveries/{{delivery_id}}/discard": "discard_delivery",

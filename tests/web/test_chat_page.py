@@ -5,7 +5,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
 from playwright.async_api import expect
 
+import bridge
+from bridge.config.routes import Notices
 from bridge.testing import gateway
+from bridge.turn import endings
 from tests.support.browser import PHONE
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
@@ -141,3 +144,30 @@ async def test_only_a_listed_site_can_embed_the_chat(page, browser):
             await unlisted.goto(f"http://127.0.0.1:{site.port}")
             async with unlisted.expect_console_message(lambda m: "frame-ancestors" in m.text):
                 await unlisted.get_by_role("button", name="Chat").click()
+
+
+async def test_a_delay_and_interim_words_are_shown_in_their_places(page, monkeypatch):
+    monkeypatch.setattr(endings, "DELAYED_AFTER_S", 0.1)
+    down = [True]
+
+    async def agent(turn):
+        if down:
+            turn.stream("Half")
+            raise bridge.Retry
+        for number in "12":
+            turn.lead_in = f"Before {number}"
+            await turn.ask(f"Question {number}")
+        raise ValueError("CANARY")
+
+    async with opened(page, agent):
+        await say(page, "go")
+        await shows(page, "go", Notices().delayed)
+        down.clear()
+        await shows(page, "go", "Before 1", "Question 1")
+        await say(page, "a")
+        await shows(
+            page, *(so_far := ["go", "Before 1", "Question 1", "a", "Before 2", "Question 2"])
+        )
+        await say(page, "b")
+        await shows(page, *so_far, "b", Notices().failed)
+        assert "CANARY" not in await page.content()

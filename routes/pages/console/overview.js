@@ -14,12 +14,16 @@ const PERIODS = [
   ["360", "Last 6 hours"],
   ["1440", "Last 24 hours"],
 ];
-const SUMMED = ["messages", "answered", "failed", "refused", "undelivered", "wait_seconds"];
+const SUMMED = [
+  ...["messages", "answered", "failed", "refused", "undelivered"],
+  ...["wait_seconds", "input_tokens", "output_tokens"],
+];
 const MOST_CALLS = 10;
 const chosen = { route: "", step_seconds: "60" };
 
 const total = (steps, of) => steps.reduce((sum, step) => sum + of(step), 0);
 const troubles = (step) => step.failed + step.refused + step.undelivered;
+const tokens = (step) => step.input_tokens + step.output_tokens;
 const CHARTS = [
   {
     title: "Turns",
@@ -56,6 +60,16 @@ const CHARTS = [
       { name: "Failed turns", tone: "bad", of: (step) => step.failed },
     ],
     summary: (steps) => [number(total(steps, troubles)), "failed, refused or undelivered"],
+  },
+  {
+    title: "Tokens",
+    least: 100,
+    format: number,
+    series: [
+      { name: "In and out", tone: "faint", of: tokens },
+      { name: "Out", tone: "accent", of: (step) => step.output_tokens },
+    ],
+    summary: (steps) => [number(total(steps, tokens)), "used by agents"],
   },
 ];
 
@@ -96,7 +110,7 @@ function routeRow(route) {
       "data-id": route.name,
     }),
     route.listening === null ? muted("not needed") : badge(route.listening ? "listening" : "down"),
-    ...[route.waiting, route.paused, route.unsent].map(backlog),
+    ...[route.waiting, route.retrying, route.paused, route.unsent].map(backlog),
     ...["failed", "held"].map(stopped),
   ]);
 }
@@ -108,6 +122,10 @@ function deployment(signal) {
     const raised = [
       !status.workers && "No worker is running. Messages are stored, and wait for one.",
       !status.lanes_reachable && "Redis cannot be reached. Messages are stored, and wait for it.",
+      ...status.routes.map(
+        ({ name, agent_down }) =>
+          agent_down && `The agent of ${name} is down. Its turns wait, and a few probe it.`,
+      ),
       status.erasures_owed && `${count(status.erasures_owed, "erasure")} still to be finished.`,
     ];
     sync(alarms, raised.filter(Boolean), (text) => h("p.notice.warn", null, text));
@@ -130,7 +148,7 @@ function deployment(signal) {
     alarms,
     section(
       "Waiting now",
-      ["Route", "Listener", "Queued or running", "Asking", "Unsent", "Failed", "Held"],
+      ["Route", "Listener", "Queued or running", "Retrying", "Asking", "Unsent", "Failed", "Held"],
       routes,
     ),
     section("Processes", ["Name", "Role", "Version", "Started", "Running turns"], processes),

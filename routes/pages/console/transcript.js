@@ -1,9 +1,10 @@
 // What was said and what became of it: the records, with files and tool calls from the history.
 
-import { get, routePath } from "./api.js";
+import { can, get, routePath } from "./api.js";
 import { deliveryActions } from "./deliveries.js";
 import { h, sync } from "./dom.js";
 import { drawFile } from "./files.js";
+import { number } from "./format.js";
 import { firstItems } from "./live.js";
 import {
   absent,
@@ -14,9 +15,10 @@ import {
   message,
   partsOf,
   redactButton,
+  textOf,
 } from "./messages.js";
 import { cancelButton } from "./waiting.js";
-import { badge, button, empty, muted, row, theirs, time } from "./widgets.js";
+import { badge, button, empty, muted, row, theirs, time, toast } from "./widgets.js";
 
 const PAGE = 30;
 const ENTRIES_A_RECORD = 4;
@@ -48,6 +50,26 @@ async function stoppedParts(record) {
   return parts.reverse();
 }
 
+function retryButton(thread, messageId) {
+  async function retry() {
+    await thread.post("thread/retry", { message_id: messageId });
+    toast("The turn is back in line.");
+    await thread.refresh();
+  }
+  return can("operate") && button("Retry turn", retry, { class: "small" });
+}
+
+const drawError = ({ type, message, traceback }) =>
+  h(
+    "details.step",
+    null,
+    h("summary", null, "Raised ", theirs(type)),
+    h("pre", { dir: "auto" }, traceback.includes(message) ? traceback : `${message}\n${traceback}`),
+  );
+
+const tokens = (usage) =>
+  usage && muted(`${number(usage.input_tokens)} tokens in, ${number(usage.output_tokens)} out`);
+
 function inbound(thread, record, entry, elsewhere) {
   const { message_id: id, status, text, sender } = record;
   const files = filesOf(entry).length ? filesOf(entry) : record.files;
@@ -58,6 +80,8 @@ function inbound(thread, record, entry, elsewhere) {
     at: record.accepted_at,
     notes: [
       status !== "answered" && [badge(status, OUTCOMES[status]), because(record.reason)],
+      tokens(record.usage),
+      status === "failed" && retryButton(thread, id),
       elsewhere && badge("plain", "on another branch"),
     ],
     tools: [
@@ -77,7 +101,13 @@ function outbound(thread, record, entry, steps) {
   const content = [bubble(text), entry && drawParts(thread, entry, filesOf(entry))]
     .flat()
     .filter(Boolean);
-  if (!content.length && !steps.length && !byOperator && status !== "answered") return null;
+  const before = [
+    // Once the turn has ended, a model's interim words are among its steps.
+    record.interim.filter((said) => !steps.some((step) => textOf(step) === said)).map(bubble),
+    steps.map((step) => drawParts(thread, step)),
+    record.error ? drawError(record.error) : [],
+  ].flat();
+  if (!content.length && !before.length && !byOperator && status !== "answered") return null;
   const scheduled = byOperator && record.due_at;
   const stopped = STOPPED.includes(delivery?.status);
   const state = [delivery && badge(delivery.status), because(delivery?.reason)];
@@ -94,7 +124,7 @@ function outbound(thread, record, entry, steps) {
       ? cancelButton(thread, id, "Cancel")
       : record.answer && redactButton(thread, `${id}-reply`, text),
     body: [
-      steps.map((step) => drawParts(thread, step)),
+      before,
       content.length ? content : (byOperator || status === "answered") && absent("Redacted"),
       stopped &&
         row(

@@ -16,8 +16,11 @@ export function waitsIn(status) {
   const { question, head_message_id: messageId, blocked_reply: part } = status;
   if (firstSeen.messageId !== messageId) firstSeen = { messageId, at: performance.now() };
   const slow = messageId && performance.now() - firstSeen.at > WORTH_SHOWING_MS;
+  const running = status.retry_at
+    ? `The turn waits to be tried again: ${status.reason}.`
+    : slow && obstacleIn(status);
   return [
-    question ? { question, messageId } : slow && { running: obstacleIn(status), messageId },
+    question ? { question, messageId } : running && { running, messageId },
     part?.reason && { part },
   ].filter(Boolean);
 }
