@@ -14,9 +14,10 @@ import uvloop
 from tests.faults.faults import FAULTS
 from tests.faults.harness import SETTINGS, Plan, run
 from tests.faults.launcher import SAFEGUARDS
+from tests.faults.routes import ROUTES
 
 DATABASES = ("sqlite", "postgres")
-ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behind")
+ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behind", "done twice")
 
 
 @click.command(context_settings={"show_default": True})
@@ -24,9 +25,11 @@ ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behi
 @click.option("--messages", default=100_000, help="At least this many, shared likewise.")
 @click.option("--seed", default=1)
 @click.option("--database", type=click.Choice(DATABASES), multiple=True, default=DATABASES)
+@click.option("--route", type=click.Choice(list(ROUTES)), multiple=True, default=list(ROUTES))
+@click.option("--conversations", default=Plan.conversations, help="At a time.")
 @click.option("--only", type=click.Choice(list(FAULTS)), multiple=True, help="Kinds of fault.")
 @click.option("--without", type=click.Choice(list(SAFEGUARDS)), help="A safeguard to switch off.")
-def main(faults, messages, seed, database, only, without):
+def main(faults, messages, seed, database, route, conversations, only, without):
     """Serve mixed traffic under faults, and check the promises. Exits with 1 if one is broken."""
     # A full collection of the ledger would stall the provider, which lives in this process.
     gc.set_threshold(700, 10, 10**9)
@@ -34,7 +37,14 @@ def main(faults, messages, seed, database, only, without):
     for name in database:
         share = {"faults": -(-faults // len(database)), "messages": -(-messages // len(database))}
         plan = Plan(
-            database=name, seed=seed, timed_kills=3, only=only, without=without or "", **share
+            database=name,
+            seed=seed,
+            timed_kills=3,
+            only=only,
+            without=without or "",
+            routes=route,
+            conversations=conversations,
+            **share,
         )
         folder, began = Path(tempfile.mkdtemp(prefix="threadbridge-faults-")), time.monotonic()
         print(f"{name}, seed {seed}, in {folder}", flush=True)
@@ -54,6 +64,7 @@ def show(report, seconds):
     kinds.update(kind for _, kind, _ in report.violations)
     print(f"  {report.faults.total()} faults in {seconds:.0f} s: {listed(report.faults)}")
     print(f"  {listed(report.counts)}")
+    print(f"  {report.repeats.total()} steps ran again: {listed(report.repeats)}")
     if waits := report.recoveries_s:
         print(
             f"  with a lease of {SETTINGS['lease_seconds']} s, {len(waits)} turns of killed "

@@ -1,10 +1,17 @@
-"""An agent whose reply says which messages it saw, and which run wrote it."""
+"""The `python` agent, and the tools that it shares with the `model` agent.
+
+A message's words say what its turn does: `act` takes steps, `slow` takes its time, `ask` waits for
+a yes, and after the steps `retry` is put back once, `fail` fails and `stall` never ends.
+"""
 
 import asyncio
 import secrets
 from pathlib import Path
 
-from tests.faults.journal import TOKEN, note, token_in
+from pydantic_core import to_json
+
+import bridge
+from tests.faults.journal import RUN, note, reply_to, token_in
 
 
 async def reply(turn):
@@ -12,20 +19,54 @@ async def reply(turn):
         await asyncio.Event().wait()
     if not (token := token_in(turn.text)):
         return turn.text
-    note("began", token, generation=turn.generation)
-    if "slow" in turn.text:
+    await begin(turn)
+    moods, receipts = turn.text.split(), []
+    if "act" in moods:
+        receipts += [await turn.once(step.__name__, step, token) for step in (reserve, pay)]
+    elif "slow" in moods:
         await asyncio.sleep(0.3)
-    if "ask" in turn.text:
-        await turn.ask(f"{token} sure", ["yes", "no"])
-    said = (TOKEN.search(str(each.content)) for each in turn.history if each.role == "user")
-    seen = " ".join(found[2] for found in said if found)
+    if "ask" in moods and await turn.ask(f"{token} sure", ["yes", "no"]) == "yes":
+        receipts.append(await turn.once("refund", refund, token))
+    if "retry" in moods and not turn.waited_s:
+        raise bridge.Retry
+    if "fail" in moods:
+        raise RuntimeError(token)
+    if "stall" in moods:
+        note("stalled", token)
+        await asyncio.Event().wait()
     # Empty, so that a full disk fails the gateway and not the agent.
     Path("memory", turn.generation).touch()
     # In capitals, since declared state goes with a delete but not with a redaction.
     turn.state["last"] = token.upper()
     note("ended", token)
-    return f"{token} run {secrets.token_hex(4)} saw {seen}"
+    said = (to_json(each.content).decode() for each in turn.history if each.role == "user")
+    return reply_to(token, receipts, said)
 
 
 async def forget(generation):
     Path("memory", generation).unlink(missing_ok=True)
+
+
+async def begin(turn):
+    RUN.get().turn = turn
+    note("began", turn.text, generation=turn.generation)
+
+
+async def reserve(order: str):
+    return await _step("reserve", order)
+
+
+async def pay(order: str):
+    return await _step("pay", order)
+
+
+async def refund(order: str):
+    return await _step("refund", order)
+
+
+async def _step(name, token):
+    """Each run gives a receipt of its own, so a result shows which run it came from."""
+    turn, receipt = RUN.get().turn, f"{token}:{name}:{secrets.token_hex(4)}"
+    note("step", token, name=name, key=turn.idempotency_key, receipt=receipt)
+    await asyncio.sleep(0.3 if "slow" in turn.text else 0.01)
+    return receipt

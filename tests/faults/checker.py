@@ -1,39 +1,81 @@
-"""Holds a run's recorded history against the six promises."""
+"""Holds a run's recorded history against the promises."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
+from bridge.config.routes import Notices
 from tests.faults.journal import TOKEN
+from tests.faults.steps import check_keys, check_steps
 
 DIED = "workers died every time that it ran"
+NOTICES = {"failed": Notices().failed, "cancelled": Notices().stopped}
 
 
 def check(ledger, lease_s, *, finished=True):
     """Before a run has `finished`, only messages that have been erased are sure to be settled."""
+    put_back = defaultdict(list)
+    for message in ledger.messages.values():
+        if message.journal["put back"] and not message.ended:
+            put_back[message.conversation].append(message)
     for message in ledger.messages.values():
         if message.acknowledged and (finished or message.erased_at):
-            _got_its_turn(ledger, message, lease_s)
+            _failed_for_a_reason(ledger, message)
+            _got_its_turn(ledger, message, lease_s, put_back[message.conversation])
+            check_steps(ledger, message, lease_s)
             _committed_once(ledger, message)
             _saw_its_history(ledger, message)
             _stayed_erased(ledger, message)
+    check_keys(ledger)
+    for (chat, text), count in unsent_notices(ledger).items() if finished else ():
+        ledger.violate("Answered", "no notice", f"chat {chat} is owed {count} of {text!r}")
     for chat, answered in ledger.arrivals.items():
         # A held reply has left the line, and one on the wire at a delete may land at any time.
         in_line = [m for m in answered if not (m.held or (m.erased_at and _unknown_sends(m)))]
         numbers = [message.number for message in in_line]
         if numbers != sorted(numbers) or any(message.chat != chat for message in answered):
-            ledger.violate("P2", "out of order", f"chat {chat} got {numbers}")
+            ledger.violate("In order", "out of order", f"chat {chat} got {numbers}")
 
 
-def _got_its_turn(ledger, message, lease_s):
+def unsent_notices(ledger):
+    """A notice names no message, so they are counted by chat."""
+    owed = Counter(
+        (message.chat, NOTICES[message.status])
+        for message in ledger.messages.values()
+        if message.status in NOTICES and not message.erased_at
+    )
+    return owed - ledger.notices
+
+
+def _failed_for_a_reason(ledger, message):
     for failure in message.journal["failed"]:
-        if failure["reason"] != DIED:
-            ledger.violate("P6", "failed", f"{message.token}: {failure['reason']}")
+        if failure["reason"] != DIED and {"fail", "stall"}.isdisjoint(message.moods):
+            # Nothing is wrong with the message, so a model's error can only be from an outage.
+            outage = message.journal["put back"] or "model" in failure["reason"]
+            promise = "Answered" if outage else "Apart"
+            ledger.violate(promise, "failed", f"{message.token}: {failure['reason']}")
+    if message.status not in (None, *NOTICES):
+        ledger.violate("Answered", "silence", f"{message.token} ended as {message.status}")
+
+
+def _got_its_turn(ledger, message, lease_s, put_back):
+    """`put_back` are those of its conversation that were waiting for their agent to the last."""
     if message.ended:
+        return
+    if not message.erased_at and message.journal["put back"]:
+        ledger.violate("Answered", "never tried again", message.token)
+        return
+    # A turn that is put back is not in flight, so a delete may take it and those behind it.
+    if message.erased_at and any(
+        each.number <= message.number and (each.erased_at or 0) > message.posted_at
+        for each in put_back
+    ):
         return
     # A delete may take a reply that has not left, or a message whose lease has run out.
     overdue = message.erased_at and message.erased_at - message.posted_at >= lease_s
     if not (overdue or (message.erased_at and message.journal["ended"])):
-        ledger.violate("P1", "lost", f"{message.token}{' to a delete' * bool(message.erased_at)}")
+        ledger.violate(
+            "Nothing lost", "lost", f"{message.token}{' to a delete' * bool(message.erased_at)}"
+        )
 
 
 def _unknown_sends(message):
@@ -44,10 +86,10 @@ def _unknown_sends(message):
 
 def _committed_once(ledger, message):
     if len(set(message.answers)) > 1:
-        ledger.violate("P3", "committed twice", message.answers)
+        ledger.violate("Once", "committed twice", message.answers)
     for text, copies in Counter(message.replies).items():
         if copies > 1 and copies - 1 > _unknown_sends(message)[text]:
-            ledger.violate("P3", "repeated with no unknown outcome", f"{copies} of {text}")
+            ledger.violate("Once", "repeated with no unknown outcome", f"{copies} of {text}")
 
 
 def _saw_its_history(ledger, message):
@@ -58,18 +100,18 @@ def _saw_its_history(ledger, message):
         return
     rightly = message.sees[0]
     if len(set(seen)) < len(seen):
-        promise, kind = "P3", "committed twice"
+        promise, kind = "Once", "committed twice"
     elif any(number < message.number and number not in rightly for number in seen):
-        promise, kind = "P4", "revived"
+        promise, kind = "Forgotten", "revived"
     else:
-        promise, kind = "P2", "out of order"
+        promise, kind = "In order", "out of order"
     ledger.violate(promise, kind, f"{message.token} saw {seen}, not {rightly}")
 
 
 def _stayed_erased(ledger, message):
     sends = message.journal["send"] if message.erased_at else ()
     if any(send["claimed_at"] > message.erased_at for send in sends):
-        ledger.violate("P4", "revived", f"{message.token} was sent after it was erased")
+        ledger.violate("Forgotten", "revived", f"{message.token} was sent after it was erased")
 
 
 def remembered(ledger, memories):
@@ -93,4 +135,4 @@ def check_traces(ledger, place, data, *, holds_content):
         states = {state for state in states if ledger.messages[state.lower()].deleted}
         chats &= ledger.erased_chats
     for trace in (*tokens, *states, *chats):
-        ledger.violate("P5", "left behind", f"{trace} in {place}")
+        ledger.violate("No trace", "left behind", f"{trace} in {place}")

@@ -4,44 +4,62 @@ import asyncio
 import resource
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import asyncpg
 import redis.asyncio
 
+from tests.faults.ledger import Strike
 from tests.support.scripting import eventually
 
 ROLES = ("web", "web", "worker", "worker", "worker")
-# Each fault's weight, and what it needs to itself.
+
+
+class Kind(NamedTuple):
+    weight: int
+    needs: str | None = None
+    """What it needs to itself."""
+    cuts: str | None = None
+    """See `Strike`. Only such a fault excuses the repeat of a step."""
+
+
 FAULTS = {
-    "kill_worker": (12, None),
-    "kill_web": (5, None),
-    "restart_worker": (3, None),
-    "freeze_worker": (10, None),
-    "freeze_web": (4, None),
-    "empty_redis": (8, "redis"),
-    "restart_redis": (5, "redis"),
-    "freeze_redis": (3, "redis"),
-    "cut_redis": (6, "redis"),
-    "restart_postgres": (5, "postgres"),
-    "cut_postgres": (7, "postgres"),
-    "fill_disk": (8, "sqlite"),
-    "provider_fails": (6, None),
-    "provider_limits": (4, None),
-    "provider_drops": (6, None),
-    "provider_hangs": (6, None),
+    "kill_worker": Kind(12, cuts="own"),
+    "kill_web": Kind(5),
+    "restart_worker": Kind(3, cuts="own"),
+    # It may wake with a claim that it has lost, and begin a turn that another is running.
+    "freeze_worker": Kind(10, cuts="any"),
+    "freeze_web": Kind(4),
+    "empty_redis": Kind(8, "redis", cuts="any"),
+    "restart_redis": Kind(5, "redis", cuts="any"),
+    "freeze_redis": Kind(3, "redis", cuts="any"),
+    "cut_redis": Kind(6, "redis", cuts="any"),
+    "restart_postgres": Kind(5, "postgres"),
+    "cut_postgres": Kind(7, "postgres"),
+    "fill_disk": Kind(8, "sqlite"),
+    "provider_fails": Kind(6),
+    "provider_limits": Kind(4),
+    "provider_drops": Kind(6),
+    "provider_hangs": Kind(6),
+    "model_fails": Kind(4, "model"),
+    "model_limits": Kind(4, "model"),
+    "model_cuts": Kind(4, "model"),
+    "model_refuses": Kind(4, "model"),
 }
 _CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
           WHERE datname = current_database() AND pid <> pg_backend_pid()"""
 
 
 class Faults:
-    def __init__(self, cluster, ledger, postgres, chance):
+    """Each kind in FAULTS is a method. One that strikes a process returns it."""
+
+    def __init__(self, cluster, ledger, providers, model, postgres, chance):
         self._cluster, self._ledger, self._postgres = cluster, ledger, postgres
-        self._telegram, self._chance = cluster.telegram, chance
+        self._providers, self._model, self._chance = list(providers), model, chance
         self._lease_s = cluster.settings["lease_seconds"]
-        self._locks = {name: asyncio.Lock() for name in ("redis", "postgres", "sqlite")}
+        self._locks = defaultdict(asyncio.Lock)
         self._untouched, self._ended = [], set()
         self.done = Counter()
 
@@ -55,7 +73,7 @@ class Faults:
                 while process.alive:
                     await asyncio.sleep(0.1)
                 if process not in self._ended:
-                    self._ledger.violate("P6", "crashed", process.log_path)
+                    self._ledger.violate("Apart", "crashed", process.log_path)
 
     async def all_running(self):
         await eventually(lambda: sum(p.alive for p in self._untouched) == len(ROLES), 120)
@@ -63,14 +81,19 @@ class Faults:
     def schedule(self, count, only=()):
         """Every kind of fault that this database can have comes once before any comes twice."""
         absent = "postgres" if self._cluster.on_sqlite else "sqlite"
-        kinds = list(only) or [kind for kind, (_, needs) in FAULTS.items() if needs != absent]
+        kinds = list(only) or [name for name, kind in FAULTS.items() if kind.needs != absent]
         self._chance.shuffle(kinds)
-        return (kinds + self._chance.choices(kinds, [FAULTS[k][0] for k in kinds], k=count))[:count]
+        weights = [FAULTS[kind].weight for kind in kinds]
+        return (kinds + self._chance.choices(kinds, weights, k=count))[:count]
 
     async def inject(self, kind):
-        async with self._locks.get(FAULTS[kind][1], asyncio.Lock()):
-            await getattr(self, kind)()
+        _, needs, cuts = FAULTS[kind]
+        async with self._locks[needs] if needs else asyncio.Lock():
+            self._ledger.strikes.append(strike := Strike(kind, cuts))
+            process = await getattr(self, kind)()
+            strike.ended, strike.pid = time.time(), process and process.pid
         self.done[kind] += 1
+        return strike
 
     async def kill_worker(self):
         return await self._end("worker", signal.SIGKILL)
@@ -79,12 +102,13 @@ class Faults:
         await self._end("web", signal.SIGKILL)
 
     async def restart_worker(self):
-        process, _ = await self._end("worker", signal.SIGTERM)
+        process = await self._end("worker", signal.SIGTERM)
         if code := await process.exit_code():
-            self._ledger.violate("P6", "crashed", f"{process.log_path} ended with {code}")
+            self._ledger.violate("Apart", "crashed", f"{process.log_path} ended with {code}")
+        return process
 
     async def freeze_worker(self):
-        await self._freeze_one("worker")
+        return await self._freeze_one("worker")
 
     async def freeze_web(self):
         await self._freeze_one("web")
@@ -116,19 +140,44 @@ class Faults:
             await asyncio.sleep(self._chance.uniform(0.2, 1.5))
 
     async def provider_fails(self):
-        self._telegram.refuse(502, "Bad Gateway", text="violet", times=20)
+        for provider in self._providers:
+            provider.refuse(502, "Bad Gateway", text="violet", times=20)
 
     async def provider_limits(self):
-        self._telegram.rate_limit(1, text="violet", times=20)
+        for provider in self._providers:
+            provider.rate_limit(1, text="violet", times=20)
 
     async def provider_drops(self):
-        self._telegram.drop(accepted=self._chance.random() < 0.5, text="violet", times=10)
+        for provider in self._providers:
+            provider.drop(accepted=self._chance.random() < 0.5, text="violet", times=10)
 
     async def provider_hangs(self):
-        release = self._telegram.hang(text="violet", times=10)
-        asyncio.get_running_loop().call_later(
-            self._cluster.settings["settle_seconds"] + 1, release.set
-        )
+        hang_s = self._cluster.settings["settle_seconds"] + 1
+        for provider in self._providers:
+            release = provider.hang(text="violet", times=10)
+            asyncio.get_running_loop().call_later(hang_s, release.set)
+
+    async def model_fails(self):
+        self._model.down = self._chance.choice([500, 502, 503, 529])
+        await asyncio.sleep(self._outage_s())
+        self._model.down = None
+
+    async def model_limits(self):
+        self._model.limited_until = time.time() + (wait_s := self._outage_s())
+        await asyncio.sleep(wait_s)
+
+    async def model_cuts(self):
+        self._model.cut = self._chance.choice(["error", "silence", "reset"])
+        await asyncio.sleep(self._outage_s())
+        self._model.cut = None
+
+    async def model_refuses(self):
+        await self._model.stop()
+        await asyncio.sleep(self._outage_s())
+        await self._model.start()
+
+    def _outage_s(self):
+        return self._chance.uniform(0.5, 3)
 
     async def _take(self, role):
         found = await eventually(
@@ -140,12 +189,13 @@ class Faults:
     async def _end(self, role, number):
         self._ended.add(process := await self._take(role))
         process.signal(number)
-        return process, time.time()
+        return process
 
     async def _freeze_one(self, role):
         process = await self._take(role)
         await self._freeze(process.signal)
         self._untouched.append(process)
+        return process
 
     async def _freeze(self, send_signal):
         send_signal(signal.SIGSTOP)

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 
 import redis.asyncio
 
-from tests.faults import checker, journal
+from tests.faults import checker, journal, steps
 from tests.faults.faults import ROLES, Faults
 from tests.faults.launcher import WITHOUT
 from tests.faults.ledger import Ledger, Provider
+from tests.faults.model import Model
+from tests.faults.routes import ROUTES, route_file
 from tests.faults.traffic import Traffic
 from tests.support.cluster import Cluster
 from tests.support.scripting import eventually
@@ -36,6 +38,8 @@ class Plan:
     messages: int
     seed: int = 1
     conversations: int = 300
+    routes: tuple[str, ...] = tuple(ROUTES)
+    """The conversations are dealt out among them. The first also has the troubled chats."""
     gap_s: float = 0.7
     """Between one fault and the next."""
     patience_s: float = 120
@@ -52,6 +56,8 @@ class Report:
     violations: list
     counts: Counter
     faults: Counter
+    repeats: Counter
+    """Of steps, by the kind of fault that each is matched to."""
     recoveries_s: list = field(default_factory=list)
 
 
@@ -60,41 +66,49 @@ async def run(plan, folder):
     async with AsyncExitStack() as stack:
         postgres = stack.enter_context(PostgresServer()) if plan.database == "postgres" else None
         url = postgres.new_database() if postgres else f"sqlite:///{folder}/data/bridge.db"
-        servers = await stack.enter_async_context(Provider(ledger)), RedisServer()
-        stack.enter_context(servers[1])
+        model = await stack.enter_async_context(Model(ledger))
+        providers = {
+            name: await stack.enter_async_context(Provider(ledger)) for name in plan.routes
+        }
+        servers = providers[plan.routes[0]], stack.enter_context(RedisServer())
         stack.enter_context(journal.reading(folder, ledger.on_entry))
         cluster = await stack.enter_async_context(Cluster(folder, url, *servers, "tests.faults"))
+        (folder / "bridge.toml").write_text(route_file(providers, model.url))
         cluster.settings |= SETTINGS
         cluster.environment[WITHOUT] = plan.without
-        faults = Faults(cluster, ledger, postgres, chance)
+        faults = Faults(cluster, ledger, providers.values(), model, postgres, chance)
         async with asyncio.TaskGroup() as group:
             keepers = [group.create_task(faults.keep_running(role)) for role in ROLES]
             await faults.all_running()
             rate = plan.messages / (plan.faults * plan.gap_s)
-            traffic = Traffic(cluster, ledger, per_second=rate, patience_s=plan.patience_s)
-            keepers.append(group.create_task(traffic.retry_held()))
+            traffic = Traffic(
+                cluster, ledger, providers, per_second=rate, patience_s=plan.patience_s
+            )
+            keepers += [group.create_task(traffic.retry_held(route)) for route in plan.routes]
             kills = await _storm(plan, traffic, faults, ledger)
             await _check(cluster, ledger, plan)
             for keeper in keepers:
                 keeper.cancel()
-    return Report(
-        ledger.violations, _count(ledger) + traffic.done, faults.done, _moved(ledger, kills)
+    counts, repeats = (
+        _count(ledger) + traffic.done,
+        steps.repeats(ledger, SETTINGS["lease_seconds"]),
     )
+    return Report(ledger.violations, counts, faults.done, repeats, _moved(ledger, kills))
 
 
 async def _storm(plan, traffic, faults, ledger):
     async with asyncio.TaskGroup() as group:
-        group.create_task(traffic.make_trouble())
+        group.create_task(traffic.make_trouble(plan.routes[0]))
         talking = [
-            group.create_task(traffic.converse(random.Random(f"{plan.seed} {n}")))
-            for n in range(plan.conversations)
+            group.create_task(traffic.converse(route, random.Random(f"{plan.seed} {n}")))
+            for n, route in zip(range(plan.conversations), itertools.cycle(plan.routes))
         ]
         await _inject(plan, faults, ledger)
         kills = []
         for _ in range(plan.timed_kills):
             await faults.all_running()
             await asyncio.sleep(SETTINGS["settle_seconds"])
-            kills.append(await faults.kill_worker())
+            kills.append(await faults.inject("kill_worker"))
         await eventually(
             lambda: (
                 plan.without
@@ -123,11 +137,14 @@ async def _check(cluster, ledger, plan):
     def remembered():
         return checker.remembered(ledger, cluster.memories())
 
+    def is_calm():
+        return not (remembered() or checker.unsent_notices(ledger))
+
     # What a stalled agent wrote after a delete is erased one turn deadline later.
     with suppress(TimeoutError):
-        await eventually(lambda: plan.without or not remembered(), plan.patience_s)
+        await eventually(lambda: plan.without or is_calm(), plan.patience_s)
     for generation in remembered():
-        ledger.violate("P4", "revived", f"the agent still remembers {generation}")
+        ledger.violate("Forgotten", "revived", f"the agent still remembers {generation}")
     checker.check(ledger, SETTINGS["lease_seconds"])
     async with redis.asyncio.Redis.from_url(cluster.redis.url) as client:
         await client.config_set("rdbcompression", "no")
@@ -146,6 +163,8 @@ def _count(ledger):
             "turns run again": sum(
                 len(m.journal["began"]) > 1 + (m.kind == "question") for m in messages
             ),
+            "turns put back": sum(bool(m.journal["put back"]) for m in messages),
+            "steps": sum(len({run["name"] for run in m.journal["step"]}) for m in messages),
             "repeated replies": sum(len(m.replies) - len(set(m.replies)) for m in messages),
             "replies held for an operator": sum(m.held for m in messages),
             "turns failed after three deaths": sum(
@@ -158,9 +177,10 @@ def _count(ledger):
 
 def _moved(ledger, kills):
     """For each turn that one of these kills cut short, the time until it began again."""
-    killed_at, waits = {process.pid: at for process, at in kills}, []
+    killed_at, waits = {kill.pid: kill.ended for kill in kills}, []
     for message in ledger.messages.values():
-        runs = message.journal["began"] if message.kind == "turn" else ()
+        waited = message.kind != "turn" or message.journal["put back"]
+        runs = () if waited else message.journal["began"]
         for cut, again in itertools.pairwise(runs):
             if again["at"] > killed_at.get(cut["pid"], math.inf):
                 waits.append(again["at"] - killed_at[cut["pid"]])

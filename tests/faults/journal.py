@@ -4,17 +4,38 @@ import asyncio
 import json
 import os
 import re
+import secrets
 import time
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 
 PIPE = "journal"
 TOKEN = re.compile(r"violet(\d+)x(\d+)z")
 """Every message has one, with its conversation and its number in it."""
+RECEIPT = re.compile(r"violet\d+x\d+z:\w+:\w{8}")
+"""What a step returns."""
+
+
+@dataclass
+class Run:
+    attempt: int
+    since: float = field(default_factory=time.time)
+    turn: object = None
+
+
+RUN = ContextVar("run", default=None)
 
 
 def token_in(text):
     return found[0] if (found := TOKEN.search(text or "")) else None
+
+
+def reply_to(token, receipts, said):
+    """It names the run that wrote it, the results that it was given and the messages it saw."""
+    seen = [found[2] for text in said for found in TOKEN.finditer(text)]
+    return " ".join([token, "run", secrets.token_hex(4), *receipts, "saw", *seen])
 
 
 @cache
@@ -24,8 +45,14 @@ def _pipe():
 
 def note(event, about, **details):
     if token := token_in(about):
-        entry = {"event": event, "token": token, "pid": os.getpid(), "at": time.time(), **details}
-        os.write(_pipe(), json.dumps(entry).encode() + b"\n")
+        if run := RUN.get():
+            details |= {"attempt": run.attempt, "since": run.since}
+        write(event, token=token, **details)
+
+
+def write(event, **details):
+    entry = {"event": event, "pid": os.getpid(), "at": time.time(), **details}
+    os.write(_pipe(), json.dumps(entry).encode() + b"\n")
 
 
 @contextmanager

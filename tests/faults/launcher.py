@@ -1,20 +1,25 @@
-"""The `threadbridge` command, which notes its sends and may be short of a safeguard."""
+"""The `threadbridge` command, which keeps a journal and may be short of a safeguard."""
 
+import asyncio
 import os
 import time
+from functools import cache
 from pkgutil import resolve_name
 
 from sqlalchemy import literal_column, select
 
+from bridge.agents.steps import Returned, Steps
 from bridge.cli import main
 from bridge.delivery.sender import Delivery
 from bridge.erasure import closing
 from bridge.store.tables.threads import records
 from bridge.turn import committing
+from bridge.turn.answering import Answering
 from bridge.turn.runner import Runner
-from tests.faults.journal import note
+from tests.faults.journal import RUN, Run, note, write
 
 WITHOUT = "FAULTS_WITHOUT"
+_STALL_S = 0.4
 
 
 async def call(delivery, route, claim, limit_s, call=Delivery._call):
@@ -33,7 +38,34 @@ async def settle(delivery, outcome, settle=Delivery._settle):
 async def store(runner, result, store=Runner._store):
     if result.status == "failed" and result.messages:
         note("failed", str(result.messages[0].content), reason=result.reason)
+    elif result.wait:
+        note("put back", result.begun.inputs.said[-1].text)
     return await store(runner, result)
+
+
+async def answer(answering, begun, *rest, answer=Answering.answer):
+    watch_for_stalls()
+    RUN.set(Run(begun.attempt))
+    return await answer(answering, begun, *rest)
+
+
+async def store_steps(steps, *new, store=Steps.store):
+    await store(steps, *new)
+    for step in new:
+        if isinstance(step, Returned):
+            note("stored", step.output, receipt=step.output)
+
+
+@cache
+def watch_for_stalls():
+    """A busy machine can cost a worker its leases, as a freeze does."""
+
+    def look(last):
+        if (now := time.time()) - last > _STALL_S:
+            write("stall", since=last)
+        asyncio.get_running_loop().call_later(_STALL_S / 8, look, now)
+
+    look(time.time())
 
 
 def without_fencing():
@@ -43,7 +75,7 @@ def without_fencing():
         records.c.id,
         literal_column("'accepted'").label("status"),
         literal_column("1").label("attempt"),
-        records.c.draft,
+        *records.c["draft", "work", "error_ref"],
     ).where(committing._THESE)
 
     def unfenced(self, tx, results):
@@ -69,16 +101,23 @@ def without_sweep():
     resolve_name("bridge.workers.jobs").sweep = idle
 
 
+def without_steps():
+    """A run is told of no result that an earlier run has stored."""
+    Steps.place_of = lambda *_: None
+
+
 _CLOSED = records.c.closed_at.is_not(None)
 SAFEGUARDS = {
     "fencing": without_fencing,
     "second-guard": without_second_guard,
     "sweep": without_sweep,
+    "steps": without_steps,
 }
 
 if __name__ == "__main__":
     resolve_name("bridge.erasure.eraser")
     Delivery._call, Delivery._settle, Runner._store = call, settle, store
+    Answering.answer, Steps.store = answer, store_steps
     if safeguard := os.environ.get(WITHOUT):
         SAFEGUARDS[safeguard]()
     main(prog_name="threadbridge")

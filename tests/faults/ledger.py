@@ -1,8 +1,9 @@
 """The recorded history of a run: what was asked of the gateway, and what came of it."""
 
 import asyncio
+import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.faults.journal import token_in
@@ -18,6 +19,7 @@ class Message:
     """`turn`, `question` or `operator`."""
     sees: list[list[int]]
     """The histories that its turn may rightly be given."""
+    moods: tuple[str, ...] = ()
     posted_at: float = field(default_factory=time.time)
     acknowledged: bool = False
     erased_at: float | None = None
@@ -25,6 +27,11 @@ class Message:
     deleted: bool = False
     held: bool = False
     """Whether an operator had to have its reply sent again."""
+    status: str | None = None
+    """Its record's, if it ended with no reply."""
+    approved_at: list[float] = field(default_factory=list)
+    shown: list[tuple[str, str]] | None = None
+    """Its calls and their results in the history, if that was read after it had ended."""
     replies: list[str] = field(default_factory=list)
     """Every copy that the provider got, of a question too."""
     journal: dict = field(default_factory=lambda: defaultdict(list))
@@ -32,11 +39,31 @@ class Message:
 
     @property
     def answers(self):
-        return [text for text in self.replies if not text.endswith(" sure")]
+        return [text for text in self.replies if not _is_question(text)]
 
     @property
     def ended(self):
-        return bool(self.answers or self.journal["failed"])
+        return bool(self.answers or self.journal["failed"] or self.status)
+
+    @property
+    def conversation(self):
+        return self.token.partition("x")[0]
+
+
+def _is_question(text):
+    return text.endswith(" sure") or text.startswith("Allow ")
+
+
+@dataclass
+class Strike:
+    """One fault, as it happened."""
+
+    kind: str
+    cuts: str | None
+    """The runs of turns that it can cut short: its process's `own`, or `any`."""
+    began: float = field(default_factory=time.time)
+    ended: float = math.inf
+    pid: int | None = None
 
 
 class Ledger:
@@ -44,6 +71,9 @@ class Ledger:
         self.messages = {}
         self.arrivals = defaultdict(list)
         """For each chat, the messages whose answers it got, in order."""
+        self.notices = Counter()
+        """By chat and text."""
+        self.strikes = []
         self.acknowledged = 0
         self.chats, self.erased_chats = set(), set()
         self.violations = []
@@ -52,6 +82,9 @@ class Ledger:
         self.violations.append((promise, kind, detail))
 
     def on_entry(self, entry):
+        if entry["event"] == "stall":
+            self.strikes.append(Strike("stall", "any", entry["since"], entry["at"], entry["pid"]))
+            return
         message = self.messages[entry["token"]]
         message.journal[entry["event"]].append(entry)
         message.stirred.set()
@@ -63,6 +96,8 @@ class Ledger:
             if message.answers and not answered:
                 self.arrivals[chat].append(message)
             message.stirred.set()
+        else:
+            self.notices[chat, text] += 1
 
 
 class Provider(FakeTelegram):

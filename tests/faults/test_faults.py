@@ -7,20 +7,22 @@ pytestmark = pytest.mark.timeout(400)
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 async def test_the_promises_hold_under_every_kind_of_fault(tmp_path, database):
-    plan = Plan(database=database, faults=16, messages=1000, conversations=40)
+    plan = Plan(database=database, faults=20, gap_s=0.5, messages=600, conversations=42)
     report = await run(plan, tmp_path)
     assert report.violations == []
     assert report.faults.total() == plan.faults
     for kind in ("questions", "operator sends", "links", "redactions", "deletes"):
+        assert report.counts[kind]
+    for kind in ("steps", "turns put back", "failures", "stops"):
         assert report.counts[kind]
 
 
 @pytest.mark.parametrize(
     ("safeguard", "fault", "broken"),
     [
-        ("fencing", "freeze_worker", ("P3", "committed twice")),
-        ("second-guard", "provider_limits", ("P1", "lost")),
-        ("sweep", "restart_redis", ("P1", "lost")),
+        ("fencing", "freeze_worker", ("Once", "committed twice")),
+        ("second-guard", "provider_limits", ("Nothing lost", "lost")),
+        ("sweep", "restart_redis", ("Nothing lost", "lost")),
     ],
 )
 async def test_the_checker_notices_a_missing_safeguard(tmp_path, safeguard, fault, broken):
@@ -29,6 +31,7 @@ async def test_the_checker_notices_a_missing_safeguard(tmp_path, safeguard, faul
         faults=100,
         messages=10_000,
         conversations=60,
+        routes=("plain",),
         patience_s=10 if safeguard == "sweep" else 60,
         only=(fault,),
         without=safeguard,

@@ -3,24 +3,25 @@
 import asyncio
 import itertools
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 import aiohttp
 
 from tests.faults.journal import token_in
 from tests.faults.ledger import Message
-from tests.support.cluster import thread_of
+from tests.faults.routes import ROUTES
 
 HUNG_CHAT, BLOCKED_CHAT = 11, 12
+_OPEN = ("accepted", "paused")
 _FIRST_CHAT = 5_550_100_000
 _EPISODES = {"burst": 60, "ask": 6, "operate": 6, "redeliver": 6, "redact": 4, "link": 2}
-_EPISODES |= {"delete": 12}
+_EPISODES |= {"delete": 12, "fail": 4, "stop": 4}
 
 
 class Traffic:
-    def __init__(self, cluster, ledger, *, per_second, patience_s):
+    def __init__(self, cluster, ledger, providers, *, per_second, patience_s):
         self.cluster, self.ledger, self.patience_s = cluster, ledger, patience_s
-        self.running = True
+        self.providers, self.running = providers, True
         self.done = Counter()
         self._per_second, self._next_at = per_second, time.monotonic()
         self._chats, self._turn = itertools.count(_FIRST_CHAT), itertools.count()
@@ -44,7 +45,7 @@ class Traffic:
             if answer.status < 300:
                 return answer
             if answer.status not in (409, 503) and not (may_be_gone and answer.status == 404):
-                self.ledger.violate("P6", "door errors", f"{method} {path}: {answer.json}")
+                self.ledger.violate("Apart", "door errors", f"{method} {path}: {answer.json}")
         return None
 
     async def insist(self, method, path, **options):
@@ -54,48 +55,48 @@ class Traffic:
             await asyncio.sleep(pause_s)
         return None
 
-    async def converse(self, chance):
+    async def converse(self, route, chance):
         while self.running:
-            talk = Conversation(self, chance)
+            talk = Conversation(self, ROUTES[route], chance)
             for episode in chance.choices(list(_EPISODES), list(_EPISODES.values()), k=12):
                 try:
                     async with asyncio.timeout(self.patience_s):
                         await getattr(talk, episode)()
                 except TimeoutError:
-                    self.ledger.violate("P1", "stuck", f"{episode} in {talk.thread}")
+                    self.ledger.violate("Nothing lost", "stuck", f"{episode} in {talk.thread}")
                     return
                 if not self.running:
                     break
             await talk.compare_transcript()
 
-    async def retry_held(self):
+    async def retry_held(self, route):
         """A reply with too many unknown outcomes leaves its line and waits for an operator."""
+        deliveries = f"/api/conversations/{route}/deliveries"
         while True:
-            for part in (await self.insist("GET", "deliveries", params={"status": "held"}))[
-                "items"
-            ]:
+            for part in (await self.insist("GET", deliveries, params={"status": "held"}))["items"]:
                 if token := token_in(part["text"]):
                     self.ledger.messages[token].held = True
-                await self.call("POST", f"deliveries/{part['id']}/retry", may_be_gone=True)
+                await self.call("POST", f"{deliveries}/{part['id']}/retry", may_be_gone=True)
             await asyncio.sleep(1)
 
-    async def make_trouble(self):
+    async def make_trouble(self, route):
         """One chat floods an agent that hangs, and the provider never lets another be answered."""
-        telegram = self.cluster.telegram
+        telegram = self.providers[route]
         telegram.rate_limit(1, chat=BLOCKED_CHAT, times=float("inf"))
         while self.running:
             for chat, text in [(HUNG_CHAT, "hang")] * 5 + [(BLOCKED_CHAT, "hello")]:
-                await self.call("POST", "/hooks/chat", json=telegram.message(chat, text))
+                await self.call("POST", f"/hooks/{route}", json=telegram.message(chat, text))
             await asyncio.sleep(0.5)
 
 
 class Conversation:
     """Each episode ends with the thread quiet, so `history` is what its next turn must see."""
 
-    def __init__(self, traffic, chance):
+    def __init__(self, traffic, route, chance):
+        self._route, self._telegram = route, traffic.providers[route.name]
         self._traffic, self._ledger, self._chance = traffic, traffic.ledger, chance
         self._chats, self._numbers = [traffic.new_chat()], itertools.count()
-        self.thread = thread_of(self._chats[0])
+        self.thread = {"thread_id": f"bridge:{route.name}:{self._chats[0]}"}
         self._threads = [self.thread]
         self._history, self._stored, self._listed, self._updates = [], [], [], []
 
@@ -104,17 +105,33 @@ class Conversation:
 
     async def ask(self):
         await self._traffic.pace()
-        message = await self._say("ask", "question")
+        message = await self._say(self._chance.choice(["ask", "act ask"]), "question")
         await self._wait_until(message, lambda: message.replies or message.ended)
         if not message.ended:
-            await self._post(self._traffic.cluster.telegram.message(message.chat, "yes"))
+            if approves := self._chance.random() < 0.8:
+                message.approved_at.append(time.time())
+            await self._post(self._telegram.message(message.chat, "yes" if approves else "no"))
         await self._wait_for([message])
         self._traffic.done["questions"] += 1
+
+    async def fail(self):
+        await self._traffic.pace()
+        await self._wait_for([await self._say("act fail")])
+        self._traffic.done["failures"] += 1
+
+    async def stop(self):
+        await self._traffic.pace()
+        message = await self._say("act stall")
+        await self._wait_until(message, lambda: message.journal["stalled"] or message.ended)
+        await self._post(self._telegram.message(message.chat, "/stop"))
+        await self._wait_until_closed(message)
+        await self._read_steps([message])
+        self._traffic.done["stops"] += 1
 
     async def operate(self):
         message = self._new("operator")
         send = {"address": str(message.chat), "text": message.token, "id": message.token}
-        await self._traffic.insist("POST", "thread/messages", json=send)
+        await self._door("POST", "thread/messages", json=send)
         message.acknowledged = True
         await self._wait_for([message])
         self._traffic.done["operator sends"] += 1
@@ -129,7 +146,7 @@ class Conversation:
             message = self._chance.choice(turns)
             if record := (await self._transcript()).get(message.token):
                 redaction = {"message_ids": record["history_ids"], **self.thread}
-                await self._traffic.insist("POST", "thread/redact", json=redaction)
+                await self._door("POST", "thread/redact", json=redaction)
                 self._erased([message], deleted=False)
                 self._traffic.done["redactions"] += 1
 
@@ -137,7 +154,7 @@ class Conversation:
         if len(self._chats) == 1:
             self._ledger.erased_chats.discard(self._chats[0])
             self._chats.append(self._traffic.new_chat())
-            addresses = [{"route": "chat", "address": str(chat)} for chat in self._chats]
+            addresses = [{"route": self._route.name, "address": str(chat)} for chat in self._chats]
             person = await self._traffic.insist(
                 "POST", "/api/people", json={"addresses": addresses}
             )
@@ -155,7 +172,7 @@ class Conversation:
             if alone and self._chance.random() < 0.8:
                 racer = group.create_task(self._race(self._chance.random() / 100))
             for thread in self._threads:
-                await self._traffic.insist("DELETE", "thread", params=thread)
+                await self._door("DELETE", "thread", params=thread)
             self._erased(doomed)
         self._traffic.done["deletes"] += 1
         left = await self.compare_transcript(unsure=racer and racer.result())
@@ -171,17 +188,19 @@ class Conversation:
         found = list(await self._transcript())
         known = [self._ledger.messages[token] for token in found]
         if revived := [message.token for message in known if message.erased_at]:
-            self._ledger.violate("P4", "revived", f"{revived} in the transcript")
+            self._ledger.violate("Forgotten", "revived", f"{revived} in the transcript")
         elif found != [m.token for m in self._listed if m is not unsure or m in known]:
-            self._ledger.violate("P1", "lost", f"the transcript of {self.thread} is {found}")
+            self._ledger.violate(
+                "Nothing lost", "lost", f"the transcript of {self.thread} is {found}"
+            )
         return found
 
     async def _transcript(self):
-        page = await self._traffic.insist("GET", "transcript", params=self.thread | {"limit": 200})
+        page = await self._door("GET", "transcript", params=self.thread | {"limit": 200})
         found = [(token_in(record["text"] or record["answer"]), record) for record in page["items"]]
         tokens = [token for token, _ in found if token]
         if len(tokens) != len(set(tokens)):
-            self._ledger.violate("P3", "committed twice", f"{tokens} in the transcript")
+            self._ledger.violate("Once", "committed twice", f"{tokens} in the transcript")
         return {token: record for token, record in found if token}
 
     async def _race(self, delay_s):
@@ -192,16 +211,18 @@ class Conversation:
         return message
 
     async def _say_several(self):
-        said = []
+        said, moods = [], self._route.moods
         for _ in range(self._chance.randint(1, 8)):
             await self._traffic.pace()
-            said.append(await self._say("slow" if self._chance.random() < 0.1 else ""))
+            [mood] = self._chance.choices(list(moods), list(moods.values()))
+            said.append(await self._say(mood))
         return said
 
     async def _say(self, mood="", kind="turn"):
         message = self._new(kind)
+        message.moods = tuple(mood.split())
         self._history.append(message)
-        update = self._traffic.cluster.telegram.message(message.chat, f"{message.token} {mood}")
+        update = self._telegram.message(message.chat, f"{message.token} {mood}")
         self._updates.append(update)
         await self._post(update)
         message.acknowledged = True
@@ -225,13 +246,50 @@ class Conversation:
             kept[:] = [message for message in kept if not message.erased_at]
 
     async def _post(self, update):
-        await self._traffic.insist("POST", "/hooks/chat", json=update)
+        await self._traffic.insist("POST", f"/hooks/{self._route.name}", json=update)
+
+    async def _door(self, method, name, **options):
+        path = f"/api/conversations/{self._route.name}/{name}"
+        return await self._traffic.insist(method, path, **options)
 
     async def _wait_for(self, messages):
         for message in messages:
             await self._wait_until(message, lambda message=message: message.ended)
+            if not message.answers:
+                await self._wait_until_closed(message)
+        await self._read_steps(messages)
+
+    async def _wait_until_closed(self, message):
+        """A failure is noted ahead of its commit, which may never come."""
+        while (status := (await self._transcript())[message.token]["status"]) in _OPEN:
+            await asyncio.sleep(0.1)
+        if status == "answered":
+            await self._wait_until(message, lambda: message.answers)
+        else:
+            message.status = status
+
+    async def _read_steps(self, messages):
+        if acted := [message for message in messages if {"act", "ask"} & {*message.moods}]:
+            history = await self._door("GET", "thread/history", params=self.thread)
+            shown = _steps_in(history["entries"])
+            for message in acted:
+                message.shown = shown[message.token]
 
     async def _wait_until(self, message, condition):
         while not condition():
             message.stirred.clear()
             await message.stirred.wait()
+
+
+def _steps_in(entries):
+    """By message, the name and result of each call that follows it in a history."""
+    steps, names, token = defaultdict(list), {}, None
+    for entry in entries:
+        if entry["role"] == "user":
+            token = token_in(str(entry["content"])) or token
+        for part in entry["content"] if isinstance(entry["content"], list) else ():
+            if "arguments" in part:
+                names[part["id"]] = part["name"]
+            elif "output" in part:
+                steps[token].append((names[part["call_id"]], part["output"]))
+    return steps

@@ -1,0 +1,177 @@
+"""The checker on journals written by hand: a sound one, and one wrong thing at a time."""
+
+import pytest
+
+from tests.faults import checker
+from tests.faults.ledger import Ledger, Message, Strike
+
+CHAT, LEASE_S, WORKER = 7, 1, 100
+FIRST, SECOND = "violet1x0z:pay:0000000a", "violet1x0z:pay:0000000b"
+
+
+class Story:
+    def __init__(self):
+        self.ledger = Ledger()
+        self.message = self.say(0)
+
+    def say(self, number):
+        message = Message(f"violet1x{number}z", number, CHAT, "turn", [list(range(number))])
+        message.acknowledged, message.posted_at = True, 0
+        self.ledger.messages[message.token] = message
+        return message
+
+    def note(self, event, **details):
+        self.ledger.on_entry({"event": event, "token": self.message.token, **details})
+
+    def step(self, receipt, attempt, *, stored=False, key="k", at=None):
+        """A turn's runs begin ten seconds apart."""
+        run = {"attempt": attempt, "since": 10 * attempt, "at": at or 10 * attempt + 1}
+        self.note("step", name=receipt.split(":")[1], receipt=receipt, key=key, pid=WORKER, **run)
+        if stored:
+            self.note("stored", receipt=receipt)
+
+    def strike(self, kind="kill_worker", cuts="own", at=12, pid=WORKER):
+        self.ledger.strikes.append(Strike(kind, cuts, at, at, pid))
+
+    def answer(self, *receipts):
+        self.message.shown = [(receipt.split(":")[1], receipt) for receipt in receipts]
+        self.ledger.on_reply(CHAT, f"{self.message.token} run 1 {' '.join(receipts)} saw")
+
+    def close(self, status, *, notice=True):
+        self.message.status = status
+        if notice:
+            self.ledger.on_reply(CHAT, checker.NOTICES[status])
+
+    def broken(self):
+        checker.check(self.ledger, LEASE_S)
+        return [violation[:2] for violation in self.ledger.violations]
+
+
+@pytest.fixture
+def story():
+    return Story()
+
+
+@pytest.mark.parametrize(
+    ("strike", "is_cause"),
+    [
+        ({}, True),
+        ({"kind": "empty_redis", "cuts": "any", "pid": None}, True),
+        ({"pid": WORKER + 1}, False),
+        ({"at": 5}, False),
+        ({"at": 25}, False),
+        ({"kind": "model_fails", "cuts": None, "pid": None}, False),
+    ],
+)
+def test_a_repeat_needs_a_fault_that_can_have_cut_its_run(story, strike, is_cause):
+    story.step(FIRST, 1)
+    story.strike(**strike)
+    story.step(SECOND, 2, stored=True)
+    story.answer(SECOND)
+    assert story.broken() == ([] if is_cause else [("Done once", "repeated with no fault")])
+
+
+def test_no_fault_excuses_a_repeat_within_one_run(story):
+    story.strike(at=9.5)
+    story.step(FIRST, 1)
+    story.step(SECOND, 1, stored=True)
+    story.answer(SECOND)
+    assert story.broken() == [("Done once", "repeated with no fault")]
+
+
+def test_no_fault_excuses_the_repeat_of_a_stored_step(story):
+    story.step(FIRST, 1, stored=True)
+    story.strike()
+    story.step(SECOND, 2)
+    story.close("cancelled")
+    assert story.broken() == [("Done once", "done twice")]
+
+
+def test_a_frozen_worker_may_make_its_call_late(story):
+    story.strike("freeze_worker", "any")
+    story.step(SECOND, 2, stored=True)
+    story.step(FIRST, 1, at=30)
+    story.answer(SECOND)
+    assert story.broken() == []
+
+
+def test_a_repeat_must_keep_its_key(story):
+    story.step(FIRST, 1)
+    story.strike()
+    story.step(SECOND, 2, stored=True, key="other")
+    story.answer(SECOND)
+    assert story.broken() == [("Done once", "key changed")]
+
+
+def test_two_steps_may_not_share_a_key(story):
+    story.step(FIRST, 1, stored=True)
+    story.step(other := FIRST.replace("pay", "reserve"), 1, stored=True)
+    story.answer(FIRST, other)
+    assert story.broken() == [("Done once", "key shared")]
+
+
+@pytest.mark.parametrize(("approved_at", "in_time"), [([], False), ([15], False), ([5], True)])
+def test_a_guarded_step_must_follow_its_approval(story, approved_at, in_time):
+    story.message.approved_at = approved_at
+    story.step(refund := FIRST.replace("pay", "refund"), 1, stored=True)
+    story.answer(refund)
+    assert story.broken() == ([] if in_time else [("Done once", "not approved")])
+
+
+@pytest.mark.parametrize("given", [(), (SECOND,), (FIRST, FIRST)])
+def test_the_agent_must_be_given_each_stored_result_once(story, given):
+    story.step(FIRST, 1, stored=True)
+    story.answer(*given)
+    story.message.shown = [("pay", FIRST)]
+    assert story.broken() == [("Done once", "wrong results")]
+
+
+@pytest.mark.parametrize("status", ["failed", "cancelled"])
+@pytest.mark.parametrize(
+    ("stored", "results", "is_sound"),
+    [
+        (True, [FIRST], True),
+        (True, [], False),
+        (True, [FIRST, FIRST], False),
+        (True, ["not known"], False),
+        (False, ["not known"], True),
+        (False, [], False),
+    ],
+)
+def test_a_step_must_be_in_the_history_of_a_turn_with_no_reply(
+    story, status, stored, results, is_sound
+):
+    story.step(FIRST, 1, stored=stored)
+    story.close(status)
+    story.message.shown = [("pay", result) for result in results]
+    assert story.broken() == ([] if is_sound else [("Done once", "not in the history")])
+
+
+@pytest.mark.parametrize("status", ["failed", "cancelled"])
+def test_a_turn_with_no_reply_needs_its_notice(story, status):
+    story.close(status, notice=False)
+    assert story.broken() == [("Answered", "no notice")]
+
+
+def test_a_turn_may_not_end_in_silence(story):
+    story.close("silent", notice=False)
+    assert story.broken() == [("Answered", "silence")]
+
+
+def test_an_outage_may_not_fail_a_turn(story):
+    story.note("failed", reason="the model provider answered HTTP 503")
+    story.close("failed")
+    assert story.broken() == [("Answered", "failed")]
+
+
+def test_a_turn_that_is_put_back_must_be_tried_again(story):
+    story.note("put back")
+    assert story.broken() == [("Answered", "never tried again")]
+
+
+@pytest.mark.parametrize("put_back", [True, False])
+def test_a_delete_may_take_new_messages_only_behind_a_turn_that_is_put_back(story, put_back):
+    if put_back:
+        story.note("put back")
+    story.message.erased_at = story.say(1).erased_at = LEASE_S / 2
+    assert story.broken() == ([] if put_back else [("Nothing lost", "lost")] * 2)
