@@ -140,7 +140,7 @@ class Stepping(BaseCallbackHandler):
                 # Some servers number each response's calls afresh.
                 self._latest |= {call["id"]: self._keys[message.id, call["id"]] for call in calls}
             elif isinstance(message, ToolMessage):
-                key = self._latest.get(message.tool_call_id)
+                key = self._latest.get(message.tool_call_id, "")
                 if key and key not in ended and steps.place_of(key) is None:
                     ended.add(key)
                     made.append(_returned(key, message))
