@@ -1,10 +1,11 @@
 """What the gateway adds to a model's turn.
 
-    python -m benchmarks.agents [--chats 8] [--turns 2] [--rounds 5]
+    python -m benchmarks.agents [--chats 4] [--turns 2] [--rounds 5]
 
-This process is the model's server and the chats. Each answer is 200 tokens, sent a millisecond
-apart, to a history of 40 messages. The CPU is that of `threadbridge serve`, or of a process that
-runs the same agent with no gateway. The two take turns, and the median round counts.
+This process is the model's server and the chats. Each answer is 200 tokens, to a history of 40
+messages. They are sent a millisecond apart, and then with no gap, which is how a busy reader finds
+them. The CPU is that of `threadbridge serve`, or of a process that runs the same agent with no
+gateway. The two take turns, and the median round counts.
 
 Exits with 1 if a framework costs more than 1.25 times its bare self, a tool-calling turn more than
 2.5 times a plain one, or the median piece takes more than 10 ms to reach a reader.
@@ -50,6 +51,7 @@ def event(delta, finish_reason=None, **more):
 
 
 PIECES = [event({"content": token}) for token in TOKENS]
+STREAM = {"paced": True}
 
 
 async def complete(request):
@@ -71,6 +73,8 @@ async def complete(request):
         call = {"index": 0, "id": f"c{time.time_ns()}", "type": "function", "function": function}
         await response.write(event({"tool_calls": [call]}))
         reason = "tool_calls"
+    elif not STREAM["paced"]:
+        await response.write(b"".join(PIECES))
     else:
         for piece in PIECES:
             await response.write(piece)
@@ -130,14 +134,17 @@ async def measure(gateway, bare, converse_bare, options):
     through = {route: (served, partial(converse, gateway, route)) for route in AGENTS}
     for route in AGENTS:
         await converse(gateway, route, chats, HISTORY // 2, AT_ONCE)
-    pairs = [
-        (kind, through[kind], (bare, partial(converse_bare, kind)), turns, MAX_FRAMEWORK)
-        for kind in ("pydantic-ai", "langgraph")
-    ]
-    # More turns, since CPU is counted in hundredths of a second.
-    pairs += [("a tool call", through["tools"], through["model"], 2 * turns, MAX_TOOL_CALL)]
+    pairs = []
+    for paced in (True, False):
+        pairs += [
+            (kind, paced, through[kind], (bare, partial(converse_bare, kind)), turns, MAX_FRAMEWORK)
+            for kind in ("pydantic-ai", "langgraph")
+        ]
+        # CPU is counted in hundredths of a second, and these turns take little.
+        many = turns * (2 if paced else 20)
+        pairs += [("a tool call", paced, through["tools"], through["model"], many, MAX_TOOL_CALL)]
     rows, met = [], True
-    for name, *sides, count, most in pairs:
+    for name, STREAM["paced"], *sides, count, most in pairs:
         for _, run in sides:
             await run(chats, 1)
         rounds = [
@@ -145,10 +152,11 @@ async def measure(gateway, bare, converse_bare, options):
         ]
         ratios = sorted(ours / base for ours, base in rounds)
         ratio, costs = statistics.median(ratios), map(statistics.median, zip(*rounds, strict=True))
-        rows.append([name, *costs, f"{ratio:.2f}", f"{ratios[0]:.2f} to {ratios[-1]:.2f}", most])
+        gap, spread = "1 ms" if STREAM["paced"] else "none", f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
+        rows.append([name, gap, *costs, f"{ratio:.2f}", spread, f"{most}"])
         met &= ratio <= most
-    headings = ["", "CPU a turn, ms", "Bare or plain", "Ratio", "By round", "Goal"]
-    print_table(headings, [[*row[:-1], str(row[-1])] for row in rows])
+    headings = ["", "Gap", "CPU a turn, ms", "Bare or plain", "Ratio", "By round", "Goal"]
+    print_table(headings, rows)
     rows = []
     for route in ("model", "pydantic-ai", "langgraph"):
         delays = [ms for _ in range(5) for ms in await piece_delays_ms(gateway, route)]
@@ -160,7 +168,7 @@ async def measure(gateway, bare, converse_bare, options):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--chats", type=int, default=8)
+    parser.add_argument("--chats", type=int, default=4)
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     options, app = parser.parse_args(), web.Application()
