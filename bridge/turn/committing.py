@@ -283,7 +283,8 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     if pause.lead_in:
         ref = contents.put_one(tx, record.generation_id, encode_text(pause.lead_in))
         work = replace(work, interim_refs=(*work.interim_refs, ref))
-        ahead = [replace(_reply(good.result, ref), parts=pause.lead_in_parts, text=pause.lead_in)]
+        if parts := pause.lead_in_parts:
+            ahead = [replace(_reply(good.result, ref), parts=parts, text=pause.lead_in)]
     kept, dropped = work.asked[: pause.answers_kept], work.asked[pause.answers_kept :]
     stale = [work.memo_ref, good.row.error_ref]
     stale += [*(ref for each in dropped for ref in (each.text_ref, each.choices_ref))]
