@@ -22,7 +22,8 @@ from bridge.values.history import MediaPart, Message, TextPart
 if TYPE_CHECKING:
     from bridge.agents.model.tools import Tools
 
-_NOTED = Message("", "assistant", "[Noted.]")
+# In plain words: a small model would copy a note in brackets as its own answer.
+_NOTED = Message("", "assistant", "Understood.")
 # Short of the turn's deadline, so that a model which hangs is an outage and not a failure.
 _SILENCE_OF_A_TURN = 0.8
 _MOST_NAME_CHARS = 100

@@ -12,7 +12,7 @@ import aiohttp
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.agents.fitting import ModelError
+from bridge.agents.fitting import Fault, ModelError
 from bridge.agents.model.chunks import CHAT, Chunks
 from bridge.agents.model.protocol import Request, Response
 from bridge.agents.prompts import output_text, parts_of, user_content
@@ -76,8 +76,8 @@ class ChatModel:
         self._fields |= settings.get("extra_body", {})
         self._streams = Streams()
 
-    async def respond(self, request: Request, speech: Speech) -> Response:
-        chunks = Chunks(speech)
+    async def respond(self, request: Request, speech: Speech, *, again: bool = True) -> Response:
+        chunks, response = Chunks(speech), None
         silence_s = min(self._settings.get("timeout", request.silence_s), request.silence_s)
         try:
             async with self._network.stream(
@@ -90,7 +90,13 @@ class ChatModel:
             ) as response:
                 await self._read(response, chunks)
         except ChannelError as error:
-            raise unanswered(error, "the model provider") from None
+            failure = unanswered(error, "the model provider")
+            hung_up = response is None and not isinstance(error.__context__, TimeoutError)
+            if again and hung_up and failure.fault is Fault.FAILED:
+                # llama.cpp closes a connection after a stream, unannounced, so a request that
+                # follows at once meets it closing.
+                return await self.respond(request, speech, again=False)
+            raise failure from None
         except ModelError as error:
             if self._key:
                 notes = getattr(error, "__notes__", ())
