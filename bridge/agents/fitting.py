@@ -7,6 +7,7 @@ at fault is found by trying. The model is told of all that is left out, so that 
 
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import accumulate
@@ -16,19 +17,24 @@ import structlog
 
 from bridge.agents.prompts import Prompt, clipped, has_files, parts_of, transcript, without_files
 from bridge.agents.turn import Turn
+from bridge.history.projection import SUMMARY_ID
 from bridge.values.errors import AgentError, PromptRefused, Retry
 from bridge.values.history import Message, ToolCallPart
 
 log = structlog.get_logger()
 T = TypeVar("T")
 
-PROBE = Prompt((), Message("", "user", "Hello"))
+PROBE = Prompt((), Message("", "user", "Say OK, and nothing more."))
 _CUT = Message("", "user", "[Earlier messages are left out: you could not take them.]")
 _LEFT_OUT = "[A message is left out here: you could not take it.]"
 # A blip is over by the third try, and a rate limit within its minute.
 _DOUBT_AFTER_S, _DOUBT_A_LIMIT_AFTER_S = 1, 65
-# A server that fails half of all requests passes this many by chance once in 64 times.
-_PROBES = 3
+# However often a server fails at random, it passes these rounds by chance at most once in 2,000
+# times. With one probe a round, a dead server behind a balancer of two would pass them all.
+_ROUNDS, _PROBES_A_ROUND = 4, 2
+
+WAITED_S: ContextVar[float] = ContextVar("waited", default=0)
+"""For how long the run under way has been tried. Its summary is written before its turn exists."""
 
 
 class Fault(Enum):
@@ -101,7 +107,8 @@ def check_finish(reason: object) -> None:
 class Fitting:
     """One run's prompt. It stays as light as it had to be made."""
 
-    turn: Turn
+    turn: Turn | None
+    """None for a summary."""
     prompt: Prompt
     probe: Callable[[], Awaitable[object]] | None = None
     """Sends `PROBE` to the model, to no other effect. It tells an outage from a bad prompt."""
@@ -123,13 +130,15 @@ class Fitting:
                 return await call(self.prompt)
             except ModelError as error:
                 first = error
-        proven = first.fault is Fault.REFUSED
+        # A turn that gets no usable answer fails alone, but every later one needs the summary.
+        proven = first.fault is Fault.REFUSED or (first.fault is Fault.UNUSABLE and not self.turn)
         if first.may_pass and not self._in_doubt(first):
             raise first.ending()
         if first.may_pass and self.probe:
-            for _ in range(_PROBES):
+            for _ in range(_ROUNDS):
                 try:
-                    await self.probe()
+                    for _ in range(_PROBES_A_ROUND):
+                        await self.probe()
                 except ModelError as error:
                     raise (error if error.may_pass else first).ending() from None
                 try:
@@ -143,14 +152,15 @@ class Fitting:
     def _in_doubt(self, error: ModelError) -> bool:
         """Whether the failure has lasted long enough to suspect the prompt."""
         after_s = _DOUBT_A_LIMIT_AFTER_S if error.fault is Fault.LIMITED else _DOUBT_AFTER_S
-        return error.fault is not Fault.UNREACHABLE and self.turn.waited_s >= after_s
+        waited_s = self.turn.waited_s if self.turn else WAITED_S.get()
+        return error.fault is not Fault.UNREACHABLE and waited_s >= after_s
 
     async def _lighten(
         self, call: Callable[[Prompt], Awaitable[T]], first: ModelError, proven: bool
     ) -> T:
         """Unless the prompt is `proven` to be at fault, only what no model has answered goes."""
         for prompt in _lighter(self.prompt, proven) if first.fault is not Fault.DENIED else ():
-            log.warning("agent.prompt_refused", record=self.turn.history_id, reason=str(first))
+            log.warning("agent.prompt_refused", reason=str(first))
             try:
                 result = await call(prompt)
             except (ModelError, PromptRefused) as raised:
@@ -166,7 +176,7 @@ class Fitting:
 def _as_model_error(raised: ModelError | PromptRefused) -> ModelError:
     if isinstance(raised, ModelError):
         return raised
-    error = ModelError(str(raised), Fault.REFUSED)
+    error = ModelError(str(raised), Fault.REFUSED, "\n".join(getattr(raised, "__notes__", ())))
     error.__cause__ = raised
     if raised.__cause__:
         error.add_note(str(raised.__cause__))
@@ -201,7 +211,20 @@ def _shorter(history: list[Message], proven: bool) -> Iterator[list[Message]]:
             for n in chosen:
                 history[n] = _left_out(history[n])
             yield history
-    while proven and history:
+    if not proven:
+        return
+    if (lighter := list(map(clipped, history))) != history:
+        yield (history := lighter)
+    if history and history[0].id == SUMMARY_ID:
+        # It holds far more than any exchange, so it goes only if it is refused by itself.
+        summary, *history = history
+        yield from ([summary, *each] for each in _halved(history))
+        yield [_CUT, *history]
+    yield from _halved(history)
+
+
+def _halved(history: list[Message]) -> Iterator[list[Message]]:
+    while history:
         history = _newer_half(history)
         yield [_CUT, *history]
 
@@ -215,7 +238,7 @@ def _unanswered(history: Sequence[Message]) -> Iterator[int]:
             if not any(isinstance(part, ToolCallPart) for part in parts_of(message)):
                 answered = True
             continue
-        if message.role != "system" and not answered:
+        if message.role != "system" and message.id != SUMMARY_ID and not answered:
             yield place
         # A reply vouches for its own turn, and not for the messages that failed ahead of it.
         answered = answered and message.role != "user"
@@ -240,11 +263,5 @@ def _newer_half(history: list[Message]) -> list[Message]:
 async def summarise_with(ask: Callable[[str], Awaitable[str]], messages: Sequence[Message]) -> str:
     """Have `ask` summarise a transcript, and lighter ones for as long as it is refused."""
     whole = Prompt(list(map(without_files, messages)), PROBE.message)
-    for prompt in (whole, *_lighter(whole, proven=True)):
-        try:
-            return await ask(transcript(prompt.history))
-        except ModelError as error:
-            if error.fault not in (Fault.REFUSED, Fault.UNUSABLE):
-                raise error.ending() from None
-            last = error
-    raise last.ending()
+    fitting = Fitting(None, whole, lambda: ask(transcript(PROBE.messages())))
+    return await fitting.send(lambda prompt: ask(transcript(prompt.history)))

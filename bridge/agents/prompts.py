@@ -35,7 +35,8 @@ _CORRECTION = (
     "do not do it again, and change only what the correction changes.]"
 )
 _NO_MESSAGE = Message("", "user", "[No message]")
-_NO_REPLY = Message("", "assistant", "[No reply was sent.]")
+# It claims nothing, and is in plain words: a small model would copy a note in brackets.
+_NO_REPLY = Message("", "assistant", "Please go on.")
 _CLIPPED_CHARS = 2000
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic_core import from_json
 
-from bridge.agents.fitting import Fitting, ModelError
+from bridge.agents.fitting import WAITED_S, Fitting, ModelError
 from bridge.agents.prompts import Prompt
 from bridge.agents.steps import Returned, Step, Steps, encode_step
 from bridge.agents.turn import Paused, Question, State, Turn, json_of
@@ -46,6 +46,8 @@ class Answering:
     async def answer(self, begun: Begun, presence: Presence, usage: Usage) -> Result:
         current_record.set(begun.record.id)
         RUNNING.set(usage)
+        since = begun.inputs.work.waiting_since
+        WAITED_S.set(self._core.store.clock() - since if since else 0)
         said: Sequence[NewMessage] = ()
         try:
             heard = await hear(self._core, begun)
@@ -112,9 +114,9 @@ class _Run:
         except (ModelError, PromptRefused) as raised:
             refusal = raised
         # The agent makes its own prompt, so all that can be made lighter is what it is given.
-        fitting = Fitting(turn, Prompt(history, Message("", "user", "")))
+        fitting = Fitting(turn, Prompt(history, Message("", "user", ""), alternate=False))
         return await fitting.recover(
-            refusal, lambda prompt: self._call(self._turn(list(prompt.history), steps))
+            refusal, lambda prompt: self._call(self._turn(prompt.messages()[:-1], steps))
         )
 
     def _turn(self, history: Sequence[Message], steps: Steps) -> Turn:
@@ -139,7 +141,7 @@ class _Run:
             timezone=route.config.timezone,
             history_id=history_id(record.id),
             origin_id=str(begun.origin or record.id),
-            waited_s=self._core.store.clock() - work.waiting_since if work.waiting_since else 0,
+            waited_s=WAITED_S.get(),
             timeout_s=self._core.settings.turn_timeout_seconds,
             steps=steps,
             on_stream=self._presence.stream,

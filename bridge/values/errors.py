@@ -41,12 +41,19 @@ class Retry(AgentError):
 
 
 class PromptRefused(AgentError):
-    """Raised by an agent whose model will not take the history, to be run with a lighter one."""
+    """Raised by an agent whose model will not take the history, to be run with a lighter one.
+
+    `detail` may quote the prompt, so it goes to the record's `error` and never to a log.
+    """
 
     code = "prompt_refused"
 
-    def __init__(self, *, reason: str = "the agent's model refused the prompt") -> None:
+    def __init__(
+        self, detail: object = "", *, reason: str = "the agent's model refused the prompt"
+    ) -> None:
         super().__init__(reason)
+        if detail:
+            self.add_note(str(detail))
 
 
 class InvalidRequestError(BridgeError):

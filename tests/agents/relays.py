@@ -7,6 +7,7 @@ import bridge
 from bridge.values.history import MediaPart
 from tests.support.model_server import KEY, NAME
 
+_HELLO = [("user", "Hello", False)]
 _IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
 
 
@@ -37,7 +38,7 @@ def python_relay(server):
         status, text = await _ask(server, [*said, ("user", turn.text, turn.files)])
         if status == 200:
             return text
-        if status == 429 or status >= 500:
+        if (status == 429 or status >= 500) and (await _ask(server, _HELLO))[0] != 200:
             raise bridge.Retry
         raise (RuntimeError if status == 401 else bridge.PromptRefused)(text)
 

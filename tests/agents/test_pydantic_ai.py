@@ -212,9 +212,15 @@ async def test_a_tool_can_choose_its_approver_and_deps_last_for_the_run(bench, d
     assert (server.said()[-1], events) == (("tool", "Ada"), ["closed"])
 
 
-async def test_an_approval_needs_no_change_to_the_agents_output_type(bench, desk, server):
+@pytest.mark.parametrize("validated", [False, True])
+async def test_an_approval_needs_no_change_to_the_agents_output_type(
+    bench, desk, server, validated
+):
     server.script(calls(("refund", {"amount": 1})))
-    chat = bench(OWN, target=desk.agent(tools=[ai.Tool(desk.tools[-1], requires_approval=True)]))
+    agent = desk.agent(tools=[ai.Tool(desk.tools[-1], requires_approval=True)])
+    if validated:
+        agent.output_validator(lambda text: text)
+    chat = bench(OWN, target=agent)
     assert (await chat.say("Pay")).choices == ("yes", "no")
     assert await chat.answer("yes") == "ok"
 

@@ -223,7 +223,9 @@ async def test_a_delete_is_unfinished_while_a_reader_pins_the_checkpointers_log(
 
 
 @pytest.mark.parametrize("kind", ["model", "pydantic-ai", "langgraph", "no checkpointer"])
-async def test_a_redaction_erases_a_paused_turns_memo(desk, server, tmp_path, kind):
+async def test_a_redaction_erases_what_a_paused_turn_kept_of_the_history(
+    desk, server, tmp_path, kind
+):
     table = desk.table("langgraph" if kind == "no checkpointer" else kind)
     if kind == "no checkpointer":
         table["target"] = desk.graph()
@@ -233,19 +235,22 @@ async def test_a_redaction_erases_a_paused_turns_memo(desk, server, tmp_path, ki
         # The door waits behind a thread's own paused turn, but not behind that of its person.
         addresses = [{"route": chat.route, "address": "user"}]
         assert (await chat.call("POST", "/api/people", json={"addresses": addresses})).status < 300
-        server.script(calls(LOOK_UP, text=MARKER), calls(REFUND))
+        # Words beside a call are sent, and stay as a reply does. Reasoning is only kept.
+        has_memo = kind not in ("model", "pydantic-ai")
+        quoting = {"text" if has_memo else "reasoning": f"Hm, {MARKER}"}
+        server.script(calls(LOOK_UP, **quoting), calls(REFUND))
         assert (await chat.say("Refund")).status == "paused"
 
         def stored():
             files = [*(tmp_path / "data").iterdir(), *tmp_path.glob("checkpoints.db*")]
             return b"".join(path.read_bytes() for path in files if path.is_file())
 
-        assert b'"questions":' in stored()
+        assert (b'"questions":' if has_memo else f"Hm, {MARKER}".encode()) in stored()
         await door(chat, "POST", "thread/redact", message_ids=[secret.id])
         assert b'"questions":' not in stored()
         assert MARKER.encode() not in stored()
         server.script(calls(("refund", {"amount": 999})))
-        assert (await chat.say("yes")).status == "paused"
+        assert '"amount": 999' in (await chat.say("yes")).question.text
     assert MARKER not in str(server.said())
     assert desk.ran == [("look_up", 14)]
 

@@ -23,6 +23,7 @@ _IMAGES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", 
 @dataclass
 class Move:
     """One response. `ending` is "finish", or how a stream breaks: "error", "silence" or "reset".
+    With "hang up" nothing is sent at all.
     With a `gate`, the response stops after its first piece until the gate is set."""
 
     text: str = ""
@@ -31,6 +32,7 @@ class Move:
     reason: str | None = None
     status: int = 200
     gate: asyncio.Event | None = None
+    reasoning: str = ""
 
 
 def says(text, **options):
@@ -185,6 +187,9 @@ class ModelServer:
             self.refused.append(refusal.body["error"]["message"])
             headers = {"x-request-id": "req_violet", "retry-after-ms": "1"}
             return web.json_response(refusal.body, status=refusal.status, headers=headers)
+        if move.ending == "hang up":
+            request.transport.abort()
+            return web.Response()
         self.requests.append(body)
         tool_calls, usage = self._tool_calls(move), self._count(body, move)
         reason = move.reason or ("tool_calls" if tool_calls else "stop")
@@ -230,6 +235,8 @@ class ModelServer:
             await write({**envelope, "choices": [choice], **beside})
 
         await send({"role": "assistant", "content": None if self.shape == "llama.cpp" else ""})
+        if move.reasoning:
+            await send({"reasoning_content": move.reasoning})
         for piece in re.findall(r"\s*\S+\s*|\s+", move.text):
             await send({"content": piece})
             if move.gate:

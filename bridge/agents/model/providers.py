@@ -49,9 +49,11 @@ class ProviderModel:
                 response = stream.get()
             else:
                 response = await direct.model_request(self._model, messages, **options)
-        check_response(response, streamed=self._stream)
+        check_response(messages, response, streamed=self._stream)
         return Response(
-            without_reasoning(response.text or ""), *spoken(response), files_in(response)
+            without_reasoning(response.text or "").lstrip("\n"),
+            *spoken(response),
+            files_in(response),
         )
 
     async def close(self) -> None:

@@ -96,7 +96,7 @@ class PydanticAiAgent:
             raise ConfigError("the agent has no model of its own to ask")
         with model_errors():
             response = await direct.model_request(self._agent.model, messages)
-        check_response(response, streamed=False)
+        check_response(messages, response, streamed=False)
         return response
 
     @asynccontextmanager
@@ -174,5 +174,5 @@ def _reply(turn: Turn, result: ai.AgentRunResult[Any]) -> str:
     for file in files:
         turn.attach(file)
     if output is None or isinstance(output, str):
-        return without_reasoning(output or "")
+        return without_reasoning(output or "").lstrip("\n")
     return pauses.shown(output)

@@ -1,6 +1,6 @@
 """Reading what Pydantic AI's model classes give and raise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
@@ -17,6 +17,7 @@ ai.BANNER_ENABLED = False
 
 # These adapters keep no copy of the provider's own finish reason.
 _MAPPED_REASON_ONLY = ("xai", "google")
+_CHARS_A_TOKEN = 4
 _FAULTS = (
     (errors.ModelAuthenticationError, Fault.DENIED),
     (errors.ModelRequestRejectedError, Fault.REFUSED),
@@ -37,12 +38,26 @@ def text_in(event: object) -> str:
     return ""
 
 
-def check_response(response: ai.ModelResponse, *, streamed: bool) -> None:
+def check_response(
+    sent: Sequence[ai.ModelMessage], response: ai.ModelResponse, *, streamed: bool
+) -> None:
     """Report its usage, and stop one that was cut short before any tool that it calls can run."""
-    report_usage(response.usage.input_tokens, response.usage.output_tokens, response.model_name)
+    read, written = response.usage.input_tokens, response.usage.output_tokens
+    if not (read or written):
+        read, written = _estimate(sent), _estimate([response])
+    report_usage(read, written, response.model_name)
     if streamed and not _finished(response):
         raise cut_short()
     check_finish(response.finish_reason)
+
+
+def _estimate(messages: Sequence[ai.ModelMessage]) -> int:
+    """For a server that tells no count, which would otherwise be past the reach of any budget."""
+    parts = (part for message in messages for part in message.parts)
+    contents = (getattr(part, "content", None) or getattr(part, "args", "") for part in parts)
+    items = (item for each in contents for item in (each if isinstance(each, list) else [each]))
+    chars = sum(len(str(item)) for item in items if not isinstance(item, ai.BinaryContent))
+    return chars // _CHARS_A_TOKEN + 1
 
 
 def _finished(response: ai.ModelResponse) -> bool:

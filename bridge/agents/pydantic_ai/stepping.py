@@ -59,7 +59,7 @@ class Stepping(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
-        check_response(response, streamed=self.streamed)
+        check_response(request_context.messages, response, streamed=self.streamed)
         if response.tool_calls:
             await self.turn.steps.store(calls := self.turn.steps.calls(*spoken(response)))
             self.take_up(calls)
