@@ -27,6 +27,8 @@ _EARLIER_WORK = select(records.c.work).where(
 )
 _UNSENT = select(outbox.c.id).where(
     outbox.c.record_id == bindparam("id"),
+    # Ids rise with time, so this leaves out an earlier notice or question of the same turn.
+    outbox.c.id > bindparam("asked"),
     among(outbox.c.status, "statuses"),
     outbox.c.unknown_outcomes == 0,
 )
@@ -92,7 +94,8 @@ def follows_another(tx: Tx, record: Row, *, in_thread: bool) -> bool:
 
 def is_unsent(tx: Tx, record: Row) -> bool:
     """Whether some of a paused turn's question has certainly not reached its sender."""
-    return bool(tx.first(_UNSENT, id=record.id, statuses=["pending", "failed", "discarded"]))
+    asked, statuses = Work.decode(record.work).asked[-1], ["pending", "failed", "discarded"]
+    return bool(tx.first(_UNSENT, id=record.id, asked=asked.text_ref, statuses=statuses))
 
 
 def resume(tx: Tx, record: Row, answer_ref: int, answer_record: int | None, news: News) -> None:

@@ -70,7 +70,8 @@ def blank_messages(tx: Tx, generation: Row, message_ids: Collection[str], news: 
         if each not in map(str, own) and not hosted.has_message(tx, generation.id, each):
             raise NotFoundError(f"the thread has no message {each!r}")
     said = with_copies(tx, generation.id, list(filter(None, map(parse_id, message_ids))))
-    _end_turns(tx, generation, said, news)
+    # A failed turn that is running again has its own copy of the steps in the history.
+    _end_turns(tx, generation, {*said, *filter(None, map(record_of, message_ids))}, news)
     ids = {*message_ids, *map(history_id, said)}
     for record in _records(tx, generation, said).values():
         # An answer to a question, or an operator's text, has another id in the history.

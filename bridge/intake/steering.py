@@ -203,7 +203,11 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
         return _ignored(place)
     result = Accepted(None, place.thread_id, News(original.thread))
     line, config = open_records(tx, original.thread), place.route.config
-    if original.closed_at is None:
+    if original.history_ids and (rerun := _carrier(line, original)):
+        # A failed turn that is running again already has its messages in the history.
+        end_turn(tx, rerun, "cancelled", RETRACTED, result.news)
+        line = open_records(tx, original.thread)
+    if original.closed_at is None and not original.history_ids:
         end_turn(tx, original, "cancelled", RETRACTED, result.news, retracted=True)
         _unsay(tx, original)
     elif original.history_ids:

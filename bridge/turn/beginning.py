@@ -239,7 +239,10 @@ def _load_steps(tx: Tx, turns: list[Begun]) -> None:
 
 def _check_agents(tx: Tx, turns: list[Begun]) -> None:
     """Mark the turns that may not call their agent now. One that has begun is not refused."""
-    if fresh := [t for t in turns if t.route.has_budget and not (t.steps or t.inputs.answers)]:
+    budgeted = (turn for turn in turns if turn.route.has_budget)
+    if fresh := [
+        t for t in budgeted if not (t.steps or t.inputs.answers or t.inputs.work.published)
+    ]:
         refusals = budgets.refusals(tx, [(turn.route, turn.record.sender) for turn in fresh])
         for turn, refusal in zip(fresh, refusals, strict=True):
             turn.over_budget = refusal

@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 import bridge.testing
-from tests.gateway.driving import asked, travel
+from tests.gateway.driving import asked, retried, travel
 
 
 async def spends(turn):
@@ -77,3 +77,9 @@ async def test_a_budget_renews_when_the_routes_day_begins(gateway, zone, spent_a
         assert await status_at(renews_at, -60) == "refused"
         assert await status_at(renews_at) == "answered"
         assert await status_at(renews_at, 60) == "refused"
+
+
+async def test_a_budget_does_not_refuse_an_operators_rerun(embedded):
+    async with embedded(spends, route={"tokens_per_day": 100}) as chat:
+        again = await retried(chat, await asked(chat, "fail"))
+        assert (again["status"], again["usage"]["output_tokens"]) == ("failed", 60)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.gateway.driving import (
     asked,
+    hook,
     key_with,
     operate,
     post,
@@ -145,3 +146,22 @@ async def test_only_a_key_that_may_read_is_shown_an_error(embedded, broken, appl
         assert "cannot read" not in repr(vars(application))
         assert (await chat.call("GET", "failures", key=sender)).status == 403
         assert (await chat.call("POST", "failures/retry", json={}, key=reader)).status == 403
+
+
+async def test_a_message_that_is_unsent_during_its_rerun_leaves_the_history(gateway, whatsapp):
+    turns, number = [], "+14155550107"
+
+    async def agent(turn):
+        turns.append(turn)
+        assert len(turns) > 1
+        if turn.text == "oops":
+            await asyncio.Event().wait()
+
+    async with gateway(agent, route={"channel": whatsapp.config()}) as chat:
+        await hook(chat, whatsapp, oops := whatsapp.message(number, "oops"))
+        [failed] = await settled(chat, number)
+        await retry(chat, failed, number)
+        await eventually(lambda: len(turns) == 2)
+        await hook(chat, whatsapp, whatsapp.deletion(oops), whatsapp.message(number, "next"))
+        assert [each["status"] for each in await settled(chat, number)] == ["cancelled", "silent"]
+        assert turns[-1].history == []

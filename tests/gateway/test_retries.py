@@ -219,3 +219,18 @@ async def test_a_new_turn_does_not_wait_behind_all_that_keep_polling(gateway, fl
         before = len(flaky.runs)
         assert (await chat.say("fine")).answer == "re fine"
         assert flaky.runs.index("fine") - before < 30
+
+
+async def test_a_notice_that_never_arrived_does_not_void_an_answer(embedded, telegram, monkeypatch):
+    monkeypatch.setattr(endings, "DELAYED_AFTER_S", 0)
+
+    async def agent(turn):
+        if not (turn.waited_s or turn.answers):
+            raise bridge.Retry
+        return await turn.ask("Which?")
+
+    async with embedded(agent, route={"channel": telegram.config()}) as chat:
+        telegram.refuse()
+        await chat.say("hello", user="5")
+        assert await telegram.wait_for_texts(5, 1) == ["Which?"]
+        assert (await chat.say("this one", user="5")).answer == "this one"

@@ -139,3 +139,17 @@ async def test_a_failed_turn_can_be_run_again_after_a_restore(gateway, desk, tmp
     async with bridge.testing.gateway(desk.reply, **moved) as chat:
         assert await record(chat, failed["message_id"]) == failed
         assert ((await retried(chat, failed))["answer"], desk.calls) == ("STEP-CANARY", 1)
+
+
+async def test_a_step_that_is_redacted_during_a_rerun_is_not_kept_for_it(gateway, desk):
+    troubles = [bridge.Retry(600), ValueError()]
+
+    async def agent(turn):
+        await turn.once("look up", desk.look_up)
+        raise troubles.pop()
+
+    async with gateway(agent) as chat:
+        failed = await asked(chat, "go")
+        await put_back(chat, await operate(chat, "retry", message_id=failed["message_id"]))
+        await operate(chat, "redact", message_ids=failed["history_ids"][-1:])
+        assert await held(chat) == []
