@@ -276,3 +276,15 @@ async def test_a_model_with_no_provider_needs_no_finish_reason(bench):
 async def test_a_target_that_is_no_agent_is_refused(bench):
     with pytest.raises(ConfigError, match=r"not a pydantic_ai\.Agent"):
         bench(OWN, target="math:pi")
+
+
+@pytest.mark.parametrize(
+    ("choice", "offered"), [("required", 3), (["look_up"], 1), (["look_up", "refund"], 2)]
+)
+async def test_a_forced_tool_choice_holds_until_the_first_call(
+    bench, model, server, choice, offered
+):
+    server.script(calls(("look_up", {"order": 1})))
+    assert await bench(model, settings={"tool_choice": choice}).say("Hi") == "ok"
+    sent = [(each.get("tool_choice"), len(each["tools"])) for each in server.requests]
+    assert sent == [("required", offered), (None, 3)]

@@ -137,7 +137,11 @@ class ChatModel:
             else:
                 messages += _with_parts(message)
         body = {**self._fields, "messages": messages}
-        if request.tools:
+        tools, choice = request.tools, self._settings.get("tool_choice")
+        if request.may_force_tools and isinstance(choice, list):
+            # Not every server reads a `tool_choice` that names a tool, and none takes several.
+            tools = [tool for tool in tools if tool.name in choice] or tools
+        if tools:
             body["tools"] = [
                 {
                     "type": "function",
@@ -147,7 +151,7 @@ class ChatModel:
                         "parameters": tool.parameters_json_schema,
                     },
                 }
-                for tool in request.tools
+                for tool in tools
             ]
             body |= _tool_settings(self._settings, request.may_force_tools)
         return body
@@ -166,8 +170,6 @@ def _tool_settings(settings: Mapping[str, Any], may_force: bool) -> dict[str, An
     match settings.get("tool_choice"):
         case "none" | "auto" as choice:
             fields["tool_choice"] = choice
-        case [name] if may_force:
-            fields["tool_choice"] = {"type": "function", "function": {"name": name}}
         case "required" | [_, *_] if may_force:
             fields["tool_choice"] = "required"
     return fields
