@@ -13,8 +13,8 @@ from bridge.history import assets, pages
 from bridge.history.codec import StoredMedia
 from bridge.history.handle import Handle
 from bridge.history.hosted import find_message
-from bridge.history.tree import value_of
 from bridge.store import Row, Tx
+from bridge.store.contents import value_of
 from bridge.store.tables.threads import generations
 from bridge.values.errors import NotFoundError
 from bridge.values.history import (

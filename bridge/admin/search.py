@@ -23,7 +23,6 @@ from bridge.core.naming import find_person, person_routes
 from bridge.core.records import Envelope
 from bridge.core.threads import IS_OPEN
 from bridge.store import Row, Tx, contents
-from bridge.store.tables.base import contents as stored
 from bridge.store.tables.threads import generations, records, thread_index
 from bridge.values.threads import PERSON_PREFIX
 
@@ -44,10 +43,7 @@ _NEWEST = (
     .subquery()
 )
 _STRETCH = select(func.min(_NEWEST.c.id), func.count())
-_text_bytes, _answer_bytes, _envelope_bytes = (
-    func.coalesce(select(func.length(stored.c.value)).where(stored.c.id == r).scalar_subquery(), 0)
-    for r in _TEXT_REFS
-)
+_text_bytes, _answer_bytes, _envelope_bytes = map(contents.size_of, _TEXT_REFS)
 _MESSAGES = (
     select(
         *records.c["id", "accepted_at"],

@@ -13,8 +13,9 @@ from sqlalchemy import bindparam, delete, null, or_, select, update
 from bridge.history.codec import Asset, NewMessage, StoredMedia, invalid
 from bridge.history.objects import MARKS, Objects
 from bridge.history.storage import Storage
-from bridge.history.tree import deleted, history_row, value_of
+from bridge.history.tree import deleted, history_row
 from bridge.store import Row, Tx, contents
+from bridge.store.contents import value_of
 from bridge.store.sql import among
 from bridge.store.tables.history import DOOMED, KEPT, STAGED, assets
 from bridge.values.errors import BridgeError

@@ -8,8 +8,9 @@ from bridge.history import erasing
 from bridge.history.codec import check_id, invalid
 from bridge.history.handle import THE_OWNER, Handle, owner_key, owner_row
 from bridge.history.publishing import touch
-from bridge.history.tree import EMPTY, Path, Tree, head_of, value_of
+from bridge.history.tree import EMPTY, Path, Tree, head_of
 from bridge.store import Row, Tx, contents
+from bridge.store.contents import value_of
 from bridge.store.tables.history import owners
 from bridge.values.history import Owner, OwnerState, ThreadError, ThreadInUseError
 

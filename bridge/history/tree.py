@@ -1,14 +1,14 @@
 """Finding one's way in a history's tree. The tables' module describes the layout."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, case, cast, func, select
+from sqlalchemy import bindparam, case, cast, func, select
 
 from bridge.history.codec import check_id, decode_json, decode_parts
 from bridge.store import Row, Tx
-from bridge.store.contents import LIVE as UNERASED
-from bridge.store.tables.base import Id, contents
+from bridge.store.contents import value_of
+from bridge.store.tables.base import Id
 from bridge.store.tables.history import branches, histories, messages
 from bridge.values.history import Message, ThreadCommitError, ThreadError
 
@@ -31,11 +31,6 @@ class Stretch(NamedTuple):
     branch: int
     start: int
     stop: int
-
-
-def value_of(ref: ColumnElement[Any]) -> ColumnElement[bytes]:
-    # A subquery and not a join, so that no planner is tempted to scan `contents`.
-    return select(contents.c.value).where(contents.c.id == ref, UNERASED).scalar_subquery()
 
 
 IN_HISTORY = messages.c.history == bindparam("history_id")

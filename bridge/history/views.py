@@ -10,8 +10,9 @@ from sqlalchemy import bindparam, case, false, select
 
 from bridge.history.codec import decode_json, decode_parts
 from bridge.history.exchanges import estimate_tokens, recent_start, split_leading, tail_caps
-from bridge.history.tree import IN_STRETCH, TRUNK, Path, Tree, as_message, head_of, value_of
+from bridge.history.tree import IN_STRETCH, TRUNK, Path, Tree, as_message, head_of
 from bridge.store import Row, Tx
+from bridge.store.contents import value_of
 from bridge.store.sql import among, packed
 from bridge.store.tables.history import LIVE, histories, messages
 from bridge.values.history import (

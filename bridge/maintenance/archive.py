@@ -13,7 +13,10 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from bridge.store.migrations import REVISIONS
 from bridge.store.sqlite import SqliteTx
 from bridge.store.tables import metadata
+from bridge.store.tables.base import sqlite_metadata
 from bridge.values.errors import InvalidRequestError
+
+_TABLES = [*metadata.sorted_tables, *sqlite_metadata.sorted_tables]
 
 
 class Manifest(BaseModel):
@@ -36,7 +39,7 @@ def create(path: Path) -> sqlite3.Connection:
     # A draft that is cut short is thrown away, so it needs no journal.
     archive = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     archive.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
-    for table in metadata.sorted_tables:
+    for table in _TABLES:
         archive.execute(sql(CreateTable(table)))
     return archive
 
@@ -48,7 +51,7 @@ def count_rows(archive: sqlite3.Connection) -> int:
 
 
 def seal(archive: sqlite3.Connection, manifest: Manifest) -> None:
-    for table in metadata.sorted_tables:
+    for table in _TABLES:
         for index in table.indexes:
             archive.execute(sql(CreateIndex(index)))
     archive.execute("CREATE TABLE manifest AS SELECT ? AS json", [manifest.model_dump_json()])

@@ -64,7 +64,8 @@ def _copy_sqlite(source: Path, draft: Path, progress: Progress) -> None:
         live.execute("BEGIN")
         for each in metadata.sorted_tables:
             progress(f"Copying {each.name}")
-            live.execute(f'INSERT INTO draft."{each.name}" {archive.sql(kept_rows(each))}')
+            for rows in kept_rows(each):
+                live.execute(f'INSERT INTO draft."{each.name}" {archive.sql(rows)}')
         live.execute("COMMIT")
 
 

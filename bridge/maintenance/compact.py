@@ -1,4 +1,4 @@
-"""Giving back the space of erased contents."""
+"""Giving back all the space of erased contents at once, with no gateway running."""
 
 import asyncio
 import sqlite3
@@ -24,6 +24,13 @@ _IN_USE = (
     "another process has the database open, and compacting rewrites all of it: "
     "stop every gateway that uses it"
 )
+_DROP_ERASED = """
+    PRAGMA secure_delete=ON;
+    DELETE FROM contents WHERE erased;
+    DELETE FROM moved_contents WHERE erased;
+    UPDATE waste SET bytes = 0;
+    PRAGMA auto_vacuum=INCREMENTAL;
+    VACUUM"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +94,7 @@ def _compact_sqlite(live: sqlite3.Connection, path: Path, progress: Progress) ->
         progress("Copying the database")
         live.backup(scratch)
         progress("Dropping erased rows")
-        scratch.executescript("PRAGMA secure_delete=ON; DELETE FROM contents WHERE erased; VACUUM")
+        scratch.executescript(_DROP_ERASED)
         progress("Writing the database back")
         scratch.backup(live)
         live.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -157,6 +157,8 @@ def load_rows(tx: Tx, copy: Path, progress: Progress) -> int:
     tx.run(delete(installation))
     loaded = 0
     with closing(sqlite3.connect(copy)) as connection:
+        # One snapshot, since the copy's own store may be moving its contents.
+        connection.execute("BEGIN")
         source = SqliteTx(connection, tx.now, b"")
         for table in _TABLES:
             flags = [column.name for column in table.c if isinstance(column.type, Boolean)]

@@ -14,7 +14,7 @@ from bridge.core.records import RECORDS, Envelope, Work, record_of
 from bridge.core.threads import IS_OPEN
 from bridge.erasure.departed import AUTHORS
 from bridge.history import hosted
-from bridge.history.tree import IN_HISTORY, as_message, value_of
+from bridge.history.tree import IN_HISTORY, as_message
 from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
 from bridge.people.reach import Reach, former_members, left_behind
 from bridge.people.views import (
@@ -27,6 +27,7 @@ from bridge.people.views import (
 )
 from bridge.senders.views import opt_outs_of, pairings_of
 from bridge.store import Row, Tx, contents
+from bridge.store.contents import value_of
 from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.threads import generations, records, states
 from bridge.values.history import Content, ContentPart, MediaPart

@@ -8,9 +8,9 @@ from sqlalchemy import Column, ColumnElement, Select, bindparam, func, select
 from bridge.people.describing import WRITTEN_IN_GROUPS
 from bridge.senders.pairings import ASKED_BEFORE
 from bridge.store import Tx
-from bridge.store.contents import LIVE
+from bridge.store.contents import count_owned
 from bridge.store.sql import among
-from bridge.store.tables.base import Time, contents
+from bridge.store.tables.base import Time
 from bridge.store.tables.copies import copies
 from bridge.store.tables.history import assets, histories, messages, summaries
 from bridge.store.tables.outbox import outbox
@@ -43,7 +43,7 @@ IN_GENERATIONS = {
 }
 # Row ids are unique across tables, so one list can name both generations and people.
 OF_OWNERS = IN_GENERATIONS | {
-    "contents": _rows(contents.c.owner, LIVE),
+    "contents": count_owned("ids"),
     "histories": _rows(histories.c.id),
     "indexes": _rows(thread_index.c.generation_id),
     "aliases": _rows(aliases.c.generation_id),

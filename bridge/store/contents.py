@@ -1,39 +1,117 @@
-"""The one table that holds content, and the one way to erase it.
+"""The one table that holds content, and the one way to read and to erase it.
 
 On SQLite a deleted or resized row can leave stale copies behind when the B-tree rebalances, even
 with `secure_delete`. So rows are only ever appended, and erasing overwrites a value with zeros of
-the same length. `Store.scrub` must follow, to drop the copies in the write-ahead log.
+the same length. `Store.scrub` must follow, to drop the copies in the write-ahead log. The space
+comes back through `reclaiming`, which keeps some of the rows in a second table while it works.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, delete, false, func, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Table,
+    bindparam,
+    delete,
+    false,
+    func,
+    select,
+    true,
+    update,
+)
+from sqlalchemy.dialects.sqlite import insert
 
-from bridge.store.sql import among
-from bridge.store.tables.base import contents
+from bridge.store.reclaiming import LOOK_EVERY_BYTES, ROW_BYTES
+from bridge.store.sql import among, by_dialect
+from bridge.store.tables.base import contents, moved_contents, waste
 from bridge.store.transaction import Tx
 
-LIVE = contents.c.erased == false()
+T = TypeVar("T")
 
-_READ = select(contents.c.id, contents.c.value).where(among(contents.c.id, "refs"), LIVE)
+SQLITE_TABLES = (moved_contents, contents)
+"""Their live rows, one table after the other, are in the order of their ids."""
+
+
+def tables(tx: Tx) -> Sequence[Table]:
+    return SQLITE_TABLES if tx.erases_in_place else (contents,)
+
+
+def live(table: Table) -> ColumnElement[bool]:
+    return table.c.erased == false()
+
+
+def _of_ref(
+    ref: ColumnElement[Any], pick: Callable[[ColumnElement[bytes]], ColumnElement[T]]
+) -> ColumnElement[T]:
+    # Subqueries and not a join, so that no planner is tempted to scan `contents`.
+    moved, here = (
+        select(pick(table.c.value)).where(table.c.id == ref, live(table)).scalar_subquery()
+        for table in SQLITE_TABLES
+    )
+    return by_dialect(sqlite=func.coalesce(here, moved), postgresql=here)
+
+
+def value_of(ref: ColumnElement[Any]) -> ColumnElement[bytes]:
+    """NULL if it is erased."""
+    return _of_ref(ref, lambda value: value)
+
+
+def size_of(ref: ColumnElement[Any]) -> ColumnElement[int]:
+    """In bytes, without reading the value. 0 if it is erased."""
+    return func.coalesce(_of_ref(ref, func.length), 0)
+
+
+def count_owned(owners: str) -> Select[int]:
+    """Counts the values of the owners in the parameter of this name."""
+    moved, here = (
+        select(func.count()).where(among(table.c.owner, owners), live(table)).scalar_subquery()
+        for table in SQLITE_TABLES
+    )
+    return select(by_dialect(sqlite=here + moved, postgresql=here))
+
+
+_READ_MOVED, _READ = (
+    select(table.c.id, table.c.value).where(among(table.c.id, "refs"), live(table))
+    for table in SQLITE_TABLES
+)
+_ADD_WASTE = (
+    insert(waste)
+    .values(id=1, bytes=bindparam("size"))
+    .on_conflict_do_update(["id"], set_={"bytes": waste.c.bytes + bindparam("size")})
+    .returning(waste.c.bytes)
+)
 
 
 class _Erase:
-    def __init__(self, chosen: ColumnElement[bool]) -> None:
-        # SQLite stores 0 and 1 in the same number of bytes, so the flag does not resize the row.
-        zeros = func.zeroblob(func.length(contents.c.value))
-        self._zero = update(contents).where(chosen, LIVE).values(value=zeros, erased=true())
-        self._delete = delete(contents).where(chosen)
+    def __init__(self, column: str) -> None:
+        self._delete = delete(contents).where(among(contents.c[column], "ids"))
+        self._zero, sizes = [], []
+        for table in SQLITE_TABLES:
+            chosen, length = among(table.c[column], "ids") & live(table), func.length(table.c.value)
+            # SQLite stores 0 and 1 in the same number of bytes, so the flag resizes no row.
+            zeros = {"value": func.zeroblob(length), "erased": true()}
+            self._zero.append(update(table).where(chosen).values(zeros))
+            sizes.append(select(func.coalesce(func.sum(length + ROW_BYTES), 0)).where(chosen))
+        self._sizes = select(*(each.scalar_subquery() for each in sizes))
 
     def __call__(self, tx: Tx, ids: Iterable[int | None]) -> int:
-        chosen = [each for each in ids if each is not None]
-        statement = self._zero if tx.erases_in_place else self._delete
-        return tx.run(statement, ids=chosen) if chosen else 0
+        if not (chosen := [each for each in ids if each is not None]):
+            return 0
+        if not tx.erases_in_place:
+            return tx.run(self._delete, ids=chosen)
+        [sizes] = tx.all(self._sizes, ids=chosen)
+        if size := sum(sizes):
+            [total] = tx.scalars(_ADD_WASTE, size=size)
+            tx.left_waste |= total % LOOK_EVERY_BYTES < size
+        found = zip(self._zero, sizes, strict=True)
+        return sum(tx.run(zero, ids=chosen) for zero, any_there in found if any_there)
 
 
-erase = _Erase(among(contents.c.id, "ids"))
+erase = _Erase("id")
 """Erase the contents with these refs."""
-erase_owned = _Erase(among(contents.c.owner, "ids"))
+erase_owned = _Erase("owner")
 """Erase everything that these owners have."""
 
 
@@ -58,4 +136,7 @@ def put_some(tx: Tx, values: Sequence[tuple[int, bytes | None]]) -> list[int | N
 def get(tx: Tx, refs: Iterable[int | None]) -> dict[int, bytes]:
     """The values behind these refs. Erased ones are left out."""
     wanted = [ref for ref in refs if ref is not None]
-    return dict(tx.all(_READ, refs=wanted)) if wanted else {}
+    values = dict(tx.all(_READ, refs=wanted)) if wanted else {}
+    if tx.erases_in_place and (missing := [ref for ref in wanted if ref not in values]):
+        values.update(tx.all(_READ_MOVED, refs=missing))
+    return values

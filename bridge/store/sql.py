@@ -3,7 +3,7 @@
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
     ARRAY,
@@ -20,6 +20,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+T = TypeVar("T")
 Upsert = Callable[[Callable[..., Any]], ClauseElement]
 """Builds a statement from the dialect's own `insert`, which knows ON CONFLICT."""
 Statement = ClauseElement | Upsert
@@ -80,6 +81,24 @@ def _packed_bytes(element: _Packed, compiler: SQLCompiler, **options: Any) -> st
         ordered = f"decode('ff', 'hex') ORDER BY {compiler.process(order, **options)}"
         lists.append(f"coalesce(string_agg({value}, {ordered}), '')")
     return " || decode('fe', 'hex') || ".join(lists)
+
+
+class _ByDialect(FunctionElement[Any]):
+    inherit_cache = True
+
+
+def by_dialect(*, sqlite: ColumnElement[T], postgresql: ColumnElement[T]) -> ColumnElement[T]:
+    """One value, which each database finds in its own way."""
+    element = _ByDialect(sqlite, postgresql)
+    element.type = postgresql.type
+    return element
+
+
+@compiles(_ByDialect)
+def _own_dialect(element: _ByDialect, compiler: SQLCompiler, **options: Any) -> str:
+    on_sqlite, on_postgres = element.clauses
+    chosen = on_sqlite if compiler.dialect.name == "sqlite" else on_postgres
+    return f"({compiler.process(chosen, **options)})"
 
 
 class Prepared:

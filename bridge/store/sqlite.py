@@ -18,6 +18,7 @@ from sqlalchemy import URL, Insert, NullPool, Table, update
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql import bindparam
 
+from bridge.store.reclaiming import Reclaimer
 from bridge.store.sql import prepare
 from bridge.store.tables.base import installation
 from bridge.store.transaction import Rows, Tx
@@ -128,6 +129,9 @@ class SqliteEngine:
         self.path, self._clock = path, clock
         self._stack = AsyncExitStack()
         self._readers: asyncio.LifoQueue[_Connection] = asyncio.LifoQueue()
+        self.reclaimer = Reclaimer(
+            lambda step: self._writer.run(partial(_transact, _begin_write, step))
+        )
 
     async def open(self) -> Self:
         try:
@@ -145,12 +149,20 @@ class SqliteEngine:
         return self
 
     async def write(self, body: Callable[[Tx], R]) -> R:
-        return await self._writer.run(partial(self._transact, _begin_write, body))
+        result, tx = await self._writer.run(
+            partial(_transact, _begin_write, partial(self._in_tx, body))
+        )
+        if tx.left_waste:
+            self.reclaimer.wake()
+        return result
 
     async def read(self, body: Callable[[Tx], R]) -> R:
         reader = await self._readers.get()
         try:
-            return await reader.run(partial(self._transact, _begin_read, body))
+            result, _ = await reader.run(
+                partial(_transact, _begin_read, partial(self._in_tx, body))
+            )
+            return result
         finally:
             self._readers.put_nowait(reader)
 
@@ -189,7 +201,10 @@ class SqliteEngine:
         return True
 
     async def close(self) -> None:
-        await self._stack.aclose()
+        try:
+            await self.reclaimer.close()
+        finally:
+            await self._stack.aclose()
 
     async def _connect(self) -> _Connection:
         # Opened first, because aiosqlite does not wait for its thread when opening fails there.
@@ -198,20 +213,24 @@ class SqliteEngine:
         await self._stack.enter_async_context(connection)
         return connection
 
-    def _transact(
-        self,
-        begin: Callable[[sqlite3.Connection], None],
-        body: Callable[[Tx], R],
-        connection: sqlite3.Connection,
-    ) -> R:
-        begin(connection)
-        try:
-            result = body(SqliteTx(connection, self._clock(), self.salt))
-            connection.execute("COMMIT")
-        except BaseException:
-            connection.rollback()
-            raise
-        return result
+    def _in_tx(self, body: Callable[[Tx], R], connection: sqlite3.Connection) -> tuple[R, Tx]:
+        tx = SqliteTx(connection, self._clock(), self.salt)
+        return body(tx), tx
+
+
+def _transact(
+    begin: Callable[[sqlite3.Connection], None],
+    body: Callable[[sqlite3.Connection], R],
+    connection: sqlite3.Connection,
+) -> R:
+    begin(connection)
+    try:
+        result = body(connection)
+        connection.execute("COMMIT")
+    except BaseException:
+        connection.rollback()
+        raise
+    return result
 
 
 def _begin_read(connection: sqlite3.Connection) -> None:
@@ -244,6 +263,9 @@ def _connect(path: Path) -> sqlite3.Connection:
         check_same_thread=False,
     )
     try:
+        if not path.stat().st_size:
+            # It lets the file shrink, and can only be chosen while the file is empty.
+            _while_busy(connection, "PRAGMA auto_vacuum=INCREMENTAL")
         for pragma in _PRAGMAS:
             # Two processes that turn a new file to WAL at once get no help from the busy timeout.
             _while_busy(connection, f"PRAGMA {pragma}")

@@ -30,6 +30,8 @@ class Tx(ABC):
 
     dialect: ClassVar[Dialect]
     erases_in_place: ClassVar[bool]
+    left_waste = False
+    """Enough has been erased in place that it may be time to reclaim it."""
 
     def __init__(self, now: float, salt: bytes) -> None:
         self.now = now

@@ -18,7 +18,6 @@ from bridge.history import hosted
 from bridge.intake.steering import MAX_CARRIED
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.base import contents as contents_table
 from bridge.store.tables.threads import generations, records
 from bridge.turn import budgets, outages
 from bridge.values.history import Message
@@ -35,7 +34,7 @@ _HEADS = (
         *_head.c["unfinished_runs", "envelope_ref", "text_ref", "work", "draft", "accepted_at"],
         *_head.c["trace", "due_at", "retry_at", "reason", "error_ref"],
         *generations.c["thread", "key", "mode", "person_id", "agents", "stale"],
-        contents_table.c.value.label("thread_id"),
+        contents.value_of(generations.c.thread_id_ref).label("thread_id"),
         select(func.max(records.c.id)).where(OPEN_HERE).scalar_subquery().label("last_id"),
     )
     .select_from(generations)
@@ -44,7 +43,6 @@ _HEADS = (
         _head.c.id
         == select(func.min(records.c.id)).where(OPEN_HERE).correlate(generations).scalar_subquery(),
     )
-    .join(contents_table, contents_table.c.id == generations.c.thread_id_ref)
     .where(among(generations.c.thread, "threads"), IS_OPEN)
 )
 _START = (

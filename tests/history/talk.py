@@ -8,8 +8,7 @@ from sqlalchemy import select
 import bridge
 from bridge.history import hosted
 from bridge.history.handle import Handle
-from bridge.store import contents
-from bridge.store.tables.base import contents as contents_table
+from tests.support.traces import live_values
 
 ROLES = {"s": "system", "q": "user", "a": "assistant"}
 
@@ -61,8 +60,7 @@ def refused(code):
 
 async def stored(storage):
     """Every value that the database still holds."""
-    live = select(contents_table.c.value).where(contents.LIVE)
-    return await storage.store.query(lambda tx: tx.scalars(live))
+    return await storage.store.query(live_values)
 
 
 async def rows_in(storage, table):

@@ -32,7 +32,7 @@ async def test_compacting_shrinks_the_file_and_later_erasures_still_leave_no_byt
 
     sizes = await compact(here.settings)
 
-    assert sizes.bytes_after < 0.7 * sizes.bytes_before
+    assert sizes.bytes_after < 0.75 * sizes.bytes_before
     with closing(sqlite3.connect(here.folder / "data/bridge.db")) as database:
         assert database.execute("SELECT count(*) FROM contents WHERE erased").fetchone() == (0,)
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)

@@ -1,6 +1,7 @@
 from sqlalchemy import inspect
 
 from bridge.store.tables import metadata
+from bridge.store.tables.base import sqlite_metadata
 
 
 def describe(connection):
@@ -35,7 +36,9 @@ def describe(connection):
 async def test_the_migrations_build_the_schema_that_the_code_expects(store):
     async with store.engine.exclusive() as connection:
         migrated = await connection.run_sync(describe)
-        await connection.run_sync(metadata.drop_all)
-        await connection.run_sync(metadata.create_all)
+        schemas = [metadata, *[sqlite_metadata] * (connection.dialect.name == "sqlite")]
+        for schema in schemas:
+            await connection.run_sync(schema.drop_all)
+            await connection.run_sync(schema.create_all)
         assert migrated == await connection.run_sync(describe)
-    assert migrated.keys() == {*metadata.tables, "alembic_version"}
+    assert migrated.keys() == {"alembic_version"}.union(*(each.tables for each in schemas))

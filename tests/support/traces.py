@@ -4,16 +4,17 @@ import asyncio
 
 from sqlalchemy import select
 
-from bridge.store.contents import LIVE
-from bridge.store.tables.base import contents
+from bridge.store.contents import live, tables
 
-_HELD = select(contents.c.value).where(LIVE)
+
+def live_values(tx):
+    return [value for t in tables(tx) for value in tx.scalars(select(t.c.value).where(live(t)))]
 
 
 async def holds(chat, marker):
     """Whether the marker is in a live row, or anywhere in the data folder."""
     core = chat.gateway.core
-    values = await core.store.query(lambda tx: tx.scalars(_HELD))
+    values = await core.store.query(live_values)
     return any(marker.encode() in each for each in (*values, *_files(core.settings.data_dir)))
 
 

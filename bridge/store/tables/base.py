@@ -56,13 +56,29 @@ installation = Table(
     Column("last_id", BigInteger, nullable=False),
 )
 
-contents = Table(
-    "contents",
-    metadata,
-    row_id(),
-    # The row id of a generation, a person or a library thread.
-    Column("owner", Id, nullable=False),
-    flag("erased"),
-    Column("value", LargeBinary, nullable=False),
-    Index("contents_by_owner", "owner"),
-)
+
+def _contents(name: str, schema: MetaData) -> Table:
+    return Table(
+        name,
+        schema,
+        row_id(),
+        # The row id of a generation, a person or a library thread.
+        Column("owner", Id, nullable=False),
+        flag("erased"),
+        Column("value", LargeBinary, nullable=False),
+        Index(f"{name}_by_owner", "owner"),
+    )
+
+
+# Read it through `bridge.store.contents`, since on SQLite a value may be in `moved_contents`.
+contents = _contents("contents", metadata)
+
+sqlite_metadata = MetaData()
+"""What only SQLite has, for `bridge.store.reclaiming`. In a backup these tables are empty."""
+
+# It trades names with `contents`, and their indexes do not. So a migration must change both
+# tables alike, and look up which index is whose.
+moved_contents = _contents("moved_contents", sqlite_metadata)
+
+# At most one row: the size of the erased rows in both tables.
+waste = Table("waste", sqlite_metadata, row_id(), Column("bytes", BigInteger, nullable=False))

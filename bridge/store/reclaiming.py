@@ -1,0 +1,147 @@
+"""Giving SQLite the space of erased contents back, while it runs.
+
+Deleting a row may rebalance its page with the two beside it, which leaves stale copies of their
+rows that no later erasure would reach. So rows are deleted only far from any live one. A pass eats
+`contents` from its oldest row on: it appends live rows to `moved_contents` under their own ids,
+zeroes them where they were, and deletes what lies three pages or more behind. When nothing is left
+the two tables trade names.
+
+Each step is a transaction, and finds its place from the tables alone. So any process may take the
+next, and a crash loses nothing.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+log = structlog.get_logger()
+
+ROW_BYTES = 32
+"""About what a row and its index entry take beside the value."""
+LOOK_EVERY_BYTES = 256_000
+"""Of waste."""
+
+_LEAST_WASTE_BYTES = 2_000_000
+# A pass starts when a quarter is waste, so it copies at most three bytes for each that it frees.
+_WASTE_SHARE = 1 / 4
+_FREE_SHARE = 1 / 16
+_STEP_BYTES = 256_000
+# A step also takes this many times what was written since the last, or a pass might never end.
+_PACE = 8
+_SHRINK_PAGES = 64
+_CLOSING_S = 1.0
+_EVERY_ID = 2**63 - 1
+_INCREMENTAL = 2
+
+_SPACE = """
+    SELECT page_size, page_count, freelist_count, auto_vacuum,
+        (SELECT ifnull(sum(bytes), 0) FROM waste), EXISTS (SELECT 1 FROM moved_contents)
+    FROM pragma_page_size, pragma_page_count, pragma_freelist_count, pragma_auto_vacuum"""
+_SIZE = f"length(value) + {ROW_BYTES}"
+# The least that a row takes of its own page: the rest of a long value is in overflow pages.
+_SIZE_IN_PAGE = "min(length(value), (:page - 12) * 32 / 255 - 23) + 8"
+_ROW_THAT_FILLS = """
+    SELECT id FROM (
+        SELECT id, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS filled
+        FROM (SELECT id, {size} AS size FROM contents WHERE {rows})
+    ) WHERE filled > :room LIMIT 1"""
+_END_OF_STEP = _ROW_THAT_FILLS.format(size=_SIZE, rows="true")
+_END_OF_MARGIN = _ROW_THAT_FILLS.format(size=_SIZE_IN_PAGE, rows="id > :cut")
+_END_OF_MOVE = _ROW_THAT_FILLS.format(size=_SIZE, rows="id <= :edge AND NOT erased")
+_COUNT = "UPDATE waste SET bytes = bytes {} (SELECT ifnull(sum({}), 0) FROM contents WHERE {})"
+_LIVE = "id <= :last AND NOT erased"
+_MOVE = (
+    _COUNT.format("+", _SIZE, _LIVE),
+    f"INSERT INTO moved_contents SELECT * FROM contents WHERE {_LIVE} ORDER BY id",
+    f"UPDATE contents SET value = zeroblob(length(value)), erased = 1 WHERE {_LIVE}",
+)
+_DELETE = (_COUNT.format("-", _SIZE, "id <= :last"), "DELETE FROM contents WHERE id <= :last")
+_TRADE_NAMES = (
+    "ALTER TABLE contents RENAME TO emptied_contents",
+    "ALTER TABLE moved_contents RENAME TO contents",
+    "ALTER TABLE emptied_contents RENAME TO moved_contents",
+)
+
+Work = Callable[[sqlite3.Connection], bool]
+
+
+class Reclaimer:
+    """Takes steps in the background, between the writer's other transactions."""
+
+    def __init__(self, write: Callable[[Work], Awaitable[bool]]) -> None:
+        self._write = write
+        self._task: asyncio.Task[None] | None = None
+        self._woken = False
+        self._stop_at = float("inf")
+        self._used_before: int | None = None
+
+    def wake(self) -> None:
+        self._woken = True
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+
+    async def idle(self) -> None:
+        if self._task:
+            await asyncio.wait([self._task])
+
+    async def close(self) -> None:
+        # Programs that only ever run for a moment must get through a pass too.
+        self._stop_at = time.monotonic() + _CLOSING_S
+        await self.idle()
+
+    async def _run(self) -> None:
+        try:
+            while self._woken and (began := time.monotonic()) < self._stop_at:
+                self._woken = False
+                if await self._write(self._step):
+                    self._woken = True
+                    # Other writers, here and in other processes, get half of the time at least.
+                    await asyncio.sleep(min(time.monotonic() - began, _CLOSING_S))
+        except Exception:
+            # Nothing is lost, and later erasures wake it again.
+            log.warning("store.reclaiming_failed", exc_info=True)
+        finally:
+            self._used_before = None
+
+    def _step(self, connection: sqlite3.Connection) -> bool:
+        """False if there was nothing to do."""
+        page, pages, free, vacuum, waste, under_way = connection.execute(_SPACE).fetchone()
+        used = (pages - free) * page
+        if under_way or waste > max(_LEAST_WASTE_BYTES, used * _WASTE_SHARE):
+            grown = max(used - (self._used_before or used), 0)
+            advance(connection, _STEP_BYTES + _PACE * grown, page)
+            _, pages, free, *_ = connection.execute(_SPACE).fetchone()
+            self._used_before = (pages - free) * page
+            return True
+        self._used_before = None
+        if vacuum == _INCREMENTAL and free * page > max(_LEAST_WASTE_BYTES, used * _FREE_SHARE):
+            # The driver stops this pragma after its first page, whatever number it is given.
+            for _ in range(min(free, _SHRINK_PAGES)):
+                connection.execute("PRAGMA incremental_vacuum(1)").close()
+            return True
+        return False
+
+
+def advance(connection: sqlite3.Connection, step_bytes: int, page_bytes: int) -> None:
+    """Take a pass about this many bytes further, in the caller's transaction."""
+
+    def find(sql: str, **values: int) -> int:
+        [found] = connection.execute(sql, values).fetchone() or [_EVERY_ID]
+        return int(found)
+
+    def run(statements: tuple[str, ...], last: int) -> None:
+        for sql in statements:
+            connection.execute(sql, {"last": last})
+
+    cut = find(_END_OF_STEP, room=step_bytes)
+    edge = find(_END_OF_MARGIN, cut=cut, page=page_bytes, room=3 * page_bytes)
+    # The margin may be a row of large files, which take several steps to move.
+    moved = min(edge, find(_END_OF_MOVE, edge=edge, room=2 * step_bytes))
+    run(_MOVE, moved)
+    if moved == edge:
+        run(_DELETE, cut)
+        if cut == _EVERY_ID:
+            run(_TRADE_NAMES, cut)
