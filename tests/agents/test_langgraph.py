@@ -19,7 +19,8 @@ from pydantic import BaseModel
 
 from bridge import File, Retry
 from bridge.agents.steps import Progress, encode_step
-from bridge.agents.turn import Question
+from bridge.agents.turn import Answered, Question
+from bridge.testing import gateway
 from bridge.values.errors import ConfigError
 from bridge.values.history import Message
 from tests.agents.bench import GENERATION
@@ -419,6 +420,39 @@ async def test_a_breakpoint_is_not_passed_because_its_question_was_lost(open_gra
         await chat.run()
     assert await chat.run() == await chat.finish() == chat.turn.question
     assert await chat.answer("yes") == "a /"
+
+
+async def test_an_operators_rerun_goes_on_from_the_node_that_failed(desk):
+    ran = []
+
+    def pay(state):
+        ran.append("pay")
+        return {"notes": ["paid"]}
+
+    def ship(state):
+        ran.append("ship")
+        if ran.count("ship") == 1:
+            raise OSError
+
+    async with gateway({**KIND, "target": desk.saved(line(pay, ship, recite).compile)}) as chat:
+        failed = await chat.say("a")
+        assert failed.status == "failed"
+        body = {"thread_id": chat.thread_id(), "message_id": failed.message_id}
+        assert (await chat.call("POST", "thread/retry", json=body)).status < 300
+        assert (await chat.say("b")).answer == "a b / paid a paid"
+    assert ran == ["pay", "ship", "ship", "pay", "ship"]
+
+
+async def test_an_answer_to_a_node_that_version_0_1_stored_still_counts(open_graph):
+    async def book(state, config):
+        turn = config["configurable"]["turn"]
+        return {"notes": [await turn.ask("Day?"), await turn.ask("Seats?")]}
+
+    chat = open_graph(line(book, recite))
+    chat.begin("a")
+    chat._answers = [Answered(Question("Day?"), "Mon")]
+    assert await chat.finish() == Question("Seats?")
+    assert await chat.answer("2") == "a / Mon 2"
 
 
 def extended(notes, writes):
