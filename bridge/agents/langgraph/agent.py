@@ -13,14 +13,12 @@ from langgraph.pregel import Pregel
 from bridge.agents import pauses
 from bridge.agents.fitting import blank, summarise_with
 from bridge.agents.functions import AsyncFunction
-from bridge.agents.langgraph import LangGraphAgentConfig, checkpoints
+from bridge.agents.langgraph import LangGraphAgentConfig, checkpoints, responses
 from bridge.agents.langgraph.checkpoints import Graph
-from bridge.agents.langgraph.responses import Responses
 from bridge.agents.langgraph.run import Habits, Run
 from bridge.agents.langgraph.stepping import with_stepped_tools
 from bridge.agents.lifetimes import Kept, entered, made_for
 from bridge.agents.prompts import SUMMARY_INSTRUCTIONS
-from bridge.agents.speech import without_reasoning
 from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError, ConfigError
 from bridge.values.history import Message
@@ -72,10 +70,8 @@ class LangGraphAgent:
 
     async def summarise(self, messages: Sequence[Message]) -> str:
         async def ask(transcript: str) -> str:
-            asked, responses = [("system", SUMMARY_INSTRUCTIONS), ("user", transcript)], Responses()
-            with responses.model_errors():
-                response = await self._model.ainvoke(asked, {"callbacks": [responses]})
-            if not (text := without_reasoning(str(response.text))).strip():
+            asked = [("system", SUMMARY_INSTRUCTIONS), ("user", transcript)]
+            if not (text := await responses.ask(self._model, asked)).strip():
                 raise blank()
             return text
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from traceback import walk_tb
 from typing import Any
 from uuid import UUID
 
 from langchain_core import exceptions as errors
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import LLMResult
 
 from bridge.agents.fitting import Fault, ModelError, blank, check_finish, cut_short
-from bridge.agents.langgraph.messages import is_blank
+from bridge.agents.langgraph.messages import is_blank, reply_in
 from bridge.agents.usage import report_usage
 from bridge.values.waits import retry_after_s
 
@@ -40,6 +42,8 @@ class Responses(BaseCallbackHandler):
         """`speakers` are the nodes whose model must say something."""
         self._speakers = speakers
         self._errors: list[BaseException] = []
+        self.failed: BaseChatModel | None = None
+        """The model whose error ended the run."""
         self._streamed: set[UUID] = set()
         self._asked: dict[UUID, tuple[list[BaseMessage], Mapping[str, Any]]] = {}
 
@@ -50,6 +54,9 @@ class Responses(BaseCallbackHandler):
         except Exception as error:
             if isinstance(error, ModelError) or not any(error is each for each in self._errors):
                 raise
+            # A node may keep its model anywhere, and no callback is told which one it is.
+            callers = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+            self.failed = next((each for each in callers if isinstance(each, BaseChatModel)), None)
             raise _classified(error) from None
 
     def on_chat_model_start(
@@ -81,6 +88,12 @@ class Responses(BaseCallbackHandler):
             check_finish(reason)
         if about.get("langgraph_node") in self._speakers and is_blank(message):
             raise blank()
+
+
+async def ask(model: Any, prompt: Any) -> str:
+    """One request, outside any graph."""
+    with (responses := Responses()).model_errors():
+        return reply_in([await model.ainvoke(prompt, {"callbacks": [responses]})])
 
 
 def _classified(error: Exception) -> ModelError:

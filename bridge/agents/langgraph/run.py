@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn, cast
 from uuid import uuid4
 
@@ -14,12 +15,12 @@ from langgraph.types import Command, Overwrite, StateSnapshot
 from pydantic_core import from_json
 
 from bridge.agents import pauses, speech
-from bridge.agents.fitting import Fitting, ModelError, blank
+from bridge.agents.fitting import PROBE, Fitting, ModelError, blank
 from bridge.agents.langgraph import LangGraphAgentConfig, checkpoints, interrupts, messages
 from bridge.agents.langgraph.checkpoints import Graph, Saver, address
 from bridge.agents.langgraph.journal import Journal, last_beginning
 from bridge.agents.langgraph.packing import Packing
-from bridge.agents.langgraph.responses import Responses
+from bridge.agents.langgraph.responses import Responses, ask
 from bridge.agents.langgraph.saver import TurnSaver
 from bridge.agents.langgraph.stepping import STEPPING_KEY, Stepping
 from bridge.agents.prompts import Prompt, output_text, parts_of, prompt_for
@@ -50,7 +51,7 @@ class Run:
         self._speech, self._state = speech.Speech(turn.stream, self.habits), turn.state.encoded()
         await self._find_beginning()
         whole = replace(prompt_for(turn, self.config.files), alternate=self.habits.alternates)
-        fitting = Fitting(turn, whole)
+        fitting = self._fitting = Fitting(turn, whole)
         while True:
             self._traffic = _traffic(turn.steps.all)
             fitting.prompt = whole = replace(fitting.prompt, steps=self._traffic)
@@ -98,9 +99,12 @@ class Run:
         saver = TurnSaver(self._own, turn.generation, begin["start"], journal, stepping.finished)
         await saver.load()
         self._saver, self._graph = saver, self.graph.copy({"checkpointer": saver})
+        self._responses = Responses(self.config.stream_nodes)
         try:
             return await self._go_on(given)
         except ModelError as error:
+            if model := self._responses.failed:
+                self._fitting.probe = partial(ask, model, PROBE.message.text)
             if _traffic(turn.steps.all) == self._traffic:
                 raise
             if error.may_pass:
@@ -145,7 +149,7 @@ class Run:
             await self._journal.store(*self._stepping.steps_in(messages.added_in(state.values)))
 
     async def _advance(self, given: Any) -> str:
-        turn, responses = self.turn, Responses(self.config.stream_nodes)
+        turn, responses = self.turn, self._responses
         place = address(turn.generation)
         config: RunnableConfig = {
             "configurable": {**place["configurable"], "turn": turn, STEPPING_KEY: self._stepping},
