@@ -72,7 +72,9 @@ class Desk:
 
     def chat_model(self):
         url, client = self.server.url, self._client
-        return ChatOpenAI(model=NAME, base_url=url, api_key=KEY, http_async_client=client)
+        return ChatOpenAI(
+            model=NAME, base_url=url, api_key=KEY, http_async_client=client, stream_usage=True
+        )
 
     def graph(self, checkpointer=None, **middleware_options):
         return create_agent(

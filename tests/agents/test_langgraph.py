@@ -24,6 +24,7 @@ from bridge.testing import gateway
 from bridge.values.errors import ConfigError
 from bridge.values.history import Message
 from tests.agents.bench import GENERATION
+from tests.agents.messages import ended
 from tests.support.model_server import calls, fails, says
 
 KIND = {"kind": "langgraph", "history": "all"}
@@ -435,7 +436,7 @@ async def test_an_operators_rerun_goes_on_from_the_node_that_failed(desk):
             raise OSError
 
     async with gateway({**KIND, "target": desk.saved(line(pay, ship, recite).compile)}) as chat:
-        failed = await chat.say("a")
+        failed = await ended(chat, "a")
         assert failed.status == "failed"
         body = {"thread_id": chat.thread_id(), "message_id": failed.message_id}
         assert (await chat.call("POST", "thread/retry", json=body)).status < 300
