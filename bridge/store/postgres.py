@@ -1,10 +1,8 @@
 """PostgreSQL, through asyncpg."""
 
-import asyncio
-import ssl
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from functools import lru_cache, partial
+from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import asyncpg
@@ -12,53 +10,16 @@ from sqlalchemy import ARRAY, Insert, NullPool, Table, bindparam, func, select
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.util import await_only, greenlet_spawn
 
-from bridge.store.postgres_url import for_asyncpg
+from bridge.store.postgres_link import PostgresLink, outages_translated
 from bridge.store.transaction import Rows, Tx
-from bridge.values.errors import ConfigError, StoreUnavailableError
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
 
 R = TypeVar("R")
 
-_POOL_SIZE = 6
-_CONNECT_S = 5
 _CONFLICT_TRIES = 5
-_MIGRATION_LOCK, _DEPLOYMENT_LOCK = (0x7462, 1), (0x7462, 2)
-_SERVER_SETTINGS = {
-    "application_name": "threadbridge",
-    # A frozen process must not keep its threads locked for as long as it sleeps.
-    "idle_in_transaction_session_timeout": "10s",
-    # Statements are short; compiling one would take far longer than running it.
-    "jit": "off",
-    # Likewise planning one afresh for each batch. A plan is kept while its tables grow, so it must
-    # go by the indexes even if it was made when they were empty.
-    "plan_cache_mode": "force_generic_plan",
-    "enable_seqscan": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-}
-# asyncpg passes any option that it does not know to the server, as a setting.
-_REFUSED_SETTINGS = (
-    asyncpg.CantChangeRuntimeParamError,
-    asyncpg.InvalidParameterValueError,
-    asyncpg.SyntaxOrAccessError,
-)
-_OUTAGES = (
-    OSError,
-    asyncpg.CannotConnectNowError,
-    asyncpg.IdleInTransactionSessionTimeoutError,
-    asyncpg.InsufficientResourcesError,
-    asyncpg.InterfaceError,
-    asyncpg.InternalClientError,
-    asyncpg.InvalidAuthorizationSpecificationError,
-    asyncpg.InvalidCatalogNameError,
-    asyncpg.OperatorInterventionError,
-    asyncpg.PostgresConnectionError,
-    asyncpg.PostgresSystemError,
-    asyncpg.ReadOnlySQLTransactionError,
-    asyncpg.TransactionRollbackError,
-)
+_MIGRATION_LOCK = (0x7462, 1)
 
 
 class PostgresTx(Tx):
@@ -110,28 +71,14 @@ class PostgresEngine:
     salt = b""
 
     def __init__(self, dsn: str, clock: Callable[[], float]) -> None:
-        self._dsn, self._clock = for_asyncpg(dsn), clock
-        self._connect = partial(asyncpg.connect, self._dsn, timeout=_CONNECT_S)
-        self._deployment: asyncpg.Connection | None = None
-        self._joined: tuple[asyncpg.Connection, bool] | None = None
-        self._joining = asyncio.Lock()
+        self._link, self._clock = PostgresLink(dsn), clock
 
     async def open(self) -> Self:
-        with _outages_translated(), _url_faults_named():
-            self._pool = await asyncpg.create_pool(
-                self._dsn,
-                min_size=1,
-                max_size=_POOL_SIZE,
-                timeout=_CONNECT_S,
-                command_timeout=60,
-                statement_cache_size=512,
-                server_settings=_SERVER_SETTINGS,
-                reset=_nothing_to_reset,
-            )
+        await self._link.open()
         return self
 
     async def write(self, body: Callable[[Tx], R]) -> R:
-        with _outages_translated():
+        with outages_translated():
             for _ in range(_CONFLICT_TRIES - 1):
                 try:
                     return await self._transact(body, isolation="read_committed")
@@ -141,7 +88,7 @@ class PostgresEngine:
             return await self._transact(body, isolation="read_committed")
 
     async def read(self, body: Callable[[Tx], R]) -> R:
-        with _outages_translated():
+        with outages_translated():
             return await self._transact(body, isolation="repeatable_read", readonly=True)
 
     async def scrub(self) -> None:
@@ -152,7 +99,7 @@ class PostgresEngine:
         from sqlalchemy.ext.asyncio import create_async_engine
 
         engine = create_async_engine(
-            "postgresql+asyncpg://", async_creator=self._connect, poolclass=NullPool
+            "postgresql+asyncpg://", async_creator=self._link.connect, poolclass=NullPool
         )
         try:
             async with engine.begin() as connection:
@@ -162,68 +109,11 @@ class PostgresEngine:
             await engine.dispose()
 
     async def try_deployment_lock(self, *, shared: bool) -> bool:
-        function = "pg_try_advisory_lock_shared" if shared else "pg_try_advisory_lock"
-        with _outages_translated():
-            if self._deployment is None or self._deployment.is_closed():
-                self._deployment = await self._connect()
-            if not await self._deployment.fetchval(f"SELECT {function}($1, $2)", *_DEPLOYMENT_LOCK):
-                return False
-        self._joined = self._deployment, shared
-        return True
+        return await self._link.try_deployment_lock(shared=shared)
 
     async def close(self) -> None:
-        if self._deployment:
-            self._deployment.terminate()
-        await self._pool.close()
+        await self._link.close()
 
     async def _transact(self, body: Callable[[Tx], R], **mode: Any) -> R:
-        if self._joined and self._joined[0].is_closed():
-            await self._join_again()
-        async with self._pool.acquire() as connection, connection.transaction(**mode):
+        async with self._link.transaction(**mode) as connection:
             return await greenlet_spawn(body, PostgresTx(connection, self._clock(), self.salt))
-
-    async def _join_again(self) -> None:
-        """The deployment lock ends with its connection, as when PostgreSQL restarts."""
-        async with self._joining:
-            assert self._joined
-            holder, shared = self._joined
-            if holder.is_closed() and not await self.try_deployment_lock(shared=shared):
-                raise StoreUnavailableError(
-                    "another process took this database while the connection was lost; "
-                    "this one takes over when the other ends"
-                )
-
-
-async def _nothing_to_reset(connection: asyncpg.Connection) -> None:
-    """Saves a round trip: no session state outlives a transaction."""
-
-
-@contextmanager
-def _url_faults_named() -> Iterator[None]:
-    try:
-        yield
-    except ssl.SSLCertVerificationError as error:
-        raise ConfigError(
-            f"PostgreSQL's certificate was refused ({error.verify_message}): the database URL "
-            "must name the host as the certificate does, and a private authority as sslrootcert"
-        ) from None
-    except (asyncpg.ClientConfigurationError, *_REFUSED_SETTINGS) as error:
-        raise ConfigError(f"the database URL was refused: {error}") from None
-    except ValueError:
-        # Its message quotes what it took for a port, which may be part of a password.
-        raise ConfigError(
-            "the database URL has a port or a TLS version that is not valid, "
-            "or an @ in its password that must be written %40"
-        ) from None
-
-
-@contextmanager
-def _outages_translated() -> Iterator[None]:
-    try:
-        yield
-    except _OUTAGES as error:
-        # A rollback on a connection that has been cut fails too, and would hide the cause.
-        cause = error.__context__ if isinstance(error.__context__, _OUTAGES) else error
-        raise StoreUnavailableError(
-            f"PostgreSQL failed: {str(cause) or type(cause).__name__}"
-        ) from error

@@ -1,4 +1,4 @@
-"""Real Redis and PostgreSQL servers on free loopback ports."""
+"""Real Redis, PostgreSQL and PgBouncer servers on free loopback ports."""
 
 import os
 import shutil
@@ -63,12 +63,17 @@ class Server:
 
 
 class RedisServer(Server):
+    def __init__(self, *options):
+        super().__init__()
+        self._options = options
+
     @property
     def url(self):
         return f"redis://127.0.0.1:{self.port}/0"
 
     def start(self):
         options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        options += self._options
         self.process = subprocess.Popen(
             [find_program("redis-server"), *options], cwd=self.folder, stdout=subprocess.DEVNULL
         )
@@ -111,10 +116,11 @@ class PostgresServer(Server):
         )
         wait_until(lambda: self._run("pg_isready", *self._client, check=False) == 0, self.process)
 
-    def new_database(self):
+    def new_database(self, name=None):
         self._databases += 1
-        self._run("createdb", *self._client, f"db{self._databases}")
-        return f"postgresql://test@127.0.0.1:{self.port}/db{self._databases}"
+        name = name or f"db{self._databases}"
+        self._run("createdb", *self._client, name)
+        return f"postgresql://test@127.0.0.1:{self.port}/{name}"
 
     def _make_certificate(self):
         """Self-signed, and for 127.0.0.1 alone."""
@@ -131,3 +137,33 @@ class PostgresServer(Server):
     def _run(self, program, *arguments, check=True):
         command = [self._bin / program, *arguments]
         return subprocess.run(command, capture_output=True, check=check, **self._as).returncode
+
+
+class PgBouncer(Server):
+    """With its own defaults, but for `settings`."""
+
+    def __init__(self, postgres, **settings):
+        super().__init__()
+        self._postgres = postgres
+        self._settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "any",
+            **settings,
+        }
+
+    def new_database(self):
+        return self._postgres.new_database().replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def start(self):
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self._postgres.port} user=test"]
+        lines += ["[pgbouncer]", *(f"{name} = {value}" for name, value in self._settings.items())]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+        self.folder.chmod(0o755)
+        self.process = subprocess.Popen(
+            [find_program("pgbouncer"), "--quiet", self.folder / "pgbouncer.ini"],
+            # It refuses to run as root.
+            user="nobody" if os.geteuid() == 0 else None,
+        )
+        wait_until(lambda: listening(self.port), self.process)
