@@ -1,20 +1,20 @@
 """Opens lanes, signals and jobs, in this process or on Redis."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from bridge.lanes.base import Coordination
 from bridge.lanes.jobs import LocalJobs
 from bridge.lanes.local_lanes import LocalLanes
 from bridge.lanes.signals import LocalSignals
-from bridge.values.errors import LanesUnavailableError
+from bridge.values.errors import ConfigError, LanesUnavailableError
 
 
 @asynccontextmanager
 async def open_coordination(
     redis_url: str | None, *, namespace: str, lease_s: float
 ) -> AsyncIterator[Coordination]:
-    """Nothing connects until it is used, so this succeeds while Redis is down.
+    """This succeeds while Redis is down, but refuses one that can never serve.
 
     Installations that share a Redis see nothing of each other if their namespaces differ.
     """
@@ -24,7 +24,7 @@ async def open_coordination(
 
     from bridge.lanes.redis_jobs import RedisJobs
     from bridge.lanes.redis_lanes import RedisLanes
-    from bridge.lanes.redis_link import RedisLink
+    from bridge.lanes.redis_link import ClusterModeError, RedisLink
     from bridge.lanes.redis_signals import RedisSignals
 
     async with AsyncExitStack() as stack:
@@ -34,6 +34,11 @@ async def open_coordination(
         jobs = RedisJobs(link, namespace)
         for part in (link, lanes, signals, jobs):
             stack.push_async_callback(part.aclose)
+        with suppress(LanesUnavailableError):
+            try:
+                await link.check()
+            except ClusterModeError as error:
+                raise ConfigError(str(error)) from None
         yield Coordination(lanes, signals, jobs)
 
 

@@ -61,6 +61,8 @@ class RedisJobs:
             try:
                 while True:
                     await self._work(self._new_worker(pool, list(handlers), start))
+                    # Its other connections may have gone silent too.
+                    await close_pool(pool)
                     await asyncio.sleep(RESTART_S)
             finally:
                 await close_pool(pool)

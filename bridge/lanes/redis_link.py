@@ -1,6 +1,7 @@
 """The connection to Redis, on which a call fails promptly if the server is down or hung."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -15,6 +16,15 @@ FAILURES = (RedisError, OSError)
 TIMEOUT_S = 0.75
 GRACE_S = 0.25
 PROBE_WAIT_S = 0.02
+_FROM_A_CLUSTER = re.compile(r"^(CROSSSLOT|MOVED|CLUSTERDOWN)\b|in cluster mode")
+
+
+class ClusterModeError(LanesUnavailableError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Redis is in cluster mode, which Threadbridge cannot use. Give BRIDGE_REDIS_URL a "
+            "server with `cluster-enabled no`; a small one will do, as it holds no content."
+        )
 
 
 class RedisLink:
@@ -52,10 +62,17 @@ class RedisLink:
                 self._probe = self._probe or asyncio.create_task(self._await_answer())
             elif isinstance(error, ReadOnlyError):
                 # After a failover these connections lead to what is now a replica.
-                with suppress(*FAILURES):
-                    await self.pool.disconnect(inuse_connections=False)
+                await close_pool(self.pool, in_use=False)
+            elif _FROM_A_CLUSTER.search(str(error)):
+                raise ClusterModeError from None
             # The error's own text may name the server.
             raise LanesUnavailableError(f"Redis is unavailable ({type(error).__name__}).") from None
+
+    async def check(self) -> None:
+        """Raises LanesUnavailableError unless Redis answers, and takes several keys in a call."""
+        # Hosted clusters do not all say what they are, but all refuse keys of different slots.
+        async with self.call(blocks_s=3) as redis:
+            await redis.exists("threadbridge:a", "threadbridge:b")
 
     async def aclose(self) -> None:
         await stop(self._probe)
@@ -63,6 +80,8 @@ class RedisLink:
 
     async def _await_answer(self) -> None:
         while self._probe:
+            # After a failover the idle connections are silent too, and each would cost a timeout.
+            await close_pool(self.pool, in_use=False)
             # Connecting afresh can take a distant server longer than any call should.
             with suppress(TimeoutError):
                 async with asyncio.timeout(4 * TIMEOUT_S):
@@ -80,10 +99,10 @@ async def stop(*tasks: asyncio.Task[Any] | None) -> None:
     await asyncio.gather(*started, return_exceptions=True)
 
 
-async def close_pool(pool: ConnectionPool) -> None:
+async def close_pool(pool: ConnectionPool, *, in_use: bool = True) -> None:
     with suppress(*FAILURES):
         async with asyncio.timeout(TIMEOUT_S):
-            await pool.disconnect()
+            await pool.disconnect(inuse_connections=in_use)
 
 
 @asynccontextmanager

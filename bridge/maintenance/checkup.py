@@ -83,15 +83,16 @@ async def _redis(settings: Settings) -> Finding:
     if settings.redis_url is None:
         return Finding("redis", "ok", "not set, so one `threadbridge serve` runs everything")
     from bridge.lanes.backends import eviction_policy
-    from bridge.lanes.redis_link import RedisLink
+    from bridge.lanes.redis_link import ClusterModeError, RedisLink
 
     try:
         link = RedisLink(settings.redis_url)
         try:
-            async with link.call(blocks_s=3) as redis:
-                await redis.ping()
+            await link.check()
         finally:
             await link.aclose()
+    except ClusterModeError as error:
+        return Finding("redis", "problem", str(error), "Correct BRIDGE_REDIS_URL.")
     except LanesUnavailableError as error:
         mend = "Start Redis, or correct the host, port and password in BRIDGE_REDIS_URL."
         return Finding("redis", "problem", str(error), mend)
