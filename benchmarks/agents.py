@@ -27,7 +27,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from benchmarks.deployment import KEY, deploy, print_table
-from tests.support.events import open_events
+from benchmarks.streaming import ages_ms
 
 MAX_FRAMEWORK, MAX_TOOL_CALL, MAX_PIECE_MS = 1.25, 2.5, 10
 HISTORY = 40
@@ -120,13 +120,7 @@ async def cpu_ms(process, run, chats, turns):
 async def piece_delays_ms(gateway, route):
     path = f"/api/conversations/{route}/messages"
     sent = await gateway.door("POST", path, json={"user": "0", "text": CLOCK})
-    async with open_events(f"{gateway.url}{path}/{sent['message_id']}/stream", KEY) as events:
-        return [
-            1000 * (time.time() - float(stamp))
-            async for each in events
-            if each.name == "delta"
-            for stamp in each.data["text"].split()
-        ]
+    return await ages_ms(f"{gateway.url}{path}/{sent['message_id']}/stream", KEY)
 
 
 async def measure(gateway, bare, converse_bare, options):

@@ -75,7 +75,12 @@ def deployment(on_redis):
 async def delays_ms(http, url):
     async with http.post(url, json={"user": "reader", "text": "stream"}) as sent:
         message_id = (await sent.json())["message_id"]
-    async with open_events(f"{url}/{message_id}/stream", KEY) as events:
+    return await ages_ms(f"{url}/{message_id}/stream", KEY)
+
+
+async def ages_ms(url, key):
+    """How old each time in a stream is when it arrives."""
+    async with open_events(url, key) as events:
         return [
             1000 * (time.time() - float(stamp))
             async for event in events
