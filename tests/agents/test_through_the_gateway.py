@@ -237,7 +237,8 @@ async def test_a_redaction_erases_what_a_paused_turn_kept_of_the_history(
         assert (await chat.call("POST", "/api/people", json={"addresses": addresses})).status < 300
         # Words beside a call are sent, and stay as a reply does. Reasoning is only kept.
         has_memo = kind not in ("model", "pydantic-ai")
-        quoting = {"text" if has_memo else "reasoning": f"Hm, {MARKER}"}
+        thought = f"Hm, {MARKER}"
+        quoting = {"text": f"<think>{thought}</think>"} if has_memo else {"reasoning": thought}
         server.script(calls(LOOK_UP, **quoting), calls(REFUND))
         assert (await chat.say("Refund")).status == "paused"
 
@@ -246,8 +247,11 @@ async def test_a_redaction_erases_what_a_paused_turn_kept_of_the_history(
             return b"".join(path.read_bytes() for path in files if path.is_file())
 
         assert (b'"questions":' if has_memo else f"Hm, {MARKER}".encode()) in stored()
+        # A graph's progress is encoded, so a search for the text would miss it.
+        assert (b'{"entries":' in stored()) == has_memo
         await door(chat, "POST", "thread/redact", message_ids=[secret.id])
         assert b'"questions":' not in stored()
+        assert b'{"entries":' not in stored()
         assert MARKER.encode() not in stored()
         server.script(calls(("refund", {"amount": 999})))
         assert '"amount": 999' in (await chat.say("yes")).question.text
