@@ -6,7 +6,7 @@ import time
 from functools import cache
 from pkgutil import resolve_name
 
-from sqlalchemy import literal_column, select
+from sqlalchemy import select
 
 from bridge.agents.steps import Returned, Steps
 from bridge.cli import main
@@ -15,6 +15,7 @@ from bridge.erasure import closing
 from bridge.store.tables.threads import records
 from bridge.turn import committing
 from bridge.turn.answering import Answering
+from bridge.turn.beginning import Begun
 from bridge.turn.runner import Runner
 from tests.faults.journal import RUN, Run, note, write
 
@@ -71,16 +72,12 @@ def watch_for_stalls():
 def without_fencing():
     """Any run of a turn may commit, whatever has happened since it began."""
     commit = committing.Committing.commit
-    committing._STANDING = select(
-        records.c.id,
-        literal_column("'accepted'").label("status"),
-        literal_column("1").label("attempt"),
-        *records.c["draft", "work", "error_ref"],
-    ).where(committing._THESE)
+    committing._STANDING = select(*committing._STANDING.selected_columns).where(committing._THESE)
+    Begun.is_latest = lambda _, row: bool(row)
 
     def unfenced(self, tx, results):
         for result in results:
-            result.begun.attempt, result.seen = 1, None
+            result.seen = None
             # The history would refuse the same ids again, which is a fence too.
             if tx.all(select(records.c.id).where(records.c.id == result.begun.record.id, _CLOSED)):
                 result.messages, result.plain_reply = (), False
