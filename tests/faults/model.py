@@ -36,7 +36,11 @@ class Model(ModelServer):
         if (wait_s := self.limited_until - time.time()) > 0:
             headers = {"retry-after-ms": f"{wait_s * 1000:.0f}"}
             return web.json_response({"error": {"message": "Slower"}}, status=429, headers=headers)
-        return await super()._complete(request)
+        try:
+            return await super()._complete(request)
+        except ConnectionResetError:
+            # A fault has ended the worker, or this server.
+            return web.Response()
 
     def _move(self, body):
         move = self._choose(body["messages"])
