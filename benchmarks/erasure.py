@@ -28,8 +28,8 @@ async def delete_ms(*chats):
     """Each gateway's median time at the delete door. They take turns, to share the same noise."""
     times = {chat: [] for chat in chats}
     for chat in chats:
-        await fill(chat.gateway.core.store, messages=100 * ROUNDS, threads=ROUNDS, prefix="timed")
-        await chat.gateway.core.store.scrub()
+        await fill(chat.gateway.store, messages=100 * ROUNDS, threads=ROUNDS, prefix="timed")
+        await chat.gateway.store.scrub()
     for n, chat in product(range(ROUNDS), chats):
         thread, began = {"thread_id": chat.thread_id(f"timed{n}")}, time.perf_counter()
         answer = await chat.call("DELETE", "thread", params=thread)
@@ -67,7 +67,7 @@ async def main():
     options = parser.parse_args()
     configure_logs("warning")
     async with bridge.testing.gateway() as chat:
-        store = chat.gateway.core.store
+        store = chat.gateway.store
         table = {"agent": "echo", "channel": {"kind": "api"}}
         await chat.call("PUT", "/api/conversations/doomed", json=table)
         await fill(store, messages=options.messages, threads=options.messages // 10)

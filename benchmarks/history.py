@@ -21,8 +21,10 @@ import bridge
 import bridge.testing
 from bridge.config.logs import configure_logs
 from bridge.history import hosted
+from bridge.history.codec import NewMessage
 from bridge.history.handle import Handle
-from bridge.history.hosted import Group, NewMessage, ViewRequest
+from bridge.history.publishing import Group
+from bridge.history.views import ViewRequest
 
 SHORT = 100
 ROUNDS = 60
@@ -104,7 +106,7 @@ async def compare_doors(url, sizes, edit_every):
         users = [secrets.token_hex(8) for _ in sizes]
         for user, size in zip(users, sizes, strict=True):
             await gateway.say(TEXT, user=user)
-            await extend(gateway.gateway.core.storage, gateway.thread_id(user), size, edit_every)
+            await extend(gateway.gateway.storage, gateway.thread_id(user), size, edit_every)
         everyday = await compare_everyday_calls(*((gateway, u) for u in users[::2]), door_calls)
         for user in users[1:]:
             thread, size = {"thread_id": gateway.thread_id(user)}, len(await gateway.history(user))
@@ -150,7 +152,7 @@ async def summarised_turns(url, edit_every):
     agent["summarise"] = f"{__name__}:summarise"
     projection = bridge.Summary(SUMMARY_TOKENS, summarise=summarise)
     async with bridge.testing.gateway(agent, database_url=url) as gateway:
-        storage, turns = gateway.gateway.core.storage, {}
+        storage, turns = gateway.gateway.storage, {}
         for size in SUMMARISED:
             chat, user = await filled(storage, size, edit_every), secrets.token_hex(8)
             await gateway.say(TEXT, user=user)

@@ -11,8 +11,13 @@ import asyncio
 import time
 from types import SimpleNamespace
 
-from bridge.core.records import Envelope, history_id, record_row
-from bridge.core.threads import (
+from bridge.history import hosted
+from bridge.history.codec import NewMessage
+from bridge.history.publishing import Group
+from bridge.store import contents, open_store
+from bridge.store.tables.threads import records, seen
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import (
     Place,
     ensure_generations,
     list_under_routes,
@@ -20,10 +25,8 @@ from bridge.core.threads import (
     open_generations,
     sender_digest,
 )
-from bridge.history import hosted
-from bridge.history.hosted import Group, NewMessage
-from bridge.store import contents, open_store
-from bridge.store.tables.threads import records, seen
+from bridge.threads.ids import history_id
+from bridge.threads.records import record_row
 from bridge.values.messages import Sender, Target
 
 TEXT = "A message of an ordinary length, as people and models write them."
@@ -47,10 +50,10 @@ async def fill(
 def _open(tx, route, users):
     locate(tx, places := [Place(route, user) for user in users])
     senders = [sender_digest(tx, route.name, user) for user in users]
-    found = open_generations(tx, [place.lane for place in places])
+    found = open_generations(tx, [place.thread for place in places])
     ids = ensure_generations(tx, list(zip(places, senders, strict=True)), found)
     return [
-        (ids[place.lane], sender, Envelope(Target(place.address), Sender(place.address)).encode())
+        (ids[place.thread], sender, Envelope(Target(place.address), Sender(place.address)).encode())
         for place, sender in zip(places, senders, strict=True)
     ]
 

@@ -1,45 +1,54 @@
-"""Putting a gateway together from its settings."""
+"""Putting a gateway together from its settings, and running it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from pkgutil import resolve_name
 
 import structlog
 
 from bridge.admin.branching import Branching
-from bridge.admin.bubbles import Bubbles
 from bridge.admin.keys import Keys
-from bridge.admin.monitoring import Monitoring
+from bridge.admin.monitoring import Monitoring, Role
 from bridge.admin.records import Records
 from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
 from bridge.admin.streams import Streams
 from bridge.admin.takeover import Takeover
-from bridge.admin.visitors import Visitors
+from bridge.agents.base import AgentContext
+from bridge.agents.registry import Agents
+from bridge.channels.network import Network
 from bridge.config.route_file import RouteFile, load_route_file
 from bridge.config.secrets import Secrets, load_secrets
 from bridge.config.settings import Settings
-from bridge.core.core import Core, Subject
-from bridge.core.holds import Holds
-from bridge.core.metrics import Metrics
-from bridge.core.sealing import Sealer
-from bridge.core.tracing import Tracing
-from bridge.core.wiring import wire
 from bridge.delivery.sender import Delivery
 from bridge.erasure.command import ForgetCommand
 from bridge.erasure.eraser import Eraser
 from bridge.erasure.redaction import Redactor
+from bridge.erasure.requests import Erasures
 from bridge.erasure.retention import Retention
 from bridge.history import Storage
 from bridge.lanes.backends import open_coordination
+from bridge.lanes.base import Coordination, Signals
+from bridge.lanes.leases import Leases
 from bridge.people.commands import LinkCommands
 from bridge.people.directory import People
-from bridge.people.erasures import Erasures
+from bridge.runtime.metrics import Metrics
+from bridge.runtime.news import Announcer, Subject
+from bridge.runtime.routing import Routing
+from bridge.runtime.sealing import Sealer
+from bridge.runtime.tracing import Tracing
 from bridge.senders.deciding import Senders
 from bridge.senders.opt_outs import withheld
 from bridge.senders.screening import ScreenedIntake
 from bridge.store import Store, open_store
-from bridge.values.errors import ConfigError, UnavailableError
+from bridge.threads.locking import ThreadLocks
+from bridge.values.errors import BridgeError, ConfigError, UnavailableError
+from bridge.webchat.bubbles import Bubbles
+from bridge.webchat.visitors import Visitors
 
 log = structlog.get_logger()
 
@@ -47,41 +56,76 @@ _LOCK_RETRY_S = 0.25
 
 
 class Gateway:
-    """Everything that the doors and the worker call."""
+    """Everything that the doors and the worker call. `stack` closes what it goes on to open."""
 
-    def __init__(self, core: Core, secrets: Secrets) -> None:
-        self.core = core
-        self.intake = ScreenedIntake(core)
-        self.delivery = Delivery(core, withheld)
-        self.senders = Senders(core)
-        self.eraser = Eraser(core)
-        self.redactor = Redactor(core, self.eraser)
-        self.retention = Retention(core, self.eraser)
-        self.branching = Branching(core, self.eraser)
-        self.intake.commands["/forget"] = ForgetCommand(core, self.eraser)
-        self.monitoring = Monitoring(core)
-        self.records = Records(core)
-        self.streams = Streams(core, self.records)
-        self.visitors = Visitors(core)
-        self.bubbles = Bubbles(core, self.streams)
-        self.sending = Sending(core, self.delivery)
-        self.takeover = Takeover(core)
-        self.routes = RouteAdmin(core, self.eraser)
-        self.people = People(core)
-        self.erasures = Erasures(core, self.eraser, self.redactor)
-        linking = LinkCommands(core)
+    def __init__(
+        self,
+        stack: AsyncExitStack,
+        settings: Settings,
+        secrets: Secrets,
+        route_file: RouteFile,
+        store: Store,
+        coordination: Coordination,
+    ) -> None:
+        self.settings, self.store = settings, store
+        self.storage = storage = Storage(store, settings.files_url or "database")
+        self.lanes, self.signals, self.jobs = (
+            coordination.lanes,
+            coordination.signals,
+            coordination.jobs,
+        )
+        lanes, signals = self.lanes, self.signals
+        self.metrics = metrics = Metrics()
+        self.tracing = tracing = Tracing()
+        self.sealer = sealer = Sealer(secrets.secret_key)
+        self.announcer = announcer = Announcer(lanes, signals, self.jobs)
+        self.agents, self.routing = agents, routing = wire(
+            stack, settings, route_file, store, sealer
+        )
+        self.leases = leases = Leases(lanes, settings.lease_seconds, metrics.count_lost_lease)
+        stack.push_async_callback(leases.close)
+        locks = ThreadLocks(settings, store, leases)
+        try:
+            routing.add_from_file(route_file.routes)
+        except ConfigError as error:
+            raise ConfigError(f"{route_file.path}: {error}") from error
+        self.intake = ScreenedIntake(settings, store, announcer, metrics, tracing)
+        self.delivery = Delivery(
+            settings, store, announcer, routing, sealer, metrics, tracing, withheld
+        )
+        self.senders = Senders(settings, store, announcer, routing)
+        self.eraser = Eraser(settings, store, storage, lanes, locks, announcer, agents)
+        self.redactor = Redactor(settings, store, storage, locks, announcer, self.eraser)
+        self.retention = Retention(settings, store, routing, self.eraser)
+        self.branching = Branching(settings, store, storage, locks, announcer, agents, self.eraser)
+        self.intake.commands["/forget"] = ForgetCommand(settings, store, announcer, self.eraser)
+        self.monitoring = Monitoring(settings, store, lanes, routing, metrics)
+        self.records = Records(settings, store, signals)
+        self.streams = Streams(store, signals, self.records)
+        self.visitors = Visitors(store, sealer)
+        self.bubbles = Bubbles(settings, store, storage, routing, self.streams)
+        self.sending = Sending(store, locks, announcer, routing, self.delivery)
+        self.takeover = Takeover(store, announcer, routing)
+        self.routes = RouteAdmin(
+            settings, store, leases, signals, announcer, routing, sealer, self.eraser
+        )
+        self.people = People(settings, store, storage, announcer, routing)
+        self.erasures = Erasures(
+            settings, store, storage, announcer, routing, agents, self.eraser, self.redactor
+        )
+        linking = LinkCommands(settings, store, announcer, routing)
         self.intake.commands |= {"/link": linking.link, "/unlink": linking.unlink}
-        self.keys = Keys(core.store, secrets.admin_key)
+        self.keys = Keys(store, secrets.admin_key)
 
 
 @asynccontextmanager
 async def open_gateway(
-    settings: Settings, route_file: RouteFile | None = None
+    settings: Settings, route_file: RouteFile | None = None, clock: Callable[[], float] = time.time
 ) -> AsyncIterator[Gateway]:
     route_file = route_file or load_route_file(settings.config)
     secrets = load_secrets(settings)
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(settings.store_url))
+        store = await stack.enter_async_context(open_store(settings.store_url, clock=clock))
         await _join_deployment(store, shared=settings.redis_url is not None)
         # It may have waited for a restore, which brings its own salt.
         await store.load_salt()
@@ -92,32 +136,13 @@ async def open_gateway(
                 lease_s=settings.lease_seconds,
             )
         )
-        metrics, sealer = Metrics(), Sealer(secrets.secret_key)
-        agents, routing = wire(stack, settings, route_file, store, sealer)
-        holds = Holds(coordination.lanes, settings.lease_seconds, metrics)
-        stack.push_async_callback(holds.close)
-        try:
-            routing.add_from_file(route_file.routes)
-        except ConfigError as error:
-            raise ConfigError(f"{route_file.path}: {error}") from error
-        core = Core(
-            settings=settings,
-            store=store,
-            storage=Storage(store, settings.files_url or "database"),
-            lanes=coordination.lanes,
-            holds=holds,
-            signals=coordination.signals,
-            jobs=coordination.jobs,
-            routing=routing,
-            agents=agents,
-            sealer=sealer,
-            metrics=metrics,
-            tracing=Tracing(),
+        gateway = Gateway(stack, settings, secrets, route_file, store, coordination)
+        await gateway.routing.refresh()
+        following = asyncio.create_task(
+            _follow_routes(gateway.settings, gateway.signals, gateway.routing)
         )
-        await routing.refresh()
-        following = asyncio.create_task(_follow_routes(core))
         try:
-            yield Gateway(core, secrets)
+            yield gateway
         finally:
             following.cancel()
             await asyncio.wait([following])
@@ -136,14 +161,66 @@ async def _join_deployment(store: Store, *, shared: bool) -> None:
         await asyncio.sleep(_LOCK_RETRY_S)
 
 
-async def _follow_routes(core: Core) -> None:
+async def _follow_routes(settings: Settings, signals: Signals, routing: Routing) -> None:
     changed = asyncio.Event()
-    with core.signals.watch(Subject.ROUTES, None, lambda *_: changed.set()):
-        await core.signals.subscribe(Subject.ROUTES)
+    with signals.watch(Subject.ROUTES, None, lambda *_: changed.set()):
+        await signals.subscribe(Subject.ROUTES)
         while True:
             # The signal may be lost, so look now and then as well.
             with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), core.settings.sweep_seconds)
+                await asyncio.wait_for(changed.wait(), settings.sweep_seconds)
             changed.clear()
             with suppress(UnavailableError):
-                await core.routing.refresh()
+                await routing.refresh()
+
+
+def wire(
+    stack: AsyncExitStack, settings: Settings, route_file: RouteFile, store: Store, sealer: Sealer
+) -> tuple[Agents, Routing]:
+    """No agent is loaded and no route is added yet. `stack` closes what they go on to open."""
+    # Whoever writes the route file runs this machine; a key's holder may not.
+    trusted = Network(allow_private=True)
+    guarded = Network(allow_private=settings.allow_private_urls)
+    folder = route_file.path.absolute().parent if route_file.path else Path.cwd()
+    agents = Agents(route_file.agents, AgentContext(folder=folder, network=trusted))
+    for resource in (trusted, guarded, agents):
+        stack.push_async_callback(resource.close)
+    routing = Routing(
+        store,
+        agents=agents.configs,
+        sealer=sealer,
+        public_url=settings.public_url,
+        trusted=trusted,
+        guarded=guarded,
+    )
+    return agents, routing
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    # Accepted sockets inherit it. asyncio's own loop would leave each answer waiting 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def host(
+    gateway: Gateway, stopping: asyncio.Event, *, listener: socket.socket | None, worker: bool
+) -> None:
+    """Each half is started by its import string, so a process imports only the half it runs."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            role: Role = "web+worker" if listener and worker else "worker" if worker else "web"
+            group.create_task(gateway.monitoring.report_until(stopping, role))
+            if worker:
+                group.create_task(
+                    resolve_name("bridge.workers.worker:run_worker")(gateway, stopping)
+                )
+            if listener:
+                run_doors = resolve_name("bridge.routes.server:run_doors")
+                group.create_task(run_doors(gateway, stopping, listener))
+    except* BridgeError as failures:
+        raise failures.exceptions[0] from None

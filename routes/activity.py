@@ -21,13 +21,12 @@ class Period(Input):
 @doors("GET", "/api/activity", "read")
 async def get_activity(call: Call, query: Period) -> Activity:
     """Count recent messages, their waits and their failures, in steps of time."""
-    core = call.gateway.core
     if query.route is None:
-        routes = list(filter(call.caller.reaches, core.routing.known))
+        routes = list(filter(call.caller.reaches, call.gateway.routing.known))
     else:
         call.caller.require_routes([check_route_name(query.route)])
-        routes = [(await core.routing.get(query.route)).name]
-    return await core.store.query(
+        routes = [(await call.gateway.routing.get(query.route)).name]
+    return await call.gateway.store.query(
         count_activity,
         routes,
         step_s=query.step_seconds,

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from bridge.admin.audit import AuditEntry, Wanted, list_entries
-from bridge.admin.views import Page
+from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 from bridge.values.errors import InvalidRequestError
 from bridge.values.threads import check_route_name
@@ -40,4 +40,4 @@ async def get_audit_log(call: Call, query: AuditFilter) -> Page[AuditEntry]:
         cursor=query.start,
         limit=query.limit,
     )
-    return await call.gateway.core.store.query(list_entries, call.caller, wanted)
+    return await call.gateway.store.query(list_entries, call.caller, wanted)

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from bridge.admin.audit import Action
-from bridge.people.erasures import read_receipt
+from bridge.erasure.requests import read_receipt
 from bridge.people.views import Erasure, Export, Found, Person
+from bridge.runtime.audit import Action
 from bridge.store import Store
 from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.threads import PERSON_PREFIX, check_route_name, thread_id_of

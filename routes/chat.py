@@ -11,13 +11,13 @@ from string import Template
 from pydantic import BaseModel
 from starlette.responses import Response
 
-from bridge.admin.bubbles import Draft, html_of
-from bridge.admin.visitors import Visitor
 from bridge.channels.web import WebConfig
-from bridge.core.routing import Route
 from bridge.gateway import Gateway
+from bridge.runtime.routing import Route
 from bridge.values.errors import InvalidRequestError, NotFoundError
 from bridge.values.messages import Inbound, Press, Sender, Target
+from bridge.webchat.bubbles import Draft, html_of
+from bridge.webchat.visitors import Visitor
 
 from .door import Call, Doors, Input, row_id
 from .events import EventStream, event
@@ -46,7 +46,7 @@ class VisitorToken(BaseModel):
 
 class Taken(BaseModel):
     message_id: str
-    aside: str | None = None
+    unstored_notice: str | None = None
     """HTML for the visitor's eyes, this once. It is stored nowhere."""
 
 
@@ -100,8 +100,8 @@ async def submit_chat_message(call: Call, body: Written) -> Taken:
     message = body.inbound(visitor.route, visitor.address)
     await call.gateway.visitors.charge(visitor, message)
     accepted = await call.gateway.intake.submit(visitor.route, message)
-    aside = accepted.aside and await html_of(accepted.aside)
-    return Taken(message_id=str(accepted.record_id), aside=aside)
+    aside = accepted.unstored_notice and await html_of(accepted.unstored_notice)
+    return Taken(message_id=str(accepted.record_id), unstored_notice=aside)
 
 
 @doors("POST", f"{CHAT}/presses", statuses=(204,))
@@ -144,7 +144,7 @@ async def _events(gateway: Gateway, visitor: Visitor) -> AsyncGenerator[bytes]:
 
 async def _chat(call: Call) -> tuple[Route, WebConfig]:
     """A stranger learns nothing of the routes that are not web chats."""
-    route = await call.gateway.core.routing.find(call.request.path_params["route"])
+    route = await call.gateway.routing.find(call.request.path_params["route"])
     if route is None or not isinstance(config := route.config.channel, WebConfig):
         raise NotFoundError("there is no such chat")
     return route, config

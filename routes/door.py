@@ -14,13 +14,13 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from bridge.admin.audit import Action, close_entries, open_entries
-from bridge.admin.keys import Caller
-from bridge.admin.records import FOR_READERS
-from bridge.core.naming import ThreadName, name_thread
-from bridge.core.records import parse_id
-from bridge.core.routing import Route
 from bridge.gateway import Gateway
+from bridge.runtime.audit import Action, close_entries, open_entries
+from bridge.runtime.callers import Caller
+from bridge.runtime.routing import Route
+from bridge.threads.ids import parse_id
+from bridge.threads.names import ThreadName, name_thread
+from bridge.threads.views import FOR_READERS
 from bridge.values.actions import LEFT_TO_WORKERS, AuditAction
 from bridge.values.errors import (
     BridgeError,
@@ -77,11 +77,13 @@ class Call:
     """For the audit log: what the call turned out to mean, however it was spelled."""
 
     async def route(self) -> Route:
-        return await self.gateway.core.routing.get(self.request.path_params["route"])
+        return await self.gateway.routing.get(self.request.path_params["route"])
 
     async def thread(self, thread_id: str) -> ThreadName:
         """A person's thread holds what they wrote on all their routes, so it needs them all."""
-        thread = await name_thread(self.gateway.core, self.request.path_params["route"], thread_id)
+        thread = await name_thread(
+            self.gateway.store, self.gateway.routing, self.request.path_params["route"], thread_id
+        )
         self.caller.require_routes(thread.routes)
         self.digests.update(thread.family)
         return thread
@@ -115,7 +117,7 @@ class Door:
         return _response(call, await self.handler(call, **await self._arguments(request)))
 
     async def _serve_audited(self, call: Call, name: AuditAction) -> Response:
-        store, path = call.gateway.core.store, call.request.path_params
+        store, path = call.gateway.store, call.request.path_params
         action = Action(call.caller.key_id, name, None, digests=call.digests)
         note_request(store, action, path)
         arguments: dict[str, Any] = {}

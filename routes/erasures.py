@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from bridge.admin.views import Page
 from bridge.people.views import Erasure
+from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 
 from .door import Call, Doors, Input, Paged

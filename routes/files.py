@@ -36,8 +36,9 @@ def file_response(file: File) -> Response:
 @doors("GET", "/files/{token}")
 async def get_outgoing_file(call: Call, token: str) -> Response:
     """Fetch a file by the signed link that its provider was given."""
-    core = call.gateway.core
-    part_id = core.sealer.ready and core.sealer.unseal(FILE_PURPOSE, token, max_age_s=_LINK_LASTS_S)
-    if not part_id or not (file := await core.store.query(outgoing_file, int(part_id))):
+    part_id = call.gateway.sealer.ready and call.gateway.sealer.unseal(
+        FILE_PURPOSE, token, max_age_s=_LINK_LASTS_S
+    )
+    if not part_id or not (file := await call.gateway.store.query(outgoing_file, int(part_id))):
         raise NotFoundError("there is no such file")
     return file_response(file)

@@ -24,7 +24,7 @@ async def get_health(call: Call) -> Health:
 @doors("GET", "/readyz")
 async def get_readiness(call: Call) -> Health:
     """Intake can store a message. That needs the database, and not Redis."""
-    await call.gateway.core.store.write(_write_something, None)
+    await call.gateway.store.write(_write_something, None)
     return Health()
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from starlette.responses import Response
 
 from bridge.admin.history import HistoryPage, read_file, read_page, read_tree
-from bridge.admin.records import Record
+from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.history import Outline
 
@@ -70,7 +70,7 @@ class Selected(BaseModel):
 async def get_history(call: Call, query: HistoryQuery) -> HistoryPage:
     """Read a thread's selected path, or a page of it."""
     thread = await call.thread(query.thread_id)
-    store = call.gateway.core.store
+    store = call.gateway.store
     return await store.query(read_page, thread, query.at, query.before, query.limit)
 
 
@@ -78,13 +78,17 @@ async def get_history(call: Call, query: HistoryQuery) -> HistoryPage:
 async def get_history_file(call: Call, query: FileQuery) -> Response:
     """Download a file of a message in the history."""
     thread = await call.thread(query.thread_id)
-    return file_response(await read_file(call.gateway.core, thread, query.message_id, query.part))
+    return file_response(
+        await read_file(
+            call.gateway.store, call.gateway.storage, thread, query.message_id, query.part
+        )
+    )
 
 
 @doors("GET", f"{THREAD}/tree", "read")
 async def get_tree(call: Call, query: InThread) -> Outline:
     """Show every branch of a thread's history, without content."""
-    return await call.gateway.core.store.query(read_tree, await call.thread(query.thread_id))
+    return await call.gateway.store.query(read_tree, await call.thread(query.thread_id))
 
 
 @doors("POST", f"{THREAD}/redact", "write", action=AuditAction.REDACT_MESSAGES)
@@ -124,7 +128,7 @@ async def regenerate_reply(call: Call, body: Regeneration) -> Record:
 async def _rerun(call: Call, body: Regeneration, text: str | None) -> Record:
     route, thread, gateway = await call.route(), await call.thread(body.thread_id), call.gateway
     accepted = await gateway.branching.rerun(route, thread, body.message_id, text=text, key=body.id)
-    record = await gateway.records.wait(accepted.record_id or 0, body.wait_seconds, thread.lane)
+    record = await gateway.records.wait(accepted.record_id or 0, body.wait_seconds, thread.digest)
     record = own_or_erased(route, record, accepted.record_id, accepted.thread_id)
     if not body.wait_seconds or record.status in ("accepted", "paused"):
         call.status = 202

@@ -40,7 +40,7 @@ async def serve_hook(gateway: Gateway, scope: Scope, receive: Receive, send: Sen
 
 
 async def _take(gateway: Gateway, scope: Scope, receive: Receive) -> Received:
-    name, routing = scope["path"].removeprefix(PREFIX), gateway.core.routing
+    name, routing = scope["path"].removeprefix(PREFIX), gateway.routing
     route = routing.known.get(name) or await routing.get(name)
     if (channel := route.webhooks) is None:
         raise NotFoundError("this route takes no webhooks")

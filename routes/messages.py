@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import Base64Encoder, EncodedBytes, Field, StringConstraints
 
-from bridge.admin.records import Record
-from bridge.core.routing import Route
+from bridge.runtime.routing import Route
+from bridge.threads.views import Record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.messages import Attachment, Inbound, Sender
 
@@ -110,9 +110,9 @@ async def submit_message(call: Call, body: Submission) -> Record:
     first = await records.get(record_id) if accepted.repeated else None
     if first and first.route == route.name and body.differs_from(first):
         raise IdReusedError
-    record = await records.wait(record_id, body.wait_seconds, accepted.news.lane)
+    record = await records.wait(record_id, body.wait_seconds, accepted.news.thread)
     record = own_or_erased(route, record, accepted.record_id, accepted.thread_id)
-    record.answer = accepted.aside or record.answer
+    record.answer = accepted.unstored_notice or record.answer
     if not body.wait_seconds or record.status in ("accepted", "paused"):
         call.status = 202
     return record

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from starlette.responses import Response
 
 from bridge.admin.monitoring import Report, Status
-from bridge.core.metrics import BUCKETS_S
+from bridge.runtime.metrics import BUCKETS_S
 from bridge.values.errors import ForbiddenError
 
 from .door import Call, Doors
@@ -22,7 +22,7 @@ _COUNTERS = {
     "turns": ("Runs of turns, by how they ended", "route", "outcome"),
     "tokens": ("Tokens that agents have used", "route", "model", "direction"),
     "sends": ("Attempts to send a part", "route", "outcome"),
-    "leases_lost": ("Holds on lanes that lapsed or were taken",),
+    "leases_lost": ("Leases on lanes that lapsed or were taken",),
 }
 _HISTOGRAMS = {
     "turn_wait_seconds": ("From a message's acceptance to its first run", "route"),

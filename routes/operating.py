@@ -6,9 +6,9 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, model_val
 
 from bridge.admin import deliveries
 from bridge.admin.deliveries import DeliveryPart, PartStatus
-from bridge.admin.records import Record
 from bridge.admin.threads import Mode
-from bridge.admin.views import Page
+from bridge.store.pages import Page
+from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.validation import fold
@@ -134,7 +134,7 @@ async def set_mode(call: Call, body: SetMode) -> ModeSet:
 async def get_deliveries(call: Call, route: str, query: DeliveryFilter) -> Page[DeliveryPart]:
     """List parts of replies that have not left, newest first: by default, failed and held ones."""
     statuses: list[PartStatus] = [query.status] if query.status else ["failed", "held"]
-    return await call.gateway.core.store.query(
+    return await call.gateway.store.query(
         deliveries.list_parts, route, statuses, cursor=query.start, limit=query.limit
     )
 
@@ -148,7 +148,11 @@ async def get_deliveries(call: Call, route: str, query: DeliveryFilter) -> Page[
 async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Send a failed, held or waiting part now."""
     return await deliveries.decide(
-        call.gateway.core, route, row_id(delivery_id, "delivery"), retry=True
+        call.gateway.store,
+        call.gateway.announcer,
+        route,
+        row_id(delivery_id, "delivery"),
+        retry=True,
     )
 
 
@@ -161,5 +165,9 @@ async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPa
 async def discard_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Give up a failed, held or waiting part."""
     return await deliveries.decide(
-        call.gateway.core, route, row_id(delivery_id, "delivery"), retry=False
+        call.gateway.store,
+        call.gateway.announcer,
+        route,
+        row_id(delivery_id, "delivery"),
+        retry=False,
     )

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bridge.admin.views import Page
 from bridge.people.views import Address, Erasure, Export, Found, Person
+from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 
 from .door import Call, Doors, Input, Paged

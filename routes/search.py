@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from bridge.admin.search import Hit, Search, Within, search, tidy
 from bridge.admin.threads import Mode
-from bridge.admin.views import Page
+from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 
@@ -32,7 +32,6 @@ class SearchRequest(Paged):
 @doors("POST", f"{CONVERSATION}/search", "read", action=AuditAction.SEARCH_THREADS)
 async def search_threads(call: Call, route: str, body: SearchRequest) -> Page[Hit]:
     """Search messages or addresses, newest first. Go on while there is a cursor."""
-    core = call.gateway.core
     wanted = Search(
         route=route,
         text=body.text,
@@ -41,8 +40,8 @@ async def search_threads(call: Call, route: str, body: SearchRequest) -> Page[Hi
         cursor=body.start,
         limit=body.limit,
     )
-    page = await core.store.query(
-        search, call.caller, wanted, core.settings.answer_retention_seconds
+    page = await call.gateway.store.query(
+        search, call.caller, wanted, call.gateway.settings.answer_retention_seconds
     )
     if not page.items and not page.next_cursor and not body.cursor:
         await call.route()

@@ -4,9 +4,9 @@ from typing import Annotated, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, StringConstraints, model_validator
 
-from bridge.admin.views import NO_CURSOR, Page, paginate
 from bridge.senders.pairings import Status
 from bridge.senders.views import Consent, OptOut, Pairing, list_opt_outs, list_pairings
+from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.values.actions import AuditAction
 from bridge.values.errors import NotFoundError
 from bridge.values.threads import check_route_name
@@ -52,14 +52,13 @@ class Revoked(BaseModel):
 @doors("GET", "/api/senders", "read", "write")
 async def get_senders(call: Call, query: SenderQuery) -> Page[Pairing]:
     """List who waits, is approved or is refused on routes with pairing, newest first."""
-    core = call.gateway.core
     if query.route is not None:
         call.caller.require_routes(routes := [check_route_name(query.route)])
     else:
-        await core.routing.refresh()
-        routes = list(filter(call.caller.reaches, core.routing.known))
+        await call.gateway.routing.refresh()
+        routes = list(filter(call.caller.reaches, call.gateway.routing.known))
     statuses = [query.status] if query.status else get_args(Status)
-    found = await core.store.query(
+    found = await call.gateway.store.query(
         list_pairings, routes, statuses, query.start or NO_CURSOR, query.limit + 1
     )
     items, next_cursor = paginate(found, query.limit)
@@ -97,7 +96,7 @@ async def revoke_sender(call: Call, route: str, body: NamedSender) -> Revoked:
 @doors("GET", OPT_OUTS, "read")
 async def get_opt_outs(call: Call, route: str, query: Paged) -> Page[OptOut]:
     """List a route's opt-outs, newest first."""
-    found = await call.gateway.core.store.query(
+    found = await call.gateway.store.query(
         list_opt_outs, route, query.start or NO_CURSOR, query.limit + 1
     )
     items, next_cursor = paginate(found, query.limit)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from bridge.core.core import Subject
 from bridge.gateway import Gateway
+from bridge.runtime.news import Subject
 
 from .app import create_app
 
@@ -25,9 +25,8 @@ class _Server(uvicorn.Server):
 
 async def run_doors(gateway: Gateway, stopping: asyncio.Event, listener: socket.socket) -> None:
     """Serve on a bound socket until `stopping` is set; then finish the requests under way."""
-    core = gateway.core
     for subject in (Subject.CHANGED, Subject.STREAM):
-        await core.signals.subscribe(subject)
+        await gateway.signals.subscribe(subject)
     config = uvicorn.Config(
         create_app(gateway),
         http="httptools",
@@ -41,7 +40,7 @@ async def run_doors(gateway: Gateway, stopping: asyncio.Event, listener: socket.
         server_header=False,
         backlog=4096,
         timeout_keep_alive=_KEEP_ALIVE_S,
-        timeout_graceful_shutdown=max(1, round(core.settings.shutdown_grace_seconds)),
+        timeout_graceful_shutdown=max(1, round(gateway.settings.shutdown_grace_seconds)),
     )
     server = _Server(config)
     async with asyncio.TaskGroup() as group:

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, RootModel, StringConstraints
 
-from bridge.admin.keys import Grant, Key, NewKey
+from bridge.admin.keys import Key, NewKey
 from bridge.admin.routes import Expected, RouteDeleted, RouteView, describe_route
-from bridge.admin.views import Page
+from bridge.runtime.callers import Grant
+from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 from bridge.values.threads import SLUG_PATTERN
 from bridge.values.validation import fold
@@ -31,7 +32,7 @@ class KeyRequest(Input):
 @doors("GET", "/api/conversations", "read", "write")
 async def get_routes(call: Call) -> Page[RouteView]:
     """List the routes that the key reaches."""
-    routing = call.gateway.core.routing
+    routing = call.gateway.routing
     await routing.refresh()
     known = sorted(routing.known.items())
     return Page(items=[describe_route(route) for name, route in known if call.caller.reaches(name)])
@@ -40,7 +41,7 @@ async def get_routes(call: Call) -> Page[RouteView]:
 @doors("GET", CONVERSATION, "read", "write")
 async def get_route(call: Call) -> RouteView:
     """Show a route, with its credentials masked."""
-    await call.gateway.core.routing.refresh()
+    await call.gateway.routing.refresh()
     return _tagged(call, describe_route(await call.route()))
 
 

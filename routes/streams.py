@@ -6,8 +6,8 @@ from contextlib import aclosing
 
 from starlette.responses import Response
 
-from bridge.admin.records import Record
 from bridge.admin.streams import Delta, Notice, Position, Reset, Streams
+from bridge.threads.views import Record
 from bridge.values.errors import InvalidRequestError, NotFoundError
 
 from .door import CONVERSATION, Call, Doors, row_id

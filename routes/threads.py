@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
-from bridge.admin.records import Record
 from bridge.admin.threads import Mode, ThreadStatus, ThreadSummary, list_threads, thread_status
-from bridge.admin.views import Page
+from bridge.store.pages import Page
+from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 
@@ -33,7 +33,7 @@ class ThreadDeleted(BaseModel):
 @doors("GET", f"{CONVERSATION}/threads", "read")
 async def get_threads(call: Call, route: str, query: ThreadFilter) -> Page[ThreadSummary]:
     """List a route's threads, most recently active first."""
-    store = call.gateway.core.store
+    store = call.gateway.store
     page = await store.query(
         list_threads, route, mode=query.mode, cursor=query.start, limit=query.limit
     )
@@ -48,14 +48,16 @@ async def get_transcript(call: Call, query: TranscriptPage) -> Page[Record]:
     """List a thread's records."""
     thread = await call.thread(query.thread_id)
     return await call.gateway.records.transcript(
-        thread.lane, cursor=query.start, limit=query.limit, newest_first=query.order == "newest"
+        thread.digest, cursor=query.start, limit=query.limit, newest_first=query.order == "newest"
     )
 
 
 @doors("GET", f"{CONVERSATION}/thread/status", "read")
 async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
     """Say why a thread is waiting."""
-    return await thread_status(call.gateway.core, await call.thread(query.thread_id))
+    return await thread_status(
+        call.gateway.store, call.gateway.lanes, await call.thread(query.thread_id)
+    )
 
 
 @doors("DELETE", f"{CONVERSATION}/thread", "write", action=AuditAction.DELETE_THREAD)

@@ -5,8 +5,12 @@ from contextlib import ExitStack
 
 import structlog
 
-from bridge.core.core import Core, Subject
-from bridge.core.records import live_records
+from bridge.config.settings import Settings
+from bridge.lanes.base import Lanes, Signals
+from bridge.lanes.leases import Leases
+from bridge.runtime.news import Subject
+from bridge.store import Store
+from bridge.threads.records import live_records
 from bridge.turn.runner import Run, Runner
 from bridge.values.errors import LanesUnavailableError, UnavailableError
 from bridge.values.failures import describe
@@ -20,8 +24,18 @@ _RECONNECT_S = 0.25
 
 
 class Consumer:
-    def __init__(self, core: Core, runner: Runner) -> None:
-        self._core, self._runner = core, runner
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        lanes: Lanes,
+        leases: Leases,
+        signals: Signals,
+        runner: Runner,
+    ) -> None:
+        self._settings, self._store, self._lanes = settings, store, lanes
+        self._leases, self._signals = leases, signals
+        self._runner = runner
         self._tasks: dict[asyncio.Task[None], Run] = {}
         self._by_lane: dict[str, Run] = {}
         self._slot_freed = asyncio.Event()
@@ -35,13 +49,13 @@ class Consumer:
 
     async def claim_forever(self) -> None:
         while True:
-            free = min(self._core.settings.max_concurrent_turns, self._room.turns) - self.running
+            free = min(self._settings.max_concurrent_turns, self._room.turns) - self.running
             if free <= 0:
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
                 continue
             try:
-                leases = await self._core.lanes.claim(min(free, _MOST_A_CLAIM))
+                leases = await self._lanes.claim(min(free, _MOST_A_CLAIM))
             except LanesUnavailableError:
                 await asyncio.sleep(_RECONNECT_S)
                 continue
@@ -50,13 +64,13 @@ class Consumer:
                 if earlier := self._by_lane.get(lease.lane):
                     earlier.abandon()
                 self._by_lane[lease.lane] = run = Run(lease)
-                self._core.holds.keep(lease, run.abandon)
-                task = asyncio.create_task(self._hold(run))
+                self._leases.keep(lease, run.abandon)
+                task = asyncio.create_task(self._work_on(run))
                 self._tasks[task] = run
 
     async def listen_forever(self) -> None:
         """Pass signals on to the turns that they are for."""
-        signals = self._core.signals
+        signals = self._signals
         with ExitStack() as watches:
             for subject, callback in ((Subject.STOP, self._stop), (Subject.REPLAY, self._replay)):
                 watches.enter_context(signals.watch(subject, None, callback))
@@ -78,7 +92,7 @@ class Consumer:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def _hold(self, run: Run) -> None:
+    async def _work_on(self, run: Run) -> None:
         lane, more = run.lease.lane, False
         try:
             more = await self._runner.run(run)
@@ -89,7 +103,7 @@ class Consumer:
             if self._by_lane.get(lane) is run:
                 del self._by_lane[lane]
             try:
-                await self._core.holds.release(run.lease, more=more)
+                await self._leases.release(run.lease, more=more)
             finally:
                 del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
                 self._slot_freed.set()
@@ -108,7 +122,7 @@ class Consumer:
     async def _stop_those_shut_out(self) -> None:
         begun = {run.begun.record.id: (run, run.begun) for run in self._tasks.values() if run.begun}
         try:
-            rows = await self._core.store.query(live_records, list(begun))
+            rows = await self._store.query(live_records, list(begun))
         except UnavailableError:
             return
         for record_id, (run, turn) in begun.items():

@@ -2,64 +2,70 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 import structlog
 
-from bridge.admin.sweeping import sweep, tidy
-from bridge.core.core import Job
 from bridge.gateway import Gateway
 from bridge.history import hosted
 from bridge.lanes.base import Handler
+from bridge.runtime.news import Job
 from bridge.turn import outages
 from bridge.turn.presence import drop_draft
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
+from .sweep import sweep, tidy
+
 log = structlog.get_logger()
 
 _SWEEPS_A_TIDY = 12
 
-Work = Callable[[int], Awaitable[object]]
-
 
 class JobRunner:
     def __init__(self, gateway: Gateway) -> None:
-        self._core = core = gateway.core
+        self._gateway = gateway
         self._running: set[tuple[str, int]] = set()
         self._sending: set[asyncio.Task[object]] = set()
-        sweep_s = core.settings.sweep_seconds
+        sweep_s = gateway.settings.sweep_seconds
         rare = (Job.TIDY, Job.EXPIRE_RECORDS, Job.FORGET_IDLE)
         self._periods = {Job.SWEEP: sweep_s} | dict.fromkeys(rare, sweep_s * _SWEEPS_A_TIDY)
-        self._work: dict[Job, Work] = {
-            Job.SWEEP: lambda _: sweep(core, settled_s=sweep_s / 5),
-            Job.TIDY: lambda _: tidy(core),
-            Job.RETRY_TURN: partial(outages.wake_turn, core),
-            Job.PROBE: partial(outages.probe, core),
+        self._handlers: dict[Job, Callable[[int], Awaitable[object]]] = {
+            Job.SWEEP: lambda _: sweep(
+                gateway.settings, gateway.store, gateway.lanes, gateway.jobs, settled_s=sweep_s / 5
+            ),
+            Job.TIDY: lambda _: tidy(gateway.store),
+            Job.RETRY_TURN: partial(outages.wake_turn, gateway.store, gateway.announcer),
+            Job.PROBE: partial(outages.probe, gateway.store, gateway.announcer),
             Job.DELIVER: gateway.delivery.deliver,
             Job.EXPIRE_QUESTION: gateway.takeover.expire_question,
             Job.SEND_SCHEDULED: gateway.sending.send_scheduled,
-            Job.DROP_DRAFT: partial(drop_draft, core),
+            Job.DROP_DRAFT: partial(drop_draft, gateway.store, gateway.routing),
             Job.TEAR_DOWN: gateway.eraser.tear_down,
             Job.FORGET_AGAIN: gateway.eraser.forget_again,
             Job.ERASE: gateway.erasures.finish,
             Job.DELETE_ROUTE: gateway.routes.finish_deleting,
             Job.EXPIRE_RECORDS: lambda _: gateway.retention.expire_records(),
             Job.FORGET_IDLE: lambda _: gateway.retention.forget_idle_threads(),
-            Job.FINISH_REDACTION: partial(hosted.finish_redaction, core.storage),
+            Job.FINISH_REDACTION: partial(hosted.finish_redaction, gateway.storage),
         }
 
     async def run_forever(self) -> None:
-        handlers: dict[str, Handler] = {job: partial(self._run, job) for job in self._work}
+        handlers: dict[str, Handler] = {job: partial(self._run, job) for job in self._handlers}
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._core.jobs.run(handlers))
+            group.create_task(self._gateway.jobs.run(handlers))
             for job, period_s in self._periods.items():
                 group.create_task(self._repeat(job, period_s))
             with suppress(UnavailableError):
-                await sweep(self._core, settled_s=0)
+                await sweep(
+                    self._gateway.settings,
+                    self._gateway.store,
+                    self._gateway.lanes,
+                    self._gateway.jobs,
+                    settled_s=0,
+                )
 
     async def finish_sends(self, timeout_s: float) -> None:
         """Cancelling a send would leave its outcome unknown, and the reply to be repeated."""
@@ -69,10 +75,10 @@ class JobRunner:
     async def _repeat(self, job: Job, period_s: float) -> None:
         """Every worker defers the same due times, so each runs once among them all."""
         while True:
-            due_at = (math.floor(time.time() / period_s) + 1) * period_s
+            due_at = (math.floor(self._gateway.store.clock() / period_s) + 1) * period_s
             with suppress(UnavailableError):
-                await self._core.jobs.defer(job, 0, due_at)
-            await asyncio.sleep(due_at - time.time())
+                await self._gateway.jobs.defer(job, 0, due_at)
+            await asyncio.sleep(due_at - self._gateway.store.clock())
 
     async def _run(self, job: Job, row_id: int) -> None:
         # Each sweep offers a slow job again. Deliveries are exempt: SQL keeps those apart.
@@ -83,7 +89,7 @@ class JobRunner:
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
         try:
-            await self._work[job](row_id)
+            await self._handlers[job](row_id)
         except Exception as error:
             log.error("job.failed", job=job, row=row_id, error=describe(error))
         finally:

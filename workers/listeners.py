@@ -9,10 +9,11 @@ from functools import partial
 import structlog
 
 from bridge.channels.base import Listens, Refused, Registers
-from bridge.core.core import Core
-from bridge.core.cursors import listener_lane, read_cursor, recent_targets, write_cursors
-from bridge.core.routing import Route
+from bridge.intake.cursors import listener_lane, read_cursor, recent_targets, write_cursors
 from bridge.intake.intake import Intake
+from bridge.lanes.leases import Leases
+from bridge.runtime.routing import Route, Routing
+from bridge.store import Store
 from bridge.values.failures import describe
 from bridge.values.messages import Event, Target
 from bridge.values.waits import safe_wait_s
@@ -25,8 +26,9 @@ _STANDBY_RETRY_S = 1
 
 
 class StoredInbox:
-    def __init__(self, core: Core, intake: Intake, route: Route, cursor: str | None) -> None:
-        self._core, self._intake, self._route = core, intake, route
+    def __init__(self, store: Store, intake: Intake, route: Route, cursor: str | None) -> None:
+        self._store = store
+        self._intake, self._route = intake, route
         self.cursor = cursor
 
     async def put(self, events: Sequence[Event], cursor: str | None = None) -> None:
@@ -34,20 +36,21 @@ class StoredInbox:
         await self._intake.receive(self._route, events, redelivers=False)
         # Never ahead of its messages. A crash in between repeats them, and dedupe drops those.
         if cursor is not None and cursor != self.cursor:
-            await self._core.store.write(write_cursors, (self._route.name, cursor))
+            await self._store.write(write_cursors, (self._route.name, cursor))
             self.cursor = cursor
 
     async def recent_targets(self, most: int) -> Sequence[Target]:
-        return await self._core.store.query(recent_targets, self._route.name, most)
+        return await self._store.query(recent_targets, self._route.name, most)
 
 
 class Listeners:
-    def __init__(self, core: Core, intake: Intake) -> None:
-        self._core, self._intake = core, intake
+    def __init__(self, store: Store, leases: Leases, routing: Routing, intake: Intake) -> None:
+        self._store, self._leases, self._routing = store, leases, routing
+        self._intake = intake
 
     async def run_forever(self) -> None:
         """Keep one task for each route, as routes come, change and go."""
-        routing = self._core.routing
+        routing = self._routing
         tasks: dict[Route, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
             while True:
@@ -67,14 +70,14 @@ class Listeners:
     async def _lead(self, route: Route, channel: Listens) -> None:
         """Wait for the route's lane, and listen until it is lost. Failures are waited out under
         the lane, or each worker in turn would dial a provider that has just said no."""
-        core, lost = self._core, asyncio.Event()
+        lost = asyncio.Event()
 
         async def listen() -> None:
-            cursor = await core.store.query(read_cursor, route.name)
-            await channel.listen(StoredInbox(core, self._intake, route, cursor))
+            cursor = await self._store.query(read_cursor, route.name)
+            await channel.listen(StoredInbox(self._store, self._intake, route, cursor))
 
-        lane = listener_lane(core.store, route.name)
-        hold = core.holds.door(lane, wait_s=math.inf, retry_s=_STANDBY_RETRY_S, on_lost=lost.set)
+        lane = listener_lane(self._store, route.name)
+        hold = self._leases.door(lane, wait_s=math.inf, retry_s=_STANDBY_RETRY_S, on_lost=lost.set)
         async with hold, asyncio.TaskGroup() as group:
             log.info("channel.listening", route=route.name)
             listening = group.create_task(_persist(route, "listen", listen))

@@ -19,23 +19,47 @@ _HAND_BACK_S = 3
 
 async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
     """Work until `stopping` is set; then finish running turns within the grace period."""
-    core = gateway.core
-    consumer, jobs = Consumer(core, Runner(core, gateway.delivery)), JobRunner(gateway)
+    consumer, jobs = (
+        Consumer(
+            gateway.settings,
+            gateway.store,
+            gateway.lanes,
+            gateway.leases,
+            gateway.signals,
+            Runner(
+                gateway.settings,
+                gateway.store,
+                gateway.storage,
+                gateway.signals,
+                gateway.announcer,
+                gateway.routing,
+                gateway.agents,
+                gateway.metrics,
+                gateway.tracing,
+                gateway.delivery,
+            ),
+        ),
+        JobRunner(gateway),
+    )
     async with asyncio.TaskGroup() as group:
         taking = [
             group.create_task(consumer.claim_forever()),
-            group.create_task(Listeners(core, gateway.intake).run_forever()),
-            group.create_task(_warn_of_eviction(core.settings.redis_url)),
+            group.create_task(
+                Listeners(
+                    gateway.store, gateway.leases, gateway.routing, gateway.intake
+                ).run_forever()
+            ),
+            group.create_task(_warn_of_eviction(gateway.settings.redis_url)),
         ]
         helping = [
             group.create_task(consumer.listen_forever()),
             group.create_task(jobs.run_forever()),
         ]
-        log.info("worker.started", slots=core.settings.max_concurrent_turns)
+        log.info("worker.started", slots=gateway.settings.max_concurrent_turns)
         grace_s = 0.0
         try:
             await stopping.wait()
-            grace_s = core.settings.shutdown_grace_seconds
+            grace_s = gateway.settings.shutdown_grace_seconds
         finally:
             log.info("worker.stopping", running=consumer.running)
             gateway.delivery.leaving = True

@@ -9,11 +9,12 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import BigInteger, Integer, bindparam, cast, func, select
 
-from bridge.admin.views import NO_CURSOR, moment
 from bridge.store import Tx
+from bridge.store.pages import NO_CURSOR
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
+from bridge.values.times import moment
 
 STRIDE = 2_000
 MOST_STRIDES = 10

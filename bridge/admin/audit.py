@@ -2,30 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Select, Text, bindparam, or_, select, update
+from sqlalchemy import Select, Text, bindparam, or_, select
 
-from bridge.admin.keys import Caller, key_names, reached_since
-from bridge.admin.views import NO_CURSOR, Page, moment, paginate
+from bridge.admin.keys import key_names
+from bridge.runtime.callers import Caller, reached_since
 from bridge.store import Row, Tx
+from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among
 from bridge.store.tables.audit import audit, audit_routes
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import erasures
 from bridge.values.actions import BY_PARTICIPANTS, LEFT_TO_WORKERS, AuditAction
+from bridge.values.times import moment
 
 Outcome = Literal["unfinished", "pending", "accepted", "done", "failed"]
 
-_CLOSE = (
-    update(audit)
-    .where(audit.c.id == bindparam("id"))
-    .values({name: bindparam(name) for name in ("route", "digests", "ids", "status", "code")})
-)
 _FURTHER_ROUTES = select(audit_routes).where(among(audit_routes.c.entry_id, "ids"))
 _PENDING = select(erasures.c.key).where(among(erasures.c.key, "keys"), erasures.c.done_at.is_(None))
 _BY_PARTICIPANT = or_(*(audit.c.action == each.value for each in BY_PARTICIPANTS))
@@ -64,24 +61,6 @@ class AuditEntry(BaseModel):
     such as a scheduled send, is `accepted`."""
 
 
-@dataclass(slots=True)
-class Action:
-    key_id: int | None
-    name: AuditAction
-    route: str | None
-    reached: set[str] = field(default_factory=set)
-    """The routes that it turned out to concern."""
-    digests: set[str] = field(default_factory=set)
-    ids: set[str] = field(default_factory=set)
-    status: int | None = None
-    code: str | None = None
-    row_id: int = 0
-
-    def columns(self) -> dict[str, object]:
-        named = {"digests": " ".join(sorted(self.digests)), "ids": " ".join(sorted(self.ids))}
-        return {"route": self.route, "status": self.status, "code": self.code, **named}
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wanted:
     route: str | None
@@ -89,27 +68,6 @@ class Wanted:
     actor: str | None
     cursor: int | None
     limit: int
-
-
-def open_entries(tx: Tx, actions: list[Action]) -> list[int]:
-    ids = list(tx.new_ids(len(actions)))
-    rows = [
-        {"id": n, "at": tx.now, "key_id": each.key_id, "action": each.name.value, **each.columns()}
-        for n, each in zip(ids, actions, strict=True)
-    ]
-    tx.insert(audit, rows)
-    return ids
-
-
-def close_entries(tx: Tx, actions: list[Action]) -> list[None]:
-    tx.each(_CLOSE, [{"id": each.row_id, **each.columns()} for each in actions])
-    further = [
-        {"route": route, "entry_id": each.row_id}
-        for each in actions
-        for route in each.reached - {each.route}
-    ]
-    tx.insert(audit_routes, further)
-    return [None] * len(actions)
 
 
 def list_entries(tx: Tx, caller: Caller, wanted: Wanted) -> Page[AuditEntry]:

@@ -4,23 +4,29 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bridge.admin.addressing import latest_envelope
-from bridge.core.copies import note_copy
-from bridge.core.core import Core, News
-from bridge.core.doorway import BehindQuestionError, check_not_paused, under_lane
-from bridge.core.naming import ThreadName
-from bridge.core.records import Envelope, Work, live_records, parse_id
-from bridge.core.routing import Route
-from bridge.core.threads import Place, open_records
-from bridge.erasure.closing import context_readers, forget_later, lose_context
+from bridge.agents.registry import Agents
+from bridge.config.settings import Settings
 from bridge.erasure.eraser import Eraser
 from bridge.erasure.redaction import require_generation
 from bridge.history import hosted
+from bridge.history.storage import Storage
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, already_seen, seen_digest
 from bridge.intake.intake import TOO_LONG
+from bridge.runtime.news import Announcer, News
+from bridge.runtime.routing import Route
 from bridge.senders.opt_outs import check_not_opted_out
-from bridge.store import Row, Tx, contents
+from bridge.store import Store, Tx, contents
+from bridge.threads.addressing import latest_envelope
+from bridge.threads.copies import note_copy
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import GenerationRow, Place, open_records
+from bridge.threads.ids import parse_id
+from bridge.threads.locking import BehindQuestionError, ThreadLocks, check_not_paused
+from bridge.threads.names import ThreadName
+from bridge.threads.records import live_records
+from bridge.threads.staleness import Owed, owe_forgets
+from bridge.threads.work import Work
 from bridge.values.errors import (
     BridgeError,
     ConflictError,
@@ -50,31 +56,36 @@ class _Turn:
     envelope: Envelope
 
 
-@dataclass(slots=True)
-class _Change:
-    forgets: list[int]
-    news: list[News]
-
-
 class Branching:
-    def __init__(self, core: Core, eraser: Eraser) -> None:
-        self._core, self._eraser = core, eraser
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        storage: Storage,
+        locks: ThreadLocks,
+        announcer: Announcer,
+        agents: Agents,
+        eraser: Eraser,
+    ) -> None:
+        self._settings, self._store, self._storage = settings, store, storage
+        self._locks, self._announcer, self._agents = locks, announcer, agents
+        self._eraser = eraser
 
     async def select(self, thread: ThreadName, message_id: str) -> str | None:
         """Returns the new head."""
 
-        def select(tx: Tx) -> tuple[str | None, _Change]:
+        def select(tx: Tx) -> tuple[str | None, Owed]:
             generation = require_generation(tx, thread)
-            check_not_paused(tx, thread.lane)
+            check_not_paused(tx, thread.digest)
             head, moved = hosted.select_beside(tx, generation.id, message_id)
-            return head, self._path_changes(tx, generation) if moved else _Change([], [])
+            return head, self._path_changes(tx, generation) if moved else Owed([], [], [])
 
         async def select_and_forget() -> str | None:
-            head, change = await self._core.store.transact(select)
+            head, change = await self._store.transact(select)
             await self._finish(change)
             return head
 
-        return await under_lane(self._core, thread.lane, select_and_forget)
+        return await self._locks.under_lane(thread.digest, select_and_forget)
 
     async def rerun(
         self,
@@ -91,17 +102,19 @@ class Branching:
             raise TooLargeError(TOO_LONG)
         if text is not None and not text.strip():
             raise InvalidRequestError("text: is blank")
-        core, store = self._core, self._core.store
-        inbound_id = f"rerun\n{thread.lane}\n{key or secrets.token_hex(16)}"
+        store = self._store
+        inbound_id = f"rerun\n{thread.digest}\n{key or secrets.token_hex(16)}"
 
         async def queue() -> Accepted:
             seen = await store.query(
                 lambda tx: already_seen(tx, [seen_digest(tx, route.name, inbound_id)])
             )
             for record_id in seen.values():
-                return Accepted(record_id, thread.thread_id, News(thread.lane), repeated=True)
+                return Accepted(record_id, thread.thread_id, News(thread.digest), repeated=True)
             turn, revision = await store.transact(_find_turn, route, thread, message_id)
-            said = [await hosted.load_files(core.storage, turn.generation_id, m) for m in turn.said]
+            said = [
+                await hosted.load_files(self._storage, turn.generation_id, m) for m in turn.said
+            ]
             edits = {} if text is None else {_editable(said, message_id): text}
             message = _inbound(inbound_id, turn.envelope, said, edits)
             copied = [each for each in said if each.id not in edits or message.attachments]
@@ -113,7 +126,7 @@ class Branching:
             await self._finish(change)
             return accepted
 
-        return await under_lane(core, thread.lane, queue)
+        return await self._locks.under_lane(thread.digest, queue)
 
     def _admit(
         self,
@@ -125,7 +138,7 @@ class Branching:
         message: Inbound,
         work: Work,
         copied: Sequence[Message],
-    ) -> tuple[Accepted, _Change]:
+    ) -> tuple[Accepted, Owed]:
         generation = _quiet_generation(tx, thread)
         # An erasure does not wait for the lane, and its text must not come back as a copy.
         if hosted.revisions(tx, [generation.id]) != {turn.generation_id: revision}:
@@ -133,12 +146,12 @@ class Branching:
         # Its reply is the operator's doing, and the participant has not asked for it.
         check_not_opted_out(tx, route, message.target)
         place = Place(route, message.target.address, message.group, sender=message.sender.id)
-        arrival = Arrival(place, message, self._core.settings.thread_queue_depth, True, True)
+        arrival = Arrival(place, message, self._settings.thread_queue_depth, True, True)
         arrival.work = work
-        [accepted] = accept(tx, [Item(message, place, arrival)])
+        [accepted] = accept(tx, [Item(place, arrival)])
         if isinstance(accepted, BridgeError):
             raise accepted
-        if place.lane != thread.lane:
+        if place.thread != thread.digest:
             raise ConflictError("this address now writes to another thread", code="thread_moved")
         origins = [origin for each in copied if (origin := parse_id(each.id))]
         note_copy(tx, generation.id, accepted.record_id or 0, origins)
@@ -146,22 +159,12 @@ class Branching:
         change.news.append(accepted.news)
         return accepted, change
 
-    def _path_changes(self, tx: Tx, generation: Row) -> _Change:
+    def _path_changes(self, tx: Tx, generation: GenerationRow) -> Owed:
         """A memory that the agent keeps elsewhere is of the old path, so it must be rebuilt."""
-        settings, changed, news = self._core.settings, [generation], []
-        for reader in context_readers(tx, generation):
-            news.append(lose_context(tx, reader, settings.turn_timeout_seconds))
-            changed.append(reader)
-        stale = [each._replace(agents=self._blind_to_paths(each.agents)) for each in changed]
-        owed = forget_later(tx, [each for each in stale if each.agents], settings.lease_seconds)
-        return _Change([row_id for _, row_id, _ in owed], news)
+        return owe_forgets(tx, generation, self._settings, self._agents.blind_to_paths)
 
-    def _blind_to_paths(self, agents: str) -> str:
-        return "\n".join(self._core.agents.blind_to_paths(agents.splitlines()))
-
-    async def _finish(self, change: _Change) -> None:
-        for news in change.news:
-            await self._core.tell(news)
+    async def _finish(self, change: Owed) -> None:
+        await self._announcer.tell(*change.news)
         for row_id in change.forgets:
             try:
                 await self._eraser.forget_again(row_id)
@@ -173,13 +176,13 @@ class Branching:
                 ) from error
 
 
-def _quiet_generation(tx: Tx, thread: ThreadName) -> Row:
+def _quiet_generation(tx: Tx, thread: ThreadName) -> GenerationRow:
     generation = require_generation(tx, thread)
     if generation.mode != "agent":
         raise ConflictError("an operator has taken this thread over", code="manual_mode")
-    check_not_paused(tx, thread.lane)
+    check_not_paused(tx, thread.digest)
     # A turn ahead would be left on the old path, and would rebuild the agent's memory of it.
-    if open_records(tx, thread.lane):
+    if open_records(tx, thread.digest):
         raise BehindTurnsError
     return generation
 
@@ -205,7 +208,7 @@ def _envelope(tx: Tx, route: Route, thread: ThreadName, message: Message) -> Env
         if record.route != route.name:
             raise InvalidRequestError(f"the message came by the route {record.route}; ask there")
         return Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
-    if not (envelope := latest_envelope(tx, route.name, thread.lane)):
+    if not (envelope := latest_envelope(tx, route.name, thread.digest)):
         if not thread.address:
             raise NotFoundError("the message's record has expired, and with it the reply address")
         envelope = Envelope(route.channel.target(thread.address), Sender(""))

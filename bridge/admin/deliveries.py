@@ -5,15 +5,16 @@ from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, null, select, update
+from sqlalchemy import bindparam, select
 
-from bridge.admin.views import NO_CURSOR, Page, maybe_moment, moment, paginate
-from bridge.core.core import Core, Job, News
-from bridge.delivery.outbox import IN_LINE, give_up
-from bridge.store import Row, Tx, contents
+from bridge.delivery.outbox import IN_LINE, UNSENT, retry_part, stop_parts
+from bridge.runtime.news import Announcer, Job, News
+from bridge.store import Row, Store, Tx, contents
+from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError, NotFoundError
+from bridge.values.times import maybe_moment, moment
 
 PartStatus = Literal["pending", "sending", "failed", "held", "discarded"]
 
@@ -32,19 +33,6 @@ _FIRST_IN_LINE = (
     _PARTS.where(outbox.c.generation_id == bindparam("generation_id"), IN_LINE)
     .order_by(outbox.c.id)
     .limit(1)
-)
-_RETRY = (
-    update(outbox)
-    .where(outbox.c.id == bindparam("id"))
-    .values(
-        status="pending",
-        due_at=bindparam("now"),
-        queued_at=bindparam("now"),
-        hold_on=bindparam("hold_on"),
-        unknown_outcomes=0,
-        paced=0,
-        receipt=null(),
-    )
 )
 _LINE_OF = (
     select(outbox.c.id, outbox.c.status)
@@ -82,10 +70,12 @@ def blocked_part(tx: Tx, generation_id: int) -> DeliveryPart | None:
     return next(iter(_describe(tx, tx.all(_FIRST_IN_LINE, generation_id=generation_id))), None)
 
 
-async def decide(core: Core, route: str, part_id: int, *, retry: bool) -> DeliveryPart:
+async def decide(
+    store: Store, announcer: Announcer, route: str, part_id: int, *, retry: bool
+) -> DeliveryPart:
     """Send a part now, or give it up. A retried part goes ahead of later ones still in line."""
-    part, news = await core.store.transact(_decide, route, part_id, retry)
-    await core.tell(news)
+    part, news = await store.transact(_decide, route, part_id, retry)
+    await announcer.tell(news)
     return part
 
 
@@ -93,15 +83,13 @@ def _decide(tx: Tx, route: str, part_id: int, retry: bool) -> tuple[DeliveryPart
     tx.lock(row.queue for row in tx.all(_ONE, route=route, id=part_id))
     if (row := tx.first(_ONE, route=route, id=part_id)) is None:
         raise NotFoundError("this route has no such delivery; it may have been sent")
-    if row.status not in ("failed", "held", "pending"):
+    if row.status not in UNSENT:
         raise ConflictError(f"the delivery is already {row.status}", retry_after_s=1)
     if retry:
         _check_nothing_later_is_out(tx, row)
-        tx.run(
-            _RETRY, id=part_id, now=tx.now, hold_on=None if row.hold_on == "any" else row.hold_on
-        )
+        retry_part(tx, row)
     else:
-        give_up(tx, row, "discarded", row.reason)
+        stop_parts(tx, [row], "discarded", row.reason)
     line, news = tx.all(_LINE_OF, queue=row.queue), News(row.queue)
     # A part on the wire claims the next when it settles; two must not be out at once.
     if line and all(each.status == "pending" for each in line):

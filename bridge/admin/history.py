@@ -6,16 +6,16 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
-from bridge.core.core import Core
-from bridge.core.naming import ThreadName
-from bridge.core.threads import IS_OPEN
 from bridge.history import assets, pages
 from bridge.history.codec import StoredMedia
 from bridge.history.handle import Handle
 from bridge.history.hosted import find_message
-from bridge.store import Row, Tx
+from bridge.history.storage import Storage
+from bridge.store import Row, Store, Tx
 from bridge.store.contents import value_of
 from bridge.store.tables.threads import generations
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.names import ThreadName
 from bridge.values.errors import NotFoundError
 from bridge.values.history import (
     ContentPart,
@@ -87,7 +87,9 @@ def read_tree(tx: Tx, thread: ThreadName) -> Outline:
     return pages.outline(tx, handle_of(tx, thread))
 
 
-async def read_file(core: Core, thread: ThreadName, message_id: str, number: int) -> File:
+async def read_file(
+    store: Store, storage: Storage, thread: ThreadName, message_id: str, number: int
+) -> File:
     def find(tx: Tx) -> tuple[int, StoredMedia]:
         generation = _generation(tx, thread)
         found = generation and find_message(tx, generation.id, message_id)
@@ -97,8 +99,8 @@ async def read_file(core: Core, thread: ThreadName, message_id: str, number: int
                     return generation.id, part
         raise NotFoundError("there is no such file")
 
-    history_id, part = await core.store.query(find)
-    if (data := (await assets.load(core.storage, history_id, [part.key])).get(part.key)) is None:
+    history_id, part = await store.query(find)
+    if (data := (await assets.load(storage, history_id, [part.key])).get(part.key)) is None:
         raise NotFoundError("there is no such file")
     return File(data=data, name=part.name or "file", media_type=part.media_type)
 
@@ -110,7 +112,7 @@ def handle_of(tx: Tx, thread: ThreadName) -> Handle:
 
 
 def _generation(tx: Tx, thread: ThreadName) -> Row | None:
-    return tx.first(_OPEN_GENERATION, thread=thread.lane)
+    return tx.first(_OPEN_GENERATION, thread=thread.digest)
 
 
 def _shown(entry: Entry) -> HistoryEntry:

@@ -2,22 +2,20 @@
 
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from hmac import compare_digest
-from typing import Literal, get_args
 
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select, true, update
 
-from bridge.admin.views import NO_CURSOR, Page, moment, paginate
-from bridge.core.records import parse_id
+from bridge.runtime.callers import ADMIN, Caller, Grant
 from bridge.store import Row, Store, Tx
+from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among
-from bridge.store.tables.routes import keys, route_deletions
-from bridge.values.errors import ForbiddenError, NotFoundError, UnauthorizedError
-
-Grant = Literal["send", "read", "operate", "write"]
+from bridge.store.tables.routes import keys
+from bridge.threads.ids import parse_id
+from bridge.values.errors import NotFoundError, UnauthorizedError
+from bridge.values.times import moment
 
 _BY_DIGEST = select(keys).where(among(keys.c.digest, "digests"))
 _LIVE = select(keys).where(~keys.c.revoked).order_by(keys.c.id)
@@ -27,25 +25,6 @@ _NAMES = select(keys.c.id, keys.c.name).where(among(keys.c.id, "ids"), keys.c.na
 _CHANGE = update(keys).where(keys.c.id == bindparam("id"), ~keys.c.revoked)
 _REVOKE = _CHANGE.values(revoked=true(), digest=bindparam("digest"))
 _LIMIT = _CHANGE.values(routes=bindparam("routes"))
-_DELETIONS = select(route_deletions).where(among(route_deletions.c.route, "routes"))
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    key_id: int | None
-    """None for the admin key."""
-    grants: frozenset[str]
-    routes: frozenset[str] | None
-
-    def reaches(self, route: str) -> bool:
-        return self.routes is None or route in self.routes
-
-    def require_routes(self, routes: Iterable[str]) -> None:
-        if not all(map(self.reaches, routes)):
-            raise ForbiddenError("this key is limited to other routes")
-
-
-ADMIN = Caller(None, frozenset((*get_args(Grant), "admin")), None)
 
 
 class Key(BaseModel):
@@ -118,12 +97,6 @@ def withdraw_route(tx: Tx, route: str, before_id: int = NO_CURSOR) -> list[int]:
         elif route in (routes := key.routes.split()):
             tx.run(_LIMIT, id=key.id, routes=" ".join(each for each in routes if each != route))
     return revoked
-
-
-def reached_since(tx: Tx, caller: Caller) -> dict[str, int]:
-    """For those of a limited key's routes whose names were used before: the row id up to which
-    entries and receipts belong to the earlier route."""
-    return dict(tx.all(_DELETIONS, routes=list(caller.routes))) if caller.routes else {}
 
 
 def key_names(tx: Tx, ids: Iterable[str]) -> dict[str, str]:

@@ -10,22 +10,24 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, delete, func, select
 
-from bridge.admin.views import moment
 from bridge.channels.base import Listens
-from bridge.core.core import Core
-from bridge.core.cursors import listener_lane
-from bridge.core.metrics import Series
-from bridge.core.records import OPEN
+from bridge.config.settings import Settings
 from bridge.delivery.outbox import IN_LINE
 from bridge.history import hosted
-from bridge.store import Tx
+from bridge.intake.cursors import listener_lane
+from bridge.lanes.base import Lanes
+from bridge.runtime.metrics import Metrics, Series
+from bridge.runtime.routing import Routing
+from bridge.store import Store, Tx
 from bridge.store.sql import among, upsert
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import erasures
 from bridge.store.tables.processes import processes
 from bridge.store.tables.threads import generations, records
+from bridge.threads.records import OPEN
 from bridge.turn import outages
 from bridge.values.errors import LanesUnavailableError, UnavailableError
+from bridge.values.times import moment
 
 Role = Literal["web", "worker", "web+worker"]
 
@@ -106,36 +108,39 @@ class Status(BaseModel):
 
 
 class Monitoring:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._stale_s = core.settings.sweep_seconds * _MISSED_REPORTS
-        self._name, self._started_at = secrets.token_hex(4), moment(core.store.clock())
+    def __init__(
+        self, settings: Settings, store: Store, lanes: Lanes, routing: Routing, metrics: Metrics
+    ) -> None:
+        self._settings, self._store, self._lanes = settings, store, lanes
+        self._routing, self._metrics = routing, metrics
+        self._stale_s = settings.sweep_seconds * _MISSED_REPORTS
+        self._name, self._started_at = secrets.token_hex(4), moment(store.clock())
         self._role: Role = "web"
         self._version = version("threadbridge")
 
     async def report_until(self, stopping: asyncio.Event, role: Role) -> None:
-        self._role, store = role, self._core.store
+        self._role, store = role, self._store
         while not stopping.is_set():
             with suppress(UnavailableError):
                 await store.write(_report, (self._name, self._own_report().model_dump_json()))
             with suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), self._core.settings.sweep_seconds)
+                await asyncio.wait_for(stopping.wait(), self._settings.sweep_seconds)
         with suppress(UnavailableError):
             since = store.clock() - self._stale_s
             await store.transact(lambda tx: tx.run(_WITHDRAW, name=self._name, since=since))
 
     async def look(self) -> tuple[Status, list[Report]]:
-        known = self._core.routing.known
+        known = self._routing.known
         routes = {name: RouteState(name=name) for name in sorted(known)}
-        owed, stored = await self._core.store.query(self._read, routes)
+        owed, stored = await self._store.query(self._read, routes)
         reports = [self._own_report(), *(each for each in stored if each.name != self._name)]
         reachable = True
         try:
-            await self._core.lanes.inspect(listener_lane(self._core.store, ""))
+            await self._lanes.inspect(listener_lane(self._store, ""))
             for name, route in known.items():
                 if isinstance(route.channel, Listens):
-                    lane = await self._core.lanes.inspect(listener_lane(self._core.store, name))
-                    routes[name].listening = lane.holder is not None
+                    thread = await self._lanes.inspect(listener_lane(self._store, name))
+                    routes[name].listening = thread.holder is not None
         except LanesUnavailableError:
             reachable = False
         status = Status(
@@ -163,7 +168,7 @@ class Monitoring:
         return owed, list(map(Report.model_validate_json, alive))
 
     def _own_report(self) -> Report:
-        metrics = self._core.metrics
+        metrics = self._metrics
         return Report(
             name=self._name,
             role=self._role,

@@ -2,23 +2,26 @@
 
 from dataclasses import replace
 
-from sqlalchemy import bindparam, literal_column, null, select, update
+from sqlalchemy import bindparam, literal_column, select
 
-from bridge.admin.records import VISIBLE, Record, describe_records
-from bridge.admin.views import Page, paginate
 from bridge.agents.steps import Returned
-from bridge.core.copies import with_copies
-from bridge.core.core import Core, News
-from bridge.core.inputs import asked_refs
-from bridge.core.naming import ThreadName
-from bridge.core.records import Envelope, Work, live_records
-from bridge.core.routing import Route
-from bridge.core.steps import read_steps
-from bridge.core.threads import Place, locate, open_generations, open_records
-from bridge.delivery.withdrawing import withdraw_records
+from bridge.config.settings import Settings
+from bridge.delivery.outbox import withdraw_records
 from bridge.history import hosted
-from bridge.store import Row, Tx, contents
+from bridge.runtime.news import Announcer, News
+from bridge.runtime.routing import Route
+from bridge.store import Store, Tx, contents
+from bridge.store.pages import Page, paginate
 from bridge.store.tables.threads import records
+from bridge.threads.copies import with_copies
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import Place, locate, open_generations, open_records
+from bridge.threads.inputs import asked_refs
+from bridge.threads.names import ThreadName
+from bridge.threads.records import RecordRow, live_records, reopen_record
+from bridge.threads.steps import read_steps
+from bridge.threads.views import VISIBLE, Record, describe_records
+from bridge.threads.work import Work
 from bridge.values.errors import ConflictError, NotFoundError
 
 _ON_ROUTE = VISIBLE.where(records.c.route == bindparam("route"))
@@ -38,28 +41,29 @@ _ANSWERED_LATER = (
     .where((records.c.sender == bindparam("sender")) | (records.c.kind == "operator"))
     .limit(1)
 )
-_REOPEN = (
-    update(records)
-    .where(records.c.id == bindparam("id"))
-    .values(status="accepted", unfinished_runs=0, work=bindparam("work"))
-    .values(dict.fromkeys(("closed_at", "reason", "answer_ref", "error_ref"), null()))
-)
 
 
 async def list_failed(
-    core: Core, route: str, since: float, cursor: int | None, limit: int
+    settings: Settings, store: Store, route: str, since: float, cursor: int | None, limit: int
 ) -> Page[Record]:
     def read(tx: Tx) -> Page[Record]:
-        oldest = max(since, tx.now - core.settings.answer_retention_seconds)
+        oldest = max(since, tx.now - settings.answer_retention_seconds)
         found = tx.all(_FAILED, route=route, since=oldest, cursor=cursor or 0, most=limit + 1)
         rows, next_cursor = paginate(found, limit)
         return Page(items=describe_records(tx, rows), next_cursor=next_cursor)
 
-    return await core.store.query(read)
+    return await store.query(read)
 
 
 async def rerun(
-    core: Core, route: Route, thread: ThreadName, record_id: int, *, unseen: bool = False
+    settings: Settings,
+    store: Store,
+    announcer: Announcer,
+    route: Route,
+    thread: ThreadName,
+    record_id: int,
+    *,
+    unseen: bool = False,
 ) -> None:
     """It needs no lane: under the thread's lock, no later turn can begin.
 
@@ -68,10 +72,10 @@ async def rerun(
     """
 
     def put_in_line(tx: Tx) -> News:
-        tx.lock([thread.lane])
-        since = tx.now - core.settings.answer_retention_seconds
+        tx.lock([thread.digest])
+        since = tx.now - settings.answer_retention_seconds
         record = tx.first(_ONE, route=route.name, id=record_id, since=since)
-        if record is None or record.thread != thread.lane:
+        if record is None or record.thread != thread.digest:
             raise NotFoundError("this thread has no such message on this route")
         if record.status != "failed":
             raise ConflictError("this message has not failed", code="not_failed")
@@ -83,13 +87,13 @@ async def rerun(
                 "its sender has been answered since; if it still needs a run, retry it by its id",
                 code="answered_since",
             )
-        _reopen(tx, record, news := News(thread.lane))
+        _reopen(tx, record, news := News(thread.digest))
         return news
 
-    await core.tell(await core.store.transact(put_in_line))
+    await announcer.tell(await store.transact(put_in_line))
 
 
-def _check_thread(tx: Tx, route: Route, record: Row) -> None:
+def _check_thread(tx: Tx, route: Route, record: RecordRow) -> None:
     if open_generations(tx, [record.thread])[record.thread].mode != "agent":
         raise ConflictError("an operator has taken this thread over", code="manual_mode")
     if any(each.id > record.id and each.attempt for each in open_records(tx, record.thread)):
@@ -100,11 +104,11 @@ def _check_thread(tx: Tx, route: Route, record: Row) -> None:
     envelope = Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
     place = Place(route, envelope.target.address, envelope.group, sender=envelope.sender.id)
     locate(tx, [place])
-    if place.lane != record.thread:
+    if place.thread != record.thread:
         raise ConflictError("this address now writes to another thread", code="thread_moved")
 
 
-def _is_current(tx: Tx, record: Row, work: Work, published: tuple[str, ...]) -> bool:
+def _is_current(tx: Tx, record: RecordRow, work: Work, published: tuple[str, ...]) -> bool:
     """Whether the turn's messages are all still there, and still what their sender means."""
     found = [hosted.find_message(tx, record.generation_id, each) for each in published]
     return (
@@ -115,7 +119,7 @@ def _is_current(tx: Tx, record: Row, work: Work, published: tuple[str, ...]) -> 
     )
 
 
-def _reopen(tx: Tx, record: Row, news: News) -> None:
+def _reopen(tx: Tx, record: RecordRow, news: News) -> None:
     """Put a failed record of a locked thread back in line, under its own id and with its steps.
 
     What it put in the history stays there, and its next ending adds only what is new.
@@ -139,6 +143,6 @@ def _reopen(tx: Tx, record: Row, news: News) -> None:
     work = replace(
         work, published=published, told=told, beside=None, waiting_since=None, notice_ref=None
     )
-    tx.run(_REOPEN, id=record.id, work=work.encode())
+    reopen_record(tx, record.id, work)
     news.wake = True
     news.changed += (record.id,)

@@ -15,16 +15,17 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, func, select
 
-from bridge.admin.keys import Caller
-from bridge.admin.records import UNEXPIRED
 from bridge.admin.threads import Mode
-from bridge.admin.views import NO_CURSOR, Page, moment
-from bridge.core.naming import find_person, person_routes
-from bridge.core.records import Envelope
-from bridge.core.threads import IS_OPEN
+from bridge.runtime.callers import Caller
 from bridge.store import Row, Tx, contents
+from bridge.store.pages import NO_CURSOR, Page
 from bridge.store.tables.threads import generations, records, thread_index
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.names import find_person, person_routes
+from bridge.threads.views import UNEXPIRED
 from bridge.values.threads import PERSON_PREFIX
+from bridge.values.times import moment
 
 Within = Literal["messages", "addresses"]
 

@@ -5,48 +5,43 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import bindparam, null, update
-
-from bridge.admin.addressing import open_thread, reach
-from bridge.core.closing import cancel_record
-from bridge.core.core import Core, Job, News
-from bridge.core.doorway import check_not_paused, under_lane
-from bridge.core.naming import ThreadName
-from bridge.core.records import (
-    Envelope,
-    encode_text,
-    history_id,
-    live_records,
-    lock_record,
-    record_row,
-)
-from bridge.core.routing import Route
-from bridge.core.threads import (
+from bridge.delivery.claiming import Claim, Due
+from bridge.delivery.queueing import queue_replies, reply_to
+from bridge.delivery.sender import Delivery
+from bridge.history import hosted
+from bridge.history.codec import NewMessage
+from bridge.history.publishing import Group
+from bridge.intake.admission import already_seen
+from bridge.intake.intake import TOO_LONG
+from bridge.runtime.news import Announcer, Job, News
+from bridge.runtime.routing import Route, Routing
+from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_out
+from bridge.store import Store, Tx, contents
+from bridge.store.contents import encode_text
+from bridge.store.tables.threads import authors, seen
+from bridge.threads.addressing import open_thread, reach
+from bridge.threads.closing import cancel_record
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import (
     Place,
     list_under_routes,
     locate,
 )
-from bridge.delivery.outbox import Claim, Due
-from bridge.delivery.queueing import queue_replies, reply_to
-from bridge.delivery.sender import Delivery
-from bridge.history import hosted
-from bridge.history.hosted import Group, NewMessage
-from bridge.intake.admission import already_seen
-from bridge.intake.intake import TOO_LONG
-from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_out
-from bridge.store import Row, Tx, contents
-from bridge.store.tables.threads import authors, records, seen
+from bridge.threads.ids import history_id
+from bridge.threads.locking import ThreadLocks, check_not_paused
+from bridge.threads.names import ThreadName
+from bridge.threads.records import (
+    Ending,
+    RecordRow,
+    close_records,
+    insert_records,
+    live_records,
+    lock_record,
+    record_row,
+)
 from bridge.values.errors import InvalidRequestError, TooLargeError
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import Part, Reply, Target
-
-_MARK_SENT = (
-    update(records)
-    .where(records.c.id == bindparam("id"))
-    .values(
-        status="answered", history_ids=bindparam("ids"), due_at=null(), closed_at=bindparam("now")
-    )
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +54,17 @@ class _Send:
 
 
 class Sending:
-    def __init__(self, core: Core, delivery: Delivery) -> None:
-        self._core, self._delivery = core, delivery
+    def __init__(
+        self,
+        store: Store,
+        locks: ThreadLocks,
+        announcer: Announcer,
+        routing: Routing,
+        delivery: Delivery,
+    ) -> None:
+        self._store, self._locks, self._announcer = store, locks, announcer
+        self._routing = routing
+        self._delivery = delivery
 
     async def send(
         self,
@@ -76,14 +80,16 @@ class Sending:
             raise TooLargeError(TOO_LONG)
         if not text.strip():
             raise InvalidRequestError("text: is blank")
-        core, store = self._core, self._core.store
+        store = self._store
         place, envelope = await store.transact(reach, route, to)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
         send = _Send(place, envelope, text, key or secrets.token_hex(16), due_at)
         if due_at:
             record_id, fresh = await store.transact(_store, send)
             if record_id and fresh:
-                await core.tell(News(place.lane, jobs=((Job.SEND_SCHEDULED, record_id, due_at),)))
+                await self._announcer.tell(
+                    News(place.thread, jobs=((Job.SEND_SCHEDULED, record_id, due_at),))
+                )
             return record_id, place.thread_id
         parts = await route.render(Reply(text))
 
@@ -91,26 +97,26 @@ class Sending:
             record_id, fresh = _store(tx, send)
             if not (record_id and fresh):
                 return record_id, None
-            check_not_paused(tx, place.lane)
+            check_not_paused(tx, place.thread)
             return record_id, self._publish(
                 tx, route, live_records(tx, [record_id])[record_id], parts
             )
 
         async def commit_and_send() -> int | None:
             record_id, head = await store.transact(commit)
-            await core.tell(News(place.lane, changed=(record_id or 0,)))
+            await self._announcer.tell(News(place.thread, changed=(record_id or 0,)))
             await self._delivery.drain(head)
             return record_id
 
-        return await under_lane(core, place.lane, commit_and_send), place.thread_id
+        return await self._locks.under_lane(place.thread, commit_and_send), place.thread_id
 
     async def send_scheduled(self, record_id: int) -> None:
-        core, store = self._core, self._core.store
+        store = self._store
         record = (await store.query(live_records, [record_id])).get(record_id)
         if (
             record is None
             or record.closed_at
-            or not (route := await core.routing.find(record.route))
+            or not (route := await self._routing.find(record.route))
         ):
             return
         stored = await store.query(contents.get, [record.answer_ref])
@@ -129,19 +135,19 @@ class Sending:
 
         async def commit_and_send() -> None:
             head = await store.transact(commit)
-            await core.tell(News(record.thread, changed=(record_id,)))
+            await self._announcer.tell(News(record.thread, changed=(record_id,)))
             await self._delivery.drain(head)
 
-        await under_lane(core, record.thread, commit_and_send)
+        await self._locks.under_lane(record.thread, commit_and_send)
 
     def _publish(
-        self, tx: Tx, route: Route, record: Row, parts: Sequence[Part]
+        self, tx: Tx, route: Route, record: RecordRow, parts: Sequence[Part]
     ) -> Claim | Due | None:
         text = contents.get(tx, [record.answer_ref])[record.answer_ref].decode()
         message_id = history_id(record.id, "reply")
         message = NewMessage(message_id, "assistant", text, {"by": "operator"}, record.answer_ref)
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
-        tx.run(_MARK_SENT, id=record.id, ids=message_id, now=tx.now)
+        close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message_id)])
         reply = reply_to(tx, route, record, parts, text, record.answer_ref)
         return queue_replies(tx, [reply], self._delivery.claim_s)[0] if parts else None
 
@@ -157,7 +163,7 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
     refs = contents.put(tx, [(owner, send.envelope.encode()), (owner, encode_text(send.text))])
     [record_id] = tx.new_ids(1)
     row = record_row(tx, record_id, owner, route, kind="operator", due_at=send.send_at)
-    tx.insert(records, [row | {"envelope_ref": refs[0], "answer_ref": refs[1]}])
+    insert_records(tx, [row | {"envelope_ref": refs[0], "answer_ref": refs[1]}])
     tx.insert(seen, [{"digest": digest, "record_id": record_id, "at": tx.now}])
     if place.member:
         tx.insert(

@@ -12,10 +12,13 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from bridge.admin.records import Record, Records
-from bridge.core.core import Core, Subject
-from bridge.core.records import Work, live_records
-from bridge.store import Row, Tx, contents
+from bridge.admin.records import Records
+from bridge.lanes.base import Signals
+from bridge.runtime.news import Subject
+from bridge.store import Store, Tx, contents
+from bridge.threads.records import RecordRow, live_records
+from bridge.threads.views import Record
+from bridge.threads.work import Work
 
 LOOK_AGAIN_S = 1.0
 
@@ -49,8 +52,9 @@ class Watch:
     """One reader's view of a thread's signals. It queues nothing: a reader that falls behind
     costs the text of one reply, and catches up in one step."""
 
-    def __init__(self, core: Core, lane: str) -> None:
-        self._core, self._lane = core, lane
+    def __init__(self, signals: Signals, thread: str) -> None:
+        self._signals = signals
+        self._thread = thread
         self._stirred = asyncio.Event()
         self._look_at = 0.0
         self._changed = self._void = self._asked = False
@@ -74,7 +78,7 @@ class Watch:
                 await self._stirred.wait()
         self._stirred.clear()
 
-    def check(self, record: Row) -> None:
+    def check(self, record: RecordRow) -> None:
         """Drop the text of a run that is over. The row may be older than the text."""
         over = record.attempt + (record.status != "accepted" or _is_put_back(record)) > self.attempt
         if record.id == self.record_id and over:
@@ -82,7 +86,7 @@ class Watch:
 
     def ask_for_replay(self) -> None:
         self._asked = True
-        self._core.signals.send(Subject.REPLAY, self._lane)
+        self._signals.send(Subject.REPLAY, self._thread)
 
     def on_change(self, _: str, __: str | None) -> None:
         self._changed = True
@@ -106,8 +110,9 @@ class Watch:
 
 
 class Streams:
-    def __init__(self, core: Core, records: Records) -> None:
-        self._core, self._records = core, records
+    def __init__(self, store: Store, signals: Signals, records: Records) -> None:
+        self._store, self._signals = store, signals
+        self._records = records
         self.closing = asyncio.Event()
 
     def close(self) -> None:
@@ -115,11 +120,11 @@ class Streams:
         self.closing.set()
 
     @contextmanager
-    def watch(self, lane: str) -> Iterator[Watch]:
-        signals, watch = self._core.signals, Watch(self._core, lane)
+    def watch(self, thread: str) -> Iterator[Watch]:
+        signals, watch = self._signals, Watch(self._signals, thread)
         with (
-            signals.watch(Subject.STREAM, lane, watch.on_piece),
-            signals.watch(Subject.CHANGED, lane, watch.on_change),
+            signals.watch(Subject.STREAM, thread, watch.on_piece),
+            signals.watch(Subject.CHANGED, thread, watch.on_change),
         ):
             watch.ask_for_replay()
             yield watch
@@ -129,7 +134,7 @@ class Streams:
     ) -> AsyncGenerator[Delta | Reset | Notice | Record]:
         """A reply's text from `shown` on, then its record once that has ended or paused, unless
         it has been erased. The deltas since the last reset add up to the record's answer."""
-        store, known, told = self._core.store, "", False
+        store, known, told = self._store, "", False
         row = await store.read(_read_rows, record_id)
         with self.watch(row.thread if row else "") as watch:
             while True:
@@ -166,10 +171,10 @@ class Streams:
             yield record
 
 
-def _is_put_back(record: Row) -> bool:
+def _is_put_back(record: RecordRow) -> bool:
     return bool(record.retry_at) and not record.unfinished_runs
 
 
-def _read_rows(tx: Tx, ids: list[int]) -> list[Row | None]:
+def _read_rows(tx: Tx, ids: list[int]) -> list[RecordRow | None]:
     found = live_records(tx, ids)
     return [found.get(each) for each in ids]

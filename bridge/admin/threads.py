@@ -7,14 +7,15 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
 from bridge.admin.deliveries import DeliveryPart, blocked_part
-from bridge.admin.views import NO_CURSOR, Page, maybe_moment, moment, paginate
 from bridge.agents.turn import Question
-from bridge.core.core import Core
-from bridge.core.naming import ThreadName
-from bridge.core.questions import open_question
-from bridge.core.threads import IS_OPEN, open_generations, open_records
-from bridge.store import Tx, contents
+from bridge.lanes.base import Lanes
+from bridge.store import Store, Tx, contents
+from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.tables.threads import generations, thread_index
+from bridge.threads.generations import IS_OPEN, open_generations, open_records
+from bridge.threads.names import ThreadName
+from bridge.threads.questions import open_question
+from bridge.values.times import maybe_moment, moment
 
 Mode = Literal["agent", "manual"]
 
@@ -75,18 +76,18 @@ def list_threads(
     return Page(items=items, next_cursor=next_cursor)
 
 
-async def thread_status(core: Core, thread: ThreadName) -> ThreadStatus:
-    status = await core.store.query(_stored_status, thread)
-    status.lane_holder = (await core.lanes.inspect(thread.lane)).holder
+async def thread_status(store: Store, lanes: Lanes, thread: ThreadName) -> ThreadStatus:
+    status = await store.query(_stored_status, thread)
+    status.lane_holder = (await lanes.inspect(thread.digest)).holder
     return status
 
 
 def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
-    status = ThreadStatus(thread_id=thread.thread_id, digest=thread.lane)
-    if generation := open_generations(tx, [thread.lane]).get(thread.lane):
+    status = ThreadStatus(thread_id=thread.thread_id, digest=thread.digest)
+    if generation := open_generations(tx, [thread.digest]).get(thread.digest):
         status.mode, status.queue_depth = generation.mode, generation.waiting
         status.blocked_reply = blocked_part(tx, generation.id)
-    for head in open_records(tx, thread.lane)[:1]:
+    for head in open_records(tx, thread.digest)[:1]:
         status.head_message_id, status.waiting_since = str(head.id), maybe_moment(head.accepted_at)
         status.retry_at, status.reason = maybe_moment(head.retry_at), head.reason
         status.question = open_question(tx, head) if head.status == "paused" else None

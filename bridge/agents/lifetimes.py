@@ -54,32 +54,32 @@ class Kept(Generic[T]):
 
     def __init__(self, open_: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         self._open = open_
-        self._holding: tuple[asyncio.Task[None], asyncio.Future[T]] | None = None
+        self._keeping: tuple[asyncio.Task[None], asyncio.Future[T]] | None = None
         self._closing = asyncio.Event()
 
     async def get(self) -> T:
-        if self._holding is None or self._holding[0].done():
+        if self._keeping is None or self._keeping[0].done():
             ready: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-            self._holding = asyncio.create_task(self._hold(ready)), ready
-        holder, ready = self._holding
+            self._keeping = asyncio.create_task(self._keep(ready)), ready
+        keeper, ready = self._keeping
         if not ready.done():
-            either: list[asyncio.Future[Any]] = [holder, ready]
+            either: list[asyncio.Future[Any]] = [keeper, ready]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if holder.done():
-            holder.result()
+        if keeper.done():
+            keeper.result()
         return ready.result()
 
     async def close(self) -> None:
-        if self._holding and not self._holding[0].done():
-            holder, ready = self._holding
+        if self._keeping and not self._keeping[0].done():
+            keeper, ready = self._keeping
             self._closing.set()
             if ready.done():
-                await holder
+                await keeper
             else:
-                holder.cancel()
-                await asyncio.wait([holder])
+                keeper.cancel()
+                await asyncio.wait([keeper])
 
-    async def _hold(self, ready: asyncio.Future[T]) -> None:
+    async def _keep(self, ready: asyncio.Future[T]) -> None:
         async with self._open() as value:
             ready.set_result(value)
             await self._closing.wait()

@@ -10,6 +10,7 @@ from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError
 
 _END = object()
+ECHO = "echo"
 
 
 class PythonAgentConfig(AgentConfig):

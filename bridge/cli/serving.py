@@ -15,9 +15,8 @@ from bridge.config.logs import configure_logs
 from bridge.config.route_file import RouteFile, load_route_file
 from bridge.config.secrets import ADMIN_KEY_FILE
 from bridge.config.settings import Settings
-from bridge.core.tracing import export_traces
-from bridge.gateway import open_gateway
-from bridge.hosting import bind, host
+from bridge.gateway import bind, host, open_gateway
+from bridge.runtime.tracing import export_traces
 from bridge.values.errors import ConfigError
 
 log = structlog.get_logger()
@@ -72,7 +71,7 @@ async def _run(
     async with open_gateway(settings, route_file) as gateway:
         if worker:
             try:
-                gateway.core.agents.load_all()
+                gateway.agents.load_all()
             except ConfigError as error:
                 raise ConfigError(f"{route_file.path}: {error}") from error
         listener = bind(*address) if address else None

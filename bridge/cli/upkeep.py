@@ -136,8 +136,7 @@ def restore(file: Path, receipts: Sequence[Path], no_receipts: bool, resume: boo
             "a backup brings back everyone who was erased after it was taken. Give --receipts, to "
             "erase them again, or --no-receipts if there is nobody."
         )
-    from bridge.maintenance.receipts import read_receipts
-    from bridge.maintenance.restore import restore
+    from bridge.maintenance.repeating import read_receipts
 
     read = read_receipts(receipts)
     with progress("Restoring") as update:
@@ -183,7 +182,6 @@ def _describe(done: "Restored") -> Iterator[str]:
 @json_option
 def compact(wait: float) -> None:
     """Give back the space of what was erased. No gateway may be running."""
-    from bridge.maintenance.compact import compact
 
     def on_wait(why: str) -> None:
         note(f"Waiting for up to {wait:g} s, because {why}.")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, PrivateAttr, ValidationError, model_validator
 
 from bridge.agents.base import AgentConfig
+from bridge.agents.python import ECHO
 from bridge.config.plugins import parse_kind
 from bridge.config.routes import RouteConfig, Table
 from bridge.values.errors import ConfigError
@@ -18,7 +19,6 @@ from bridge.values.threads import SLUG_RULE, is_slug
 from bridge.values.validation import explain
 
 DEFAULT_PATH = Path("bridge.toml")
-ECHO = "echo"
 _DEMO = {"routes": {"demo": {"agent": ECHO, "channel": {"kind": "api"}}}}
 _VARIABLE = re.compile(r"\$(\$?)\{\s*([^}]*?)\s*\}")
 

@@ -1,41 +1,61 @@
 """Claiming the part that is next in a queue."""
 
-from sqlalchemy import bindparam, select, update
+from dataclasses import dataclass
 
-from bridge.core.records import Envelope
+from sqlalchemy import select
+
 from bridge.delivery.outbox import (
-    BY_ID,
-    DELETE,
     HEAD_IDS,
-    STOP,
-    Claim,
-    Due,
+    PartRow,
+    claim_parts,
     decode_part,
-    give_up,
-    holds_unknown,
+    delete_parts,
     part_refs,
+    stop_parts,
 )
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
-from bridge.store.tables.threads import generations, records
+from bridge.threads.envelopes import Envelope
+from bridge.threads.records import live_records
+from bridge.values.messages import Part, Target
 
-_HEADS = (
-    select(outbox, generations.c.thread_id_ref, records.c.trace)
-    .outerjoin(records, records.c.id == outbox.c.record_id)
-    .outerjoin(generations, generations.c.id == outbox.c.generation_id)
-    .where(outbox.c.id.in_(HEAD_IDS.where(among(outbox.c.queue, "queues"))))
-)
-_CLAIM = (
-    update(outbox)
-    .where(BY_ID)
-    .values(
-        status="sending",
-        attempt=outbox.c.attempt + 1,
-        due_at=bindparam("due_at"),
-        unknown_outcomes=bindparam("unknown_outcomes"),
-    )
-)
+_HEADS = select(outbox).where(outbox.c.id.in_(HEAD_IDS.where(among(outbox.c.queue, "queues"))))
+
+
+MAX_UNKNOWN_OUTCOMES = 5
+
+
+@dataclass(slots=True, kw_only=True)
+class Claim:
+    """The right to send one part, until its settle deadline."""
+
+    id: int
+    attempt: int
+    queue: str
+    route: str
+    record_id: int
+    thread_id: str
+    target: Target
+    part: Part
+    draft: str | None
+    claimed_at: float
+    trace: str | None
+    paced: int = 0
+    """How many of its rate limits it has booked a slot under."""
+
+
+@dataclass(frozen=True, slots=True)
+class Due:
+    """The head of a queue, which may be claimed at this time."""
+
+    id: int
+    at: float
+
+
+def holds_unknown(row: PartRow) -> bool:
+    """Whether one more unknown outcome is left to an operator, rather than risk another copy."""
+    return bool(row.hold_on or row.unknown_outcomes + 1 >= MAX_UNKNOWN_OUTCOMES)
 
 
 def claim_heads(tx: Tx, queues: list[str], settle_s: float) -> dict[str, Claim | Due]:
@@ -49,10 +69,10 @@ def claim_heads(tx: Tx, queues: list[str], settle_s: float) -> dict[str, Claim |
                 if row.status == "pending":
                     heads[row.queue] = Due(row.id, row.due_at)
             elif row.status == "forgotten":
-                tx.run(DELETE, ids=[row.id])
+                delete_parts(tx, [row.id])
                 queues.append(row.queue)
             elif row.status == "sending" and holds_unknown(row):
-                tx.run(STOP, id=row.id, status="held", reason="its sender stopped mid-send")
+                stop_parts(tx, [row], "held", "its sender stopped mid-send")
                 queues.append(row.queue)
             else:
                 claimable.append(row)
@@ -61,30 +81,29 @@ def claim_heads(tx: Tx, queues: list[str], settle_s: float) -> dict[str, Claim |
     return heads
 
 
-def _claim(tx: Tx, rows: list[Row], settle_s: float) -> dict[str, Claim]:
-    refs = [ref for row in rows for ref in (*part_refs(row), row.envelope_ref, row.thread_id_ref)]
-    values = contents.get(tx, refs)
-    claims, updates = {}, []
+def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
+    of = live_records(tx, [row.record_id for row in rows if row.record_id])
+    refs = [ref for row in rows for ref in (*part_refs(row), row.envelope_ref)]
+    values = contents.get(tx, [*refs, *(record.thread_id_ref for record in of.values())])
+    claims = {}
     for row in rows:
-        if row.text_ref not in values:
+        if row.text_ref not in values or not (record := of.get(row.record_id or 0)):
             # A question that was withdrawn, or a reply redacted through the library.
-            give_up(tx, row, "discarded", "its text was erased")
+            stop_parts(tx, [row], "discarded", "its text was erased")
             continue
-        unknown = row.unknown_outcomes + (row.status == "sending")
-        updates.append({"id": row.id, "due_at": tx.now + settle_s, "unknown_outcomes": unknown})
         claims[row.queue] = Claim(
             id=row.id,
             attempt=row.attempt + 1,
             queue=row.queue,
             route=row.route,
-            record_id=row.record_id,
-            thread_id=values[row.thread_id_ref].decode(),
+            record_id=record.id,
+            thread_id=values[record.thread_id_ref].decode(),
             target=Envelope.decode(values[row.envelope_ref]).target,
             part=decode_part(row, values),
             draft=row.draft,
             claimed_at=tx.now,
-            trace=row.trace,
+            trace=record.trace,
             paced=row.paced,
         )
-    tx.each(_CLAIM, updates)
+    claim_parts(tx, [row for row in rows if row.queue in claims], tx.now + settle_s)
     return claims

@@ -1,25 +1,55 @@
-"""Cancelling a turn, and telling its sender so."""
+"""What the gateway itself tells a participant."""
 
-from sqlalchemy import bindparam, update
+import asyncio
+import secrets
 
-from bridge.core.closing import end_turn
-from bridge.core.core import News
-from bridge.core.records import encode_text
-from bridge.core.routing import Route
+import structlog
+
+from bridge.channels.base import Outgoing
+from bridge.config.settings import Settings
 from bridge.delivery.queueing import queue_notice, reply_to
-from bridge.store import Row, Tx, contents
-from bridge.store.tables.threads import records
+from bridge.runtime.news import News
+from bridge.runtime.routing import Route
+from bridge.store import Tx, contents
+from bridge.store.contents import encode_text
+from bridge.threads.closing import end_turn
+from bridge.threads.records import RecordRow, amend_records
+from bridge.values.failures import describe
+from bridge.values.messages import Target
 
-_SET_NOTICE = (
-    update(records).where(records.c.id == bindparam("id")).values(answer_ref=bindparam("ref"))
-)
+log = structlog.get_logger()
 
 
 def end_with_notice(
-    tx: Tx, route: Route | None, record: Row, reason: str, notice: str, news: News
+    tx: Tx, route: Route | None, record: RecordRow, reason: str, notice: str, news: News
 ) -> None:
     end_turn(tx, record, "cancelled", reason, news)
     if route and notice:
         ref = contents.put_one(tx, record.generation_id, encode_text(notice))
-        tx.run(_SET_NOTICE, id=record.id, ref=ref)
+        amend_records(tx, "answer_ref", {record.id: ref})
         queue_notice(tx, reply_to(tx, route, record, route.notice(notice), notice, ref), news)
+
+
+async def send_unstored(
+    settings: Settings,
+    route: Route,
+    target: Target,
+    text: str,
+    record_id: int | None,
+    thread_id: str,
+) -> None:
+    """It is tried once, since a retry would need a stored copy."""
+    try:
+        async with asyncio.timeout(settings.settle_seconds):
+            for part in route.notice(text):
+                await route.channel.send(
+                    Outgoing(
+                        key=secrets.token_hex(12),
+                        target=target,
+                        part=part,
+                        message_id=str(record_id or ""),
+                        thread_id=thread_id,
+                    )
+                )
+    except Exception as error:
+        log.warning("notice.unsent", route=route.name, error=describe(error))

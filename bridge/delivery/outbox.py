@@ -1,103 +1,239 @@
-"""A part of a reply, as the outbox holds it.
+"""A part of a reply, and every change to one. No other module writes the table.
 
-A part is `pending` or `sending` while in line. It leaves the line as `failed`, `held` or
-`discarded`, as `accepted` and then `delivered` where the provider reports, or by being deleted once
-sent. A part that was on the wire when its record was erased is `forgotten`: it keeps its place in
-line, with no content, until its send ends.
+| Status | In line | Means | Leaves by |
+| --- | --- | --- | --- |
+| `pending` | yes | may be sent at `due_at` | `claim_parts`, `stop_parts`, `retry_part` |
+| `sending` | yes | claimed until `due_at` | `delete_parts` once sent, `postpone_part`, stopping |
+| `forgotten` | yes | erased while on the wire | `delete_parts`, when its send ends |
+| `accepted` | no | sent, and the provider will report | `stop_parts` |
+| `failed`, `held` | no | waits for an operator | `retry_part`, `stop_parts` |
+| `delivered`, `discarded` | no | over | `withdraw_parts`, with its record |
+
+The caller has locked the part's queue. A change to a part in another state does nothing.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
 from sqlalchemy import bindparam, delete, func, null, select, update
 
-from bridge.store import Row, Tx, contents
-from bridge.store.sql import among
+from bridge.store import Tx, contents
+from bridge.store.sql import among, bound, typed_row
+from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import outbox
-from bridge.store.tables.threads import records
-from bridge.values.messages import File, Part, Target
+from bridge.store.transaction import Rows
+from bridge.threads.records import amend_records
+from bridge.values.messages import File, Part
 
-MAX_UNKNOWN_OUTCOMES = 5
 IN_LINE = outbox.c.due_at.is_not(None)
 HEAD_IDS = select(func.min(outbox.c.id)).where(IN_LINE).group_by(outbox.c.queue)
 
-BY_ID = outbox.c.id == bindparam("id")
-_PART = select(outbox).where(BY_ID)
-STOP = (
+
+UNSENT = ("pending", "failed", "held")
+
+_NOW = bindparam("now", type_=Time)
+_READ = {
+    name: select(outbox).where(among(column, "ids"))
+    for name, column in outbox.c.items()
+    if name in ("id", "record_id", "generation_id")
+}
+_ONE = update(outbox).where(outbox.c.id == bindparam("id"))
+_SOME = update(outbox).where(among(outbox.c.id, "ids"))
+_SENDING = outbox.c.status == "sending"
+_CLAIM = _ONE.where(IN_LINE).values(
+    status="sending", attempt=outbox.c.attempt + 1, **bound("due_at", "unknown_outcomes")
+)
+_EXTEND = _ONE.where(_SENDING).values(bound("due_at"))
+_POSTPONE = _ONE.where(_SENDING).values(
+    status="pending", **bound("due_at", "reason", "paced", "unknown_outcomes")
+)
+_ACCEPT = _ONE.where(_SENDING).values(
+    status="accepted", due_at=null(), reason=null(), **bound("reported_as")
+)
+_STOP = _SOME.where(outbox.c.status != "forgotten").values(
+    due_at=null(), **bound("status", "reason")
+)
+_HOLD_IF_IT_FAILS = _SOME.where(_SENDING).values(hold_on="any")
+_HOLD_ALL = (
     update(outbox)
-    .where(BY_ID)
-    .values(status=bindparam("status"), reason=bindparam("reason"), due_at=null())
+    .where(IN_LINE)
+    .values(status="held", due_at=null(), draft=null(), **bound("reason"))
 )
-_RETURN_DRAFT = (
-    update(records).where(records.c.id == bindparam("record_id")).values(draft=bindparam("draft"))
+_RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
+    status="pending",
+    due_at=_NOW,
+    queued_at=_NOW,
+    unknown_outcomes=0,
+    paced=0,
+    reported_as=null(),
+    **bound("hold_on"),
 )
-_CLEAR_DRAFT = update(outbox).where(BY_ID).values(draft=null())
-DELETE = delete(outbox).where(among(outbox.c.id, "ids"))
+_CLEAR_DRAFT = _SOME.values(draft=null())
+_EMPTY = _CLEAR_DRAFT.values(
+    dict.fromkeys(("text_ref", "extra_ref", "file_ref", "envelope_ref"), null())
+)
+_FORGET = _CLEAR_DRAFT.where(_SENDING).values(
+    status="forgotten", record_id=null(), generation_id=null()
+)
+_REFILE = _SOME.values(bound("route"))
+_DELETE = (
+    delete(outbox)
+    .where(among(outbox.c.id, "ids"))
+    .returning(*outbox.c["shares_text", "text_ref", "extra_ref", "file_ref"])
+)
+_DELETE_FORGOTTEN = delete(outbox).where(outbox.c.status == "forgotten")
+
+Stopped = Literal["failed", "held", "discarded", "delivered"]
 
 
-@dataclass(slots=True, kw_only=True)
-class Claim:
-    """The right to send one part, until its settle deadline."""
+@typed_row
+class PartRow(NamedTuple):
+    """The table says what each column means."""
 
     id: int
-    attempt: int
     queue: str
     route: str
-    record_id: int
-    thread_id: str
-    target: Target
-    part: Part
+    record_id: int | None
+    generation_id: int | None
+    status: Literal["pending", "sending", "forgotten", "accepted"] | Stopped
+    due_at: float | None
+    attempt: int
+    unknown_outcomes: int
+    paced: int
+    hold_on: Literal["unknown", "any"] | None
+    envelope_ref: int | None
+    text_ref: int | None
+    shares_text: bool
+    extra_ref: int | None
+    file_ref: int | None
     draft: str | None
-    claimed_at: float
-    trace: str | None
-    paced: int = 0
-    """How many of its rate limits it has booked a slot under."""
+    reported_as: str | None
+    reason: str | None
+    queued_at: float
 
 
-@dataclass(frozen=True, slots=True)
-class Due:
-    """The head of a queue, which may be claimed at this time."""
-
-    id: int
-    at: float
-
-
-def give_up(tx: Tx, row: Row, status: str, reason: str | None) -> None:
-    tx.run(STOP, id=row.id, status=status, reason=reason)
-    return_drafts(tx, [row])
-
-
-def return_drafts(tx: Tx, rows: Sequence[Row]) -> None:
-    """These parts will replace no draft, so their records get it back, to be dropped."""
-    drafted = [row._asdict() for row in rows if row.draft and row.record_id]
-    tx.each(_RETURN_DRAFT, drafted)
-    tx.each(_CLEAR_DRAFT, drafted)
-
-
-def holds_unknown(row: Row) -> bool:
-    """Whether one more unknown outcome is left to an operator, rather than risk another copy."""
-    return bool(row.hold_on or row.unknown_outcomes + 1 >= MAX_UNKNOWN_OUTCOMES)
-
-
-def part_refs(row: Row) -> list[int | None]:
+def part_refs(row: PartRow) -> list[int | None]:
     return [row.text_ref, row.extra_ref, row.file_ref]
 
 
-def own_refs(row: Row) -> list[int | None]:
+def own_refs(row: PartRow) -> list[int | None]:
     return part_refs(row)[1:] if row.shares_text else part_refs(row)
 
 
-def decode_part(row: Row, values: dict[int, bytes]) -> Part:
+def decode_part(row: PartRow, values: Mapping[int | None, bytes]) -> Part:
     text = values[row.text_ref].decode()
     if row.extra_ref is None:
         return Part(text)
     extra, name, media_type = from_json(values[row.extra_ref])
-    file = row.file_ref and File(data=values[row.file_ref], name=name, media_type=media_type)
+    file = (
+        File(data=values[row.file_ref], name=name, media_type=media_type) if row.file_ref else None
+    )
     return Part(text, extra, file)
 
 
 def outgoing_file(tx: Tx, part_id: int) -> File | None:
-    row = tx.first(_PART, id=part_id)
-    values = contents.get(tx, part_refs(row)) if row else {}
-    return decode_part(row, values).file if row and row.file_ref in values else None
+    for row in read_parts(tx, [part_id]):
+        if row.file_ref in (values := contents.get(tx, part_refs(row))):
+            return decode_part(row, values).file
+    return None
+
+
+def read_parts(tx: Tx, ids: list[int]) -> list[PartRow]:
+    return tx.all(_READ["id"], ids=ids) if ids else []
+
+
+def locked_parts(
+    tx: Tx, *, record_ids: Sequence[int] = (), generation_ids: Sequence[int] = ()
+) -> list[PartRow]:
+    statement = _READ["record_id" if record_ids else "generation_id"]
+    ids = list(record_ids or generation_ids)
+    tx.lock(row.queue for row in tx.all(statement, ids=ids))
+    return tx.all(statement, ids=ids)
+
+
+def insert_parts(tx: Tx, rows: Rows) -> None:
+    """Pending, or claimed from the start."""
+    tx.insert(outbox, rows)
+
+
+def claim_parts(tx: Tx, rows: Sequence[PartRow], until: float) -> None:
+    """One whose claim has run out was perhaps sent."""
+    unknown = {row.id: row.unknown_outcomes + (row.status == "sending") for row in rows}
+    tx.each(_CLAIM, [{"id": n, "due_at": until, "unknown_outcomes": u} for n, u in unknown.items()])
+
+
+def extend_claims(tx: Tx, until: Mapping[int, float]) -> None:
+    tx.each(_EXTEND, [{"id": part_id, "due_at": at} for part_id, at in until.items()])
+
+
+def postpone_part(
+    tx: Tx, row: PartRow, wait_s: float, reason: str | None, *, paced: int, unknown: bool
+) -> None:
+    counts = {"paced": paced, "unknown_outcomes": row.unknown_outcomes + unknown}
+    tx.run(_POSTPONE, id=row.id, due_at=tx.now + wait_s, reason=reason, **counts)
+
+
+def accept_part(tx: Tx, row: PartRow, reported_as: str) -> None:
+    tx.run(_ACCEPT, id=row.id, reported_as=reported_as)
+
+
+def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | None) -> None:
+    if rows:
+        tx.run(_STOP, ids=[row.id for row in rows], status=status, reason=reason)
+    if status == "delivered":
+        contents.erase(tx, [ref for row in rows for ref in own_refs(row)])
+    elif status != "held":
+        _return_drafts(tx, rows)
+
+
+def hold_parts(tx: Tx, rows: Sequence[PartRow], reason: str) -> None:
+    """One on the wire is held only if its send fails."""
+    stop_parts(tx, [row for row in rows if row.status == "pending"], "held", reason)
+    tx.run(_HOLD_IF_IT_FAILS, ids=[row.id for row in rows])
+
+
+def hold_everything(tx: Tx, reason: str) -> None:
+    """For a database that no worker is using."""
+    tx.run(_DELETE_FORGOTTEN)
+    tx.run(_HOLD_ALL, reason=reason)
+
+
+def retry_part(tx: Tx, row: PartRow) -> None:
+    hold_on = None if row.hold_on == "any" else row.hold_on
+    tx.run(_RETRY, id=row.id, unsent=list(UNSENT), now=tx.now, hold_on=hold_on)
+
+
+def refile_parts(tx: Tx, rows: Sequence[PartRow], route: str) -> None:
+    tx.run(_REFILE, ids=[row.id for row in rows], route=route)
+
+
+def delete_parts(tx: Tx, ids: list[int]) -> None:
+    contents.erase(tx, [ref for row in tx.all(_DELETE, ids=ids) for ref in own_refs(row)])
+
+
+def withdraw_parts(tx: Tx, rows: Sequence[PartRow], reason: str | None = None) -> None:
+    """Erase them, so that none is sent from now on. With a `reason` their rows stay, so that a
+    record does not claim that its reply was sent."""
+    if not rows:
+        return
+    contents.erase(tx, [ref for row in rows for ref in own_refs(row)])
+    tx.run(_FORGET, ids=[row.id for row in rows])
+    rest = [row for row in rows if row.status != "sending"]
+    if reason:
+        stop_parts(tx, [row for row in rest if row.status in UNSENT], "discarded", reason)
+        tx.run(_EMPTY, ids=[row.id for row in rows])
+    else:
+        _return_drafts(tx, rest)
+        delete_parts(tx, [row.id for row in rest])
+
+
+def withdraw_records(tx: Tx, record_ids: list[int]) -> None:
+    withdraw_parts(tx, locked_parts(tx, record_ids=record_ids))
+
+
+def _return_drafts(tx: Tx, rows: Sequence[PartRow]) -> None:
+    """These parts will replace no draft, so their records get it back, to be dropped."""
+    if drafts := {row.record_id: row.draft for row in rows if row.draft and row.record_id}:
+        amend_records(tx, "draft", drafts)
+        tx.run(_CLEAR_DRAFT, ids=[row.id for row in rows])

@@ -7,14 +7,17 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import select
 
-from bridge.core.core import Job, News
-from bridge.core.records import Envelope, encode_text
-from bridge.core.routing import Route
-from bridge.core.threads import thread_digest
-from bridge.delivery.outbox import IN_LINE, Claim, Due
-from bridge.store import Row, Tx, contents
+from bridge.delivery.claiming import Claim, Due
+from bridge.delivery.outbox import IN_LINE, insert_parts
+from bridge.runtime.news import Job, News
+from bridge.runtime.routing import Route
+from bridge.store import Tx, contents
+from bridge.store.contents import encode_text
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import thread_digest
+from bridge.threads.records import RecordRow
 from bridge.values.messages import Part, Target
 
 _BUSY = select(outbox.c.queue).where(among(outbox.c.queue, "queues"), IN_LINE).distinct()
@@ -38,7 +41,7 @@ class Queued:
 
 
 def reply_to(
-    tx: Tx, route: Route, record: Row, parts: Sequence[Part], text: str, text_ref: int
+    tx: Tx, route: Route, record: RecordRow, parts: Sequence[Part], text: str, text_ref: int | None
 ) -> Queued:
     """A reply to a stored record, at the address that was fixed on it."""
     values = contents.get(tx, [record.thread_id_ref, record.envelope_ref])
@@ -101,7 +104,7 @@ def queue_replies(
             )
             heads.append(claim)
         busy.add(queue)
-    tx.insert(outbox, rows)
+    insert_parts(tx, rows)
     return heads
 
 

@@ -7,12 +7,16 @@ from typing import Literal
 import structlog
 
 from bridge.channels.base import Deferred, Outgoing, Refused, ServerFault, UnknownOutcome
-from bridge.core.core import Core, Job, News
-from bridge.core.patience import write_patiently
-from bridge.core.routing import Route
-from bridge.delivery.outbox import Claim, Due
+from bridge.config.settings import Settings
+from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.pacing import book_slots
 from bridge.delivery.settling import Outcome, Settling, confirm
+from bridge.runtime.metrics import Metrics
+from bridge.runtime.news import Announcer, Job, News
+from bridge.runtime.routing import Route, Routing
+from bridge.runtime.sealing import Sealer
+from bridge.runtime.tracing import Tracing
+from bridge.store import Store
 from bridge.store.database import Operation
 from bridge.values.failures import describe
 
@@ -23,17 +27,29 @@ _UPLOAD_FACTOR = 8
 # A longer wait for a slot is left to a job, and holds neither a lane nor a worker.
 _LONGEST_PAUSE_S = 1.0
 # How long after its deadline the answer to a send is still worth trying to store.
-_SETTLE_PATIENCE_S = 60
+_SETTLE_FOR_S = 60
 
 
 class Delivery:
-    def __init__(self, core: Core, withheld: Operation[tuple[Route, Claim], str | None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        announcer: Announcer,
+        routing: Routing,
+        sealer: Sealer,
+        metrics: Metrics,
+        tracing: Tracing,
+        withheld: Operation[tuple[Route, Claim], str | None],
+    ) -> None:
         """`withheld` says why a part may not go, on a route whose recipients can opt out."""
+        self._settings, self._store, self._announcer = settings, store, announcer
+        self._routing, self._sealer, self._metrics = routing, sealer, metrics
+        self._tracing = tracing
         self._withheld = withheld
-        self._core, self._store = core, core.store
-        self._settle_s = core.settings.settle_seconds
+        self._settle_s = settings.settle_seconds
         # A claim is taken on trust for this long, so it is made to last this much longer.
-        self._fresh_s = min(core.settings.lease_seconds, self._settle_s) / 10
+        self._fresh_s = min(settings.lease_seconds, self._settle_s) / 10
         self.claim_s = self._settle_s + self._fresh_s
         self._settling = Settling(self.claim_s)
         self.leaving = False
@@ -59,16 +75,14 @@ class Delivery:
                 )
             head = await self._settle(outcome)
         if head:
-            await self._core.tell(News("", jobs=((Job.DELIVER, head.id, head.at),)))
+            await self._announcer.tell(News("", jobs=((Job.DELIVER, head.id, head.at),)))
 
     async def _settle(self, outcome: Outcome) -> Claim | Due | None:
-        clock = self._store.clock
-        until = clock() + _SETTLE_PATIENCE_S
         settle = self._settling.settle
-        return await write_patiently(self._store, settle, outcome, lambda: clock() < until)
+        return await self._store.write_through_outage(settle, outcome, _SETTLE_FOR_S)
 
     async def _send(self, claim: Claim) -> Outcome:
-        route = await self._core.routing.find(claim.route)
+        route = await self._routing.find(claim.route)
         if route is None:
             return Outcome(claim, "deferred", "this worker does not know the route")
         if route.opt_outs and (reason := await self._store.read(self._withheld, (route, claim))):
@@ -81,7 +95,7 @@ class Delivery:
         doubtful = slow or self._store.clock() - claim.claimed_at > self._fresh_s
         if doubtful and not await self._store.write(confirm, (claim, limit_s + self._fresh_s)):
             return Outcome(claim, "unsent", wait_s=0)
-        began, metrics = time.monotonic(), self._core.metrics
+        began, metrics = time.monotonic(), self._metrics
         outcome = await self._call(route, claim, limit_s)
         metrics.observe(("send_seconds", route.name), time.monotonic() - began)
         metrics.counts["sends", route.name, outcome.kind] += 1
@@ -89,7 +103,7 @@ class Delivery:
 
     async def _call(self, route: Route, claim: Claim, limit_s: float) -> Outcome:
         try:
-            with self._core.tracing.span("message.send", claim.trace, route.name, claim.record_id):
+            with self._tracing.span("message.send", claim.trace, route.name, claim.record_id):
                 async with asyncio.timeout(limit_s):
                     provider_id = await route.channel.send(self._outgoing(claim))
         except Refused as error:
@@ -119,10 +133,10 @@ class Delivery:
         return 0
 
     def _outgoing(self, claim: Claim) -> Outgoing:
-        core, file_url = self._core, None
-        if claim.part.file and core.settings.public_url and core.sealer.ready:
-            token = core.sealer.seal(FILE_PURPOSE, str(claim.id).encode())
-            file_url = f"{core.settings.public_url}/files/{token}"
+        file_url = None
+        if claim.part.file and self._settings.public_url and self._sealer.ready:
+            token = self._sealer.seal(FILE_PURPOSE, str(claim.id).encode())
+            file_url = f"{self._settings.public_url}/files/{token}"
         return Outgoing(
             key=f"{claim.queue[:8]}{claim.id:016x}",
             target=claim.target,

@@ -7,21 +7,23 @@ from functools import partial
 
 from sqlalchemy import bindparam, delete, select
 
-from bridge.core.core import Core, News
-from bridge.core.naming import person_by_id, with_absorbed
-from bridge.core.state import NOBODY
-from bridge.core.threads import IS_OPEN, Place, locate, sender_digest
-from bridge.delivery.asides import send_aside
+from bridge.config.settings import Settings
+from bridge.delivery.notices import send_unstored
 from bridge.erasure.closing import close_threads
 from bridge.erasure.eraser import Eraser, TeardownIncompleteError
-from bridge.erasure.persons import erase_person_states, lock_people
+from bridge.erasure.persons import erase_person_states
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, Verdict
-from bridge.store import Tx, contents
+from bridge.runtime.news import Announcer, News
+from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.audit import audit
 from bridge.store.tables.people import links
 from bridge.store.tables.threads import generations, records, states
+from bridge.threads.generations import IS_OPEN, Place, locate, sender_digest
+from bridge.threads.links import lock_people
+from bridge.threads.names import person_by_id, with_absorbed
+from bridge.threads.state import NOBODY
 from bridge.values.actions import AuditAction
 from bridge.values.errors import BridgeError
 
@@ -49,32 +51,36 @@ _Closed = tuple[list[int], list[News]]
 
 
 class ForgetCommand:
-    def __init__(self, core: Core, eraser: Eraser) -> None:
-        self._core, self._eraser = core, eraser
+    def __init__(
+        self, settings: Settings, store: Store, announcer: Announcer, eraser: Eraser
+    ) -> None:
+        self._settings, self._store, self._announcer = settings, store, announcer
+        self._eraser = eraser
 
     async def __call__(self, arrival: Arrival, rest: str) -> Accepted:
-        core = self._core
         # Only the first line, since a mail goes on with a signature.
         confirms = bool(_CONFIRMS.fullmatch(rest.partition("\n")[0]))
         arrival.message = replace(arrival.message, attachments=())
-        accepted, closed = await core.store.transact(self._store_and_close, arrival, confirms)
-        await core.tell(accepted.news)
+        accepted, closed = await self._store.transact(self._store_and_close, arrival, confirms)
+        await self._announcer.tell(accepted.news)
         if closed:
             accepted.afterwards = partial(self._finish, arrival, accepted, closed)
         return accepted
 
     async def _finish(self, arrival: Arrival, accepted: Accepted, closed: _Closed) -> None:
-        core, route = self._core, arrival.place.route
+        route = arrival.place.route
         notice = route.config.notices.forgotten
         try:
-            async with asyncio.timeout(core.settings.settle_seconds):
+            async with asyncio.timeout(self._settings.settle_seconds):
                 await self._eraser.finish(*closed)
         except (TeardownIncompleteError, TimeoutError):
             notice = route.config.notices.forgetting
         # Not by the outbox, which would store the address again.
-        accepted.aside = notice or None
+        accepted.unstored_notice = notice or None
         target = arrival.message.target
-        await send_aside(core, route, target, notice, accepted.record_id, accepted.thread_id)
+        await send_unstored(
+            self._settings, route, target, notice, accepted.record_id, accepted.thread_id
+        )
 
     def _store_and_close(
         self, tx: Tx, arrival: Arrival, confirms: bool
@@ -88,7 +94,7 @@ class ForgetCommand:
         asked = any(
             (row.reason, row.sender) == (_ASKED, sender)
             and row.accepted_at > tx.now - CONFIRM_WITHIN_S
-            for row in tx.all(_LATEST, thread=place.lane)
+            for row in tx.all(_LATEST, thread=place.thread)
         )
         if arrival.message.group:
             arrival.verdict = Verdict("refused", "sent in a group", notices.forget_in_group, True)
@@ -97,7 +103,7 @@ class ForgetCommand:
         else:
             # Commands count under no cap, so a run of them gets one reply.
             arrival.verdict = Verdict("answered", _ASKED, notices.forget_confirm, once=asked)
-        [accepted] = accept(tx, [Item(arrival.message, place, arrival)])
+        [accepted] = accept(tx, [Item(place, arrival)])
         if isinstance(accepted, BridgeError):
             raise accepted
         if accepted.repeated or arrival.verdict.status != "silent":
@@ -105,13 +111,13 @@ class ForgetCommand:
         return accepted, self._close(tx, place, sender)
 
     def _close(self, tx: Tx, place: Place, sender: str) -> _Closed:
-        threads, senders, people, person_id = [place.lane], [sender], [], place.person_id
+        threads, senders, people, person_id = [place.thread], [sender], [], place.person_id
         if person_id:
             people = with_absorbed(tx, person_by_id(tx, person_id))
             threads += [each.thread for each in people] + tx.scalars(_EARLIER_THREADS, id=person_id)
             # A value that lost to another when they were linked is still under its own address.
             senders += tx.scalars(_LINKED_SENDERS, id=person_id)
-        closed = close_threads(tx, threads, self._core.settings.turn_timeout_seconds)
+        closed = close_threads(tx, threads, self._settings.turn_timeout_seconds)
         erase_person_states(tx, [each.id for each in people])
         contents.erase(tx, tx.scalars(_DROP_OWN_STATES, senders=senders))
         # All that lets a restore from an older backup forget them again.

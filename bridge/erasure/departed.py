@@ -4,16 +4,18 @@ from collections.abc import Collection
 
 from sqlalchemy import BigInteger, bindparam, delete, select
 
-from bridge.core.core import WHOLE_THREAD, News
-from bridge.core.records import RECORDS, history_id, record_of
 from bridge.erasure.blanking import blank_ids, blank_turns
 from bridge.erasure.retention import drop_records
-from bridge.store import Row, Tx, contents
+from bridge.people.reach import AUTHORS
+from bridge.runtime.news import WHOLE_THREAD, News
+from bridge.store import Tx, contents
 from bridge.store.tables.history import messages
-from bridge.store.tables.threads import authors, records, states
+from bridge.store.tables.threads import records, states
+from bridge.threads.generations import GenerationRow
+from bridge.threads.ids import history_id, record_of
+from bridge.threads.records import RECORDS
 
 _ID = bindparam("generation_id", type_=BigInteger)
-AUTHORS = select(authors.c.record_id, authors.c.sender).where(authors.c.generation_id == _ID)
 _RECORDS = RECORDS.where(records.c.generation_id == _ID)
 _MESSAGES = select(messages.c.id, messages.c.role, messages.c.place).where(
     messages.c.history == _ID, messages.c.content_ref.is_not(None)
@@ -26,7 +28,7 @@ _DROP_STATES = (
 
 
 def blank_departed(
-    tx: Tx, generation: Row, senders: Collection[str], left_id: int, before_id: int
+    tx: Tx, generation: GenerationRow, senders: Collection[str], left_id: int, before_id: int
 ) -> tuple[News, int]:
     """Erase their turns in a locked generation, and whatever the agent has said or kept there
     since, which may repeat them. What others wrote stays. Also counts their turns."""

@@ -1,22 +1,31 @@
 """The one routine behind every way of forgetting a thread."""
 
 import asyncio
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 import structlog
 
-from bridge.core.core import Core, News
-from bridge.core.doorway import under_lane
-from bridge.core.naming import ThreadName
+from bridge.agents.registry import Agents
+from bridge.config.settings import Settings
 from bridge.erasure import teardown
 from bridge.erasure.closing import close_threads, guard, guard_and_close
 from bridge.erasure.teardown import Erased
 from bridge.history import hosted
-from bridge.store import Row
+from bridge.history.storage import Storage
+from bridge.lanes.base import Lanes
+from bridge.runtime.news import Announcer, News
+from bridge.store import Store
+from bridge.threads.generations import GenerationRow
+from bridge.threads.locking import ThreadLocks
+from bridge.threads.names import ThreadName
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
 log = structlog.get_logger()
+THREADS_A_STEP = 50
+_LONGEST_REST_S = 1.0
 
 
 class TeardownIncompleteError(UnavailableError):
@@ -24,15 +33,28 @@ class TeardownIncompleteError(UnavailableError):
 
 
 class Eraser:
-    def __init__(self, core: Core) -> None:
-        self._core, self._store, self._settings = core, core.store, core.settings
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        storage: Storage,
+        lanes: Lanes,
+        locks: ThreadLocks,
+        announcer: Announcer,
+        agents: Agents,
+    ) -> None:
+        self._settings, self._store, self._storage = settings, store, storage
+        self._lanes, self._locks, self._announcer = lanes, locks, announcer
+        self._agents = agents
 
     async def delete(self, thread: ThreadName) -> Erased:
         """The delete door: wait for the thread to be quiet, or say why it is not."""
-        core, lease_s = self._core, self._settings.lease_seconds
+        lease_s = self._settings.lease_seconds
 
         async def leased() -> bool:
-            return any([(await core.lanes.inspect(lane)).intake_leased for lane in thread.family])
+            return any(
+                [(await self._lanes.inspect(digest)).intake_leased for digest in thread.family]
+            )
 
         async def close_and_tear_down() -> Erased:
             # Checked again, because a message may have come in while the lane was being taken.
@@ -42,8 +64,8 @@ class Eraser:
 
         await self._store.query(guard, thread.family, await leased(), lease_s)
         # An absorbed person's id reaches the survivor, whose lane is the one in use.
-        lane = thread.family[0] if thread.person_id else thread.lane
-        return await under_lane(core, lane, close_and_tear_down)
+        digest = thread.family[0] if thread.person_id else thread.digest
+        return await self._locks.under_lane(digest, close_and_tear_down)
 
     async def delete_now(self, threads: Sequence[str]) -> Erased:
         """Forget threads by digest without waiting: their open turns are cancelled."""
@@ -59,7 +81,7 @@ class Eraser:
         for generation in checkpoints:
             await self.forget(generation)
         if not await store.write(teardown.erase_short_histories, generation_id):
-            await hosted.erase_history(self._core.storage, generation_id)
+            await hosted.erase_history(self._storage, generation_id)
         retention_s = self._settings.answer_retention_seconds
         erased = await store.write(teardown.erase_rows, (generation_id, retention_s))
         await store.scrub()
@@ -67,10 +89,10 @@ class Eraser:
         log.info("thread.erased", thread=checkpoints[0].thread, records=erased.records)
         return erased
 
-    async def forget(self, generation: Row) -> None:
+    async def forget(self, generation: GenerationRow) -> None:
         """Have every agent that has served a generation erase its own memory of it."""
         async with asyncio.timeout(self._settings.turn_timeout_seconds):
-            await self._core.agents.forget(generation.agents.splitlines(), generation.key)
+            await self._agents.forget(generation.agents.splitlines(), generation.key)
 
     async def forget_again(self, row_id: int) -> None:
         if owed := await self._store.query(teardown.late_forget, row_id):
@@ -79,8 +101,7 @@ class Eraser:
 
     async def finish(self, owed: list[int], news: list[News]) -> Erased:
         """Announce what a transaction has closed, and tear it down."""
-        for each in news:
-            await self._core.tell(each)
+        await self._announcer.tell(*news)
         erased = Erased()
         for outcome in await asyncio.gather(*map(self.tear_down, owed), return_exceptions=True):
             if isinstance(outcome, BaseException):
@@ -91,3 +112,11 @@ class Eraser:
                 ) from outcome
             erased += outcome
         return erased
+
+
+@asynccontextmanager
+async def then_rest() -> AsyncIterator[None]:
+    """Rest for as long as the step took. A busy store makes steps slower, and so rests longer."""
+    began = time.monotonic()
+    yield
+    await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST_S))

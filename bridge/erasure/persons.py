@@ -17,11 +17,6 @@ _DELETE_REST = [
 ]
 
 
-def lock_people(tx: Tx) -> None:
-    """Links change rarely, so one lock keeps all such changes apart. Take it before any other."""
-    tx.lock([tx.digest("people")])
-
-
 def erase_person_states(tx: Tx, ids: list[int]) -> int:
     # By ref, since a value that came with one of the person's addresses has kept its owner.
     contents.erase(tx, refs := tx.scalars(_DELETE_STATES, ids=ids))

@@ -2,24 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import structlog
-from sqlalchemy import bindparam, delete, null, select, update
+from sqlalchemy import bindparam, delete, select
 
-from bridge.core.core import WHOLE_THREAD, Core, News
-from bridge.core.doorway import check_not_paused, under_lane
-from bridge.core.naming import ThreadName
-from bridge.core.state import NOBODY
-from bridge.core.threads import open_records
-from bridge.erasure.blanking import blank_messages, blank_turns, drop_memos
-from bridge.erasure.closing import context_readers, forget_later, lock_open_generation, lose_context
-from bridge.erasure.eraser import Eraser
-from bridge.erasure.pacing import then_rest
+from bridge.config.settings import Settings
+from bridge.erasure.blanking import blank_messages, blank_turns
+from bridge.erasure.eraser import Eraser, then_rest
 from bridge.history import hosted
-from bridge.store import Row, Tx, contents
+from bridge.history.storage import Storage
+from bridge.runtime.news import WHOLE_THREAD, Announcer, News
+from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.threads import authors, generations, records, states
+from bridge.store.tables.threads import authors, generations, states
+from bridge.threads.generations import GenerationRow, lock_open_generation, open_records
+from bridge.threads.locking import ThreadLocks, check_not_paused
+from bridge.threads.names import ThreadName
+from bridge.threads.records import amend_records
+from bridge.threads.staleness import (
+    Owed,
+    drop_memos,
+    forget_later,
+    owe_forgets,
+)
+from bridge.threads.state import NOBODY
 from bridge.values.errors import InvalidRequestError, NotFoundError, UnavailableError
 from bridge.values.failures import describe
 
@@ -34,7 +40,6 @@ _WRITTEN = (
     .limit(_RECORDS_A_STEP)
 )
 _THREAD = select(generations.c.thread).where(generations.c.id == bindparam("id"))
-_DISOWN = update(records).where(among(records.c.id, "ids")).values(sender=null())
 _DROP_AUTHORS = delete(authors).where(among(authors.c.record_id, "ids"))
 _DROP_GROUP_STATES = (
     delete(states)
@@ -47,18 +52,19 @@ class RedactionIncompleteError(UnavailableError):
     code = "redaction_incomplete"
 
 
-@dataclass(slots=True)
-class Owed:
-    """What a committed change leaves to do. It is all in SQL too, for the sweep."""
-
-    histories: list[int]
-    forgets: list[int]
-    news: list[News]
-
-
 class Redactor:
-    def __init__(self, core: Core, eraser: Eraser) -> None:
-        self._core, self._eraser = core, eraser
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        storage: Storage,
+        locks: ThreadLocks,
+        announcer: Announcer,
+        eraser: Eraser,
+    ) -> None:
+        self._settings, self._store, self._storage = settings, store, storage
+        self._locks, self._announcer = locks, announcer
+        self._eraser = eraser
 
     async def redact(self, thread: ThreadName, message_ids: Collection[str]) -> list[str]:
         """Redact history messages, under the lane. Returns their ids with those of their copies."""
@@ -67,24 +73,24 @@ class Redactor:
 
         def publish(tx: Tx) -> tuple[list[str], Owed]:
             generation = require_generation(tx, thread)
-            news = News(thread.lane, changed=(WHOLE_THREAD,))
-            check_not_paused(tx, thread.lane)
+            news = News(thread.digest, changed=(WHOLE_THREAD,))
+            check_not_paused(tx, thread.digest)
             ids = blank_messages(tx, generation, message_ids, news)
             return ids, self._owe(tx, generation, news)
 
         async def publish_and_finish() -> list[str]:
-            ids, owed = await self._core.store.transact(publish)
+            ids, owed = await self._store.transact(publish)
             await self._finish(owed)
             return ids
 
-        return await under_lane(self._core, thread.lane, publish_and_finish)
+        return await self._locks.under_lane(thread.digest, publish_and_finish)
 
     async def redact_sender(self, sender: str, before_id: int = 2**62) -> int:
         """Erase a sender's turns in every group, without waiting for a lane, and count them.
 
         It can be repeated: the rows that say who wrote what go only when the rest is done.
         """
-        store, count = self._core.store, 0
+        store, count = self._store, 0
         while written := await store.query(
             lambda tx: tx.all(_WRITTEN, sender=sender, before_id=before_id)
         ):
@@ -106,7 +112,7 @@ class Redactor:
                     return self._owe(tx, row, News(thread))
             return None
 
-        await self._finish_or_tear_down(await self._core.store.transact(owe), generation_id)
+        await self._finish_or_tear_down(await self._store.transact(owe), generation_id)
 
     async def _redact_turns(
         self, sender: str, generation_id: int, thread: str | None, record_ids: list[int]
@@ -118,10 +124,10 @@ class Redactor:
                 return None
             news = News(generation.thread)
             blank_turns(tx, generation, record_ids, news)
-            tx.run(_DISOWN, ids=record_ids)
+            amend_records(tx, "sender", dict.fromkeys(record_ids))
             return self._owe(tx, generation, news)
 
-        store = self._core.store
+        store = self._store
         await self._finish_or_tear_down(await store.transact(publish), generation_id)
         await store.transact(lambda tx: tx.run(_DROP_AUTHORS, ids=record_ids))
 
@@ -131,41 +137,35 @@ class Redactor:
             await self._finish(owed)
         else:
             await self._eraser.tear_down(generation_id)
-            await self._core.store.scrub()
+            await self._store.scrub()
 
-    def _owe(self, tx: Tx, generation: Row, news: News) -> Owed:
-        settings = self._core.settings
-        owed, changed = Owed([], [], [news]), [generation]
+    def _owe(self, tx: Tx, generation: GenerationRow, news: News) -> Owed:
+        settings = self._settings
         # A run that is under way may write its checkpoint after the first call of `forget`.
         if news.stops or any(row.unfinished_runs for row in open_records(tx, generation.thread)):
             news.jobs += forget_later(tx, [generation], settings.turn_timeout_seconds)
-        for reader in context_readers(tx, generation):
-            owed.news.append(lose_context(tx, reader, settings.turn_timeout_seconds))
-            changed.append(reader)
-        for each in changed:
-            drop_memos(tx, each)
-            owed.histories.append(each.id)
-        owed.forgets = [row for _, row, _ in forget_later(tx, changed, settings.lease_seconds)]
+        drop_memos(tx, generation)
+        owed = owe_forgets(tx, generation, settings)
+        owed.news.insert(0, news)
         return owed
 
     async def _finish(self, owed: Owed) -> None:
-        for news in owed.news:
-            await self._core.tell(news)
+        await self._announcer.tell(*owed.news)
         try:
             for history_id in owed.histories:
-                await hosted.finish_redaction(self._core.storage, history_id)
+                await hosted.finish_redaction(self._storage, history_id)
             for row_id in owed.forgets:
                 await self._eraser.forget_again(row_id)
         except Exception as error:
-            log.error("redaction.failed", thread=owed.news[0].lane, error=describe(error))
+            log.error("redaction.failed", thread=owed.news[0].thread, error=describe(error))
             raise RedactionIncompleteError(
                 "the messages are redacted, but not yet erased everywhere; "
                 f"a retry or the workers will finish: {describe(error)}"
             ) from error
 
 
-def require_generation(tx: Tx, thread: ThreadName) -> Row:
+def require_generation(tx: Tx, thread: ThreadName) -> GenerationRow:
     """The thread's open generation, locked."""
-    if generation := lock_open_generation(tx, thread.lane):
+    if generation := lock_open_generation(tx, thread.digest):
         return generation
     raise NotFoundError("the thread has no messages")

@@ -3,22 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Select, bindparam, delete, exists, select
+from sqlalchemy import Select, bindparam, exists, select
 
-from bridge.core.core import Core, News
-from bridge.core.inputs import scratch_refs
-from bridge.core.records import RECORDS, Work
-from bridge.core.threads import IS_OPEN
-from bridge.delivery.outbox import IN_LINE
-from bridge.delivery.withdrawing import withdraw_records
+from bridge.config.settings import Settings
+from bridge.delivery.outbox import IN_LINE, withdraw_records
 from bridge.erasure.blanking import messages_of
-from bridge.erasure.closing import close_generations, context_readers
-from bridge.erasure.eraser import Eraser
-from bridge.erasure.pacing import THREADS_A_STEP, then_rest
-from bridge.store import Row, Tx, contents
+from bridge.erasure.closing import close_generations
+from bridge.erasure.eraser import THREADS_A_STEP, Eraser, then_rest
+from bridge.runtime.news import News
+from bridge.runtime.routing import Routing
+from bridge.store import Row, Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations, records, thread_index
+from bridge.threads.generations import IS_OPEN, GenerationRow
+from bridge.threads.inputs import scratch_refs
+from bridge.threads.records import RECORDS, RecordRow, delete_records
+from bridge.threads.staleness import context_readers
+from bridge.threads.work import Work
 
 RECORDS_A_STEP = 200
 
@@ -49,7 +51,6 @@ _EXPIRED = RECORDS.where(
     ~exists().where(_carrier.c.id == records.c.merged_into, _carrier.c.closed_at.is_(None)),
 )
 _PART_QUEUES = select(outbox.c.queue).where(among(outbox.c.record_id, "ids"))
-_DELETE_RECORDS = delete(records).where(among(records.c.id, "ids"))
 
 _AT_REST = select(generations).where(
     among(generations.c.id, "ids"),
@@ -67,15 +68,16 @@ _LAST_CLOSED = (
 
 
 class Retention:
-    def __init__(self, core: Core, eraser: Eraser) -> None:
-        self._core, self._store, self._eraser = core, core.store, eraser
+    def __init__(self, settings: Settings, store: Store, routing: Routing, eraser: Eraser) -> None:
+        self._settings, self._store, self._routing = settings, store, routing
+        self._eraser = eraser
         # At first, because the process before this one may have died between erasing and scrubbing.
         self._owes_scrub = True
 
     async def expire_records(self) -> int:
         """Erase closed and settled records that are past their retention, and count them."""
         store, cursor, count = self._store, 0, 0
-        before = store.clock() - self._core.settings.answer_retention_seconds
+        before = store.clock() - self._settings.answer_retention_seconds
         while rows := await store.query(_old, _OLDEST_RECORDS, before, cursor=cursor):
             async with then_rest():
                 self._owes_scrub |= bool(ids := await store.query(_expired, rows, before))
@@ -91,10 +93,10 @@ class Retention:
         store, count = self._store, 0
         limits = {
             name: route.config.forget_idle_seconds
-            for name, route in self._core.routing.known.items()
+            for name, route in self._routing.known.items()
             if route.config.forget_idle_seconds
         }
-        timeout_s = self._core.settings.turn_timeout_seconds
+        timeout_s = self._settings.turn_timeout_seconds
         for route, idle_s in limits.items():
             cursor, before = 0, store.clock() - idle_s
             while rows := await store.query(
@@ -123,14 +125,14 @@ def _expire(tx: Tx, ids: list[int], before: float) -> int:
     return drop_records(tx, tx.all(_EXPIRED, ids=ids, before=before))
 
 
-def drop_records(tx: Tx, rows: list[Row]) -> int:
+def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
     """Erase closed records of locked threads. What the history has of them stays."""
     withdraw_records(tx, ids := [row.id for row in rows])
     contents.erase(tx, [ref for row in rows for ref in _own_refs(tx, row)])
-    return tx.run(_DELETE_RECORDS, ids=ids)
+    return delete_records(tx, ids)
 
 
-def _own_refs(tx: Tx, record: Row) -> set[int | None]:
+def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
     held = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
     work = Work.decode(record.work)
     held.update(work.interim_refs, scratch_refs(work))
@@ -152,6 +154,6 @@ def close_idle(
     return sorted(idle), close_generations(tx, sorted(idle), turn_timeout_s)
 
 
-def _is_read(tx: Tx, generation: Row) -> bool:
+def _is_read(tx: Tx, generation: GenerationRow) -> bool:
     """A person's earlier thread is in use for as long as their own thread reads it."""
     return any(each.person_id == generation.context_of for each in context_readers(tx, generation))

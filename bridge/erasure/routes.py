@@ -2,26 +2,32 @@
 
 import math
 
-from sqlalchemy import bindparam, delete, exists, func, literal_column, select, update
+from sqlalchemy import bindparam, delete, exists, func, literal_column, select
 
-from bridge.core.closing import cancel_record
-from bridge.core.core import Core, News
-from bridge.core.links import note_departures
-from bridge.core.naming import person_by_id, person_routes, with_absorbed
-from bridge.core.records import RECORDS
-from bridge.core.state import NOBODY
-from bridge.delivery.outbox import IN_LINE, give_up
-from bridge.delivery.withdrawing import withdraw_records
+from bridge.config.settings import Settings
+from bridge.delivery.outbox import (
+    UNSENT,
+    locked_parts,
+    refile_parts,
+    stop_parts,
+    withdraw_records,
+)
 from bridge.erasure.closing import close_threads
-from bridge.erasure.eraser import Eraser
-from bridge.erasure.pacing import THREADS_A_STEP, then_rest
-from bridge.erasure.persons import drop_people, lock_people
+from bridge.erasure.eraser import THREADS_A_STEP, Eraser, then_rest
+from bridge.erasure.persons import drop_people
+from bridge.lanes.leases import Leases
+from bridge.runtime.news import Announcer, News
 from bridge.senders import pairings
-from bridge.store import Tx, contents
+from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.threads import generations, records, states, thread_index
+from bridge.threads.closing import cancel_record
+from bridge.threads.links import lock_people, note_departures
+from bridge.threads.names import person_by_id, person_routes, with_absorbed
+from bridge.threads.records import RECORDS, amend_records
+from bridge.threads.state import NOBODY
+from bridge.values.threads import once_deleted
 
 _ON_ROUTE = thread_index.c.route == bindparam("route")
 _elsewhere = thread_index.alias("elsewhere")
@@ -52,15 +58,9 @@ _LISTED = (
     .join(thread_index, thread_index.c.generation_id == generations.c.id)
     .where(_ON_ROUTE)
 )
-_OWN_PARTS = among(outbox.c.generation_id, "ids"), outbox.c.route == bindparam("route")
-_PARTS = select(outbox).where(*_OWN_PARTS)
-_UNSENT = select(outbox.c.record_id).where(IN_LINE, *_OWN_PARTS)
-_REFILE = [
-    update(table)
-    .where(among(table.c.generation_id, "ids"), table.c.route == bindparam("old"))
-    .values(route=bindparam("new"))
-    for table in (records, outbox)
-]
+_SHARED_RECORDS = select(records.c.id).where(
+    among(records.c.generation_id, "ids"), records.c.route == bindparam("route")
+)
 _WHY = "its route was deleted"
 # A literal, or the partial index would go unused.
 _DELETE_STATES = (
@@ -70,26 +70,27 @@ _DELETE_STATES = (
 )
 
 
-def once_deleted(route: str) -> str:
-    """What a deleted route's leavings are filed under. No route or key can have this name."""
-    return f"{route} (deleted)"
-
-
-async def forget_route(core: Core, eraser: Eraser, route: str) -> int:
+async def forget_route(
+    settings: Settings,
+    store: Store,
+    leases: Leases,
+    announcer: Announcer,
+    eraser: Eraser,
+    route: str,
+) -> int:
     """Erase a route's own threads and unlink its addresses, once it takes no more messages.
 
     A person thread that other routes share stays. The caller scrubs.
     """
-    store = core.store
     [count] = await store.query(lambda tx: tx.scalars(_COUNT, route=route))
     # The sweep joins in while the door is still at it, and two would take twice the store's time.
-    async with core.holds.door(store.digest("route", route), wait_s=math.inf, retry_s=1):
+    async with leases.door(store.digest("route", route), wait_s=math.inf, retry_s=1):
         while threads := await store.query(lambda tx: tx.scalars(_NEXT_THREADS, route=route)):
             async with then_rest():
                 await eraser.delete_now(threads)
         for each in await store.transact(_end_in_shared_threads, route):
-            await core.tell(each)
-        owed, news = await store.transact(_detach, route, core.settings.turn_timeout_seconds)
+            await announcer.tell(each)
+        owed, news = await store.transact(_detach, route, settings.turn_timeout_seconds)
         await eraser.finish(owed, news)
     return int(count) + len(owed)
 
@@ -104,13 +105,12 @@ def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
         news.append(News(record.thread, wake=True))
         cancel_record(tx, record, _WHY, news[-1])
     ids = [row.id for row in shared]
-    tx.lock(part.queue for part in tx.all(_PARTS, ids=ids, route=route))
-    for part in tx.all(_PARTS, ids=ids, route=route):
-        if part.status in ("pending", "failed", "held"):
-            give_up(tx, part, "discarded", _WHY)
-    withdraw_records(tx, tx.scalars(_UNSENT, ids=ids, route=route))
-    for statement in _REFILE:
-        tx.run(statement, ids=ids, old=route, new=once_deleted(route))
+    parts = [part for part in locked_parts(tx, generation_ids=ids) if part.route == route]
+    stop_parts(tx, [part for part in parts if part.status in UNSENT], "discarded", _WHY)
+    withdraw_records(tx, [p.record_id for p in parts if p.record_id and p.status == "sending"])
+    refile_parts(tx, parts, once_deleted(route))
+    refiled = tx.scalars(_SHARED_RECORDS, ids=ids, route=route)
+    amend_records(tx, "route", dict.fromkeys(refiled, once_deleted(route)))
     return news
 
 

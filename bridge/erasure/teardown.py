@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, func, select
 
-from bridge.erasure.closing import forgetting_with
 from bridge.history import hosted
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
@@ -18,6 +17,9 @@ from bridge.store.tables.threads import (
     states,
     thread_index,
 )
+from bridge.threads.generations import GenerationRow
+from bridge.threads.records import delete_generations_records
+from bridge.threads.staleness import forgetting_with
 
 _CLOSED = generations.c.closed_at.is_not(None)
 _OWED = select(generations).where(among(generations.c.id, "ids"), _CLOSED)
@@ -31,9 +33,9 @@ _UNEXPIRED = (
     .where(among(records.c.generation_id, "ids"), records.c.closed_at > bindparam("since"))
     .group_by(records.c.generation_id)
 )
-_DELETE_RECORDS_THEN_INDEXES = [
+_DELETE_INDEXES = [
     delete(table).where(among(table.c.generation_id, "ids"))
-    for table in (records, authors, copies, thread_index)
+    for table in (authors, copies, thread_index)
 ]
 _DELETE_ALIASES = delete(aliases).where(among(aliases.c.generation_id, "ids"))
 _DELETE_GENERATIONS = delete(generations).where(among(generations.c.id, "ids"), _CLOSED)
@@ -52,7 +54,7 @@ class Erased:
         return Erased(self.records + other.records, self.states + other.states)
 
 
-def checkpoints(tx: Tx, ids: list[int]) -> list[list[Row]]:
+def checkpoints(tx: Tx, ids: list[int]) -> list[list[GenerationRow]]:
     """For each id that is still owed: its generation, then any that forget with it."""
     owed = {row.id: row for row in tx.all(_OWED, ids=ids)}
     return [[owed[each], *forgetting_with(tx, owed[each])] if each in owed else [] for each in ids]
@@ -69,7 +71,8 @@ def erase_rows(tx: Tx, items: list[tuple[int, float]]) -> list[Erased]:
     ids = [row.id for row in tx.all(_OWED, ids=[each for each, _ in items])]
     subjects = [row.subject for row in tx.all(_DELETE_STATES, ids=ids) if not row.sender]
     unexpired = dict(tx.all(_UNEXPIRED, ids=ids, since=tx.now - items[0][1]))
-    for statement in _DELETE_RECORDS_THEN_INDEXES:
+    delete_generations_records(tx, ids)
+    for statement in _DELETE_INDEXES:
         tx.run(statement, ids=ids)
     contents.erase_owned(tx, ids)
     # Two callers for one generation must not both claim the count.

@@ -9,20 +9,24 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from bridge.config.routes import RouteConfig
-from bridge.core.core import News
-from bridge.core.records import NO_WORK, Envelope, Status, Work, encode_text, record_row
-from bridge.core.threads import (
+from bridge.delivery.queueing import Queued, queue_notice
+from bridge.intake.allowances import Allowances
+from bridge.runtime.news import News
+from bridge.store import Tx, contents
+from bridge.store.contents import encode_text
+from bridge.store.sql import among
+from bridge.store.tables.threads import authors, records, seen
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import (
+    OpenGeneration,
     Place,
     ensure_generations,
     list_under_routes,
     open_generations,
     sender_digest,
 )
-from bridge.delivery.queueing import Queued, queue_notice
-from bridge.intake.allowances import Allowances
-from bridge.store import Row, Tx, contents
-from bridge.store.sql import among
-from bridge.store.tables.threads import authors, records, seen
+from bridge.threads.records import Status, insert_records, record_row
+from bridge.threads.work import NO_WORK, Work
 from bridge.values.errors import BridgeError, QueueFullError, RateLimitedError
 from bridge.values.messages import Inbound
 
@@ -68,7 +72,7 @@ class Accepted:
     thread_id: str
     news: News
     repeated: bool = False
-    aside: str | None = None
+    unstored_notice: str | None = None
     """For the sender's eyes, this once. It is stored nowhere."""
     afterwards: Callable[[], Awaitable[None]] | None = None
     """The rest of a command's work, which later events need not wait for."""
@@ -88,7 +92,7 @@ def admit(tx: Tx, arrivals: Sequence[Arrival]) -> list[Accepted | BridgeError]:
         return []
     digests = [seen_digest(tx, each.place.route.name, each.message.id) for each in arrivals]
     known = already_seen(tx, digests)
-    found = open_generations(tx, {each.place.lane for each in arrivals})
+    found = open_generations(tx, {each.place.thread for each in arrivals})
     senders = [
         sender_digest(tx, each.place.route.name, each.message.sender.id) for each in arrivals
     ]
@@ -97,7 +101,9 @@ def admit(tx: Tx, arrivals: Sequence[Arrival]) -> list[Accepted | BridgeError]:
     new: dict[str, _New] = {}
     for arrival, digest, sender in zip(arrivals, digests, senders, strict=True):
         place = arrival.place
-        result = Accepted(None, place.thread_id, News(place.lane), digest in known or digest in new)
+        result = Accepted(
+            None, place.thread_id, News(place.thread), digest in known or digest in new
+        )
         if not result.repeated:
             verdict = gate.judge(arrival, sender)
             if isinstance(verdict, BridgeError):
@@ -149,10 +155,14 @@ class _New:
 
 class _Gate:
     def __init__(
-        self, tx: Tx, found: dict[str, Row], arrivals: Sequence[Arrival], senders: list[str]
+        self,
+        tx: Tx,
+        found: dict[str, OpenGeneration],
+        arrivals: Sequence[Arrival],
+        senders: list[str],
     ) -> None:
         self._tx, self._found = tx, found
-        self._waiting = Counter({lane: row.waiting for lane, row in found.items()})
+        self._waiting = Counter({thread: row.waiting for thread, row in found.items()})
         self._latest_reason: dict[str, str | None] = {}
         pairs = zip(arrivals, senders, strict=True)
         self.allowances = Allowances(
@@ -161,20 +171,20 @@ class _Gate:
 
     def judge(self, arrival: Arrival, sender: str) -> Verdict | BridgeError | None:
         """None lets a message into the line."""
-        lane = arrival.place.lane
+        thread = arrival.place.thread
         verdict = arrival.verdict or self._refusal(arrival, sender)
         if isinstance(verdict, BridgeError):
             return verdict
         if verdict is None:
-            self._waiting[lane] += 1
-        elif verdict.once and self._previous_reason(lane) == verdict.reason:
+            self._waiting[thread] += 1
+        elif verdict.once and self._previous_reason(thread) == verdict.reason:
             verdict = replace(verdict, notice="")
-        self._latest_reason[lane] = verdict.reason if verdict else None
+        self._latest_reason[thread] = verdict.reason if verdict else None
         return verdict
 
     def _refusal(self, arrival: Arrival, sender: str) -> Verdict | BridgeError | None:
         config = arrival.place.route.config
-        if self._waiting[arrival.place.lane] >= arrival.depth:
+        if self._waiting[arrival.place.thread] >= arrival.depth:
             reason = f"the thread already has {arrival.depth} messages waiting"
             if arrival.retries_full:
                 return QueueFullError(reason)
@@ -183,26 +193,26 @@ class _Gate:
             return _spend(self.allowances, sender, config, arrival.retries_capped)
         return None
 
-    def _previous_reason(self, lane: str) -> str | None:
-        if lane in self._latest_reason or lane not in self._found:
-            return self._latest_reason.get(lane)
-        latest = self._tx.first(_LATEST_REASON, generation_id=self._found[lane].id)
+    def _previous_reason(self, thread: str) -> str | None:
+        if thread in self._latest_reason or thread not in self._found:
+            return self._latest_reason.get(thread)
+        latest = self._tx.first(_LATEST_REASON, generation_id=self._found[thread].id)
         return latest.reason if latest else None
 
 
-def _store(tx: Tx, new: dict[str, _New], found: dict[str, Row]) -> list[int]:
+def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> list[int]:
     items = list(new.values())
     generation_of = ensure_generations(tx, [(n.arrival.place, n.sender) for n in items], found)
     values = []
     for item in items:
-        owner, message = generation_of[item.arrival.place.lane], item.arrival.message
+        owner, message = generation_of[item.arrival.place.thread], item.arrival.message
         envelope = Envelope(message.target, message.sender, message.group, message.attachments)
         values += [(owner, envelope.encode()), (owner, encode_text(message.text))]
     refs = iter(contents.put(tx, values))
     rows, notices = [], []
     for item, record_id in zip(items, tx.new_ids(len(items)), strict=True):
         place, message, verdict = item.arrival.place, item.arrival.message, item.verdict
-        generation_id, route = generation_of[place.lane], place.route
+        generation_id, route = generation_of[place.thread], place.route
         row = record_row(tx, record_id, generation_id, route.name)
         row["sender"], row["envelope_ref"], row["text_ref"] = item.sender, next(refs), next(refs)
         rows.append(row)
@@ -243,7 +253,7 @@ def _close(tx: Tx, row: dict[str, Any], item: _New, verdict: Verdict) -> Queued 
 def _insert(tx: Tx, new: dict[str, _New], rows: list[dict[str, Any]]) -> list[int]:
     """Insert the records, and the rows by which they are found."""
     ids = [row["id"] for row in rows]
-    tx.insert(records, rows)
+    insert_records(tx, rows)
     tx.insert(
         seen, [{"digest": d, "record_id": i, "at": tx.now} for d, i in zip(new, ids, strict=True)]
     )

@@ -1,30 +1,32 @@
-"""A sender's changes to messages that are already in the history."""
+"""A sender's changes to a message that a turn has read."""
 
-from sqlalchemy import bindparam, update
+from dataclasses import replace
 
-from bridge.core.copies import note_copy, with_copies
-from bridge.core.inputs import read_inputs
-from bridge.core.records import NO_WORK, history_id, live_records
-from bridge.core.staleness import Stale, mark_stale
+from bridge.delivery.outbox import withdraw_records
 from bridge.history import hosted
-from bridge.history.hosted import Group
-from bridge.store import Row, Tx
-from bridge.store.tables.threads import records
+from bridge.history.publishing import Group
+from bridge.runtime.news import News
+from bridge.store import Tx, contents
+from bridge.threads.copies import note_copy, with_copies
+from bridge.threads.ids import history_id
+from bridge.threads.inputs import own_refs, read_inputs
+from bridge.threads.questions import with_questions_closed
+from bridge.threads.records import RecordRow, amend_records, live_records, shut_out
+from bridge.threads.staleness import Stale, mark_stale
+from bridge.threads.steps import close_steps
+from bridge.threads.work import NO_WORK, Work
 
 CORRECTION = "an edit of an earlier message"
 _LEAD = "[Edited an earlier message to read:]\n"
-_SET_HISTORY_IDS = (
-    update(records).where(records.c.id == bindparam("id")).values(history_ids=bindparam("ids"))
-)
 
 
-def is_remembered(tx: Tx, record: Row) -> bool:
+def is_remembered(tx: Tx, record: RecordRow) -> bool:
     """Whether the agent sees this record's message in the history."""
     found = record.history_ids and hosted.find_message(tx, record.generation_id, _first_id(record))
     return bool(found and found.message and found.on_selected_path)
 
 
-def add_correction(tx: Tx, original: Row, edit_id: int) -> None:
+def add_correction(tx: Tx, original: RecordRow, edit_id: int) -> None:
     """What followed the original stays as it was, so its new text goes at the end."""
     record = live_records(tx, [edit_id])[edit_id]
     [inputs] = read_inputs(tx, [record], [NO_WORK])
@@ -32,11 +34,11 @@ def add_correction(tx: Tx, original: Row, edit_id: int) -> None:
     metadata = {**(said.metadata or {}), "edits": _first_id(original)}
     message = said._replace(content=_LEAD + inputs.said[0].text, metadata=metadata, ref=None)
     hosted.append_groups(tx, [Group(record.generation_id, [message])])
-    tx.run(_SET_HISTORY_IDS, id=edit_id, ids=message.id)
+    amend_records(tx, "history_ids", {edit_id: message.id})
     note_copy(tx, record.generation_id, edit_id, [original.id])
 
 
-def remove_versions(tx: Tx, record: Row) -> bool:
+def remove_versions(tx: Tx, record: RecordRow) -> bool:
     """Hide a message's turn, its corrections and its reruns. Say whether any was showing."""
     history = record.generation_id
     ids = {_first_id(record), *map(history_id, with_copies(tx, history, [record.id]))}
@@ -49,5 +51,19 @@ def remove_versions(tx: Tx, record: Row) -> bool:
     return any(removed)
 
 
-def _first_id(record: Row) -> str:
-    return str(record.history_ids.split()[0])
+def _first_id(record: RecordRow) -> str:
+    return (record.history_ids or "").partition(" ")[0]
+
+
+def start_over(tx: Tx, record: RecordRow, news: News) -> None:
+    """Shut out a locked, open turn, whether it waits, runs or is paused, and let it run afresh.
+
+    Its answers were given to another request, so they go, with its memo and its open question.
+    Its steps stay.
+    """
+    work = close_steps(tx, record, with_questions_closed(Work.decode(record.work)))
+    if work.asked:
+        withdraw_records(tx, [record.id])
+    contents.erase(tx, [work.memo_ref, *(ref for each in work.asked for ref in own_refs(each))])
+    fresh = record.work and replace(work, asked=(), memo_ref=None).encode()
+    shut_out(tx, record, fresh, news)

@@ -10,26 +10,26 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from bridge.core.core import Core
-from bridge.core.records import NO_WORK, Work
-from bridge.core.routing import Route
-from bridge.core.threads import Place
+from bridge.config.settings import Settings
 from bridge.delivery.settling import apply_reports
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, Verdict
+from bridge.intake.events import Meaning, Told, meaning_of
+from bridge.runtime.metrics import Metrics
+from bridge.runtime.news import Announcer
+from bridge.runtime.routing import Route
+from bridge.runtime.tracing import Tracing
+from bridge.store import Store
+from bridge.threads.generations import Place
+from bridge.threads.work import NO_WORK, Work
 from bridge.values.errors import BridgeError, ForbiddenError, TooLargeError, UnavailableError
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_FILE_BYTES, MAX_TEXT_CHARS
 from bridge.values.messages import (
     Attachment,
     DeliveryReport,
-    Edit,
     Event,
     Inbound,
-    Moved,
-    Press,
-    Retraction,
-    Unreadable,
 )
 from bridge.values.threads import check_address
 
@@ -44,8 +44,16 @@ wait for it, so it leaves whatever is slow to `Accepted.afterwards`."""
 
 
 class Intake:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        announcer: Announcer,
+        metrics: Metrics,
+        tracing: Tracing,
+    ) -> None:
+        self._settings, self._store, self._announcer = settings, store, announcer
+        self._metrics, self._tracing = metrics, tracing
         self.commands: dict[str, Command] = {}
         """By lower-case word, such as "/link"."""
         # A command has a transaction of its own, so it has no place in the store's batches. These
@@ -58,6 +66,9 @@ class Intake:
 
         Raises UnavailableError if any must come again; some others may have been stored.
         """
+        await self._receive_all(route, list(map(meaning_of, events)), redelivers)
+
+    async def _receive_all(self, route: Route, events: Sequence[Told], redelivers: bool) -> None:
         arrived = time.monotonic()
         if len(events) == 1:
             accepted = await _guarded(route, self._receive(route, events[0], redelivers, arrived))
@@ -82,62 +93,53 @@ class Intake:
         arrival = self._arrival(route, message)
         arrival.retries_full = arrival.retries_capped = True
         arrival.work = work
-        accepted = await self._take(Item(arrival.message, arrival.place, arrival))
+        accepted = await self._take(Item(arrival.place, arrival), self._command_in(message))
         if accepted.afterwards:
             await accepted.afterwards()
         return accepted
 
-    def _runs(self, events: Sequence[Event]) -> Iterator[list[Event]]:
+    def _runs(self, events: Sequence[Told]) -> Iterator[list[Told]]:
         """The events that may be stored together. A command stands alone, since it can act on
         other addresses' threads, and must not pass an event that has to come again."""
-        for commands, run in groupby(events, lambda event: bool(self._command_in(event))):
+        for commands, run in groupby(events, lambda event: bool(self._command_of(event))):
             together = list(run)
             yield from ([event] for event in together) if commands else [together]
 
     async def _receive(
-        self, route: Route, event: Event, redelivers: bool, arrived: float
+        self, route: Route, event: Told, redelivers: bool, arrived: float
     ) -> Accepted | None:
         if isinstance(event, DeliveryReport):
-            await self._core.store.write(apply_reports, (route.name, event))
-        elif isinstance(event, Retraction | Moved):
-            address = event.old if isinstance(event, Moved) else event.address
-            return await self._take(Item(event, Place(route, address), None))
-        elif arrival := self._screen(route, event):
+            await self._store.write(apply_reports, (route.name, event))
+        elif event.message is None:
+            return await self._take(Item(Place(route, event.address), None, event.act))
+        elif arrival := self._screen(route, event, event.message):
             arrival.retries_full, arrival.arrived = redelivers, arrived
-            event = arrival.message if isinstance(event, Inbound) else event
-            return await self._take(Item(event, arrival.place, arrival))
+            command = None if arrival.verdict else self._command_of(event)
+            return await self._take(Item(arrival.place, arrival, event.act), command)
         return None
 
-    def _screen(self, route: Route, event: Inbound | Edit | Press | Unreadable) -> Arrival | None:
+    def _screen(self, route: Route, event: Meaning, message: Inbound) -> Arrival | None:
         """The message to store, unless the route does not listen to it."""
-        verdict = None
-        if isinstance(event, Press | Unreadable):
-            message = Inbound(id=event.id, target=event.target, sender=event.sender, text="")
-            if isinstance(event, Unreadable):
-                verdict = Verdict("refused", "the channel cannot read it", event.notice, once=True)
-            elif event.group:
-                message = replace(message, group=True, mentioned=True)
-        else:
-            message = event.message if isinstance(event, Edit) else event
+        verdict = event.verdict
         # An edit runs no command, and one that corrects a link code would store the code.
-        if isinstance(event, Edit) and self._command_in(message):
+        if not event.written and self._command_in(message):
             return None
         groups = route.config.groups
         # An album's caption mentions us for all its items; `join_album` looks for that caption.
-        addressed = message.mentioned or (message.album and event is message)
+        addressed = message.mentioned or (message.album and event.written)
         if message.group and (groups == "off" or (groups == "mention" and not addressed)):
             return None
         if not _allowed(route, message):
             return None
         check_address(message.target.address)
         if len(message.text) > MAX_TEXT_CHARS:
-            if isinstance(event, Edit):
+            if not event.written:
                 return None
             message = replace(message, text="", attachments=())
             verdict = Verdict("refused", TOO_LONG, route.config.notices.too_long)
         arrival = self._arrival(route, message)
         arrival.verdict = verdict
-        if isinstance(event, Unreadable):
+        if event.verdict:
             # It does not say whether it is from a group, so it may not follow its sender's link.
             arrival.place.sender = ""
         return arrival
@@ -148,18 +150,22 @@ class Intake:
         place = Place(
             route, message.target.address, message.group, message.aliases, sender=message.sender.id
         )
-        return Arrival(place, message, self._core.settings.thread_queue_depth)
+        return Arrival(place, message, self._settings.thread_queue_depth)
 
-    def _command_in(self, event: Event) -> tuple[Command, str] | None:
-        if not isinstance(event, Inbound) or not event.text.lstrip().startswith("/"):
+    def _command_of(self, event: Told) -> tuple[Command, str] | None:
+        written = isinstance(event, Meaning) and event.written and event.message
+        return self._command_in(written) if written else None
+
+    def _command_in(self, message: Inbound) -> tuple[Command, str] | None:
+        if not message.text.lstrip().startswith("/"):
             return None
-        word, *rest = event.text.split(maxsplit=1)
+        word, *rest = message.text.split(maxsplit=1)
         command = self.commands.get(word.lower())
         return (command, "".join(rest).strip()) if command else None
 
-    async def _take(self, item: Item) -> Accepted:
+    async def _take(self, item: Item, found: tuple[Command, str] | None = None) -> Accepted:
         conversation, arrival = (item.place.route.name, item.place.address), item.arrival
-        if arrival and not arrival.work.beside and (found := self._command_in(item.event)):
+        if arrival and not arrival.work.beside and found:
             command, rest = found
             async with self._commanded.setdefault(conversation, asyncio.Lock()):
                 if self._latest_write:
@@ -171,19 +177,19 @@ class Intake:
         return await self._accept(item)
 
     async def _accept(self, item: Item) -> Accepted:
-        core, route = self._core, item.place.route.name
-        with core.tracing.span("message.intake", None, route) as trace:
+        route = item.place.route.name
+        with self._tracing.span("message.intake", None, route) as trace:
             if item.arrival:
                 item.arrival.trace = trace
-            self._latest_write = write = core.store.write(accept, item)
+            self._latest_write = write = self._store.write(accept, item)
             accepted = await write
         if accepted.record_id:
-            core.metrics.counts[
+            self._metrics.counts[
                 "messages", route, "repeated" if accepted.repeated else "stored"
             ] += 1
         if item.place.route.read_back and accepted.record_id:
             accepted.news.changed += (accepted.record_id,)
-        await self._core.tell(accepted.news)
+        await self._announcer.tell(accepted.news)
         return accepted
 
 

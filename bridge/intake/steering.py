@@ -8,15 +8,6 @@ from dataclasses import replace
 
 from sqlalchemy import bindparam, select, update
 
-from bridge.core.closing import end_turn
-from bridge.core.copies import note_copy
-from bridge.core.core import News
-from bridge.core.inputs import RETRACTED
-from bridge.core.questions import buttons, is_unsent, match_answer, open_question, resume
-from bridge.core.records import Envelope, Work, encode_text, history_id, live_records, lock_record
-from bridge.core.staleness import Stale, mark_stale
-from bridge.core.steps import has_acted
-from bridge.core.threads import Place, open_generations, open_records, sender_digest
 from bridge.delivery.notices import end_with_notice
 from bridge.history import hosted
 from bridge.intake.admission import (
@@ -28,18 +19,33 @@ from bridge.intake.admission import (
     charge,
     seen_digest,
 )
-from bridge.intake.corrections import CORRECTION, add_correction, is_remembered, remove_versions
-from bridge.intake.restarting import start_over
-from bridge.store import Row, Tx, contents
+from bridge.intake.corrections import (
+    CORRECTION,
+    add_correction,
+    is_remembered,
+    remove_versions,
+    start_over,
+)
+from bridge.runtime.news import News
+from bridge.store import Tx, contents
+from bridge.store.contents import encode_text
 from bridge.store.tables.threads import generations, records, seen
+from bridge.threads.closing import end_turn
+from bridge.threads.copies import note_copy
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import Place, move, open_generations, open_records, sender_digest
+from bridge.threads.ids import history_id
+from bridge.threads.inputs import RETRACTED
+from bridge.threads.questions import buttons, is_unsent, match_answer, open_question, resume
+from bridge.threads.records import RecordRow, amend_records, live_records, lock_record
+from bridge.threads.staleness import Stale, mark_stale
+from bridge.threads.steps import has_acted
+from bridge.threads.work import Work
 from bridge.values.errors import BridgeError
 
 MAX_CARRIED = 50
 """The most messages that one turn takes in besides its own."""
 
-_BY_ID = records.c.id == bindparam("id")
-_SET_TEXT = update(records).where(_BY_ID).values(text_ref=bindparam("text_ref"))
-_SET_REASON = update(records).where(_BY_ID).values(reason=bindparam("reason"))
 _GENERATION = select(generations).where(generations.c.id == bindparam("id"))
 _REPOINT = (
     update(seen)
@@ -98,7 +104,7 @@ def trails_album(arrival: Arrival) -> bool:
 def join_album(tx: Tx, arrival: Arrival) -> Result:
     """Nothing is stored of an album until one of its items has mentioned us."""
     album = tx.digest("album", arrival.place.route.name, arrival.message.album or "")
-    generation = open_generations(tx, [arrival.place.lane]).get(arrival.place.lane)
+    generation = open_generations(tx, [arrival.place.thread]).get(arrival.place.thread)
     if generation and album in tx.scalars(_LATEST_ALBUMS, generation_id=generation.id):
         return admit(tx, [arrival])[0]
     return _ignored(arrival.place)
@@ -106,7 +112,7 @@ def join_album(tx: Tx, arrival: Arrival) -> Result:
 
 def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
     """Shut out the sender's running turn, so that the next run takes in the new message too."""
-    line = open_records(tx, arrival.place.lane)
+    line = open_records(tx, arrival.place.thread)
     head, work = line[0], Work.decode(line[0].work)
     same_voice = all((each.sender, each.route) == (head.sender, head.route) for each in line)
     mergeable = (
@@ -131,7 +137,7 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     # Providers also report link previews as edits. A redacted message is not brought back.
     if contents.get(tx, [original.text_ref]).get(original.text_ref, text) == text:
         return _ignored(arrival.place)
-    if earlier := original.thread != arrival.place.lane:
+    if earlier := original.thread != arrival.place.thread:
         if not (place := _earlier_place(tx, arrival.place, original)):
             return _ignored(arrival.place)
         arrival = replace(arrival, place=place)
@@ -144,9 +150,8 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
             return refused
         result = _ignored(arrival.place)
         contents.erase(tx, [original.text_ref])
-        tx.run(
-            _SET_TEXT, id=original.id, text_ref=contents.put_one(tx, original.generation_id, text)
-        )
+        ref = contents.put_one(tx, original.generation_id, text)
+        amend_records(tx, "text_ref", {original.id: ref})
         tx.insert(seen, [{"digest": digest, "record_id": original.id, "at": tx.now}])
         start_over(tx, carrier, result.news)
         _unsay(tx, carrier)
@@ -171,7 +176,9 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     return newer
 
 
-def _acted_on(tx: Tx, original: Row, carrier: Row | None, line: list[Row]) -> Row | None:
+def _acted_on(
+    tx: Tx, original: RecordRow, carrier: RecordRow | None, line: list[RecordRow]
+) -> RecordRow | None:
     """The turn that has taken steps for this message, if it is open or is the latest."""
     if carrier:
         work = Work.decode(carrier.work)
@@ -185,7 +192,9 @@ def _acted_on(tx: Tx, original: Row, carrier: Row | None, line: list[Row]) -> Ro
     return None
 
 
-def _correct(tx: Tx, arrival: Arrival, original: Row, original_digest: str, turn: Row) -> Result:
+def _correct(
+    tx: Tx, arrival: Arrival, original: RecordRow, original_digest: str, turn: RecordRow
+) -> Result:
     """What was done cannot be branched away, so it stays in sight and the edit is a new turn."""
     earlier = (*Work.decode(turn.work).corrects, turn.id)[:MAX_CARRIED]
     [newer] = admit(tx, [replace(arrival, work=Work(corrects=earlier))])
@@ -213,10 +222,10 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
     elif original.history_ids:
         # The open turn may be someone else's, so the cap does not end it.
         if remove_versions(tx, original) and _read_history_again(tx, line, result.news):
-            charge(tx, config, original.sender)
+            charge(tx, config, original.sender or "")
     elif carrier := _carrier(line, original):
-        tx.run(_SET_REASON, id=original.id, reason=RETRACTED)
-        capped = _has_begun(carrier) and charge(tx, config, original.sender)
+        amend_records(tx, "reason", {original.id: RETRACTED})
+        capped = _has_begun(carrier) and charge(tx, config, original.sender or "")
         start_over(tx, carrier, result.news)
         _unsay(tx, carrier)
         if isinstance(capped, Verdict):
@@ -228,34 +237,39 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
     return result
 
 
-def _read_history_again(tx: Tx, line: list[Row], news: News) -> bool:
+def follow(tx: Tx, place: Place, address: str) -> Accepted:
+    move(tx, place, address)
+    return _ignored(place)
+
+
+def _read_history_again(tx: Tx, line: list[RecordRow], news: News) -> bool:
     """A request such as "do it" means what the history says. Say whether a turn had read that."""
     if begun := bool(line) and _has_begun(line[0]):
         start_over(tx, line[0], news)
     return begun
 
 
-def _unsay(tx: Tx, turn: Row) -> None:
+def _unsay(tx: Tx, turn: RecordRow) -> None:
     """A run that has been shut out may have put the old words in the agent's own memory."""
     if turn.attempt:
         mark_stale(tx, turn.generation_id, Stale.AT_THE_END)
 
 
-def _earlier_place(tx: Tx, place: Place, record: Row) -> Place | None:
+def _earlier_place(tx: Tx, place: Place, record: RecordRow) -> Place | None:
     """A record's thread, if the sender's person reads it. One that they have left takes no more
     of their words."""
     [generation] = tx.all(_GENERATION, id=record.generation_id)
     if not place.person_id or generation.context_of != place.person_id:
         return None
-    return replace(place, lane=record.thread, member=place.member if generation.person_id else "")
+    return replace(place, thread=record.thread, member=place.member if generation.person_id else "")
 
 
-def _may_have_seen(tx: Tx, arrival: Arrival, paused: Row) -> bool:
+def _may_have_seen(tx: Tx, arrival: Arrival, paused: RecordRow) -> bool:
     """Where the caller reads the record, it has the question whatever the outbox holds."""
     return arrival.place.route.read_back or not is_unsent(tx, paused)
 
 
-def _has_begun(record: Row) -> bool:
+def _has_begun(record: RecordRow) -> bool:
     """Whether starting this turn over costs a run that it would not have had."""
     return bool(record.unfinished_runs or record.due_at)
 
@@ -272,20 +286,20 @@ def _refuse_if_capped(tx: Tx, arrival: Arrival) -> Result | None:
     return refusal
 
 
-def _senders_head(tx: Tx, arrival: Arrival) -> Row | None:
-    line = open_records(tx, arrival.place.lane)
+def _senders_head(tx: Tx, arrival: Arrival) -> RecordRow | None:
+    line = open_records(tx, arrival.place.thread)
     return line[0] if line and _is_senders(tx, line[0], arrival) else None
 
 
-def _is_senders(tx: Tx, record: Row, arrival: Arrival) -> bool:
+def _is_senders(tx: Tx, record: RecordRow, arrival: Arrival) -> bool:
     sender = sender_digest(tx, arrival.place.route.name, arrival.message.sender.id)
     return not arrival.message.group or record.sender == sender
 
 
-def _record_seen_as(tx: Tx, digest: str, place: Place) -> Row | None:
+def _record_seen_as(tx: Tx, digest: str, place: Place) -> RecordRow | None:
     record_id = already_seen(tx, [digest]).get(digest)
     record = live_records(tx, [record_id]).get(record_id) if record_id else None
-    if record is None or record.thread == place.lane:
+    if record is None or record.thread == place.thread:
         return record
     # The address wrote to another thread before it was linked, or unlinked.
     stored = contents.get(tx, [record.envelope_ref]).values()
@@ -293,7 +307,7 @@ def _record_seen_as(tx: Tx, digest: str, place: Place) -> Row | None:
     return lock_record(tx, record.id) if here else None
 
 
-def _carrier(line: list[Row], record: Row) -> Row | None:
+def _carrier(line: list[RecordRow], record: RecordRow) -> RecordRow | None:
     """The open record whose turn reads this message, as its request or as an answer."""
     for each in line:
         work = Work.decode(each.work)
@@ -303,4 +317,4 @@ def _carrier(line: list[Row], record: Row) -> Row | None:
 
 
 def _ignored(place: Place) -> Accepted:
-    return Accepted(None, place.thread_id, News(place.lane))
+    return Accepted(None, place.thread_id, News(place.thread))

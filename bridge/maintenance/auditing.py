@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from bridge.admin.audit import Action, close_entries, open_entries
 from bridge.config.settings import Settings
 from bridge.maintenance.formats import open_existing
+from bridge.runtime.audit import Action, close_entries, open_entries
 from bridge.values.actions import AuditAction
 
 DONE, FAILED = 200, 500

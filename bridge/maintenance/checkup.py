@@ -7,19 +7,19 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Literal
 
+from bridge.agents.registry import Agents
 from bridge.channels.base import Checks
 from bridge.config.route_file import RouteFile, load_route_file
 from bridge.config.routes import ALLOW_CHOICES
 from bridge.config.secrets import load_secrets
 from bridge.config.settings import Settings
-from bridge.core.agents import Agents
-from bridge.core.routing import Route
-from bridge.core.sealing import Sealer
-from bridge.core.wiring import wire
+from bridge.gateway import wire
 from bridge.history import Storage
 from bridge.maintenance.files import check_marks
 from bridge.maintenance.formats import CURRENT, open_existing, sqlite_path, stored_format
 from bridge.maintenance.restore import WORKSPACE, unusable_routes
+from bridge.runtime.routing import Route
+from bridge.runtime.sealing import Sealer
 from bridge.store import Store, open_store
 from bridge.store.migrations import REVISIONS
 from bridge.values.errors import BridgeError, LanesUnavailableError

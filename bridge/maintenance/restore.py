@@ -17,16 +17,16 @@ from pathlib import Path
 from pydantic import SecretStr
 from sqlalchemy import Boolean, bindparam, delete, func, literal_column, select, text, update
 
-from bridge.admin.audit import Action, open_entries
 from bridge.config.secrets import load_secrets
 from bridge.config.settings import Settings
-from bridge.core.routing import Routing
 from bridge.gateway import open_gateway
 from bridge.maintenance import archive, files
 from bridge.maintenance.auditing import DONE
-from bridge.maintenance.holding import Held, describe_held, hold
-from bridge.maintenance.receipts import Deed, repeat_erasures
+from bridge.maintenance.halting import Halted, describe_halted, halt
+from bridge.maintenance.repeating import Deed, repeat_erasures
 from bridge.maintenance.rows import Progress, batches
+from bridge.runtime.audit import Action, open_entries
+from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx, open_store
 from bridge.store.sqlite import SqliteTx
 from bridge.store.tables import metadata
@@ -55,7 +55,7 @@ class Restored:
     taken_at: datetime
     rows: int
     receipts: int
-    held: Held
+    held: Halted
     unusable_routes: list[str]
 
 
@@ -75,14 +75,14 @@ async def restore(
             path = folder / "copy.db"
             manifest = await asyncio.to_thread(archive.unpack, backup, path)
             async with open_gateway(_settings_for_copy(settings, path)) as gateway:
-                copy, storage = gateway.core.store, gateway.core.storage
+                copy, storage = gateway.store, gateway.storage
                 await (files.check_unused if manifest.has_files else files.check_marks)(storage)
                 await copy.transact(_skip_ids, manifest.taken_at.timestamp())
                 # First, so that no paused turn is in a redaction's way.
-                stopped = None if resume else await copy.transact(hold)
+                stopped = None if resume else await copy.transact(halt)
                 await repeat_erasures(gateway, receipts, progress)
-                held = await copy.query(describe_held, stopped) if stopped else Held()
-                unusable = await unusable_routes(copy, gateway.core.routing)
+                held = await copy.query(describe_halted, stopped) if stopped else Halted()
+                unusable = await unusable_routes(copy, gateway.routing)
                 # In the copy, because a restore that fails must leave the database empty.
                 entry = Action(None, AuditAction.RESTORE, None, status=DONE)
                 await copy.transact(open_entries, [entry])

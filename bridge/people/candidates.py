@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 from sqlalchemy import select, union_all
 
-from bridge.admin.keys import Caller
-from bridge.core.threads import IS_OPEN, sender_digest, thread_digest
 from bridge.people.describing import describe_found
 from bridge.people.reach import Reach, of_addresses, of_participant, spanned_routes
 from bridge.people.spellings import Spelling, Spellings
 from bridge.people.views import Address, Candidate, Found
+from bridge.runtime.callers import Caller
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.senders import pairings
 from bridge.store.tables.threads import aliases, authors, generations, states
+from bridge.threads.generations import IS_OPEN, sender_digest, thread_digest
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 
 _OF_THREADS = select(generations.c.thread).where(among(generations.c.thread, "threads"))

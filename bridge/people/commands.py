@@ -9,21 +9,24 @@ from functools import partial
 
 from sqlalchemy import bindparam, delete, select
 
-from bridge.admin.audit import Action, open_entries
-from bridge.core.codes import new_code, read_code, show_code
-from bridge.core.core import Core, News
-from bridge.core.records import Envelope, live_records
-from bridge.core.threads import locate, sender_digest
-from bridge.delivery.asides import send_aside
-from bridge.erasure.persons import lock_people
+from bridge.config.settings import Settings
+from bridge.delivery.notices import send_unstored
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, Verdict, already_seen, seen_digest
 from bridge.intake.allowances import Allowances
 from bridge.people.linking import LinkBusyError, Participant, link, lock_participant, unlink
-from bridge.store import Tx, contents
+from bridge.runtime.audit import Action, open_entries
+from bridge.runtime.news import Announcer, News
+from bridge.runtime.routing import Routing
+from bridge.store import Store, Tx, contents
 from bridge.store.sql import upsert
 from bridge.store.tables.people import link_codes
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import locate, sender_digest
+from bridge.threads.links import lock_people
+from bridge.threads.records import live_records
 from bridge.values.actions import AuditAction
+from bridge.values.codes import new_code, read_code, show_code
 from bridge.values.errors import BridgeError, InvalidRequestError, NotFoundError
 
 CODE_LASTS_S = 600
@@ -48,8 +51,11 @@ class _Outcome:
 
 
 class LinkCommands:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(
+        self, settings: Settings, store: Store, announcer: Announcer, routing: Routing
+    ) -> None:
+        self._settings, self._store, self._announcer = settings, store, announcer
+        self._routing = routing
 
     async def link(self, arrival: Arrival, rest: str) -> Accepted:
         deadline = arrival.arrived + _WAIT_FOR_QUIET_S
@@ -69,11 +75,10 @@ class LinkCommands:
         return await self._run(arrival, "/unlink", lambda tx: self._unlink(tx, arrival))
 
     async def _run(self, arrival: Arrival, word: str, act: Callable[[Tx], _Outcome]) -> Accepted:
-        core = self._core
         arrival.message = replace(arrival.message, text=word, attachments=())
-        accepted, outcome = await core.store.transact(_act_once, arrival, act)
+        accepted, outcome = await self._store.transact(_act_once, arrival, act)
         for news in (accepted.news, *outcome.news):
-            await core.tell(news)
+            await self._announcer.tell(news)
         if outcome.code:
             accepted.afterwards = partial(self._show_code, arrival, accepted, outcome.code)
         return accepted
@@ -99,7 +104,7 @@ class LinkCommands:
         return _Outcome(Verdict("refused", "the code does not work", notices.link_refused))
 
     def _redeem(self, tx: Tx, arrival: Arrival, code: str) -> bool:
-        routes, digest = self._core.routing.known, tx.digest("link code", code)
+        routes, digest = self._routing.known, tx.digest("link code", code)
         issued = tx.first(_FIND, digest=digest, now=tx.now)
         if issued is None or issued.sender == _sender(tx, arrival):
             return False
@@ -121,7 +126,7 @@ class LinkCommands:
         if arrival.place.person_id is None:
             return _refusal(tx, arrival) or _Outcome(Verdict("answered", notice=notices.not_linked))
         own = lock_participant(tx, _participant(arrival).addresses)
-        news = unlink(tx, own, self._core.settings.turn_timeout_seconds)
+        news = unlink(tx, own, self._settings.turn_timeout_seconds)
         # All that lets a restore from an older backup unlink them again.
         route = arrival.place.route.name
         entry = Action(None, AuditAction.UNLINK_COMMAND, route, digests={*own.links}, status=200)
@@ -133,9 +138,11 @@ class LinkCommands:
         participant asks again."""
         route = arrival.place.route
         text = route.config.notices.link_code.replace("{code}", show_code(code))
-        accepted.aside = text
+        accepted.unstored_notice = text
         target = arrival.message.target
-        await send_aside(self._core, route, target, text, accepted.record_id, accepted.thread_id)
+        await send_unstored(
+            self._settings, route, target, text, accepted.record_id, accepted.thread_id
+        )
 
 
 def _act_once(tx: Tx, arrival: Arrival, act: Callable[[Tx], _Outcome]) -> tuple[Accepted, _Outcome]:
@@ -144,7 +151,7 @@ def _act_once(tx: Tx, arrival: Arrival, act: Callable[[Tx], _Outcome]) -> tuple[
     repeated = already_seen(tx, [seen_digest(tx, arrival.place.route.name, arrival.message.id)])
     outcome = _Outcome(Verdict("silent")) if repeated else act(tx)
     arrival.verdict = outcome.verdict
-    [accepted] = accept(tx, [Item(arrival.message, arrival.place, arrival)])
+    [accepted] = accept(tx, [Item(arrival.place, arrival)])
     if isinstance(accepted, BridgeError):
         raise accepted
     if outcome.code:

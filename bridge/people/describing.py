@@ -4,18 +4,18 @@ from collections import defaultdict
 
 from sqlalchemy import select
 
-from bridge.admin.keys import Caller
-from bridge.admin.views import maybe_moment, moment
-from bridge.core.naming import find_person, person_routes, with_absorbed
-from bridge.core.threads import IS_OPEN
 from bridge.people.reach import LINKS_OF_PEOPLE, Reach, former_members, left_behind
 from bridge.people.views import Address, Found, FoundThread, Person
+from bridge.runtime.callers import Caller
 from bridge.senders.views import pairings_of
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import authors, generations, states, thread_index
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.names import find_person, person_routes, with_absorbed
 from bridge.values.errors import NotFoundError
 from bridge.values.threads import PERSON_PREFIX
+from bridge.values.times import maybe_moment, moment
 
 _EARLIER = (
     select(generations.c.thread_id_ref)

@@ -5,10 +5,8 @@ from contextlib import suppress
 
 from sqlalchemy import bindparam, select
 
-from bridge.admin.keys import Caller
-from bridge.admin.views import NO_CURSOR, Page, paginate
-from bridge.core.core import Core, News
-from bridge.erasure.persons import lock_people
+from bridge.config.settings import Settings
+from bridge.history.storage import Storage
 from bridge.people import candidates, linking, reach
 from bridge.people.describing import describe_person, require_person
 from bridge.people.exporting import export
@@ -16,8 +14,13 @@ from bridge.people.linking import Participant
 from bridge.people.reach import Reach
 from bridge.people.spellings import spellings
 from bridge.people.views import Address, Export, Found, Person
-from bridge.store import Tx
+from bridge.runtime.callers import Caller
+from bridge.runtime.news import Announcer, News
+from bridge.runtime.routing import Routing
+from bridge.store import Store, Tx
+from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.tables.people import people
+from bridge.threads.links import lock_people
 from bridge.values.errors import UnavailableError
 from bridge.values.threads import check_address
 
@@ -30,19 +33,27 @@ _PAGE = (
 
 
 class People:
-    def __init__(self, core: Core) -> None:
-        self._core, self._store = core, core.store
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        storage: Storage,
+        announcer: Announcer,
+        routing: Routing,
+    ) -> None:
+        self._settings, self._store, self._storage = settings, store, storage
+        self._announcer, self._routing = announcer, routing
 
     async def link(self, caller: Caller, addresses: Sequence[Address]) -> Person:
         caller.require_routes(each.route for each in addresses)
         joining = []
         for each in addresses:
-            route = await self._core.routing.get(each.route)
+            route = await self._routing.get(each.route)
             address = check_address(route.channel.target(each.address).address)
             joining.append(Participant(route, address))
 
         def link(tx: Tx) -> Person:
-            person = describe_person(tx, linking.link(tx, joining, self._core.routing.known))
+            person = describe_person(tx, linking.link(tx, joining, self._routing.known))
             # Raising undoes the link.
             caller.require_routes(person.routes)
             return person
@@ -53,7 +64,9 @@ class People:
         self, caller: Caller, person_id: str, address: Address
     ) -> tuple[Person, list[str]]:
         """Also gives the digests of the links that it has removed."""
-        spelled = await spellings(self._core, caller, address.address, address.route)
+        spelled = await spellings(
+            self._store, self._routing, caller, address.address, address.route
+        )
 
         def unlink(tx: Tx) -> tuple[Person, list[str], list[News]]:
             lock_people(tx)
@@ -61,12 +74,11 @@ class People:
             member = candidates.member_of(tx, person, spelled, address.address.strip())
             own = linking.lock_participant(tx, [member])
             news = linking.cancel_open(tx, person, own)
-            news += linking.unlink(tx, own, self._core.settings.turn_timeout_seconds)
+            news += linking.unlink(tx, own, self._settings.turn_timeout_seconds)
             return describe_person(tx, person), list(own.links), news
 
         person, unlinked, news = await self._store.transact(unlink)
-        for each in news:
-            await self._core.tell(each)
+        await self._announcer.tell(*news)
         # The unlink stands even if the address has to wait in the log for the next scrub.
         with suppress(UnavailableError):
             await self._store.scrub()
@@ -88,15 +100,15 @@ class People:
         return await self._store.query(read)
 
     async def lookup(self, caller: Caller, typed: str, route: str | None = None) -> Found:
-        spelled = await spellings(self._core, caller, typed, route)
+        spelled = await spellings(self._store, self._routing, caller, typed, route)
         return await self._store.query(candidates.look_up, caller, spelled)
 
     async def export_address(
         self, caller: Caller, typed: str, route: str | None = None, candidate: str | None = None
     ) -> Export:
-        spelled = await spellings(self._core, caller, typed, route)
+        spelled = await spellings(self._store, self._routing, caller, typed, route)
         chosen = await self._store.query(candidates.choose, caller, spelled, candidate)
-        return await export(self._core, chosen.reach)
+        return await export(self._store, self._storage, chosen.reach)
 
     async def export_person(self, caller: Caller, person_id: str) -> Export:
         def find(tx: Tx) -> Reach:
@@ -104,4 +116,4 @@ class People:
             caller.require_routes(reach.spanned_routes(tx, found))
             return found
 
-        return await export(self._core, await self._store.query(find))
+        return await export(self._store, self._storage, await self._store.query(find))

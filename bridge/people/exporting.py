@@ -7,16 +7,11 @@ from typing import Any, Literal
 from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
-from bridge.admin.records import describe_records
-from bridge.admin.views import moment
-from bridge.core.core import Core
-from bridge.core.records import RECORDS, Envelope, Work, record_of
-from bridge.core.threads import IS_OPEN
-from bridge.erasure.departed import AUTHORS
 from bridge.history import hosted
+from bridge.history.storage import Storage
 from bridge.history.tree import IN_HISTORY, as_message
 from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
-from bridge.people.reach import Reach, former_members, left_behind
+from bridge.people.reach import AUTHORS, Reach, former_members, left_behind
 from bridge.people.views import (
     Export,
     ExportedFile,
@@ -26,11 +21,18 @@ from bridge.people.views import (
     ExportedThread,
 )
 from bridge.senders.views import opt_outs_of, pairings_of
-from bridge.store import Row, Tx, contents
+from bridge.store import Row, Store, Tx, contents
 from bridge.store.contents import value_of
 from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.threads import generations, records, states
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.ids import record_of
+from bridge.threads.records import RECORDS, RecordRow
+from bridge.threads.views import describe_records
+from bridge.threads.work import Work
 from bridge.values.history import Content, ContentPart, MediaPart
+from bridge.values.times import moment
 
 _THREAD_ID = select(value_of(generations.c.thread_id_ref)).where(
     generations.c.id == bindparam("history_id"), IS_OPEN
@@ -78,12 +80,12 @@ class _Share:
         return not ("-step" in message.id and (self.kind == "left" or self.others_until))
 
 
-async def export(core: Core, reach: Reach) -> Export:
+async def export(store: Store, storage: Storage, reach: Reach) -> Export:
     """A thread at a time, so that no one read keeps a scrub waiting for long."""
-    document, shares = await core.store.query(_outline, reach)
+    document, shares = await store.query(_outline, reach)
     for generation_id, share in sorted(shares.items()):
         listed = document.threads if share.kind == "own" else document.shared_threads
-        listed += await _thread(core, generation_id, share)
+        listed += await _thread(store, storage, generation_id, share)
     return document
 
 
@@ -123,15 +125,17 @@ def _own_shares(tx: Tx, reach: Reach) -> dict[int, _Share]:
     return {row.id: _Share("own", reach.senders, until[row.id], not mixed) for row in rows}
 
 
-async def _thread(core: Core, generation_id: int, share: _Share) -> list[ExportedThread]:
+async def _thread(
+    store: Store, storage: Storage, generation_id: int, share: _Share
+) -> list[ExportedThread]:
     """Nothing, if it has been deleted."""
-    if not (found := await core.store.query(_read, generation_id, share)):
+    if not (found := await store.query(_read, generation_id, share)):
         return []
     thread, rows = found
     for row in rows:
         message = as_message(row)
         if row.has_parts:
-            message = await hosted.load_files(core.storage, generation_id, message)
+            message = await hosted.load_files(storage, generation_id, message)
         thread.history.append(
             ExportedMessage(
                 id=message.id,
@@ -174,7 +178,7 @@ def _read(tx: Tx, generation_id: int, share: _Share) -> tuple[ExportedThread, li
     ]
 
 
-def _steps(tx: Tx, record: Row) -> list[ExportedStep]:
+def _steps(tx: Tx, record: RecordRow) -> list[ExportedStep]:
     stored = contents.get(tx, refs := Work.decode(record.work).step_refs)
     return [
         ExportedStep(message_id=str(record.id), step=from_json(stored[ref], cache_strings=False))
@@ -183,7 +187,7 @@ def _steps(tx: Tx, record: Row) -> list[ExportedStep]:
     ]
 
 
-def _waiting_files(tx: Tx, record: Row) -> list[ExportedFile]:
+def _waiting_files(tx: Tx, record: RecordRow) -> list[ExportedFile]:
     refs = Work.decode(record.work).file_refs
     if not (data := contents.get(tx, refs)):
         return []

@@ -6,25 +6,30 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, null, or_, update
 
-from bridge.admin.addressing import open_thread
-from bridge.core.closing import cancel_record
-from bridge.core.core import News
-from bridge.core.links import add_links, note_departures
-from bridge.core.naming import person_by_id, person_lane
-from bridge.core.records import RECORDS
-from bridge.core.routing import Route
-from bridge.core.state import adopt_states
-from bridge.core.threads import IS_OPEN, Place, list_under_routes, open_generations, sender_digest
-from bridge.erasure.closing import context_readers, forget_later, lock_open_generation, lose_context
-from bridge.erasure.persons import lock_people
 from bridge.history import hosted
-from bridge.intake.accepting import deleted_routes
 from bridge.people.reach import Reach, of_addresses, of_participant
+from bridge.runtime.news import News
+from bridge.runtime.routing import Route
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import authors, generations, records
+from bridge.threads.addressing import deleted_routes, open_thread
+from bridge.threads.closing import cancel_record
+from bridge.threads.generations import (
+    IS_OPEN,
+    Place,
+    list_under_routes,
+    lock_open_generation,
+    open_generations,
+    sender_digest,
+)
+from bridge.threads.links import add_links, lock_people, note_departures
+from bridge.threads.names import person_by_id, person_digest
+from bridge.threads.records import RECORDS
+from bridge.threads.staleness import context_readers, forget_later, lose_context
+from bridge.threads.state import adopt_states
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.threads import PERSON_PREFIX
 
@@ -155,7 +160,7 @@ def _check_quiet(tx: Tx, reach: Reach) -> None:
 
 def _new_person(tx: Tx) -> Row:
     [person_id], key = tx.new_ids(1), secrets.token_hex(12)
-    row = {"id": person_id, "key": key, "thread": person_lane(tx, key), "created_at": tx.now}
+    row = {"id": person_id, "key": key, "thread": person_digest(tx, key), "created_at": tx.now}
     tx.insert(people, [row])
     return person_by_id(tx, person_id)
 

@@ -6,17 +6,17 @@ Lookup, export, linking and erasure all start here, so they cannot disagree on w
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sqlalchemy import or_, select, union_all
+from sqlalchemy import bindparam, or_, select, union_all
 
-from bridge.core.naming import person_by_id, person_routes, with_absorbed
-from bridge.core.numbers import holders
-from bridge.core.threads import IS_OPEN, sender_digest, thread_digest
-from bridge.erasure.routes import once_deleted
 from bridge.store import Row, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers, people
 from bridge.store.tables.routes import route_deletions
-from bridge.store.tables.threads import aliases, generations, thread_index
+from bridge.store.tables.threads import aliases, authors, generations, thread_index
+from bridge.threads.generations import IS_OPEN, sender_digest, thread_digest
+from bridge.threads.names import person_by_id, person_routes, with_absorbed
+from bridge.threads.numbers import holders
+from bridge.values.threads import once_deleted
 
 _NAMED = select(generations).where(among(generations.c.thread, "threads"))
 # Open and closed generations have an index each.
@@ -44,6 +44,9 @@ _LEFT_WITH_ROUTE = _LEFT.join(
 ).where(former_links.c.left_id > 0, former_links.c.left_id <= route_deletions.c.last_id)
 FORMER_MEMBERS = select(former_links).where(among(former_links.c.person_id, "ids"))
 _LISTED_UNDER = select(thread_index.c.route).where(among(thread_index.c.generation_id, "ids"))
+AUTHORS = select(authors.c.record_id, authors.c.sender).where(
+    authors.c.generation_id == bindparam("generation_id")
+)
 
 
 @dataclass(slots=True)

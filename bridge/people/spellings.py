@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Select, Table, bindparam, func, literal_column, select
 
-from bridge.admin.keys import Caller
 from bridge.channels import phones
-from bridge.core.core import Core
-from bridge.core.routing import Route
-from bridge.store import Tx
+from bridge.runtime.callers import Caller
+from bridge.runtime.routing import Route, Routing
+from bridge.store import Store, Tx
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.senders import pairings
 from bridge.store.tables.threads import states, thread_index
@@ -50,13 +49,13 @@ class Spellings:
 
 
 async def spellings(
-    core: Core, caller: Caller, typed: str, only_route: str | None = None
+    store: Store, routing: Routing, caller: Caller, typed: str, only_route: str | None = None
 ) -> Spellings:
     """All that `typed` can mean, on the routes that the caller reaches."""
     typed = check_address(typed.strip())
-    await core.routing.refresh()
-    known = core.routing.known
-    names = {*known, *await core.store.query(_stored_routes)}
+    await routing.refresh()
+    known = routing.known
+    names = {*known, *await store.query(_stored_routes)}
     if only_route is not None:
         caller.require_routes([check_route_name(only_route)])
         if only_route not in names:

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from bridge.admin.records import Record
 from bridge.senders.views import OptOut, Pairing
+from bridge.threads.views import Record
 
 Subject = Literal["thread", "person", "address"]
 

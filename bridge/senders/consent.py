@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.agents.turn import Question
-from bridge.core.closing import end_turn
-from bridge.core.core import News
-from bridge.core.questions import open_question
-from bridge.core.routing import Route
-from bridge.core.threads import locate, open_records, sender_digest
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest
 from bridge.intake.allowances import Allowances
+from bridge.runtime.news import News
+from bridge.runtime.routing import Route
 from bridge.senders import opt_outs
-from bridge.senders.words import Meaning, bare
+from bridge.senders.words import Sense, bare
 from bridge.store import Row, Tx
 from bridge.store.tables.audit import audit
 from bridge.store.tables.threads import seen
+from bridge.threads.closing import end_turn
+from bridge.threads.generations import locate, open_records, sender_digest
+from bridge.threads.questions import open_question
 from bridge.values.actions import AuditAction
 from bridge.values.errors import BridgeError
 from bridge.values.messages import Inbound
@@ -31,12 +31,12 @@ class Heeded:
     goes_on: bool
     """Whether it is also an ordinary message, or an answer, which is still to be stored."""
     news: tuple[News, ...] = ()
-    aside: str = ""
+    unstored_notice: str = ""
     """The notice for a sender whose messages the route does not store."""
 
 
 def heed(
-    tx: Tx, route: Route, message: Inbound, meaning: Meaning | None, arrival: Arrival | None
+    tx: Tx, route: Route, message: Inbound, meaning: Sense | None, arrival: Arrival | None
 ) -> Heeded:
     """There is no `arrival` if the sender may not write here. They may still be written to, so
     their word counts."""
@@ -65,9 +65,9 @@ def heed(
     notice = "" if message.keyword else _notice(tx, route, message, change)
     if arrival is None:
         tx.insert(seen, [{"digest": digest, "record_id": None, "at": tx.now}])
-        return Heeded(False, aside=notice)
+        return Heeded(False, unstored_notice=notice)
     verdict = Verdict("answered" if notice else "silent", f"the sender opted {change}", notice)
-    [accepted] = accept(tx, [Item(message, arrival.place, replace(arrival, verdict=verdict))])
+    [accepted] = accept(tx, [Item(arrival.place, replace(arrival, verdict=verdict))])
     if isinstance(accepted, BridgeError):
         raise accepted
     if head and change == "out":
@@ -78,7 +78,7 @@ def heed(
 def _asked(tx: Tx, arrival: Arrival) -> tuple[Row, Question] | tuple[None, None]:
     """The question that the sender has been put here. A linked person's may be on another route."""
     locate(tx, [place := arrival.place])
-    for head in open_records(tx, place.lane)[:1]:
+    for head in open_records(tx, place.thread)[:1]:
         if head.status == "paused" and head.route == place.route.name:
             question = open_question(tx, head)
             if question.to == "sender":

@@ -5,18 +5,19 @@ from contextlib import suppress
 
 from sqlalchemy import bindparam
 
-from bridge.core.closing import end_turn
-from bridge.core.codes import read_code
-from bridge.core.core import Core, News
-from bridge.core.records import OPEN, RECORDS
-from bridge.core.routing import Route
-from bridge.delivery.asides import send_aside
+from bridge.config.settings import Settings
+from bridge.delivery.notices import send_unstored
+from bridge.runtime.news import Announcer, News
+from bridge.runtime.routing import Route, Routing
 from bridge.senders import opt_outs, pairings
 from bridge.senders.pairings import Status, Who
 from bridge.senders.views import Consent, Pairing, describe_pairings
-from bridge.store import Row, Tx
+from bridge.store import Row, Store, Tx
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
+from bridge.threads.closing import end_turn
+from bridge.threads.records import OPEN, RECORDS
+from bridge.values.codes import read_code
 from bridge.values.errors import (
     ConflictError,
     InvalidRequestError,
@@ -32,8 +33,11 @@ _UNANSWERED = RECORDS.where(
 
 
 class Senders:
-    def __init__(self, core: Core) -> None:
-        self._core, self._store = core, core.store
+    def __init__(
+        self, settings: Settings, store: Store, announcer: Announcer, routing: Routing
+    ) -> None:
+        self._settings, self._store, self._announcer = settings, store, announcer
+        self._routing = routing
 
     async def decide(self, typed: str, status: Status, reaches: Callable[[str], bool]) -> Pairing:
         """Approve or refuse whoever waits under a code."""
@@ -86,8 +90,7 @@ class Senders:
         """Make these senders strangers again, and end the turns that they have waiting. Gives the
         ids that were found."""
         found, news = await self._store.transact(_revoke, route, ids)
-        for each in news:
-            await self._core.tell(each)
+        await self._announcer.tell(*news)
         # It stands even if the address has to wait in the log for the next scrub.
         with suppress(UnavailableError):
             await self._store.scrub()
@@ -105,7 +108,7 @@ class Senders:
 
     async def _welcome(self, pairing: Pairing) -> None:
         """What they wrote was not kept, so they are told to write again."""
-        route = await self._core.routing.find(pairing.route)
+        route = await self._routing.find(pairing.route)
         if route is None or pairing.address is None:
             return
         with suppress(InvalidRequestError):
@@ -115,7 +118,7 @@ class Senders:
                     route.config.notices.paired,
                     thread_id_of(route.name, target.address),
                 )
-                await send_aside(self._core, route, target, text, None, thread_id)
+                await send_unstored(self._settings, route, target, text, None, thread_id)
 
 
 def _target(route: Route, typed: str) -> Target:

@@ -6,14 +6,14 @@ from typing import Literal
 from sqlalchemy import bindparam, delete, or_, select
 
 from bridge.channels import phones
-from bridge.core.routing import Route
-from bridge.core.threads import thread_digest
-from bridge.delivery.outbox import Claim
+from bridge.delivery.claiming import Claim
+from bridge.runtime.routing import Route
 from bridge.store import Row, Tx
 from bridge.store.sql import among, upsert
 from bridge.store.tables.people import numbers
 from bridge.store.tables.senders import opt_outs
 from bridge.store.tables.threads import records
+from bridge.threads.generations import thread_digest
 from bridge.values.errors import ConflictError
 from bridge.values.messages import Target
 

@@ -9,13 +9,13 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, null, or_, select, update
 
-from bridge.core import codes
-from bridge.core.numbers import holders
-from bridge.core.threads import sender_digest, thread_digest
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.base import Time
 from bridge.store.tables.senders import pairings
+from bridge.threads.generations import sender_digest, thread_digest
+from bridge.threads.numbers import holders
+from bridge.values import codes
 
 Status = Literal["waiting", "approved", "refused"]
 

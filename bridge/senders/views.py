@@ -6,8 +6,6 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select, union_all
 
-from bridge.core.codes import show_code
-from bridge.core.threads import IS_OPEN
 from bridge.senders.opt_outs import Source
 from bridge.senders.pairings import LIVE, OF_SENDERS, Status
 from bridge.store import Row, Tx, contents
@@ -15,6 +13,8 @@ from bridge.store.sql import among
 from bridge.store.tables.people import links
 from bridge.store.tables.senders import opt_outs, pairings
 from bridge.store.tables.threads import generations
+from bridge.threads.generations import IS_OPEN
+from bridge.values.codes import show_code
 from bridge.values.threads import thread_id_of
 
 

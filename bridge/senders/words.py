@@ -5,9 +5,9 @@ import unicodedata
 from functools import lru_cache
 from typing import Literal
 
-from bridge.core.routing import Route
+from bridge.runtime.routing import Route
 
-Meaning = Literal["out", "out, unless an answer", "in", "yes"]
+Sense = Literal["out", "out, unless an answer", "in", "yes"]
 
 _OUT = (
     *("stop", "stop all", "stop messages", "stop messaging me", "stop texting me"),
@@ -20,7 +20,7 @@ _COURTESIES = re.compile(r"\b(please|pls|plz|thanks|thank you|thx)\b")
 LONGEST_CHARS = 64
 
 
-def meaning(route: Route, text: str) -> Meaning | None:
+def meaning(route: Route, text: str) -> Sense | None:
     """A word counts only as the whole message. `/stop` is a command, which ends one turn."""
     if len(text := text.strip()) > LONGEST_CHARS or text.startswith("/"):
         return None
@@ -38,8 +38,8 @@ def bare(text: str) -> str:
 @lru_cache(maxsize=256)
 def _known(
     of_channel: tuple[str, ...], more_out: tuple[str, ...], more_in: tuple[str, ...]
-) -> dict[str, Meaning]:
-    lists: list[tuple[tuple[str, ...], Meaning]] = [
+) -> dict[str, Sense]:
+    lists: list[tuple[tuple[str, ...], Sense]] = [
         (("yes",), "yes"),
         (of_channel, "out, unless an answer"),
         ((*_IN, *more_in), "in"),

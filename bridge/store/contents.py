@@ -133,10 +133,14 @@ def put_some(tx: Tx, values: Sequence[tuple[int, bytes | None]]) -> list[int | N
     return [None if value is None else next(refs) for _, value in values]
 
 
-def get(tx: Tx, refs: Iterable[int | None]) -> dict[int, bytes]:
+def get(tx: Tx, refs: Iterable[int | None]) -> dict[int | None, bytes]:
     """The values behind these refs. Erased ones are left out."""
     wanted = [ref for ref in refs if ref is not None]
     values = dict(tx.all(_READ, refs=wanted)) if wanted else {}
     if tx.erases_in_place and (missing := [ref for ref in wanted if ref not in values]):
         values.update(tx.all(_READ_MOVED, refs=missing))
     return values
+
+
+def encode_text(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -16,7 +16,7 @@ from bridge.store.migrations import migrate
 from bridge.store.tables.base import installation
 from bridge.store.transaction import Tx, digest
 from bridge.values.batching import Batcher
-from bridge.values.errors import ConfigError
+from bridge.values.errors import ConfigError, StoreUnavailableError
 
 Item = TypeVar("Item")
 R = TypeVar("R")
@@ -25,6 +25,7 @@ Operation = Callable[[Tx, list[Item]], Sequence[R | Exception]]
 """Takes a batch and gives a result for each item, in a constant number of statements. A result
 that is an exception is raised to that item's caller, and the transaction still commits."""
 _Call = tuple[Operation[Any, Any], Any]
+_RETRY_S = 0.5
 _SALT = select(installation.c.salt)
 
 
@@ -45,6 +46,19 @@ class Store:
         # transaction, which lets it take its locks in order.
         writer = self._writers[None if self.engine.single_writer else operation]
         return writer.submit((operation, item))
+
+    async def write_through_outage(
+        self, operation: Operation[Item, R], item: Item, for_s: float
+    ) -> R:
+        """Repeat a guarded write, so that an outage throws away no work that is already done."""
+        until = self.clock() + for_s
+        while True:
+            try:
+                return await self.write(operation, item)
+            except StoreUnavailableError:
+                if self.clock() >= until:
+                    raise
+                await asyncio.sleep(_RETRY_S)
 
     def read(self, operation: Operation[Item, R], item: Item) -> asyncio.Future[R]:
         return self._readers[operation].submit((operation, item))

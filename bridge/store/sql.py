@@ -3,7 +3,7 @@
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import (
     ARRAY,
@@ -21,6 +21,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 T = TypeVar("T")
+RowType = TypeVar("RowType", bound=NamedTuple)
 Upsert = Callable[[Callable[..., Any]], ClauseElement]
 """Builds a statement from the dialect's own `insert`, which knows ON CONFLICT."""
 Statement = ClauseElement | Upsert
@@ -101,6 +102,15 @@ def _own_dialect(element: _ByDialect, compiler: SQLCompiler, **options: Any) -> 
     return f"({compiler.process(chosen, **options)})"
 
 
+_ROW_TYPES: dict[tuple[str, ...], type] = {}
+
+
+def typed_row(kind: type[RowType]) -> type[RowType]:
+    """A statement that has just this named tuple's fields, in order, gives its rows as that."""
+    _ROW_TYPES[kind._fields] = kind
+    return kind
+
+
 class Prepared:
     """A statement compiled once, to be run on the driver with no further work by SQLAlchemy."""
 
@@ -121,7 +131,7 @@ class Prepared:
             name: bind.value for bind, name in compiled.bind_names.items() if not bind.required
         }
         fields = [column.key or "_" for column in getattr(statement, "exported_columns", ())]
-        row = namedtuple("Row", fields, rename=True)  # type: ignore[misc]
+        row = _ROW_TYPES.get(tuple(fields)) or namedtuple("Row", fields, rename=True)
         self.make_row: Callable[[Any], Any] = partial(tuple.__new__, row)
 
     def arguments(self, values: Mapping[str, Any]) -> list[Any]:
@@ -130,6 +140,11 @@ class Prepared:
 
 
 prepare = lru_cache(maxsize=1024)(Prepared)
+
+
+def bound(*columns: str) -> dict[str, Any]:
+    """Values for these columns, each from the parameter of its name."""
+    return {name: bindparam(name) for name in columns}
 
 
 def upsert(table: Table) -> Upsert:

@@ -14,7 +14,8 @@ _WORTH_TRIMMING = 4
 
 Rows = Sequence[Mapping[str, Any]]
 Row = Any
-"""A named tuple of a statement's columns, as the driver gives them: SQLite has no booleans."""
+"""A named tuple of a statement's columns, as the driver gives them: SQLite has no booleans.
+It stays in the module that read it. One that goes further has a type, from `typed_row`."""
 
 
 class Tx(ABC):

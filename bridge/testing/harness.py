@@ -14,15 +14,14 @@ import aiohttp
 from pydantic import ValidationError
 
 import bridge
-from bridge.admin.records import Record
 from bridge.admin.threads import thread_status
 from bridge.agents.base import Agent
 from bridge.agents.turn import Turn
 from bridge.config.route_file import RouteFile, load_route_file
 from bridge.config.settings import Settings
-from bridge.core.naming import name_thread
-from bridge.gateway import Gateway, open_gateway
-from bridge.hosting import bind, host
+from bridge.gateway import Gateway, bind, host, open_gateway
+from bridge.threads.names import name_thread
+from bridge.threads.views import Record
 from bridge.values.errors import ConfigError
 from bridge.values.history import Entry
 from bridge.values.messages import Attachment, File, Inbound, Sender
@@ -49,7 +48,7 @@ class Answer:
 class Harness:
     def __init__(self, gateway: Gateway, url: str, key: str, http: aiohttp.ClientSession) -> None:
         self.gateway, self.url, self.admin_key, self._http = gateway, url, key, http
-        self.route = next(iter(gateway.core.routing.from_file), ROUTE)
+        self.route = next(iter(gateway.routing.from_file), ROUTE)
         """The route that the methods below use: the first one."""
         self.errors: list[Exception] = []
         """What agents have raised. The gateway itself keeps only the type and the place."""
@@ -59,7 +58,7 @@ class Harness:
 
         If the turn failed because the agent raised, this raises the same.
         """
-        route = await self.gateway.core.routing.get(self.route)
+        route = await self.gateway.routing.get(self.route)
         target = route.channel.target(user)
         message = Inbound(
             id=secrets.token_hex(16),
@@ -77,22 +76,28 @@ class Harness:
     ) -> Record:
         """Answer as an operator who was shown this question, or else has just read the open one.
         Return the record of the resumed turn."""
-        core = self.gateway.core
-        thread = await name_thread(core, self.route, self.thread_id(user))
-        if question_id is None and (shown := (await thread_status(core, thread)).question):
+        thread = await name_thread(
+            self.gateway.store, self.gateway.routing, self.route, self.thread_id(user)
+        )
+        if question_id is None and (
+            shown := (await thread_status(self.gateway.store, self.gateway.lanes, thread)).question
+        ):
             question_id = shown.id
         return await self._outcome(await self.gateway.takeover.answer(thread, answer, question_id))
 
     async def history(self, user: str = "user") -> Sequence[Entry]:
-        core = self.gateway.core
-        named = await name_thread(core, self.route, self.thread_id(user))
+        named = await name_thread(
+            self.gateway.store, self.gateway.routing, self.route, self.thread_id(user)
+        )
         # A thread may be stored under another of its addresses, which its records give.
-        found = (await self.gateway.records.transcript(named.lane, cursor=None, limit=1)).items
+        found = (await self.gateway.records.transcript(named.digest, cursor=None, limit=1)).items
         thread_id = found[0].thread_id if found else named.thread_id
-        return (await bridge.thread(thread_id, storage=core.storage).read()).entries
+        return (await bridge.thread(thread_id, storage=self.gateway.storage).read()).entries
 
     async def delete(self, user: str = "user") -> None:
-        thread = await name_thread(self.gateway.core, self.route, self.thread_id(user))
+        thread = await name_thread(
+            self.gateway.store, self.gateway.routing, self.route, self.thread_id(user)
+        )
         await self.gateway.eraser.delete(thread)
 
     def thread_id(self, user: str = "user") -> str:
@@ -159,7 +164,7 @@ async def gateway(
             aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http,
         ):
             harness = Harness(opened, f"http://127.0.0.1:{listener.getsockname()[1]}", key, http)
-            opened.core.agents.load_all(lambda agent: _Watched(agent, harness.errors))
+            opened.agents.load_all(lambda agent: _Watched(agent, harness.errors))
             running = asyncio.create_task(host(opened, stopping, listener=listener, worker=True))
             try:
                 yield harness

@@ -1,5 +1,6 @@
 """From a begun turn to its result: read the history, fetch the files, call the agent."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,24 +8,28 @@ from pydantic_core import from_json
 
 from bridge.agents.fitting import WAITED_S, Fitting, ModelError
 from bridge.agents.prompts import Prompt
+from bridge.agents.registry import Agents
 from bridge.agents.steps import Returned, Step, Steps, encode_step
 from bridge.agents.turn import Paused, Question, State, Turn, json_of
 from bridge.agents.usage import RUNNING, Usage
-from bridge.core.core import Core
-from bridge.core.patience import write_patiently
-from bridge.core.questions import buttons
-from bridge.core.records import encode_text, history_id
-from bridge.core.staleness import forget_stale
-from bridge.core.state import Slot
+from bridge.config.settings import Settings
 from bridge.history import hosted
-from bridge.history.hosted import NewMessage, View, ViewRequest
+from bridge.history.codec import NewMessage
+from bridge.history.storage import Storage
+from bridge.history.views import View, ViewRequest
+from bridge.store import Store
+from bridge.store.contents import encode_text
+from bridge.threads.ids import history_id
+from bridge.threads.questions import buttons
+from bridge.threads.staleness import forget_stale
+from bridge.threads.state import StateChange
 from bridge.turn import endings
-from bridge.turn.attachments import Heard, hear, with_files
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
+from bridge.turn.files import Heard, hear, with_files
+from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
-from bridge.turn.warm_views import WarmViews
 from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.history import Message
@@ -34,62 +39,67 @@ from bridge.values.messages import Reply
 
 
 class Answering:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._warm = WarmViews()
+    def __init__(self, settings: Settings, store: Store, storage: Storage, agents: Agents) -> None:
+        self._settings, self._store, self._storage = settings, store, storage
+        self._agents = agents
+        self._cache = HistoryCache()
 
     def remember(self, result: Result, committed: Committed) -> None:
         if result.seen and not result.begun.inputs.work.beside:
             projection = result.begun.route.agent.history
-            self._warm.keep(result.seen, projection, committed.added, committed.revision)
+            self._cache.keep(result.seen, projection, committed.added, committed.revision)
 
     async def answer(self, begun: Begun, presence: Presence, usage: Usage) -> Result:
         current_record.set(begun.record.id)
         RUNNING.set(usage)
         since = begun.inputs.work.waiting_since
-        WAITED_S.set(self._core.store.clock() - since if since else 0)
+        WAITED_S.set(self._store.clock() - since if since else 0)
         said: Sequence[NewMessage] = ()
         try:
-            heard = await hear(self._core, begun)
+            heard = await hear(self._store, self._agents, begun)
             said = heard.messages
-            if begun.record.mode == "manual":
+            if begun.generation.mode == "manual":
                 result = Result(begun, "silent", messages=begun.inputs.opening(said))
             else:
                 # A paused turn goes on from what it remembers.
-                if begun.record.stale and not begun.inputs.answers:
-                    await forget_stale(self._core, begun.record, begun.revision)
+                if begun.generation.stale and not begun.inputs.answers:
+                    await forget_stale(
+                        self._store, self._agents, begun.record.generation_id, begun.revision
+                    )
                 seen, history = await self._read_history(begun)
-                run = _Run(self._core, begun, heard, seen, presence, usage)
+                run = _Run(
+                    self._settings, self._store, self._agents, begun, heard, seen, presence, usage
+                )
                 result = await run.result(history)
         except (StoreUnavailableError, ShutOut):
             return Result(begun)
         except (Exception, SystemExit, BaseExceptionGroup) as error:
             if isinstance(error, BaseExceptionGroup) and error.subgroup(ShutOut):
                 return Result(begun)
-            result = endings.raised(begun, error, said, self._core.store.clock())
+            result = endings.raised(begun, error, said, self._store.clock())
         try:
-            storage, history_id = self._core.storage, begun.record.generation_id
+            storage, history_id = self._storage, begun.record.generation_id
             result.messages = await hosted.stage(storage, history_id, result.messages)
         except Exception as error:
             return endings.failure(begun, f"the turn could not be stored: {describe(error)}")
         return result
 
     async def _read_history(self, begun: Begun) -> tuple[View, Sequence[Message]]:
-        core, projection = self._core, begun.route.agent.history
+        projection = begun.route.agent.history
         request = ViewRequest(begun.record.generation_id, projection, begun.inputs.work.beside)
-        view = self._warm.take(request.history_id, begun.revision, projection)
+        view = self._cache.take(request.history_id, begun.revision, projection)
         # Fetching files takes long enough for the revision that `begin` saw to be out of date.
         fetched = any(said.envelope.attachments for said in begun.inputs.said)
         if view is None or request.before or fetched:
-            view = await core.store.read(hosted.read_views, request)
+            view = await self._store.read(hosted.read_views, request)
         # Read second: erasing from an earlier thread changes the revision that was just read.
         earlier = [
-            await core.store.read(hosted.read_views, ViewRequest(history, projection))
+            await self._store.read(hosted.read_views, ViewRequest(history, projection))
             for history in begun.context
         ]
-        summarise = core.agents[begun.route.config.agent].summarise
+        summarise = self._agents[begun.route.config.agent].summarise
         messages = await hosted.resolve_view(
-            core.storage, view, projection, summarise=summarise, earlier=earlier
+            self._storage, view, projection, summarise=summarise, earlier=earlier
         )
         if begun.unanswered:
             return view, [each for each in messages if each.id not in begun.unanswered]
@@ -98,17 +108,36 @@ class Answering:
 
 
 class _Run:
-    __slots__ = ("_begun", "_core", "_heard", "_presence", "_seen", "_steps", "_usage")
+    __slots__ = (
+        "_agents",
+        "_begun",
+        "_heard",
+        "_presence",
+        "_seen",
+        "_settings",
+        "_steps",
+        "_store",
+        "_usage",
+    )
 
     def __init__(
-        self, core: Core, begun: Begun, heard: Heard, seen: View, presence: Presence, usage: Usage
+        self,
+        settings: Settings,
+        store: Store,
+        agents: Agents,
+        begun: Begun,
+        heard: Heard,
+        seen: View,
+        presence: Presence,
+        usage: Usage,
     ) -> None:
-        self._core, self._begun, self._heard, self._seen = core, begun, heard, seen
+        self._settings, self._store, self._agents = settings, store, agents
+        self._begun, self._heard, self._seen = begun, heard, seen
         self._presence, self._usage = presence, usage
 
     async def result(self, history: Sequence[Message]) -> Result:
         begun = self._begun
-        steps = Steps(begun.record.key, self._store, begun.steps, begun.inherited)
+        steps = Steps(begun.generation.key, self._store_steps, begun.steps, begun.inherited)
         try:
             return await self._call(turn := self._turn(history, steps))
         except (ModelError, PromptRefused) as raised:
@@ -127,7 +156,7 @@ class _Run:
             text=self._heard.text,
             sender=envelope.sender,
             thread_id=begun.thread_id,
-            generation=record.key,
+            generation=begun.generation.key,
             route=record.route,
             message_id=str(work.corrects[0] if work.corrects else record.id),
             history=history,
@@ -142,7 +171,7 @@ class _Run:
             history_id=history_id(record.id),
             origin_id=str(begun.origin or record.id),
             waited_s=WAITED_S.get(),
-            timeout_s=self._core.settings.turn_timeout_seconds,
+            timeout_s=self._settings.turn_timeout_seconds,
             steps=steps,
             on_stream=self._presence.stream,
             usage=self._usage,
@@ -152,7 +181,7 @@ class _Run:
         begun, presence = self._begun, self._presence
         streamed_before = presence.length
         try:
-            text = await self._core.agents[begun.route.config.agent].agent.run(turn)
+            text = await self._agents[begun.route.config.agent].agent.run(turn)
         except (Paused, BaseExceptionGroup):
             # A task group wraps the pause of a question that was asked inside it.
             if turn.question is None:
@@ -167,12 +196,12 @@ class _Run:
             result.parts = await begun.route.render(reply)
         return result
 
-    async def _store(self, steps: Sequence[Step]) -> None:
+    async def _store_steps(self, steps: Sequence[Step]) -> None:
         results = bool(steps) and all(isinstance(step, Returned) for step in steps)
         revision = None if results else self._seen.revision
         new = NewSteps(self._begun, list(map(encode_step, steps)), revision)
         # The turn's deadline ends the wait.
-        if not await write_patiently(self._core.store, store_steps, new, lambda: True):
+        if not await self._store.write_through_outage(store_steps, new, math.inf):
             raise ShutOut
 
 
@@ -211,11 +240,12 @@ def _checked(text: str) -> str:
     return text if text.isascii() else encode_text(text).decode()
 
 
-def _state_changes(begun: Begun, state: State) -> list[tuple[str, Slot, bytes | None]]:
+def _state_changes(begun: Begun, state: State) -> list[StateChange]:
     assert begun.state is not None
+    sender, person_id = begun.record.sender, begun.generation.person_id
     before, after = begun.state.values, state.encoded()
     return [
-        (begun.route.name, slot, after.get(key))
+        (begun.route.name, slot, after.get(key), sender if slot[0] == person_id else None)
         for key, slot in begun.state.slots.items()
         if after.get(key) != before.get(key)
     ]

@@ -4,21 +4,24 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import takewhile
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import bindparam, case, func, null, select, update
+from sqlalchemy import func, select
 
 from bridge.agents.steps import Step
-from bridge.core.inputs import Inputs, read_inputs
-from bridge.core.records import NO_WORK, OPEN, Work, live_records
-from bridge.core.routing import Route
-from bridge.core.state import StoredState, load_states, slots_for
-from bridge.core.steps import close_steps, read_steps
-from bridge.core.threads import IS_OPEN, OPEN_HERE, open_records
 from bridge.history import hosted
 from bridge.intake.steering import MAX_CARRIED
-from bridge.store import Row, Tx, contents
+from bridge.runtime.routing import Route
+from bridge.store import Tx, contents
+from bridge.store.contents import value_of
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
+from bridge.threads.generations import IS_OPEN, open_records
+from bridge.threads.inputs import Inputs, read_inputs
+from bridge.threads.records import RECORDS, RecordRow, live_records, merge_records, start_runs
+from bridge.threads.state import StoredState, load_states, slots_for
+from bridge.threads.steps import close_steps, read_steps
+from bridge.threads.work import NO_WORK, Work
 from bridge.turn import budgets, outages
 from bridge.values.history import Message
 
@@ -27,47 +30,25 @@ ALBUM_QUIET_S = 1.0
 # A sender who never pauses is still answered, after this many quiet times.
 _LONGEST_GATHERING = 4
 
-_head = records.alias("head")
-_HEADS = (
-    select(
-        *_head.c["id", "generation_id", "route", "status", "sender", "album", "attempt"],
-        *_head.c["unfinished_runs", "envelope_ref", "text_ref", "work", "draft", "accepted_at"],
-        *_head.c["trace", "due_at", "retry_at", "reason", "error_ref"],
-        *generations.c["thread", "key", "mode", "person_id", "agents", "stale"],
-        contents.value_of(generations.c.thread_id_ref).label("thread_id"),
-        select(func.max(records.c.id)).where(OPEN_HERE).scalar_subquery().label("last_id"),
+_line = records.alias("line")
+_IN_LINE = (
+    select(_line.c.id)
+    .where(
+        _line.c.generation_id == generations.c.id,
+        _line.c.closed_at.is_(None),
+        _line.c.kind == "message",
     )
+    .correlate(generations)
+)
+_HEADS = (
+    select(*RECORDS.selected_columns, *generations.c["key", "mode", "person_id", "stale"])
+    .add_columns(value_of(generations.c.thread_id_ref))
+    .add_columns(_IN_LINE.with_only_columns(func.max(_line.c.id)).scalar_subquery())
     .select_from(generations)
     .join(
-        _head,
-        _head.c.id
-        == select(func.min(records.c.id)).where(OPEN_HERE).correlate(generations).scalar_subquery(),
+        records, records.c.id == _IN_LINE.with_only_columns(func.min(_line.c.id)).scalar_subquery()
     )
     .where(among(generations.c.thread, "threads"), IS_OPEN)
-)
-_START = (
-    update(records)
-    .where(among(records.c.id, "ids"))
-    .values(attempt=records.c.attempt + 1, unfinished_runs=records.c.unfinished_runs + 1)
-)
-_MERGE = (
-    update(records)
-    .where(among(records.c.id, "ids"))
-    .values(
-        status="merged",
-        merged_into=bindparam("carrier"),
-        draft=null(),
-        reason=case((records.c.retry_at.is_(None), records.c.reason)),
-        due_at=null(),
-        retry_at=null(),
-        closed_at=func.coalesce(records.c.closed_at, bindparam("now")),
-    )
-)
-_CARRY = (
-    update(records)
-    .where(records.c.id == bindparam("id"), OPEN)
-    .values(work=bindparam("work"), draft=bindparam("draft"), unfinished_runs=bindparam("deaths"))
-    .values(retry_at=bindparam("retry_at"))
 )
 _CONTEXT = (
     select(generations.c.context_of, generations.c.id)
@@ -76,9 +57,21 @@ _CONTEXT = (
 )
 
 
+class Surroundings(NamedTuple):
+    """What a turn needs to know of its generation."""
+
+    key: str
+    mode: Literal["agent", "manual"]
+    person_id: int | None
+    stale: int
+    thread_id: bytes
+    last_id: int
+    """The last record in its line."""
+
+
 @dataclass(slots=True)
 class Bid:
-    lane: str
+    thread: str
     routes: Mapping[str, Route]
     apart: bool = False
     """Whether this worker is running no other suspect."""
@@ -99,7 +92,8 @@ class Gathering:
 
 @dataclass(slots=True)
 class Begun:
-    record: Row
+    record: RecordRow
+    generation: Surroundings
     attempt: int
     route: Route
     inputs: Inputs
@@ -120,9 +114,9 @@ class Begun:
 
     @property
     def thread_id(self) -> str:
-        return str(self.record.thread_id, "utf-8")
+        return str(self.generation.thread_id, "utf-8")
 
-    def is_latest(self, row: Row | None) -> bool:
+    def is_latest(self, row: RecordRow | None) -> bool:
         """The fence: a run that a later one has replaced writes nothing."""
         return bool(row and row.status == "accepted" and row.attempt == self.attempt)
 
@@ -135,46 +129,58 @@ class Begun:
 
 
 def begin(tx: Tx, bids: list[Bid]) -> list[Begun | Gathering | Obstacle]:
-    lanes = [bid.lane for bid in bids]
-    tx.lock(lanes)
-    heads = {row.thread: row for row in tx.all(_HEADS, threads=lanes)}
-    chosen = [_choose(tx, bid, heads.pop(bid.lane, None)) for bid in bids]
-    starting = {n: row for n, row in enumerate(chosen) if not isinstance(row, Gathering | Obstacle)}
+    threads = [bid.thread for bid in bids]
+    tx.lock(threads)
+    heads = _heads(tx, threads)
+    chosen: list[Any] = [_choose(tx, bid, heads.pop(bid.thread, None)) for bid in bids]
+    starting = {n: head for n, head in enumerate(chosen) if isinstance(head, tuple)}
     if not starting:
         return chosen
-    rows = list(starting.values())
-    tx.run(_START, ids=[row.id for row in rows])
+    rows = [row for row, _ in starting.values()]
+    start_runs(tx, [row.id for row in rows])
     inputs = read_inputs(tx, rows, [Work.decode(row.work) for row in rows])
-    for (n, row), each in zip(starting.items(), inputs, strict=True):
-        chosen[n] = Begun(row, row.attempt + 1, bids[n].routes[row.route], each)
+    for (n, (row, generation)), each in zip(starting.items(), inputs, strict=True):
+        chosen[n] = Begun(row, generation, row.attempt + 1, bids[n].routes[row.route], each)
     turns = [each for each in chosen if isinstance(each, Begun)]
     _load_memory(tx, turns)
     _load_steps(tx, [turn for turn in turns if turn.inputs.work is not NO_WORK])
-    _check_agents(tx, [turn for turn in turns if turn.record.mode == "agent"])
+    _check_agents(tx, [turn for turn in turns if turn.generation.mode == "agent"])
     return chosen
 
 
-def _choose(tx: Tx, bid: Bid, head: Row | None) -> Row | Gathering | Obstacle:
-    if head is None or head.status == "paused" or (head.due_at or 0) > tx.now:
+_Head = tuple[RecordRow, Surroundings]
+
+
+def _heads(tx: Tx, threads: list[str]) -> dict[str, _Head]:
+    width = len(RecordRow._fields)
+    pairs = [
+        (RecordRow._make(row[:width]), Surroundings._make(row[width:]))
+        for row in tx.all(_HEADS, threads=threads)
+    ]
+    return {pair[0].thread: pair for pair in pairs}
+
+
+def _choose(tx: Tx, bid: Bid, found: _Head | None) -> _Head | Gathering | Obstacle:
+    if found is None or (head := found[0]).status == "paused" or (head.due_at or 0) > tx.now:
         return Obstacle.NOTHING_TO_RUN
     if (route := bid.routes.get(head.route)) is None:
         return Obstacle.UNKNOWN_ROUTE
     if head.unfinished_runs == DEATHS_TO_RUN_APART and not bid.apart:
         return Obstacle.SUSPECT
     if head.album or route.config.overlap != "queue":
-        return _gather(tx, head, route)
-    return head
+        return _gather(tx, head, found[1].last_id, route) or _heads(tx, [head.thread])[head.thread]
+    return found
 
 
-def _gather(tx: Tx, head: Row, route: Route) -> Row | Gathering:
+def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | None:
     """Fold the messages that make one turn into the last of them."""
     work, overlap = Work.decode(head.work), route.config.overlap
     # New messages must not share a suspect's fate.
     if work.asked or work.beside or work.published or head.unfinished_runs >= DEATHS_TO_RUN_APART:
-        return head
-    line = open_records(tx, head.thread) if head.last_id != head.id else [head]
+        return None
+    line = open_records(tx, head.thread) if last_id != head.id else [head]
 
-    def belongs(row: Row) -> bool:
+    def belongs(row: RecordRow) -> bool:
         same_voice = (row.sender, row.route) == (head.sender, head.route)
         same_turn = overlap != "queue" or row.album == head.album
         its = Work.decode(row.work)
@@ -185,10 +191,10 @@ def _gather(tx: Tx, head: Row, route: Route) -> Row | Gathering:
         route.config.quiet_seconds * (overlap == "merge"), ALBUM_QUIET_S * bool(last.album)
     )
     until = min(last.accepted_at + quiet_s, head.accepted_at + _LONGEST_GATHERING * quiet_s)
-    if quiet_s and last.id == head.last_id and until > tx.now:
+    if quiet_s and last.id == last_id and until > tx.now:
         return Gathering(min(until - tx.now, quiet_s))
     if not earlier:
-        return head
+        return None
     carried = (*work.carried, *(row.id for row in earlier))
     merged = replace(
         Work.decode(last.work),
@@ -199,10 +205,8 @@ def _gather(tx: Tx, head: Row, route: Route) -> Row | Gathering:
         notice_ref=work.notice_ref,
     )
     contents.erase(tx, [head.error_ref])
-    tx.run(_MERGE, ids=list(carried), carrier=last.id, now=tx.now)
-    moved = {"draft": head.draft, "deaths": head.unfinished_runs, "retry_at": head.retry_at}
-    tx.run(_CARRY, id=last.id, work=merged.encode(), **moved)
-    return tx.first(_HEADS, threads=[head.thread])
+    merge_records(tx, head, last.id, merged)
+    return None
 
 
 def _load_memory(tx: Tx, turns: list[Begun]) -> None:
@@ -211,10 +215,12 @@ def _load_memory(tx: Tx, turns: list[Begun]) -> None:
         turn.revision = revisions.get(turn.record.generation_id)
         if declared := turn.route.agent.state:
             row, group = turn.record, turn.inputs.said[-1].envelope.group
-            slots = slots_for(declared, row.generation_id, row.person_id, row.sender, group)
+            slots = slots_for(
+                declared, row.generation_id, turn.generation.person_id, row.sender or "", group
+            )
             turn.state = StoredState(row.route, slots, {})
     load_states(tx, [turn.state for turn in turns if turn.state])
-    if people := {turn.record.person_id: turn for turn in turns if turn.record.person_id}:
+    if people := {turn.generation.person_id: turn for turn in turns if turn.generation.person_id}:
         for person_id, generation_id in tx.all(_CONTEXT, people=list(people)):
             people[person_id].context.append(generation_id)
 

@@ -6,7 +6,7 @@ from datetime import datetime, time, timedelta
 
 from sqlalchemy import select
 
-from bridge.core.routing import Route
+from bridge.runtime.routing import Route
 from bridge.store import Tx
 from bridge.store.sql import among, upsert
 from bridge.store.tables.threads import spending
@@ -15,12 +15,12 @@ _READ = select(spending).where(among(spending.c.digest, "digests"))
 _WRITE = upsert(spending)
 
 
-def _budgets(tx: Tx, route: Route, sender: str) -> list[tuple[str, int, str]]:
+def _budgets(tx: Tx, route: Route, sender: str | None) -> list[tuple[str, int, str]]:
     """Each that applies: its digest, its size and whose it is."""
     config, found = route.config, []
     if config.tokens_per_day:
         found.append((tx.digest("budget", route.name), config.tokens_per_day, "route"))
-    if config.sender_tokens_per_day:
+    if config.sender_tokens_per_day and sender:
         found.append((tx.digest("budget", sender), config.sender_tokens_per_day, "sender"))
     return found
 
@@ -30,7 +30,7 @@ def _spent(tx: Tx, digests: list[str]) -> Counter[str]:
     return Counter({row.digest: row.tokens for row in rows if row.renews_at > tx.now})
 
 
-def refusals(tx: Tx, turns: Sequence[tuple[Route, str]]) -> list[str | None]:
+def refusals(tx: Tx, turns: Sequence[tuple[Route, str | None]]) -> list[str | None]:
     """For each (route, sender), why it may start no turn today, if it may not."""
     budgets = [_budgets(tx, route, sender) for route, sender in turns]
     spent = _spent(tx, [digest for each in budgets for digest, _, _ in each])
@@ -47,7 +47,7 @@ def refusals(tx: Tx, turns: Sequence[tuple[Route, str]]) -> list[str | None]:
     ]
 
 
-def spend(tx: Tx, runs: Sequence[tuple[Route, str, int]]) -> None:
+def spend(tx: Tx, runs: Sequence[tuple[Route, str | None, int]]) -> None:
     """Count each (route, sender, tokens) toward its budgets."""
     added, routes = Counter[str](), {}
     for route, sender, tokens in runs:

@@ -6,60 +6,41 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic_core import to_json
-from sqlalchemy import bindparam, case, func, null, select, update
+from sqlalchemy import update
 
 from bridge.agents.turn import Question
 from bridge.agents.usage import Usage
-from bridge.core.closing import Closing, close_turns
-from bridge.core.core import Job, News
-from bridge.core.inputs import Inputs
-from bridge.core.records import Asked, Work, encode_text, history_id
-from bridge.core.state import Slot, save_states
-from bridge.core.threads import IS_OPEN
-from bridge.delivery.outbox import Claim, Due
+from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.queueing import Queued, queue_replies
 from bridge.history import hosted
-from bridge.history.hosted import NewMessage, View
-from bridge.store import Row, Tx, contents
+from bridge.history.codec import NewMessage
+from bridge.history.views import View
+from bridge.runtime.news import Job, News
+from bridge.store import Tx, contents
+from bridge.store.contents import encode_text
 from bridge.store.sql import among
-from bridge.store.tables.threads import generations, records
+from bridge.store.tables.threads import generations
+from bridge.threads.closing import Closing, close_turns
+from bridge.threads.ids import history_id
+from bridge.threads.inputs import Inputs
+from bridge.threads.records import (
+    RecordRow,
+    Waiting,
+    add_usage,
+    amend_records,
+    live_records,
+    pause_record,
+    put_back,
+    report_back,
+)
+from bridge.threads.state import StateChange, save_states
+from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun
 from bridge.values.failures import Error
 from bridge.values.messages import Part
 
 _SOON_S = 15
-_THESE = among(records.c.id, "ids")
-_STANDING = (
-    select(*records.c["id", "status", "attempt", "draft", "work", "error_ref"])
-    .join(generations, generations.c.id == records.c.generation_id)
-    .where(_THESE, IS_OPEN)
-)
-_REPORT_BACK = (
-    update(records)
-    .where(_THESE)
-    .values(
-        unfinished_runs=case(
-            (records.c.unfinished_runs > 0, records.c.unfinished_runs - 1), else_=0
-        )
-    )
-)
-_PAUSE = (
-    update(records)
-    .where(records.c.id == bindparam("id"))
-    .values(status="paused", work=bindparam("work"), due_at=bindparam("due_at"), unfinished_runs=0)
-    .values(retry_at=null(), reason=null())
-)
-_BY_ID = update(records).where(records.c.id == bindparam("id"))
-_PUT_BACK = _BY_ID.values(
-    {name: bindparam(name) for name in ("work", "reason", "retry_at", "due_at")}
-)
-_SET_ERROR = _BY_ID.values(error_ref=bindparam("ref"))
-_ADD_USAGE = _BY_ID.values(
-    input_tokens=func.coalesce(records.c.input_tokens, 0) + bindparam("input"),
-    output_tokens=func.coalesce(records.c.output_tokens, 0) + bindparam("output"),
-)
-_PASS_DRAFT_ON = update(records).where(_THESE).values(draft=null())
 _HAND_OFF = update(generations).where(among(generations.c.id, "ids")).values(mode="manual")
 
 
@@ -97,7 +78,7 @@ class Result:
     """Whether `text` is still to follow `messages` into the history."""
     reason: str | None = None
     pause: Pause | None = None
-    state_changes: Sequence[tuple[str, Slot, bytes | None]] = ()
+    state_changes: Sequence[StateChange] = ()
     handoff: bool = False
     wait: Wait | None = None
     ran: bool = False
@@ -118,16 +99,16 @@ class Committed:
     """The history's, after `added`."""
 
 
-def standing(tx: Tx, turns: Sequence[Begun]) -> dict[int, Row]:
+def standing(tx: Tx, turns: Sequence[Begun]) -> dict[int, RecordRow]:
     """Lock these turns' threads, and read the records that have not been deleted."""
     tx.lock(begun.record.thread for begun in turns)
-    return {row.id: row for row in tx.all(_STANDING, ids=[begun.record.id for begun in turns])}
+    return live_records(tx, [begun.record.id for begun in turns])
 
 
 @dataclass(slots=True)
 class _Good:
     result: Result
-    row: Row
+    row: RecordRow
     outcome: Committed
     inputs: Inputs
     """With the work as it is now: the run has stored steps since it began."""
@@ -158,7 +139,7 @@ class Committing:
             if row and (result.wait or outcome.fate != "committed"):
                 back.append(record.id)
         if back:
-            tx.run(_REPORT_BACK, ids=back)
+            report_back(tx, back)
         if good:
             self._write(tx, good)
             revisions = hosted.revisions(tx, [g.result.begun.record.generation_id for g in good])
@@ -196,19 +177,18 @@ class Committing:
         for closing, outcome in closings:
             outcome.added = closing.messages
         results = [each.result for each in good]
-        if changes := [(*each, r.begun.record) for r in results for each in r.state_changes]:
+        if changes := [change for result in results for change in result.state_changes]:
             save_states(tx, changes)
         if handed_off := [r.begun.record.generation_id for r in results if r.handoff]:
             tx.run(_HAND_OFF, ids=handed_off)
-        if drafted:
-            tx.run(_PASS_DRAFT_ON, ids=drafted)
+        amend_records(tx, "draft", dict.fromkeys(drafted))
         heads = queue_replies(tx, [reply for reply, _ in replies], self._claim_s)
         for (_, outcome), head in zip(replies, heads, strict=True):
             outcome.head = outcome.head or head
-        _put_back(tx, good)
+        _note_waits(tx, good)
 
 
-def _put_back(tx: Tx, good: list[_Good]) -> None:
+def _note_waits(tx: Tx, good: list[_Good]) -> None:
     """Tell each route's outage how its runs went, and have those turns wait that must."""
     succeeded, failed = Counter[str](), dict[str, list[int]]()
     for each in good:
@@ -226,25 +206,27 @@ def _put_back(tx: Tx, good: list[_Good]) -> None:
             )
             # While the agent is down, it is the outage that lets a turn go.
             due_at = wait.look_at if record.route in down else min(wait.retry_at, wait.look_at)
-            row = {"id": record.id, "work": work.encode(), "reason": each.result.reason}
-            rows.append(row | {"retry_at": wait.retry_at, "due_at": due_at})
+            rows.append(
+                Waiting(record.id, work.encode(), each.result.reason, wait.retry_at, due_at)
+            )
             # The sweep defers those that are further off, so thousands cost Redis nothing.
             if due_at < tx.now + _SOON_S:
                 each.outcome.news.jobs += ((Job.RETRY_TURN, record.id, due_at),)
-    tx.each(_PUT_BACK, rows)
+    put_back(tx, rows)
 
 
-def _keep_error(tx: Tx, record: Row, old_ref: int | None, error: Error) -> None:
+def _keep_error(tx: Tx, record: RecordRow, old_ref: int | None, error: Error) -> None:
     value = to_json(error)
     if contents.get(tx, [old_ref]).get(old_ref or 0) != value:
         contents.erase(tx, [old_ref])
-        tx.run(_SET_ERROR, id=record.id, ref=contents.put_one(tx, record.generation_id, value))
+        ref = contents.put_one(tx, record.generation_id, value)
+        amend_records(tx, "error_ref", {record.id: ref})
 
 
 def _count_tokens(tx: Tx, results: list[Result]) -> None:
     """They were used, whether or not their runs commit."""
     totals = [(r.begun, r.usage.total) for r in results if r.usage]
-    tx.each(_ADD_USAGE, [{"id": b.record.id, "input": i, "output": o} for b, (i, o) in totals])
+    add_usage(tx, [(begun.record.id, tokens) for begun, tokens in totals])
     budgets.spend(tx, [(b.route, b.record.sender, sum(n)) for b, n in totals if b.route.has_budget])
 
 
@@ -293,6 +275,7 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     [memo_ref] = contents.put_some(tx, [(record.generation_id, pause.memo)])
     asked = (*kept, Asked(text_ref, choices_ref, pause.question.to, key=pause.key))
     due_at = tx.now + begun.route.config.question_expiry_seconds
-    stored = replace(work, asked=asked, memo_ref=memo_ref, waiting_since=None).encode()
-    tx.run(_PAUSE, id=record.id, work=stored, due_at=due_at)
+    pause_record(
+        tx, record.id, replace(work, asked=asked, memo_ref=memo_ref, waiting_since=None), due_at
+    )
     return [each for each in ahead if each.parts]

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from bridge.history.hosted import NewMessage
+from bridge.history.codec import NewMessage
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Result, Wait
 from bridge.turn.outages import backoff_s
@@ -34,12 +34,12 @@ def raised(begun: Begun, error: BaseException, heard: Sequence[NewMessage], now:
         return failure(begun, describe(error), heard, error)
     waited_s = now - (begun.inputs.work.waiting_since or now)
     own_s = min(backoff_s(waited_s) * random.uniform(0.8, 1), begun.deadline(now) - now)
-    result = put_back(begun, str(retry), now + max(own_s, retry.retry_after_s or 0), now, heard)
+    result = wait_until(begun, str(retry), now + max(own_s, retry.retry_after_s or 0), now, heard)
     result.error, result.ran = in_full(retry), True
     return result
 
 
-def put_back(
+def wait_until(
     begun: Begun, reason: str, retry_at: float, now: float, heard: Sequence[NewMessage] = ()
 ) -> Result:
     """The turn keeps its place until `retry_at`, unless its time is up by then."""

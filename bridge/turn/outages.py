@@ -9,14 +9,15 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, select
 
-from bridge.core.core import Core, Job, News
-from bridge.core.threads import IS_OPEN
-from bridge.store import Row, Tx
+from bridge.runtime.news import Announcer, Job, News
+from bridge.store import Row, Store, Tx
 from bridge.store.sql import among, upsert
 from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, outages, records
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.records import release_records
 
 AGENT_DOWN = "the agent is down"
 """Why a turn waits that has not had a try of its own."""
@@ -43,8 +44,7 @@ _LONGEST_PARKED = (
 )
 _LONGEST_UNTRIED = _LONGEST_PARKED.where(records.c.reason == AGENT_DOWN)
 _ANY_WAITING = _WAITING.limit(1)
-_RELEASE = update(records).where(among(records.c.id, "ids")).values(due_at=_NOW)
-_LANES = (
+_THREADS = (
     select(generations.c.thread)
     .join(records, records.c.generation_id == generations.c.id)
     .where(among(records.c.id, "ids"), IS_OPEN)
@@ -111,14 +111,14 @@ def note_runs(
     return down
 
 
-async def wake_turn(core: Core, record_id: int) -> None:
-    for lane in await core.store.query(lambda tx: tx.scalars(_LANES, ids=[record_id])):
-        await core.tell(News(lane, wake=True))
+async def wake_turn(store: Store, announcer: Announcer, record_id: int) -> None:
+    for thread in await store.query(lambda tx: tx.scalars(_THREADS, ids=[record_id])):
+        await announcer.tell(News(thread, wake=True))
 
 
-async def probe(core: Core, outage_id: int) -> None:
+async def probe(store: Store, announcer: Announcer, outage_id: int) -> None:
     """Let a few waiting turns, or else new ones, try the agent."""
-    await core.tell(await core.store.transact(_probe, outage_id))
+    await announcer.tell(await store.transact(_probe, outage_id))
 
 
 def _probe(tx: Tx, outage_id: int) -> News:
@@ -147,6 +147,6 @@ def _release(tx: Tx, route: str, most: int, news: News) -> None:
     agent down for everyone."""
     for parked, share in ((_LONGEST_UNTRIED, (most + 1) // 2), (_LONGEST_PARKED, most)):
         if ids := tx.scalars(parked, route=route, now=tx.now, most=min(share, most)):
-            tx.run(_RELEASE, ids=ids, now=tx.now)
-            news.also_wake += tuple(tx.scalars(_LANES, ids=ids))
+            release_records(tx, ids)
+            news.also_wake += tuple(tx.scalars(_THREADS, ids=ids))
             most -= len(ids)

@@ -9,13 +9,15 @@ from contextlib import suppress
 
 import structlog
 from pydantic_core import to_json
-from sqlalchemy import bindparam, update
 
 from bridge.channels.base import ChannelError, ShowsDrafts, ShowsTyping
-from bridge.core.core import Core, Subject
-from bridge.core.records import Envelope, encode_text, live_records
-from bridge.store import Row, Tx, contents
-from bridge.store.tables.threads import records
+from bridge.lanes.base import Signals
+from bridge.runtime.news import Subject
+from bridge.runtime.routing import Routing
+from bridge.store import Store, Tx, contents
+from bridge.store.contents import encode_text
+from bridge.threads.envelopes import Envelope
+from bridge.threads.records import RecordRow, amend_records, live_records
 from bridge.turn.beginning import Begun
 from bridge.values.errors import AgentError
 from bridge.values.failures import describe
@@ -25,12 +27,12 @@ log = structlog.get_logger()
 
 REPLY_TOO_LONG = f"the reply is longer than {MAX_TEXT_CHARS:,} characters"
 _DRAFT_CALL_S = 5
-_SET_DRAFT = update(records).where(records.c.id == bindparam("id")).values(draft=bindparam("draft"))
 
 
 class Presence:
-    def __init__(self, core: Core, begun: Begun) -> None:
-        self._core, self._begun = core, begun
+    def __init__(self, store: Store, signals: Signals, begun: Begun) -> None:
+        self._store, self._signals = store, signals
+        self._begun = begun
         self._pieces: list[str] = []
         self.length = 0
         self._ended = self._resting = False
@@ -80,7 +82,7 @@ class Presence:
     def _publish(self, offset: int, text: str) -> None:
         begun = self._begun
         piece = to_json([begun.record.id, begun.attempt, offset, encode_text(text)])
-        self._core.signals.send(Subject.STREAM, begun.record.thread, piece.decode())
+        self._signals.send(Subject.STREAM, begun.record.thread, piece.decode())
 
     async def _show_typing(self, channel: ShowsTyping) -> None:
         with suppress(Exception):
@@ -106,7 +108,7 @@ class Presence:
                     self._typing.cancel()
                 if handle != draft:
                     # Stored, so that whoever ends the turn can put the draft right.
-                    await self._core.store.write(_set_drafts, (record.id, draft := handle))
+                    await self._store.write(_set_drafts, (record.id, draft := handle))
                 await self._rest(channel.draft_interval_s, stirred)
         except Exception as error:
             log.info("draft.abandoned", record=record.id, error=describe(error))
@@ -121,19 +123,19 @@ class Presence:
             timer.cancel()
 
 
-async def drop_draft(core: Core, record_id: int) -> None:
+async def drop_draft(store: Store, routing: Routing, record_id: int) -> None:
     """Take back the draft of a turn that ended with nothing to put in its place."""
-    if found := await core.store.query(_leftover_draft, record_id):
+    if found := await store.query(_leftover_draft, record_id):
         record, envelope = found
-        route = await core.routing.find(record.route)
-        if route and route.drafts:
+        route = await routing.find(record.route)
+        if route and route.drafts and record.draft:
             with suppress(ChannelError, TimeoutError):
                 async with asyncio.timeout(_DRAFT_CALL_S):
                     await route.drafts.drop_draft(envelope.target, record.draft)
-        await core.store.write(_set_drafts, (record_id, None))
+        await store.write(_set_drafts, (record_id, None))
 
 
-def _leftover_draft(tx: Tx, record_id: int) -> tuple[Row, Envelope] | None:
+def _leftover_draft(tx: Tx, record_id: int) -> tuple[RecordRow, Envelope] | None:
     record = live_records(tx, [record_id]).get(record_id)
     if record is None or record.draft is None or record.status == "accepted":
         return None
@@ -141,5 +143,5 @@ def _leftover_draft(tx: Tx, record_id: int) -> tuple[Row, Envelope] | None:
 
 
 def _set_drafts(tx: Tx, drafts: Sequence[tuple[int, str | None]]) -> list[None]:
-    tx.each(_SET_DRAFT, [{"id": record_id, "draft": draft} for record_id, draft in drafts])
+    amend_records(tx, "draft", dict(drafts))
     return [None] * len(drafts)

@@ -6,16 +6,22 @@ from collections.abc import Callable
 
 import structlog
 
+from bridge.agents.registry import Agents
 from bridge.agents.usage import Usage
-from bridge.core.core import Core
-from bridge.core.patience import write_patiently
+from bridge.config.settings import Settings
 from bridge.delivery.sender import Delivery
 from bridge.history import hosted
-from bridge.lanes.base import Lease
+from bridge.history.storage import Storage
+from bridge.lanes.base import Lease, Signals
+from bridge.runtime.metrics import Metrics
+from bridge.runtime.news import Announcer
+from bridge.runtime.routing import Routing
+from bridge.runtime.tracing import Tracing
+from bridge.store import Store
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
 from bridge.turn.committing import Committed, Committing, Result
-from bridge.turn.endings import failure, over_budget, put_back
+from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
 from bridge.values.errors import UnavailableError
@@ -71,9 +77,24 @@ class Run:
 
 
 class Runner:
-    def __init__(self, core: Core, delivery: Delivery) -> None:
-        self._core, self._delivery = core, delivery
-        self._answering = Answering(core)
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        storage: Storage,
+        signals: Signals,
+        announcer: Announcer,
+        routing: Routing,
+        agents: Agents,
+        metrics: Metrics,
+        tracing: Tracing,
+        delivery: Delivery,
+    ) -> None:
+        self._settings, self._store, self._storage = settings, store, storage
+        self._signals, self._announcer, self._routing = signals, announcer, routing
+        self._agents, self._metrics, self._tracing = agents, metrics, tracing
+        self._delivery = delivery
+        self._answering = Answering(settings, store, storage, agents)
         self._commit = Committing(delivery.claim_s).commit
         self._apart = asyncio.Lock()
         self._strays: set[asyncio.Task[Result]] = set()
@@ -103,13 +124,13 @@ class Runner:
             self._apart.release()
 
     async def _begin(self, run: Run, *, apart: bool) -> Begun | Obstacle | None:
-        core, refreshed = self._core, False
+        refreshed = False
         while not run.abandoned and not self._delivery.leaving:
-            begun = await core.store.write(begin, Bid(run.lease.lane, core.routing.known, apart))
+            begun = await self._store.write(begin, Bid(run.lease.lane, self._routing.known, apart))
             if isinstance(begun, Gathering):
                 await asyncio.sleep(begun.wait_s)
             elif begun is Obstacle.UNKNOWN_ROUTE and not refreshed:
-                await core.routing.refresh()
+                await self._routing.refresh()
                 refreshed = True
             else:
                 return begun
@@ -134,25 +155,25 @@ class Runner:
         else:
             log.info("turn.ended", record=record.id, thread=record.thread, status=result.status)
             self._answering.remember(result, committed)
-        await self._core.tell(committed.news)
+        await self._announcer.tell(committed.news)
         await self._delivery.drain(committed.head)
-        return record.last_id != record.id and result.status not in ("paused", "waiting")
+        return begun.generation.last_id != record.id and result.status not in ("paused", "waiting")
 
     async def _run_and_commit(self, run: Run, begun: Begun) -> tuple[Result, Committed]:
-        core, record, metrics = self._core, begun.record, self._core.metrics
-        began = core.store.clock()
+        record, metrics = begun.record, self._metrics
+        began = self._store.clock()
         if begun.attempt == 1:
             metrics.observe(("turn_wait_seconds", record.route), began - record.accepted_at)
         metrics.running_turns += 1
         try:
-            with core.tracing.span("message.turn", record.trace, record.route, record.id):
+            with self._tracing.span("message.turn", record.trace, record.route, record.id):
                 result = await self._answer(run, begun, usage := Usage())
                 # A copy, since an agent that was left behind may go on reporting.
                 result.usage = Usage(usage) if usage else None
                 committed = await self._store_in_turn(result)
         finally:
             metrics.running_turns -= 1
-        metrics.observe(("turn_seconds", record.route), core.store.clock() - began)
+        metrics.observe(("turn_seconds", record.route), self._store.clock() - began)
         outcome = committed.fate == "committed" and result.status
         metrics.counts["turns", record.route, outcome or committed.fate] += 1
         for model, (input_tokens, output_tokens) in usage.items():
@@ -176,10 +197,10 @@ class Runner:
         if begun.over_budget:
             return over_budget(begun, begun.over_budget)
         if begun.must_wait:
-            record, now = begun.record, self._core.store.clock()
-            return put_back(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
-        loop, timeout_s = asyncio.get_running_loop(), self._core.settings.turn_timeout_seconds
-        run.presence = presence = Presence(self._core, begun)
+            record, now = begun.record, self._store.clock()
+            return wait_until(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
+        loop, timeout_s = asyncio.get_running_loop(), self._settings.turn_timeout_seconds
+        run.presence = presence = Presence(self._store, self._signals, begun)
         task = loop.create_task(self._answering.answer(begun, presence, usage))
         task.add_done_callback(run.end_wait)
 
@@ -188,7 +209,7 @@ class Runner:
         def slow() -> None:
             nonlocal timer
             timer = loop.call_later(max(0, timeout_s - TYPING_AFTER_S), run.end_wait)
-            if begun.route.typing and begun.record.mode == "agent" and self._may_show_typing():
+            if begun.route.typing and begun.generation.mode == "agent" and self._may_show_typing():
                 presence.start_typing()
 
         timer = loop.call_later(min(TYPING_AFTER_S, timeout_s), slow)
@@ -216,17 +237,17 @@ class Runner:
         self._storing += 1
         try:
             if self._storing <= _CROWD:
-                return await self._store(result)
+                return await self._commit_result(result)
             async with self._gate:
-                return await self._store(result)
+                return await self._commit_result(result)
         finally:
             self._storing -= 1
 
-    async def _store(self, result: Result) -> Committed:
-        store = self._core.store
-        until = store.clock() + self._core.settings.turn_timeout_seconds
+    async def _commit_result(self, result: Result) -> Committed:
+        store = self._store
+        for_s = self._settings.turn_timeout_seconds
         try:
-            return await write_patiently(store, self._commit, result, lambda: store.clock() < until)
+            return await store.write_through_outage(self._commit, result, for_s)
         except UnavailableError:
             raise
         except Exception as error:
@@ -238,10 +259,12 @@ class Runner:
             return await store.write(self._commit, failed)
 
     async def _clean_up(self, result: Result, committed: Committed) -> None:
-        core, record = self._core, result.begun.record
+        record = result.begun.record
         log.info(f"turn.{committed.fate}", record=record.id, thread=record.thread)
-        await hosted.unstage(core.storage, record.generation_id, result.messages)
+        await hosted.unstage(self._storage, record.generation_id, result.messages)
         if committed.fate == "deleted" or committed.overtaken:
             # The agent may have written its own checkpoint after an erasure had cleared it.
-            async with asyncio.timeout(core.settings.turn_timeout_seconds):
-                await core.agents.forget([result.begun.route.config.agent], record.key)
+            async with asyncio.timeout(self._settings.turn_timeout_seconds):
+                await self._agents.forget(
+                    [result.begun.route.config.agent], result.begun.generation.key
+                )

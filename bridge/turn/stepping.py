@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from sqlalchemy import bindparam, update
-
-from bridge.core.records import Work
 from bridge.history import hosted
 from bridge.store import Tx, contents
-from bridge.store.tables.threads import records
+from bridge.threads.records import amend_records
+from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import standing
-
-_SET_WORK = update(records).where(records.c.id == bindparam("id")).values(work=bindparam("work"))
 
 
 class ShutOut(BaseException):
@@ -44,5 +40,5 @@ def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
     for (record, _), ref in zip(kept, refs, strict=True):
         work = works.get(record.id) or Work.decode(rows[record.id].work)
         works[record.id] = replace(work, step_refs=(*work.step_refs, ref))
-    tx.each(_SET_WORK, [{"id": record_id, "work": w.encode()} for record_id, w in works.items()])
+    amend_records(tx, "work", {record_id: work.encode() for record_id, work in works.items()})
     return stands

@@ -46,3 +46,8 @@ def address_in(route: str, thread_id: str) -> str:
             f"a thread id on this route is {prefix} and then an address", code="invalid_thread_id"
         )
     return check_address(thread_id.removeprefix(prefix).strip(), "invalid_thread_id")
+
+
+def once_deleted(route: str) -> str:
+    """What a deleted route's leavings are filed under. No route or key can have this name."""
+    return f"{route} (deleted)"

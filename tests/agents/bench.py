@@ -7,8 +7,7 @@ from bridge.agents.base import Closes
 from bridge.agents.steps import Steps, decode_step, encode_step, traffic
 from bridge.agents.turn import Answered, Paused, State, Turn
 from bridge.agents.usage import RUNNING, Usage
-from bridge.history.codec import check_tool_pairs, encode
-from bridge.history.hosted import NewMessage
+from bridge.history.codec import NewMessage, check_tool_pairs, encode
 from bridge.values.history import MediaPart, Message, TextPart
 from bridge.values.messages import Sender
 

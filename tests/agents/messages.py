@@ -8,14 +8,14 @@ from bridge.values.messages import Attachment, Edit, Inbound, Sender
 
 async def send(chat, text, *, user="user", files=(), named=None):
     """Its record's id, as soon as it is accepted."""
-    route = await chat.gateway.core.routing.get(chat.route)
+    route = await chat.gateway.routing.get(chat.route)
     message = _inbound(route, text, user, files, named)
     return (await chat.gateway.intake.submit(route, message)).record_id
 
 
 async def edited(chat, named, text):
     """The record that the edit makes."""
-    route = await chat.gateway.core.routing.get(chat.route)
+    route = await chat.gateway.routing.get(chat.route)
     edit = Edit(original=named, message=_inbound(route, text))
     await chat.gateway.intake.receive(route, [edit], redelivers=False)
     got = await chat.call("GET", "transcript", params={"thread_id": chat.thread_id()})

@@ -279,7 +279,7 @@ class Walk:
         async def lost(_):
             raise StoreUnavailableError("the process is gone")
 
-        self.chat.gateway.core.store.engine.write = lost
+        self.chat.gateway.store.engine.write = lost
         if self.chance.random() < 0.5:
             self.desk.gate.set()
             await self.chat.call("GET", "thread/status", params=thread(self.room))

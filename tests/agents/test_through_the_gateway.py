@@ -47,7 +47,7 @@ async def test_tool_calls_and_results_enter_the_history_as_one_group(table, serv
     server.script(calls(LOOK_UP, ("look_up", {"order": 15})), says("Both shipped."))
     async with gateway(table) as chat:
         assert (await chat.say("Where?")).answer == "Both shipped."
-        thread = bridge.thread(chat.thread_id(), storage=chat.gateway.core.storage)
+        thread = bridge.thread(chat.thread_id(), storage=chat.gateway.storage)
         [group] = (await thread.inspect()).groups
         assert [each.role for each in group.messages] == [
             "user",
@@ -264,7 +264,7 @@ async def test_a_paused_graph_starts_over_if_its_history_changed_meanwhile(desk,
         await chat.say(MARKER)
         server.script(calls(REFUND))
         await chat.say("Refund")
-        store, first = chat.gateway.core.store, (await chat.history())[0].id
+        store, first = chat.gateway.store, (await chat.history())[0].id
         history = await store.query(Handle(chat.thread_id()).existing)
         await store.transact(hosted.remove_group, history.id, first)
         await chat.say("yes")

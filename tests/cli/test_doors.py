@@ -195,7 +195,7 @@ async def test_a_shown_route_is_put_back_with_its_credentials_unless_it_has_chan
         shown = await run.json("routes", "show", "shop")
         shown["config"]["turns_per_hour"] = 7
         await run("routes", "put", "shop", "-", stdin=json.dumps(shown))
-        saved = gateway.gateway.core.routing.known["shop"].config
+        saved = gateway.gateway.routing.known["shop"].config
         assert (saved.turns_per_hour, saved.channel.callback_url.query) == (7, "k=violet")
         stale = await run("routes", "put", "shop", "-", stdin=json.dumps(shown), code=1)
         assert "changed since you read it" in stale.err

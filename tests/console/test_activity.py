@@ -23,7 +23,7 @@ async def test_a_message_counts_in_the_step_that_it_was_accepted_in(two_routes):
     start = early.accepted_at.timestamp() // 60 * 60 - 600
     backdate = update(records).where(records.c.id == int(early.message_id))
     backdate = backdate.values(accepted_at=start + 59.75, closed_at=start + 62.25)
-    await two_routes.gateway.core.store.transact(lambda tx: tx.run(backdate))
+    await two_routes.gateway.store.transact(lambda tx: tx.run(backdate))
 
     page = await read(two_routes)
 

@@ -195,7 +195,7 @@ async def test_a_senders_name_is_text_and_their_group_can_be_exported(console, g
     said = Inbound(
         id="1", target=Target("room"), sender=Sender("ada", HOSTILE), text="hi", group=True
     )
-    await gateway.gateway.intake.submit(await gateway.gateway.core.routing.get("a"), said)
+    await gateway.gateway.intake.submit(await gateway.gateway.routing.get("a"), said)
     await console.open_thread("room")
     await expect(console.messages).to_contain_text(HOSTILE)
     [thread] = json.loads(await console.download("Export"))["threads"]

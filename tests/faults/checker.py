@@ -1,4 +1,4 @@
-"""Holds a run's recorded history against the promises."""
+"""Leases a run's recorded history against the promises."""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Holds the journal of a message's steps against "Done once"."""
+"""Leases the journal of a message's steps against "Done once"."""
 
 import itertools
 from collections import Counter, defaultdict

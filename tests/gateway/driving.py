@@ -153,5 +153,5 @@ async def key_with(chat, *grants, **fields):
 
 
 def travel(chat, seconds):
-    store = chat.gateway.core.store
+    store = chat.gateway.store
     store.clock = store.engine._clock = lambda: time.time() + seconds

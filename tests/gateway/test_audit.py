@@ -31,7 +31,7 @@ async def test_changes_exports_and_refusals_are_logged_without_content(gateway):
             (made["id"], "delete_thread", 403),
             ("admin", "delete_thread", 200),
         ]
-        digest = chat.gateway.core.store.digest("thread", THREAD["thread_id"])
+        digest = chat.gateway.store.digest("thread", THREAD["thread_id"])
         assert (log[0]["ids"], log[-1]["route"], log[-1]["digests"]) == (
             [made["id"]],
             "test",
@@ -81,7 +81,7 @@ async def test_the_log_says_who_searched_even_once_their_key_is_revoked(gateway)
             ("search_threads", "Ana", "test"),
             ("look_up_address", "Ana", "test"),
         ]
-        assert chat.gateway.core.store.digest("thread", THREAD["thread_id"]) in lookup["digests"]
+        assert chat.gateway.store.digest("thread", THREAD["thread_id"]) in lookup["digests"]
         wanted = {"action": "Search_Threads, revoke_key", "actor": " Admin"}
         assert [
             (each["outcome"], each["key_names"]) for each in await entries(chat, params=wanted)
@@ -143,7 +143,7 @@ async def test_an_erasure_is_listed_on_its_routes_and_is_pending_until_it_is_don
         may_forget.set()
         [entry] = await until(done)
         assert entry["ids"] == [erasure["id"]]
-        assert chat.gateway.core.store.digest("thread", THREAD["thread_id"]) in entry["digests"]
+        assert chat.gateway.store.digest("thread", THREAD["thread_id"]) in entry["digests"]
 
 
 async def test_a_delete_that_the_workers_must_finish_is_not_logged_as_failed(gateway, two_routes):

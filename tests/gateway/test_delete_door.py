@@ -227,7 +227,7 @@ async def test_the_library_cannot_delete_a_history_that_the_gateway_uses(embedde
     async with embedded() as chat:
         await chat.say("hi")
         with pytest.raises(bridge.ThreadInUseError):
-            await bridge.thread(THREAD["thread_id"], storage=chat.gateway.core.storage).delete()
+            await bridge.thread(THREAD["thread_id"], storage=chat.gateway.storage).delete()
 
 
 async def test_no_byte_of_a_deleted_thread_is_left_in_the_data_folder(

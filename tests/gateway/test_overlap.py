@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from bridge.core.threads import Place
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Arrival
+from bridge.threads.generations import Place
 from bridge.values.messages import Inbound, Sender, Target
 from tests.gateway.driving import (
     ended,
@@ -84,18 +84,17 @@ async def test_a_redelivered_stop_ends_no_later_turn(embedded, agent):
 async def test_a_stop_whose_batch_is_rolled_back_works_when_it_is_run_again(embedded, agent):
     async with embedded(agent.reply) as chat:
         await post(chat, "slow")
-        core = chat.gateway.core
         message = Inbound(id="1", target=Target("user"), sender=Sender("user"), text="/stop")
-        place = Place(await core.routing.get("test"), "user", sender="user")
-        item = Item(message, place, Arrival(place, message, 100))
+        place = Place(await chat.gateway.routing.get("test"), "user", sender="user")
+        item = Item(place, Arrival(place, message, 100))
 
         def beside_a_bad_item(tx):
             accept(tx, [item])
             raise LookupError
 
         with pytest.raises(LookupError):
-            await core.store.transact(beside_a_bad_item)
-        await core.store.write(accept, item)
+            await chat.gateway.store.transact(beside_a_bad_item)
+        await chat.gateway.store.write(accept, item)
         assert await statuses(chat) == ["cancelled", "answered"]
 
 

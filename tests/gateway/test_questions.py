@@ -1,7 +1,7 @@
 import pytest
 
 from bridge.agents.turn import Question
-from bridge.core.questions import match_answer
+from bridge.threads.questions import match_answer
 from tests.gateway.driving import (
     THREAD,
     deferred,

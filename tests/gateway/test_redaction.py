@@ -1,7 +1,7 @@
 import asyncio
 from dataclasses import replace
 
-from bridge.core.threads import sender_digest
+from bridge.threads.generations import sender_digest
 from bridge.values.messages import File, Inbound, Sender, Target
 from tests.support.telegram import HEADERS
 from tests.support.traces import holds, until
@@ -14,7 +14,7 @@ async def counts(turn):
 
 
 def forgetful(chat, forget):
-    agents = chat.gateway.core.agents
+    agents = chat.gateway.agents
     agents._loaded["test"] = replace(agents["test"], forgetters=(forget,))
 
 
@@ -26,7 +26,7 @@ async def in_group(chat, name, text):
     message = Inbound(
         id=text, target=Target("room"), sender=Sender(name, name.upper()), text=text, group=True
     )
-    route = await chat.gateway.core.routing.get("test")
+    route = await chat.gateway.routing.get("test")
     return (await chat.gateway.intake.submit(route, message)).record_id
 
 
@@ -133,15 +133,15 @@ async def test_a_sender_is_erased_from_a_group_even_mid_turn_and_others_stay(gat
     async with gateway({"target": notes, "state": {"note": "person"}}) as chat:
         gate = chat.gateway
         await gate.records.wait(await in_group(chat, "canary", "CANARY expired"), 30)
-        later = gate.core.store.clock() + 31 * 86_400
-        clock, gate.core.store.clock = gate.core.store.clock, lambda: later
+        later = gate.store.clock() + 31 * 86_400
+        clock, gate.store.clock = gate.store.clock, lambda: later
         assert await gate.retention.expire_records() == 1
-        gate.core.store.clock = clock
+        gate.store.clock = clock
         await in_group(chat, "canary", "CANARY hang")
         await in_group(chat, "canary", "CANARY waiting")
         bobs = await in_group(chat, "bob", "from bob")
         await hanging.wait()
-        sender = await gate.core.store.query(sender_digest, "test", "canary")
+        sender = await gate.store.query(sender_digest, "test", "canary")
         assert [await gate.redactor.redact_sender(sender) for _ in range(2)] == [3, 0]
         assert (await gate.records.wait(bobs, 30)).answer == "re from bob"
         assert not await holds(chat, "CANARY")

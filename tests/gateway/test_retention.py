@@ -66,7 +66,7 @@ async def test_a_thread_that_is_written_to_after_it_was_picked_is_not_forgotten(
         ]
         travel(chat, 2 * DAY)
         await chat.say("two")
-        store = chat.gateway.core.store
+        store = chat.gateway.store
         assert await store.transact(close_idle, picked, {"test": DAY}, 1) == ([], [])
         assert await chat.gateway.retention.forget_idle_threads() == 1
         assert await threads(chat) == [THREAD["thread_id"]]

@@ -132,7 +132,7 @@ async def test_a_failed_turn_can_be_run_again_after_a_restore(gateway, desk, tmp
     file, elsewhere = tmp_path / "monday.backup", tmp_path / "restored"
     async with gateway(desk.reply, secret_key="one key for both places") as chat:
         failed = await run_until_it(chat, "fail")
-        await back_up(settings := chat.gateway.core.settings, file)
+        await back_up(settings := chat.gateway.settings, file)
     moved = {"data_dir": elsewhere, "secret_key": "one key for both places"}
     await restore(type(settings).load(**moved, database_url=None, redis_url=None), file, [])
     desk.mended = True

@@ -3,7 +3,9 @@ from sqlalchemy import text
 
 import bridge
 from bridge.history import Storage, hosted
-from bridge.history.hosted import Group, NewMessage, ViewRequest
+from bridge.history.codec import NewMessage
+from bridge.history.publishing import Group
+from bridge.history.views import ViewRequest
 from bridge.store import contents
 from bridge.values.history import (
     MediaPart,

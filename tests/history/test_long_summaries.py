@@ -13,8 +13,10 @@ import bridge
 import bridge.testing
 from bridge import Recent, Summary, SummaryError
 from bridge.history import Storage, hosted, summaries, views
+from bridge.history.codec import NewMessage
 from bridge.history.handle import Handle
-from bridge.history.hosted import Group, NewMessage, ViewRequest
+from bridge.history.publishing import Group
+from bridge.history.views import ViewRequest
 from bridge.store import Tx
 from bridge.store.sql import prepare
 from bridge.store.tables.history import summaries as summaries_table
@@ -92,7 +94,7 @@ async def test_a_gateway_turn_reads_the_same_at_any_length(database_url, reading
     async with bridge.testing.gateway(agent, database_url=database_url, lease_seconds=1e7) as chat:
         for length in (400, 4000):
             await chat.say("words", user=(user := f"user{length}"))
-            await lengthen(chat.gateway.core.storage, chat.thread_id(user), length)
+            await lengthen(chat.gateway.storage, chat.thread_id(user), length)
             if linked:
                 addresses = [{"route": chat.route, "address": user}]
                 await chat.call("POST", "/api/people", json={"addresses": addresses})

@@ -17,7 +17,7 @@ async def clocked(backend_url):
 
 
 @pytest.fixture
-def lanes(clocked):
+def threads(clocked):
     return clocked[0]
 
 

@@ -14,7 +14,7 @@ import pytest
 import time_machine
 
 from bridge.config.settings import Settings
-from bridge.maintenance.receipts import read_receipts
+from bridge.maintenance.repeating import read_receipts
 from bridge.maintenance.restore import restore
 from tests.maintenance.released.deployment import (
     FRAMEWORKS,

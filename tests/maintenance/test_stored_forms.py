@@ -8,12 +8,13 @@ import pytest
 import bridge
 from bridge.channels.discord.cursor import Cursor
 from bridge.config.routes import RouteConfig
-from bridge.core.records import Asked, Envelope, Work
 from bridge.delivery.outbox import decode_part
+from bridge.erasure import plans
 from bridge.history import codec
 from bridge.maintenance.archive import Manifest
-from bridge.people import steps
 from bridge.people.views import Receipt
+from bridge.threads.envelopes import Envelope
+from bridge.threads.work import Asked, Work
 from bridge.values import history
 from bridge.values.messages import Attachment, Part, Sender, Target
 
@@ -148,7 +149,7 @@ MANIFEST |= {"files": 2, "files_lost": 1, "has_files": False}
     ("model", "stored"),
     [
         (Receipt, RECEIPT),
-        (steps.Work, ERASURE_WORK),
+        (plans.Plan, ERASURE_WORK),
         (Cursor, DISCORD_CURSOR),
         (Manifest, MANIFEST),
     ],

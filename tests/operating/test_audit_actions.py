@@ -1,6 +1,6 @@
 """The names that the audit log stores, which logs, backups and files of receipts already hold."""
 
-from bridge.maintenance.receipts import _REPEATS
+from bridge.maintenance.repeating import _REPEATS
 from bridge.routes.app import DOORS
 from bridge.routes.openapi import describe_doors
 from bridge.values.actions import REPEATED_BY_RESTORE, AuditAction

@@ -52,7 +52,7 @@ async def until(check):
 class Office:
     def __init__(self, harness):
         self.call, self.gateway = harness.call, harness.gateway
-        self.store = harness.gateway.core.store
+        self.store = harness.gateway.store
 
     async def ok(self, method, path, **options):
         answer = await self.call(method, path, **options)
@@ -81,7 +81,7 @@ class Office:
             text=text,
             **more,
         )
-        known = await self.gateway.core.routing.get(route)
+        known = await self.gateway.routing.get(route)
         accepted = await self.gateway.intake.submit(known, message)
         return await self.gateway.records.wait(accepted.record_id, 60)
 

@@ -102,7 +102,7 @@ async def test_a_flood_of_commands_gets_few_replies_and_can_still_unlink(office)
 
 
 async def test_a_code_that_is_corrected_by_editing_the_message_is_not_stored(office):
-    code, route = await new_code(office), await office.gateway.core.routing.get("b")
+    code, route = await new_code(office), await office.gateway.routing.get("b")
     typo, fixed = (
         Inbound(id=text, target=Target("ann"), sender=Sender("ann"), text=text)
         for text in ("/link WRONG", f"/link {code}")

@@ -7,9 +7,8 @@ import pytest
 from sqlalchemy import update
 
 from bridge.agents.python import PythonAgentConfig
-from bridge.erasure import redaction, teardown
+from bridge.erasure import plans, redaction, teardown
 from bridge.history.objects import Folder
-from bridge.people import steps
 from bridge.people.views import Receipt
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError
@@ -140,7 +139,7 @@ async def test_a_failing_agent_keeps_the_erasure_pending_and_its_person_unlinkab
 
 async def test_no_receipt_is_given_while_a_store_still_holds_something(office, monkeypatch):
     await office.say("a", "ann", "hello")
-    monkeypatch.setattr(teardown, "_DELETE_RECORDS_THEN_INDEXES", [])
+    monkeypatch.setattr(teardown, "_DELETE_INDEXES", [])
     asked = await office.ok("POST", "/api/erasures", json={"address": "ann"})
 
     async def stopped():
@@ -148,21 +147,21 @@ async def test_no_receipt_is_given_while_a_store_still_holds_something(office, m
         return erasure["error"] and erasure
 
     erasure = await until(stopped)
-    assert (erasure["status"], erasure["error"]) == ("pending", "rows remain in indexes, records")
+    assert (erasure["status"], erasure["error"]) == ("pending", "rows remain in indexes")
 
 
 @pytest.mark.parametrize(
     ("owner", "step"),
     [
-        (steps.Steps, "next_threads"),
+        (plans.Planner, "next_threads"),
         (teardown, "checkpoints"),
         (teardown, "erase_short_histories"),
         (teardown, "erase_rows"),
         (teardown, "discharge"),
         (redaction, "blank_turns"),
-        (steps.Steps, "release"),
-        (steps, "verify"),
-        (steps.Steps, "complete"),
+        (plans.Planner, "release"),
+        (plans, "verify"),
+        (plans.Planner, "complete"),
     ],
 )
 async def test_a_gateway_that_stops_at_any_step_leaves_the_rest_to_the_next(

@@ -33,7 +33,7 @@ async def test_a_number_is_found_however_it_is_typed(office, chat):
 async def test_a_mailbox_is_found_in_any_case_and_after_its_route_is_gone(open_office, office):
     for token in ("one", "two"):
         await office.write("a", f"ann@x.org/{token}", "ann@x.org", "mail")
-    routing = office.gateway.core.routing
+    routing = office.gateway.routing
     del routing.from_file["a"]
     assert await office.found("Ann@X.org") == {"bridge:a:ann@x.org/one", "bridge:a:ann@x.org/two"}
     assert (await office.erase(address="ANN@x.org"))["counts"]["threads"] == 2

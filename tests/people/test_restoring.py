@@ -6,7 +6,7 @@ import pytest
 
 from bridge.config.settings import Settings
 from bridge.maintenance.backup import back_up
-from bridge.maintenance.receipts import read_receipts
+from bridge.maintenance.repeating import read_receipts
 from bridge.maintenance.restore import restore
 from bridge.values.actions import REPEATED_BY_RESTORE
 

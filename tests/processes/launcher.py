@@ -9,25 +9,25 @@ from bridge.lanes.redis_lanes import RedisLanes
 from tests.processes import traps
 
 POINTS = {
-    "ticket": "bridge.core.core:Core.tell",
+    "ticket": "bridge.runtime.news:Announcer.tell",
     "turn": "bridge.turn.runner:Runner.run",
     "drafted": "bridge.turn.presence:Presence._rest",
-    "commit": "bridge.turn.runner:Runner._store",
+    "commit": "bridge.turn.runner:Runner._commit_result",
     "send": "bridge.delivery.sender:Delivery._send",
     "settle": "bridge.delivery.sender:Delivery._settle",
-    "lane": "bridge.erasure.eraser:under_lane",
+    "lane": "bridge.threads.locking:ThreadLocks.under_lane",
     "teardown": "bridge.erasure.eraser:Eraser.finish",
     "forget": "bridge.erasure.eraser:Eraser.forget",
     "history": "bridge.erasure.teardown:erase_short_histories",
     "rows": "bridge.erasure.teardown:erase_rows",
     "scrub": "bridge.store.database:Store.scrub",
     "discharge": "bridge.erasure.teardown:discharge",
-    "next_threads": "bridge.people.steps:Steps.next_threads",
+    "next_threads": "bridge.erasure.plans:Planner.next_threads",
     "groups": "bridge.erasure.redaction:Redactor.redact_sender",
-    "release": "bridge.people.steps:Steps.release",
-    "verify": "bridge.people.steps:verify",
-    "read_back": "bridge.people.outside:read_back",
-    "complete": "bridge.people.steps:Steps.complete",
+    "release": "bridge.erasure.plans:Planner.release",
+    "verify": "bridge.erasure.plans:verify",
+    "read_back": "bridge.erasure.outside:read_back",
+    "complete": "bridge.erasure.plans:Planner.complete",
 }
 
 

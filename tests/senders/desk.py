@@ -70,7 +70,7 @@ class Desk:
         return erasure["receipt"]
 
     def move_clock(self, seconds):
-        engine = self.chat.gateway.core.store.engine
+        engine = self.chat.gateway.store.engine
         clock = engine._clock
         engine._clock = lambda: clock() + seconds
 

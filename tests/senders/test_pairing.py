@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from bridge.admin.sweeping import tidy
 from bridge.senders.pairings import CODE_LASTS_S, MOST_WAITING
 from bridge.store import transaction
+from bridge.workers.sweep import tidy
 from tests.senders.desk import code_in
 from tests.support import cases
 from tests.support.scripting import eventually
@@ -76,7 +76,7 @@ async def test_a_code_expires_and_leaves_nothing(desk):
 
     await desk.post("/api/senders/approve", 404, code=code)
     assert await desk.get("/api/senders") == []
-    await tidy(desk.chat.gateway.core)
+    await tidy(desk.chat.gateway.store)
     assert not await holds(desk.chat, str(desk.peer))
     assert await desk.ask_for_code() != code
 

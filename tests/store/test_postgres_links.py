@@ -30,7 +30,7 @@ async def test_a_gateway_answers_through_a_stock_pgbouncer(postgres):
         async with testing.gateway(database_url=url) as bot:
             records = await asyncio.gather(*(bot.say("hi", user=f"u{n}") for n in range(100)))
             assert {record.status for record in records} == {"answered"}
-            assert await value(bot.gateway.core.store, func.current_setting("jit")) == "off"
+            assert await value(bot.gateway.store, func.current_setting("jit")) == "off"
             async with open_store(url) as second:
                 assert not await second.engine.try_deployment_lock(shared=False)
 

@@ -6,10 +6,12 @@ import pytest
 
 import bridge
 from bridge.history import hosted
-from bridge.history.hosted import Group, NewMessage, ViewRequest
+from bridge.history.codec import NewMessage
+from bridge.history.publishing import Group
+from bridge.history.views import ViewRequest
 from bridge.store import contents
 from bridge.testing import gateway
-from bridge.turn.warm_views import WarmViews
+from bridge.turn.history_cache import HistoryCache
 from bridge.values.history import Recent, Summary, TextPart
 
 PROJECTIONS = [
@@ -55,7 +57,7 @@ def disturb(tx, chance, history_id, openers):
 
 @pytest.mark.parametrize("projection", PROJECTIONS, ids=lambda each: repr(each)[:32])
 async def test_a_warm_view_equals_a_fresh_read(store, projection):
-    chance, warm, hits = random.Random(7), WarmViews(), 0
+    chance, warm, hits = random.Random(7), HistoryCache(), 0
     for history_id in range(10**6, 10**6 + 4):
         await store.transact(hosted.open_histories, [(history_id, f"{history_id:032x}")])
         openers = []
@@ -85,9 +87,9 @@ async def redact(chat, entries):
 
 
 async def remove(chat, entries):
-    thread = bridge.thread(chat.thread_id(), storage=chat.gateway.core.storage)
+    thread = bridge.thread(chat.thread_id(), storage=chat.gateway.storage)
     history_id = int((await thread.revision()).partition(".")[0])
-    await chat.gateway.core.store.transact(hosted.remove_group, history_id, entries[0].id)
+    await chat.gateway.store.transact(hosted.remove_group, history_id, entries[0].id)
     return "two 2"
 
 

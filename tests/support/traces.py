@@ -13,9 +13,10 @@ def live_values(tx):
 
 async def holds(chat, marker):
     """Whether the marker is in a live row, or anywhere in the data folder."""
-    core = chat.gateway.core
-    values = await core.store.query(live_values)
-    return any(marker.encode() in each for each in (*values, *_files(core.settings.data_dir)))
+    values = await chat.gateway.store.query(live_values)
+    return any(
+        marker.encode() in each for each in (*values, *_files(chat.gateway.settings.data_dir))
+    )
 
 
 def _files(folder):

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from bridge.core.core import Subject
+from bridge.runtime.news import Subject
 from bridge.testing import gateway
 from tests.support.events import open_events
 
@@ -90,7 +90,7 @@ async def test_half_a_reply_is_taken_back(puppet, status):
 
 async def test_a_new_attempt_replaces_the_text_and_a_stale_one_adds_nothing(puppet):
     async with gateway(puppet.reply) as chat:
-        message_id, core = await submit(chat), chat.gateway.core
+        message_id, core = await submit(chat), chat.gateway
         lane = core.store.digest("thread", THREAD["thread_id"])
         async with stream(chat, message_id) as events:
             puppet.give("first")
@@ -105,13 +105,13 @@ async def test_a_new_attempt_replaces_the_text_and_a_stale_one_adds_nothing(pupp
 
 async def test_lost_signals_lose_no_text(puppet, monkeypatch):
     async with gateway(puppet.reply) as chat, stream(chat, await submit(chat)) as events:
-        send = chat.gateway.core.signals.send
+        send = chat.gateway.signals.send
 
         def lossy(subject, key, payload=""):
             if subject != Subject.CHANGED and not payload.endswith('"b"]'):
                 send(subject, key, payload)
 
-        monkeypatch.setattr(chat.gateway.core.signals, "send", lossy)
+        monkeypatch.setattr(chat.gateway.signals, "send", lossy)
         puppet.give("a")
         await anext(events)
         puppet.give("b", "c")
@@ -122,7 +122,7 @@ async def test_lost_signals_lose_no_text(puppet, monkeypatch):
 
 async def test_a_reader_that_falls_behind_catches_up_in_one_step(puppet):
     async with gateway(puppet.reply) as chat:
-        lane = chat.gateway.core.store.digest("thread", THREAD["thread_id"])
+        lane = chat.gateway.store.digest("thread", THREAD["thread_id"])
         with chat.gateway.streams.watch(lane) as watch:
             puppet.give(*"x" * 5000, None)
             await chat.say("hello")

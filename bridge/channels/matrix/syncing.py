@@ -10,8 +10,8 @@ from bridge.channels.matrix import addresses, events, rooms, timeline
 from bridge.channels.matrix.client import Client, Json
 from bridge.channels.matrix.events import RoomEvent
 from bridge.channels.matrix.invitations import Invitations, Inviters
+from bridge.channels.matrix.read_marks import Receipts
 from bridge.channels.matrix.reading import Reader
-from bridge.channels.matrix.receipts import Receipts
 from bridge.channels.matrix.rooms import DirectRooms, Room
 from bridge.channels.matrix.sending import MatrixChannel
 from bridge.values.messages import Event, Inbound, Moved

@@ -39,11 +39,12 @@ outbox = Table(
     Column("extra_ref", Id),
     Column("file_ref", Id),
     Column("draft", Text),
-    Column("receipt", Digest),
+    # A digest of the id by which the provider will report on it.
+    Column("reported_as", Digest),
     Column("reason", Text),
     Column("queued_at", Time, nullable=False),
     partial_index("outbox_in_line", "queue", "id", where="due_at IS NOT NULL"),
-    partial_index("outbox_by_receipt", "receipt", where="receipt IS NOT NULL"),
+    partial_index("outbox_reported", "reported_as", where="reported_as IS NOT NULL"),
     partial_index("outbox_stopped", "route", "status", "id", where="due_at IS NULL"),
 )
 
@@ -51,7 +52,7 @@ outbox = Table(
 early_reports = Table(
     "early_reports",
     metadata,
-    Column("receipt", Digest, primary_key=True),
+    Column("reported_as", Digest, primary_key=True),
     Column("status", Text, nullable=False),
     Column("reason", Text),
     Column("at", Time, nullable=False, index=True),

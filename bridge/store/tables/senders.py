@@ -25,7 +25,7 @@ pairings = Table(
     partial_index("pairings_expiring", "expires_at", where="expires_at IS NOT NULL"),
 )
 
-# Holds no address, and outlives every erasure. One opt-out has a row for each of its names.
+# Leases no address, and outlives every erasure. One opt-out has a row for each of its names.
 opt_outs = Table(
     "opt_outs",
     metadata,

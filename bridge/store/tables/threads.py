@@ -135,7 +135,7 @@ states = Table(
     partial_index("states_unlinked", "route", where="subject = 0"),
 )
 
-# Holds no content and outlives a delete, so that a redelivery cannot bring the text back.
+# Leases no content and outlives a delete, so that a redelivery cannot bring the text back.
 seen = Table(
     "seen",
     metadata,

@@ -46,7 +46,7 @@ def _given(ability: type) -> Callable[[Check], Check]:
 
 @_given(Case)
 async def the_case_covers_what_the_channel_can_do(trial: Trial, case: Case) -> None:
-    channel = case.chat.gateway.core.routing.known[case.chat.route].channel
+    channel = case.chat.gateway.routing.known[case.chat.route].channel
     wanted = [ability for has, ability in _CALLS_FOR.items() if isinstance(channel, has)]
     missing = [ability.__name__ for ability in wanted if not isinstance(case, ability)]
     expect("protocols that the case lacks", missing, [])
@@ -278,5 +278,5 @@ async def _expect_no_file_after_a_delete(trial: Trial) -> None:
 
 
 def _secrets(case: Case) -> list[str]:
-    config = case.chat.gateway.core.routing.known[case.chat.route].config.channel
+    config = case.chat.gateway.routing.known[case.chat.route].config.channel
     return [value.get_secret_value() for _, value in config if isinstance(value, SecretStr)]

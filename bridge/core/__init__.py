@@ -1,1 +1,0 @@
-"""What intake, turns, delivery and erasure all stand on."""

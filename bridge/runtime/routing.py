@@ -1,0 +1,196 @@
+"""The routes that a process knows: those of the file, and those made at the doors."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import structlog
+from pydantic import ValidationError
+from sqlalchemy import select
+
+from bridge.agents.base import AgentConfig
+from bridge.channels.base import (
+    Channel,
+    ChannelContext,
+    HasOptOuts,
+    SendsSlowly,
+    ShowsDrafts,
+    ShowsTyping,
+    TakesWebhooks,
+)
+from bridge.channels.network import Network
+from bridge.config.routes import ALLOW_CHOICES, RouteConfig
+from bridge.runtime.sealing import Sealer
+from bridge.store import Row, Store, Tx, contents
+from bridge.store.tables.routes import routes
+from bridge.values.errors import BridgeError, ConfigError, InvalidRequestError, NotFoundError
+from bridge.values.messages import Part, Reply
+from bridge.values.threads import check_route_name
+
+log = structlog.get_logger()
+
+SEAL_PURPOSE = "route"
+_READ_BACK_KINDS = ("api", "web")
+# A longer reply can take long enough to parse that other turns would feel it.
+_RENDERED_ON_THE_LOOP = 8000
+_STORED = select(routes.c.name, routes.c.config_ref).where(~routes.c.deleting)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Route:
+    """A route, ready for use. Abilities are looked up once, since isinstance on a protocol is
+    slow."""
+
+    name: str
+    config: RouteConfig
+    agent: AgentConfig
+    channel: Channel
+    webhooks: TakesWebhooks | None
+    typing: ShowsTyping | None
+    drafts: ShowsDrafts | None
+    sends_slowly: bool
+    allowed: frozenset[str] | None
+    pairing: bool
+    opt_out_words: tuple[str, ...] | None
+    """The channel's own. None on a channel where nobody opts out."""
+    read_back: bool
+    """Whether participants read their replies from our own doors, which must then be told."""
+    config_ref: int | None
+    """Set on a route made at the doors."""
+
+    @property
+    def opt_outs(self) -> bool:
+        return self.opt_out_words is not None and self.config.opt_outs
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.config.tokens_per_day or self.config.sender_tokens_per_day)
+
+    async def render(self, reply: Reply) -> Sequence[Part]:
+        if len(reply.text) > _RENDERED_ON_THE_LOOP:
+            return await asyncio.to_thread(self.channel.render, reply)
+        return self.channel.render(reply)
+
+    def notice(self, text: str) -> Sequence[Part]:
+        return self.channel.render(Reply(text)) if text else ()
+
+
+class Routing:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        agents: Mapping[str, AgentConfig],
+        sealer: Sealer,
+        public_url: str | None,
+        trusted: Network,
+        guarded: Network,
+    ) -> None:
+        self._store, self._agents, self._sealer = store, agents, sealer
+        self._public_url, self._trusted, self._guarded = public_url, trusted, guarded
+        self._broken: set[int] = set()
+        self._changed = asyncio.Event()
+        self.from_file: dict[str, Route] = {}
+        # Replaced whole, never changed, because transactions read it from other threads.
+        self.known: Mapping[str, Route] = {}
+
+    def add_from_file(self, configs: Mapping[str, RouteConfig]) -> None:
+        for name, config in configs.items():
+            self.from_file[name] = self.build(name, config, self._trusted)
+        self.known = {**self.known, **self.from_file}
+
+    async def get(self, name: str) -> Route:
+        if route := await self.find(check_route_name(name)):
+            return route
+        raise NotFoundError(f"there is no route named {name}")
+
+    async def find(self, name: str) -> Route | None:
+        if name not in self.known:
+            await self.refresh()
+        return self.known.get(name)
+
+    async def refresh(self) -> None:
+        """Catch up with routes that any process has made, changed or deleted."""
+        stored = await self._store.read(_read_stored, None)
+        known = {}
+        for row, sealed in stored:
+            route = self.known.get(row.name)
+            if route is None or route.config_ref != row.config_ref:
+                route = self._unseal(row, sealed)
+            if route:
+                known[row.name] = route
+        known |= self.from_file
+        if known != self.known:
+            self.known = known
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    def build(
+        self,
+        name: str,
+        config: RouteConfig,
+        network: Network | None = None,
+        config_ref: int | None = None,
+    ) -> Route:
+        """Raises ConfigError."""
+        if config.agent not in self._agents:
+            raise ConfigError(f"routes.{name}.agent: the route file has no such agent")
+        read_back = config.channel.kind in _READ_BACK_KINDS
+        # A route that is stored already was made under the rules of its day, and goes on working.
+        unstated = config.allow is None and config_ref is None and not read_back
+        if unstated and self._agents[config.agent].calls_tools:
+            raise ConfigError(
+                f"routes.{name}.allow: anyone who finds this account could use its agent's tools, "
+                f"so say who may write: {ALLOW_CHOICES}"
+            )
+        url = f"{self._public_url}/hooks/{name}" if self._public_url else None
+        context = ChannelContext(route=name, network=network or self._guarded, webhook_url=url)
+        try:
+            channel = config.channel.open(context)
+            listed = config.allow if isinstance(config.allow, tuple) else None
+            allowed = listed and [channel.target(typed).address for typed in listed]
+        except ConfigError as error:
+            raise ConfigError(f"routes.{name}.channel: {error}") from error
+        except InvalidRequestError as error:
+            raise ConfigError(f"routes.{name}.allow: {error}") from error
+        return Route(
+            name=name,
+            config=config,
+            agent=self._agents[config.agent],
+            channel=channel,
+            webhooks=channel if isinstance(channel, TakesWebhooks) else None,
+            typing=channel if isinstance(channel, ShowsTyping) else None,
+            drafts=channel if isinstance(channel, ShowsDrafts) else None,
+            sends_slowly=isinstance(channel, SendsSlowly) and channel.sends_slowly,
+            allowed=None if allowed is None else frozenset(allowed),
+            pairing=config.allow == "pairing",
+            opt_out_words=channel.opt_out_words if isinstance(channel, HasOptOuts) else None,
+            read_back=read_back,
+            config_ref=config_ref,
+        )
+
+    def open_config(self, sealed: bytes) -> RouteConfig:
+        """Raises ConfigError or ValidationError."""
+        if (plain := self._sealer.unseal(SEAL_PURPOSE, sealed.decode())) is None:
+            raise ConfigError("it was stored under another BRIDGE_SECRET_KEY")
+        return RouteConfig.model_validate_json(plain)
+
+    def _unseal(self, row: Row, sealed: bytes) -> Route | None:
+        """One route that cannot be opened must not take the others with it."""
+        if row.config_ref in self._broken:
+            return None
+        try:
+            return self.build(row.name, self.open_config(sealed), config_ref=row.config_ref)
+        except (BridgeError, ValidationError):
+            self._broken.add(row.config_ref)
+            log.exception("route.unusable", route=row.name)
+            return None
+
+
+def _read_stored(tx: Tx, callers: list[None]) -> list[list[tuple[Row, bytes]]]:
+    rows = tx.all(_STORED)
+    sealed = contents.get(tx, [row.config_ref for row in rows])
+    return [[(row, sealed[row.config_ref]) for row in rows]] * len(callers)

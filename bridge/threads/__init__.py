@@ -1,0 +1,1 @@
+"""Threads and their records, as SQL holds them."""

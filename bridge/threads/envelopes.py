@@ -1,0 +1,71 @@
+"""What is stored of a message beside its text."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic_core import from_json, to_json
+
+from bridge.values.messages import Attachment, Sender, Target
+
+
+@dataclass(slots=True)
+class Envelope:
+    """All that is known of a message but its text. It fixes where the reply goes.
+
+    It is stored as a JSON object without its empty fields, so a new field is one more key. The
+    keys are written out, because renaming an attribute must not change what is stored.
+    """
+
+    target: Target
+    sender: Sender
+    group: bool = False
+    attachments: tuple[Attachment, ...] = ()
+
+    def encode(self) -> bytes:
+        target, sender = self.target, self.sender
+        stored: dict[str, object] = {"to": target.address, "from": sender.id}
+        if target.details:
+            stored["details"] = target.details
+        if sender.name is not None:
+            stored["name"] = sender.name
+        if self.group:
+            stored["group"] = True
+        if self.attachments:
+            stored["files"] = [
+                {
+                    "ref": a.ref,
+                    "name": a.name,
+                    "type": a.media_type,
+                    "size": a.size,
+                    "voice": a.voice,
+                }
+                for a in self.attachments
+            ]
+        return to_json(stored)
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        # Cached values would keep erased addresses and names in this process.
+        named = from_json(stored, cache_strings="keys")
+        if type(named) is list:
+            named = _named_envelope(named)
+        return cls(
+            Target(named["to"], named.get("details") or {}),
+            Sender(named["from"], named.get("name")),
+            named.get("group", False),
+            tuple(map(_attachment, named["files"])) if "files" in named else (),
+        )
+
+
+def _attachment(f: dict[str, Any]) -> Attachment:
+    return Attachment(
+        ref=f["ref"], name=f["name"], media_type=f["type"], size=f["size"], voice=f["voice"]
+    )
+
+
+def _named_envelope(stored: list[Any]) -> dict[str, Any]:
+    """Format 0001 stored arrays. No migration can rewrite them: contents are never resized."""
+    *fields, files = stored
+    named = dict(zip(("to", "details", "from", "name", "group"), fields, strict=True))
+    keys = ("ref", "name", "type", "size", "voice")
+    return named | {"files": [dict(zip(keys, file, strict=True)) for file in files]}

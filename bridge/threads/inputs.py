@@ -1,0 +1,130 @@
+"""What a turn has to work with: its messages, and the questions asked along the way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from bridge.agents.turn import Answered, Question
+from bridge.history.codec import NewMessage
+from bridge.store import Tx, contents
+from bridge.threads.envelopes import Envelope
+from bridge.threads.ids import history_id
+from bridge.threads.records import RecordRow, live_records
+from bridge.threads.work import NO_WORK, Asked, Work
+
+RETRACTED = "retracted by the sender"
+
+
+@dataclass(slots=True)
+class Said:
+    """One participant's message."""
+
+    record_id: int
+    text: str
+    text_ref: int | None
+    envelope: Envelope
+    file_refs: tuple[int | None, ...]
+    by_operator: bool = False
+    corrects: str | None = None
+
+    def message(self) -> NewMessage:
+        sender = self.envelope.sender
+        # In a group, the agent must be able to tell the voices apart.
+        metadata = {"sender": sender.id, "name": sender.name} if self.envelope.group else None
+        if self.by_operator:
+            metadata = {**(metadata or {}), "by": "operator"}
+        if self.corrects:
+            metadata = {**(metadata or {}), "corrects": self.corrects}
+        return NewMessage(history_id(self.record_id), "user", self.text, metadata, self.text_ref)
+
+
+@dataclass(slots=True)
+class Inputs:
+    work: Work
+    said: list[Said]
+    """Oldest first. The last is the record's own, and fixes where the reply goes."""
+    answers: Sequence[Answered] = ()
+    memo: Any = None
+
+    def opening(self, heard: Sequence[NewMessage] = ()) -> list[NewMessage]:
+        """What goes into the history ahead of the turn's steps. `heard` has the files too."""
+        messages = list(heard) or [said.message() for said in self.said]
+        if self.work is NO_WORK:
+            return messages
+        return [m for m in messages + self._dialogue() if m.id not in self.work.published]
+
+    def _dialogue(self) -> list[NewMessage]:
+        """The questions that the sender has answered, with the answers."""
+        messages = []
+        for number, (asked, answered) in enumerate(
+            zip(self.work.asked, self.answers, strict=False)
+        ):
+            if asked.to == "sender":
+                own = self.said[-1].record_id
+                answer_id = history_id(asked.answer_record or own, f"answer{number}")
+                question_id = history_id(own, f"question{number}")
+                messages += [
+                    NewMessage(
+                        question_id, "assistant", answered.question.text, None, asked.text_ref
+                    ),
+                    NewMessage(answer_id, "user", answered.answer, None, asked.answer_ref),
+                ]
+        return messages
+
+
+def read_inputs(tx: Tx, rows: Sequence[RecordRow], works: Sequence[Work]) -> list[Inputs]:
+    carried = live_records(tx, [record_id for work in works for record_id in work.carried])
+    refs = [ref for row in (*rows, *carried.values()) for ref in (row.envelope_ref, row.text_ref)]
+    for work in works:
+        if work.asked:
+            refs += [work.memo_ref, *(ref for each in work.asked for ref in asked_refs(each))]
+    values = contents.get(tx, refs)
+
+    def said(row: RecordRow, work: Work) -> Said:
+        envelope = Envelope.decode(values[row.envelope_ref])
+        text = values[row.text_ref].decode()
+        corrects = history_id(work.corrects[-1]) if work.corrects else None
+        return Said(
+            row.id, text, row.text_ref, envelope, work.file_refs, work.by_operator, corrects
+        )
+
+    found = []
+    for row, work in zip(rows, works, strict=True):
+        inputs = Inputs(work, [said(row, work)])
+        if work is not NO_WORK:
+            earlier = [carried[each] for each in work.carried if each in carried]
+            kept = [each for each in earlier if each.reason != RETRACTED]
+            inputs.said[:0] = [said(each, Work.decode(each.work)) for each in kept]
+            inputs.answers = [
+                Answered(decode_question(each, values), values[each.answer_ref].decode(), each.key)
+                for each in work.asked
+                if each.answer_ref
+            ]
+            inputs.memo = from_json(values[work.memo_ref]) if work.memo_ref else None
+        found.append(inputs)
+    return found
+
+
+def asked_refs(asked: Asked) -> list[int | None]:
+    return [asked.text_ref, asked.choices_ref, asked.answer_ref]
+
+
+def own_refs(asked: Asked) -> list[int | None]:
+    """A sender's answer is the text of a record of its own."""
+    return asked_refs(asked)[:2] if asked.answer_record else asked_refs(asked)
+
+
+def decode_question(asked: Asked, values: dict[int | None, bytes]) -> Question:
+    choices = tuple(from_json(values[asked.choices_ref]))
+    return Question(values[asked.text_ref].decode(), choices, asked.to)
+
+
+def scratch_refs(work: Work) -> list[int | None]:
+    """Contents that a record needs only until its turn is over, and can never run again."""
+    refs = [work.memo_ref, work.notice_ref, *work.file_refs, *work.step_refs]
+    for asked in work.asked:
+        in_history = asked.to == "sender" and asked.answer_ref
+        refs += [asked.choices_ref] if in_history else asked_refs(asked)
+    return refs

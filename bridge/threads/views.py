@@ -1,0 +1,152 @@
+"""A record, as the doors and exports show it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, SerializationInfo, field_serializer
+from pydantic_core import from_json
+from sqlalchemy import bindparam, or_, select
+
+from bridge.agents.turn import Question
+from bridge.store import Row, Tx, contents
+from bridge.store.sql import among
+from bridge.store.tables.outbox import outbox
+from bridge.store.tables.threads import records
+from bridge.threads.envelopes import Envelope
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.questions import open_question
+from bridge.threads.records import RECORDS, RecordRow, Status
+from bridge.threads.work import Work
+from bridge.values.failures import Error
+from bridge.values.messages import Sender
+from bridge.values.times import maybe_moment, moment
+
+DeliveryStatus = Literal[
+    "failed", "held", "pending", "sending", "discarded", "accepted", "delivered", "sent"
+]
+# A reply is as far along as its most troubled part.
+_WORST_FIRST = ("failed", "held", "sending", "pending", "discarded", "accepted", "delivered")
+FOR_READERS = "read"
+"""The context in which a record is written out with its error."""
+UNEXPIRED = or_(records.c.closed_at.is_(None), records.c.closed_at > bindparam("since"))
+VISIBLE = RECORDS.where(IS_OPEN, UNEXPIRED)
+_PARTS = select(outbox.c.record_id, outbox.c.status, outbox.c.reason).where(
+    among(outbox.c.record_id, "ids")
+)
+
+
+class DeliveryState(BaseModel):
+    status: DeliveryStatus
+    reason: str | None = None
+
+
+class FileNote(BaseModel):
+    name: str
+    media_type: str
+
+
+class Usage(BaseModel):
+    input_tokens: int
+    output_tokens: int
+
+
+class Record(BaseModel):
+    """One inbound message or operator send, with its reply."""
+
+    message_id: str
+    thread_id: str
+    status: Status
+    route: str | None = None
+    kind: Literal["message", "operator"] = "message"
+    sender: Sender | None = None
+    text: str | None = None
+    text_by: Literal["sender", "operator"] = "sender"
+    """Who wrote `text`. An operator can edit a message, and run its turn again."""
+    files: list[FileNote] = []
+    interim: list[str] = []
+    """What the agent sent ahead of its answer."""
+    answer: str | None = None
+    notice: str | None = None
+    """What the gateway told the participant in place of an answer."""
+    question: Question | None = None
+    reason: str | None = None
+    error: Error | None = None
+    """Why its turn failed, or its latest try. Only a key with the `read` grant is shown it."""
+    usage: Usage | None = None
+    merged_into: str | None = None
+    """The record whose turn took this message in."""
+    history_ids: list[str] = []
+    delivery: DeliveryState | None = None
+    accepted_at: datetime | None = None
+    due_at: datetime | None = None
+    """When its question expires, or its scheduled send leaves."""
+    retry_at: datetime | None = None
+    """Set while it waits for its agent to come back: the earliest time of its next try."""
+    closed_at: datetime | None = None
+
+    @field_serializer("error")
+    def _for_readers(self, error: Error | None, info: SerializationInfo) -> Error | None:
+        return error if info.context == FOR_READERS else None
+
+
+def describe_records(tx: Tx, rows: Sequence[RecordRow]) -> list[Record]:
+    """`rows` are those of `VISIBLE`."""
+    refs = {
+        r
+        for row in rows
+        for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref, row.error_ref)
+    }
+    for work in (Work.decode(row.work) for row in rows):
+        refs.update(work.interim_refs, [work.notice_ref])
+    values = contents.get(tx, refs)
+    parts = defaultdict(list)
+    for part in tx.all(_PARTS, ids=[row.id for row in rows]):
+        parts[part.record_id].append(part)
+    return [_describe(tx, row, values, parts[row.id]) for row in rows]
+
+
+def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: list[Row]) -> Record:
+    def text(ref: int | None) -> str | None:
+        return values[ref].decode() if ref in values else None
+
+    envelope, work = Envelope.decode(values[row.envelope_ref]), Work.decode(row.work)
+    said, is_answer = text(row.answer_ref), row.status == "answered" or row.kind == "operator"
+    delivery = None
+    if parts:
+        worst = min(parts, key=lambda part: _WORST_FIRST.index(part.status))
+        delivery = DeliveryState(status=worst.status, reason=worst.reason)
+    elif row.closed_at and (said or row.status == "answered") and row.status != "cancelled":
+        delivery = DeliveryState(status="sent")
+    return Record(
+        message_id=str(row.id),
+        thread_id=values[row.thread_id_ref].decode(),
+        status=row.status,
+        route=row.route,
+        kind=row.kind,
+        sender=envelope.sender if row.kind == "message" else None,
+        text=text(row.text_ref),
+        text_by="operator" if work.by_operator else "sender",
+        files=[
+            FileNote(name=each.name, media_type=each.media_type) for each in envelope.attachments
+        ],
+        interim=list(filter(None, map(text, work.interim_refs))),
+        answer=said if is_answer else None,
+        notice=text(work.notice_ref) if row.retry_at else None if is_answer else said,
+        question=open_question(tx, row) if row.status == "paused" else None,
+        reason=row.reason,
+        error=Error(**from_json(values[row.error_ref], cache_strings=False))
+        if row.error_ref in values
+        else None,
+        usage=None
+        if row.input_tokens is None
+        else Usage(input_tokens=row.input_tokens, output_tokens=row.output_tokens),
+        merged_into=row.merged_into and str(row.merged_into),
+        history_ids=(row.history_ids or "").split(),
+        delivery=delivery,
+        accepted_at=moment(row.accepted_at),
+        due_at=None if row.retry_at else maybe_moment(row.due_at),
+        retry_at=maybe_moment(row.retry_at),
+        closed_at=maybe_moment(row.closed_at),
+    )

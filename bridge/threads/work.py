@@ -1,0 +1,60 @@
+"""What a record keeps of a turn that is more than one message and one reply."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    text_ref: int
+    choices_ref: int
+    to: Literal["sender", "operator"]
+    answer_ref: int | None = None
+    answer_record: int | None = None
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Work:
+    """What a turn has beyond its one message. It holds row ids, and no content."""
+
+    carried: tuple[int, ...] = ()
+    """Earlier records that were merged into this one."""
+    asked: tuple[Asked, ...] = ()
+    asked_operator: bool = False
+    """Whether a question to an operator has come and gone. It outlives a start-over."""
+    memo_ref: int | None = None
+    file_refs: tuple[int | None, ...] = ()
+    """For each attachment, its bytes if they came with the message."""
+    beside: str | None = None
+    """The history message whose group this turn replaces, as a sibling branch."""
+    by_operator: bool = False
+    """Whether an operator wrote the message's text, in place of the sender's own."""
+    step_refs: tuple[int, ...] = ()
+    corrects: tuple[int, ...] = ()
+    """The records of this message's earlier versions, oldest first, if any of them took steps."""
+    interim_refs: tuple[int, ...] = ()
+    """What the agent has sent ahead of its reply."""
+    waiting_since: float | None = None
+    notice_ref: int | None = None
+    """The notice that the turn is delayed, once that has been sent."""
+    published: tuple[str, ...] = ()
+    """Of a failed turn that runs again: the messages that it has in the history."""
+    told: tuple[str, ...] = ()
+    """And the keys of the calls whose results are among those."""
+
+    def encode(self) -> str | None:
+        if self is NO_WORK:
+            return None
+        return _WORK.dump_json(self, exclude_defaults=True).decode()
+
+    @staticmethod
+    def decode(stored: str | None) -> "Work":
+        return _WORK.validate_json(stored) if stored else NO_WORK
+
+
+NO_WORK = Work()
+
+_WORK = TypeAdapter(Work)

@@ -1,0 +1,64 @@
+"""The history that a worker has just committed, kept for the thread's next turn.
+
+A view is used only at the very revision that it was made for, and every change to a history,
+erasures included, makes a new revision. Text stays in memory for two minutes at most.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from bridge.history.codec import NewMessage
+from bridge.history.exchanges import estimate_tokens, recent_start
+from bridge.history.views import View
+from bridge.values.history import Message, Projection, Recent, Summary
+
+_AGE_S = 60
+_MOST_BYTES = 8 * 2**20
+_BYTES_A_MESSAGE = 200
+
+
+class HistoryCache:
+    """Two tables: when the young one is a minute old or full, the old one is dropped."""
+
+    def __init__(self) -> None:
+        self._young: dict[int, tuple[Projection, View, int]] = {}
+        self._old: dict[int, tuple[Projection, View, int]] = {}
+        self._young_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def take(self, history_id: int, revision: int | None, projection: Projection) -> View | None:
+        kept = self._young.pop(history_id, None)
+        if kept:
+            self._young_bytes -= kept[2]
+        kept = kept or self._old.pop(history_id, None)
+        return kept[1] if kept and kept[0] is projection and kept[1].revision == revision else None
+
+    def keep(
+        self, seen: View, projection: Projection, added: Sequence[NewMessage], revision: int
+    ) -> None:
+        """Keep what `seen` became when `added` was appended to it, if that is simple to tell."""
+        if not seen.plain or isinstance(projection, Summary):
+            return
+        messages = [*seen.messages, *(Message(*each[:4]) for each in added)]
+        # Leading system messages count under no cap, and parts may hold files.
+        if not messages or messages[0].role == "system" or not all(each.ref for each in added):
+            return
+        cut = 0
+        if isinstance(projection, Recent):
+            cut, _ = recent_start(messages, projection, estimate_tokens)
+            del messages[:cut]
+        size = sum([len(each[2]) for each in messages]) + _BYTES_A_MESSAGE * len(messages)
+        if size > _MOST_BYTES // 8:
+            return
+        if self._timer is None or self._young_bytes + size > _MOST_BYTES:
+            self._age(restart=True)
+        view = View(seen.history_id, revision, messages, whole=seen.whole and not cut)
+        self._young[seen.history_id] = (projection, view, size)
+        self._young_bytes += size
+
+    def _age(self, restart: bool = False) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._old, self._young, self._young_bytes, self._timer = self._young, {}, 0, None
+        if restart or self._old:
+            self._timer = asyncio.get_running_loop().call_later(_AGE_S, self._age)

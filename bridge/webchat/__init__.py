@@ -1,0 +1,1 @@
+"""The web chat's visitors, and their conversation."""

@@ -1,0 +1,63 @@
+"""What the architecture page promises of the source."""
+
+import ast
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from bridge.store.tables import metadata
+
+ROOT = Path(__file__).parent.parent
+SOURCE = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for folder in ("bridge", "routes", "workers")
+    for path in (ROOT / folder).rglob("*.py")
+    if "migrations" not in path.parts
+}
+OWNERS = {"records": "bridge/threads/records.py", "outbox": "bridge/delivery/outbox.py"}
+WRITES = {"update", "delete", "insert", "upsert"}
+
+
+def written_tables(source):
+    """Those that it writes by name. One that writes a loop's variable writes all that it lists."""
+    tree = ast.parse(source)
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    names = {
+        ast.unparse(argument)
+        for call in calls
+        if getattr(call.func, "id", getattr(call.func, "attr", "")) in WRITES
+        for argument in (*call.args[:1], getattr(call.func, "value", call.func))
+    }
+    for loop in ast.walk(tree):
+        if isinstance(loop, ast.For | ast.comprehension) and ast.unparse(loop.target) in names:
+            names |= {ast.unparse(each) for each in getattr(loop.iter, "elts", ())}
+    return names
+
+
+@pytest.mark.parametrize("table", OWNERS)
+def test_one_module_writes_the_table(table):
+    assert [name for name, text in SOURCE.items() if table in written_tables(text)] == [
+        OWNERS[table]
+    ]
+
+
+@pytest.mark.parametrize(
+    "source", ["update(records)", "records.delete()", "[delete(t) for t in (records, seen)]"]
+)
+def test_a_write_is_found_however_it_is_spelt(source):
+    assert "records" in written_tables(source)
+
+
+@pytest.mark.parametrize(
+    ("row", "table", "more"),
+    [
+        ("threads.records:RecordRow", "records", ["thread", "thread_id_ref"]),
+        ("threads.generations:GenerationRow", "generations", []),
+        ("delivery.outbox:PartRow", "outbox", []),
+    ],
+)
+def test_a_rows_type_has_its_tables_columns(row, table, more):
+    module, name = row.split(":")
+    fields = getattr(import_module(f"bridge.{module}"), name)._fields
+    assert list(fields) == [*metadata.tables[table].c.keys(), *more]
