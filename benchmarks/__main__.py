@@ -11,6 +11,7 @@ BENCHMARKS = [
     ["agents"],
     ["history"],
     ["erasure"],
+    ["space"],
     ["formatter"],
 ]
 

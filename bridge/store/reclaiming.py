@@ -14,6 +14,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import structlog
 
@@ -24,27 +25,28 @@ ROW_BYTES = 32
 LOOK_EVERY_BYTES = 256_000
 """Of waste."""
 
-_LEAST_WASTE_BYTES = 2_000_000
+_SLACK_BYTES = 2_000_000
 # A pass starts when a quarter is waste, so it copies at most three bytes for each that it frees.
 _WASTE_SHARE = 1 / 4
 _FREE_SHARE = 1 / 16
 _STEP_BYTES = 256_000
 # A step also takes this many times what was written since the last, or a pass might never end.
-_PACE = 8
-_SHRINK_PAGES = 64
+# Writers wait for a step, so a long one keeps a lower pace.
+_PACE, _LEAST_PACE, _LONG_STEP_BYTES = 8, 2, 16_000_000
+_SHRINK_BYTES = 2_000_000
 _CLOSING_S = 1.0
 _EVERY_ID = 2**63 - 1
-_INCREMENTAL = 2
 
 _SPACE = """
-    SELECT page_size, page_count, freelist_count, auto_vacuum,
-        (SELECT ifnull(sum(bytes), 0) FROM waste), EXISTS (SELECT 1 FROM moved_contents)
+    SELECT page_size, (page_count - freelist_count) * page_size, freelist_count * page_size,
+        (SELECT ifnull(sum(bytes), 0) FROM waste), EXISTS (SELECT 1 FROM moved_contents),
+        auto_vacuum = 2
     FROM pragma_page_size, pragma_page_count, pragma_freelist_count, pragma_auto_vacuum"""
 _SIZE = f"length(value) + {ROW_BYTES}"
 # The least that a row takes of its own page: the rest of a long value is in overflow pages.
 _SIZE_IN_PAGE = "min(length(value), (:page - 12) * 32 / 255 - 23) + 8"
 _ROW_THAT_FILLS = """
-    SELECT id FROM (
+    SELECT id, filled FROM (
         SELECT id, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS filled
         FROM (SELECT id, {size} AS size FROM contents WHERE {rows})
     ) WHERE filled > :room LIMIT 1"""
@@ -65,14 +67,32 @@ _TRADE_NAMES = (
     "ALTER TABLE emptied_contents RENAME TO moved_contents",
 )
 
-Work = Callable[[sqlite3.Connection], bool]
+
+class _Space(NamedTuple):
+    """In bytes. What is `used` includes the `waste`."""
+
+    page: int
+    used: int
+    free: int
+    waste: int
+    under_way: bool
+    can_shrink: bool
+
+
+class _Done(NamedTuple):
+    advanced: bool
+    spare_pages: int
 
 
 class Reclaimer:
     """Takes steps in the background, between the writer's other transactions."""
 
-    def __init__(self, write: Callable[[Work], Awaitable[bool]]) -> None:
-        self._write = write
+    def __init__(
+        self,
+        write: Callable[[Callable[[sqlite3.Connection], _Done]], Awaitable[_Done]],
+        shrink: Callable[[int], Awaitable[None]],
+    ) -> None:
+        self._write, self._shrink = write, shrink
         self._task: asyncio.Task[None] | None = None
         self._woken = False
         self._stop_at = float("inf")
@@ -96,7 +116,10 @@ class Reclaimer:
         try:
             while self._woken and (began := time.monotonic()) < self._stop_at:
                 self._woken = False
-                if await self._write(self._step):
+                advanced, spare_pages = await self._write(self._step)
+                if spare_pages:
+                    await self._shrink(spare_pages)
+                if advanced or spare_pages:
                     self._woken = True
                     # Other writers, here and in other processes, get half of the time at least.
                     await asyncio.sleep(min(time.monotonic() - began, _CLOSING_S))
@@ -106,42 +129,47 @@ class Reclaimer:
         finally:
             self._used_before = None
 
-    def _step(self, connection: sqlite3.Connection) -> bool:
-        """False if there was nothing to do."""
-        page, pages, free, vacuum, waste, under_way = connection.execute(_SPACE).fetchone()
-        used = (pages - free) * page
-        if under_way or waste > max(_LEAST_WASTE_BYTES, used * _WASTE_SHARE):
-            grown = max(used - (self._used_before or used), 0)
-            advance(connection, _STEP_BYTES + _PACE * grown, page)
-            _, pages, free, *_ = connection.execute(_SPACE).fetchone()
-            self._used_before = (pages - free) * page
-            return True
-        self._used_before = None
-        if vacuum == _INCREMENTAL and free * page > max(_LEAST_WASTE_BYTES, used * _FREE_SHARE):
-            # The driver stops this pragma after its first page, whatever number it is given.
-            for _ in range(min(free, _SHRINK_PAGES)):
-                connection.execute("PRAGMA incremental_vacuum(1)").close()
-            return True
-        return False
+    def _step(self, connection: sqlite3.Connection) -> _Done:
+        space, share = _space(connection), _STEP_BYTES
+        due = space.under_way or space.waste > max(_SLACK_BYTES, space.used * _WASTE_SHARE)
+        if due:
+            grown = max(space.used - (self._used_before or space.used), 0)
+            left = share = share + min(_PACE * grown, _LONG_STEP_BYTES + _LEAST_PACE * grown)
+            # A little at a time, so that what is moved next goes into the pages just freed.
+            while left > 0 and (went := advance(connection, _STEP_BYTES, space.page)):
+                left -= went
+            space = _space(connection)
+        self._used_before = space.used if due else None
+        spare = space.can_shrink and space.free > max(_SLACK_BYTES, space.used * _FREE_SHARE)
+        return _Done(due, (_SHRINK_BYTES + share) // space.page if spare else 0)
 
 
-def advance(connection: sqlite3.Connection, step_bytes: int, page_bytes: int) -> None:
-    """Take a pass about this many bytes further, in the caller's transaction."""
+def _space(connection: sqlite3.Connection) -> _Space:
+    return _Space(*connection.execute(_SPACE).fetchone())
 
-    def find(sql: str, **values: int) -> int:
-        [found] = connection.execute(sql, values).fetchone() or [_EVERY_ID]
-        return int(found)
+
+def advance(connection: sqlite3.Connection, step_bytes: int, page_bytes: int) -> int:
+    """Take a pass about this many bytes further, in the caller's transaction.
+
+    Returns how far it went, which one long value can make much more, or 0 if the pass has ended.
+    """
+
+    def find(sql: str, **values: int) -> tuple[int, int]:
+        return connection.execute(sql, values).fetchone() or (_EVERY_ID, 0)
 
     def run(statements: tuple[str, ...], last: int) -> None:
         for sql in statements:
             connection.execute(sql, {"last": last})
 
-    cut = find(_END_OF_STEP, room=step_bytes)
-    edge = find(_END_OF_MARGIN, cut=cut, page=page_bytes, room=3 * page_bytes)
+    cut, cut_bytes = find(_END_OF_STEP, room=step_bytes)
+    edge, _ = find(_END_OF_MARGIN, cut=cut, page=page_bytes, room=3 * page_bytes)
     # The margin may be a row of large files, which take several steps to move.
-    moved = min(edge, find(_END_OF_MOVE, edge=edge, room=2 * step_bytes))
-    run(_MOVE, moved)
-    if moved == edge:
-        run(_DELETE, cut)
-        if cut == _EVERY_ID:
-            run(_TRADE_NAMES, cut)
+    moved, moved_bytes = find(_END_OF_MOVE, edge=edge, room=2 * step_bytes)
+    run(_MOVE, min(moved, edge))
+    if moved < edge:
+        return moved_bytes
+    run(_DELETE, cut)
+    if cut == _EVERY_ID:
+        run(_TRADE_NAMES, cut)
+        return 0
+    return max(cut_bytes, moved_bytes)

@@ -130,7 +130,8 @@ class SqliteEngine:
         self._stack = AsyncExitStack()
         self._readers: asyncio.LifoQueue[_Connection] = asyncio.LifoQueue()
         self.reclaimer = Reclaimer(
-            lambda step: self._writer.run(partial(_transact, _begin_write, step))
+            lambda step: self._writer.run(partial(_transact, _begin_write, step)),
+            lambda pages: self._writer.run(partial(_shrink, pages)),
         )
 
     async def open(self) -> Self:
@@ -239,14 +240,14 @@ def _begin_read(connection: sqlite3.Connection) -> None:
 
 def _begin_write(connection: sqlite3.Connection) -> None:
     # A deferred BEGIN would fail, without waiting, when a read turns into a write.
-    _while_busy(connection, "BEGIN IMMEDIATE")
+    _while_busy(connection.execute, "BEGIN IMMEDIATE")
 
 
-def _while_busy(connection: sqlite3.Connection, sql: str) -> None:
+def _while_busy(execute: Callable[[str], object], sql: str) -> None:
     deadline = time.monotonic() + _BUSY_MS / 1000
     while True:
         try:
-            connection.execute(sql)
+            execute(sql)
             return
         except sqlite3.Error as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -265,14 +266,19 @@ def _connect(path: Path) -> sqlite3.Connection:
     try:
         if not path.stat().st_size:
             # It lets the file shrink, and can only be chosen while the file is empty.
-            _while_busy(connection, "PRAGMA auto_vacuum=INCREMENTAL")
+            _while_busy(connection.execute, "PRAGMA auto_vacuum=INCREMENTAL")
         for pragma in _PRAGMAS:
             # Two processes that turn a new file to WAL at once get no help from the busy timeout.
-            _while_busy(connection, f"PRAGMA {pragma}")
+            _while_busy(connection.execute, f"PRAGMA {pragma}")
     except sqlite3.Error:
         connection.close()
         raise
     return connection
+
+
+def _shrink(pages: int, connection: sqlite3.Connection) -> None:
+    # As a script, because the pragma pauses after each page and `execute` would leave it there.
+    _while_busy(connection.executescript, f"PRAGMA incremental_vacuum({pages})")
 
 
 def _truncate_wal(connection: sqlite3.Connection) -> bool:

@@ -12,10 +12,12 @@ from pathlib import Path
 import asyncpg
 import pytest
 import time_machine
+from sqlalchemy import text
 
 from bridge.config.settings import Settings
 from bridge.maintenance.repeating import read_receipts
 from bridge.maintenance.restore import restore
+from bridge.store import open_store, reclaiming
 from tests.maintenance.released.deployment import (
     FRAMEWORKS,
     PHOTO,
@@ -167,6 +169,21 @@ async def test_a_released_database_goes_on(request, tmp_path, kind):
     kept = [path for name in ("data", "files") for path in (tmp_path / name).rglob("*")]
     on_disk = b"".join(path.read_bytes() for path in kept if path.is_file())
     assert not [name for name in (*ERASED, "pending") if f"{name}-words".encode() in on_disk]
+
+
+async def test_the_space_that_a_release_left_is_reclaimed(tmp_path, monkeypatch):
+    monkeypatch.setattr(reclaiming, "_SLACK_BYTES", 0)
+    monkeypatch.setattr(reclaiming, "_WASTE_SHARE", 0)
+    zeroed = text("SELECT count(*) FROM contents WHERE erased")
+    async with released("sqlite", tmp_path) as (place, facts, clock):
+        async with open_store(f"sqlite:///{tmp_path}/data/bridge.db") as store:
+            assert await store.query(lambda tx: tx.scalars(zeroed)) != [0]
+            store.engine.reclaimer.wake()
+            await store.engine.reclaimer.idle()
+            assert await store.query(lambda tx: tx.scalars(zeroed)) == [0]
+        await carry_on(place, facts, clock, {"data_dir": tmp_path / "data"})
+    on_disk = b"".join(path.read_bytes() for path in (tmp_path / "data").glob("bridge.db*"))
+    assert not [name for name in ERASED if f"{name}-words".encode() in on_disk]
 
 
 @pytest.mark.parametrize("target", KINDS)
