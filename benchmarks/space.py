@@ -1,6 +1,6 @@
 """Shows that a SQLite file follows its live data under churn, and keeps no trace of what went.
 
-    python -m benchmarks.space [--threads 300] [--rounds 30]
+    python -m benchmarks.space [--threads 200] [--rounds 40]
 
 In each round every thread has a turn that rewrites its state, a quarter of the threads are deleted,
 and the records of the round before expire. Sizes are mixed, and drift from small to large and back.
@@ -69,7 +69,8 @@ def canaries_in(folder):
     return {found[0] for file in files for found in CANARY.finditer(file.read_bytes())}
 
 
-async def churn(threads, rounds, scale):
+async def churn(threads, rounds, scale, *, patient=False):
+    """If `patient`, sizes are taken once reclaiming has caught up, so speed plays no part."""
     chance, result, states, kept = random.Random(14), Churn(), {}, {}
 
     async def remember(turn):
@@ -118,6 +119,8 @@ async def churn(threads, rounds, scale):
                 for first in range(0, threads, TALKERS):
                     users = range(first, min(first + TALKERS, threads))
                     await asyncio.gather(*(talk(user, round_) for user in users))
+                    if patient:
+                        await store.engine.reclaimer.idle()
                     result.sizes.append(await store.query(measure))
                 await let_time_pass()
                 if round_ in (rounds // 2, rounds - 1):
@@ -132,8 +135,8 @@ async def churn(threads, rounds, scale):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--threads", type=int, default=300)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--threads", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=40)
     options = parser.parse_args()
     configure_logs("warning")
     result = await churn(options.threads, options.rounds, scale=8)

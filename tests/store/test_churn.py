@@ -20,7 +20,7 @@ async def test_a_state_that_grows_every_turn_reuses_its_space():
 
 
 async def test_under_churn_the_file_follows_its_live_data_and_keeps_no_trace():
-    result = await churn(threads=30, rounds=36, scale=10)
+    result = await churn(threads=40, rounds=48, scale=7, patient=True)
 
     most_live = max(live for _, live in result.sizes)
     assert result.written > 10 * most_live > 10 * 4_000_000
