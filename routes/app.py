@@ -34,7 +34,9 @@ from . import (
     streams,
     threads,
 )
+from .budgets import SCOPE_KEY
 from .door import Call, Door, Doors
+from .events import EventStream
 from .openapi import describe_doors
 from .problems import problem_response
 
@@ -98,6 +100,9 @@ def create_app(gateway: Gateway) -> ASGIApp:
 async def _serve(gateway: Gateway, methods: dict[str, Door], request: Request) -> Response:
     try:
         door = methods["GET" if request.method == "HEAD" else request.method]
-        return await door.serve(gateway, request)
+        response = await door.serve(gateway, request)
+        if isinstance(response, EventStream) and (connection := request.get(SCOPE_KEY)):
+            connection.count_as_stream()
+        return response
     except Exception as error:
         return problem_response(error)

@@ -35,6 +35,7 @@ from bridge.values.validation import explain
 
 from .auditing import note_reach, note_request, note_success
 from .bodies import read_model
+from .budgets import SCOPE_KEY
 from .problems import problem_response
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -154,7 +155,7 @@ class Door:
             if model := self.hints.get("query"):
                 arguments["query"] = model.model_validate(_single_values(request))
             if model := self.hints.get("body"):
-                arguments["body"] = await read_model(request, model)
+                arguments["body"] = await read_model(request, model, keyed=bool(self.grants))
         except ValidationError as error:
             raise InvalidRequestError(explain(error)) from None
         return arguments
@@ -165,7 +166,10 @@ class Door:
         scheme, _, key = request.headers.get("authorization", "").strip().partition(" ")
         if scheme.lower() != "bearer" or not key.strip():
             raise UnauthorizedError("send a key, as Authorization: Bearer KEY")
-        return await gateway.keys.identify(key.strip())
+        caller = await gateway.keys.identify(key.strip())
+        if connection := request.get(SCOPE_KEY):
+            connection.count_as_keyed()
+        return caller
 
     def _authorise(self, call: Call) -> None:
         if not self.grants:

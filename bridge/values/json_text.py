@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from bridge.values.errors import InvalidRequestError
 
 _HIGH, _LOW = r"\\u[dD][89abAB][0-9a-fA-F]{2}", r"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -15,7 +17,7 @@ _HALF_A_PAIR = re.compile(f"{_HIGH}(?!{_LOW})|{_LOW}(?<!{_HIGH}{_LOW})")
 def read_json(body: bytes) -> Any:
     """For a caller who can be told of a fault. Raises InvalidRequestError, naming it."""
     try:
-        return _read(body.decode(), _REFUSING)
+        return _read(body, "strict", _REFUSING)
     except (ValueError, RecursionError) as error:
         # Python's words give a place, and none of the text.
         raise InvalidRequestError(f"the body is not valid JSON: {error}") from None
@@ -25,7 +27,7 @@ def json_value(body: bytes | str) -> Any:
     """For a provider, which can only send the same again, often with other people's messages.
     So a bad byte becomes U+FFFD and a number that is not finite None. None if it is not JSON."""
     try:
-        return _read(body if isinstance(body, str) else body.decode(errors="replace"), _FORGIVING)
+        return _read(body, "replace", _FORGIVING)
     except (ValueError, RecursionError):
         return None
 
@@ -35,7 +37,12 @@ def json_object(body: bytes | str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _read(text: str, decoder: json.JSONDecoder) -> Any:
+def _read(body: bytes | str, bad_bytes: str, decoder: json.JSONDecoder) -> Any:
+    try:
+        # Several times as quick, and it refuses all that has to be mended or named.
+        return msgspec.json.decode(body)
+    except (msgspec.DecodeError, ValueError):
+        text = body if isinstance(body, str) else body.decode(errors=bad_bytes)
     # Text that a client cut in the middle of an emoji is still someone's message.
     if _HALF_A_PAIR.search(text) or "\\\\u" in text:
         # With escaped backslashes spelled otherwise, each one that is left begins an escape.

@@ -7,9 +7,11 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from bridge.channels.base import Webhook
 from bridge.channels.twilio.config import Settings
-from bridge.values.errors import UnauthorizedError
+from bridge.values.errors import TooLargeError, UnauthorizedError
 
 _MAX_FIELDS = 500
+# Many times what Twilio sends. A form must be unescaped before its signature can be checked.
+_MAX_FORM_BYTES = 256 * 2**10
 _ALGORITHM = re.compile(r"algorithm=\s*([^,\s]+)")
 _HASHES = {"HMAC_SHA1": "sha1", "HMAC_SHA256": "sha256"}
 _WRONG = "the signature is missing, or was made with another token or for another public URL"
@@ -31,6 +33,8 @@ class Verifier:
         given = webhook.headers.get("x-twilio-signature", "")
         if not given or not given.isascii():
             raise UnauthorizedError(_WRONG)
+        if len(webhook.body) > _MAX_FORM_BYTES:
+            raise TooLargeError(f"a Twilio form has at most {_MAX_FORM_BYTES // 1024} KB")
         key, digest = self._scheme(webhook.headers.get("x-twilio-webhooks-signature-settings"))
         fields = _fields(webhook.body)
         signed = "".join([name + value for name, value in sorted(set(fields))])
