@@ -9,6 +9,7 @@ import structlog
 from bridge.agents.registry import Agents
 from bridge.agents.usage import Usage
 from bridge.config.settings import Settings
+from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.sender import Delivery
 from bridge.history import hosted
 from bridge.history.storage import Storage
@@ -101,7 +102,7 @@ class Runner:
         self._typing_from = 0.0
         self._storing, self._gate = 0, asyncio.Semaphore(_COMMITS_AT_ONCE_IN_A_CROWD)
         self.parked = 0
-        """Suspects that wait to run apart. They take no turn slot."""
+        """Runs that send their reply, and suspects that wait to run apart. They take no slot."""
         self.on_parked: Callable[[], object] = lambda: None
 
     async def run(self, run: Run) -> bool:
@@ -156,8 +157,18 @@ class Runner:
             log.info("turn.ended", record=record.id, thread=record.thread, status=result.status)
             self._answering.remember(result, committed)
         await self._announcer.tell(committed.news)
-        await self._delivery.drain(committed.head)
+        if committed.head:
+            await self._send(committed.head)
         return begun.generation.last_id != record.id and result.status not in ("paused", "waiting")
+
+    async def _send(self, head: Claim | Due) -> None:
+        """The run keeps its lane, so a delete waits for the reply, but gives up its turn slot."""
+        self.parked += 1
+        self.on_parked()
+        try:
+            await self._delivery.drain(head)
+        finally:
+            self.parked -= 1
 
     async def _run_and_commit(self, run: Run, begun: Begun) -> tuple[Result, Committed]:
         record, metrics = begun.record, self._metrics
