@@ -199,10 +199,13 @@ class PostgresLink:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_PING_EVERY_S)
+            with suppress(asyncpg.PostgresError, *_OUTAGES):
+                async with self._asking:
+                    status = await _promptly(self._sentry, "SELECT WHERE pg_is_in_recovery()")
+                    # A gateway that reconnected too early may have reached the old primary.
+                    if self._lock and status == "SELECT 1":
+                        self._sentry.terminate()
             with suppress(StoreUnavailableError, asyncpg.PostgresError, *_OUTAGES):
-                with suppress(*_OUTAGES):
-                    async with self._asking:
-                        await _promptly(self._sentry, "SELECT")
                 await self._require_lock()
 
     async def _mend(self) -> None:

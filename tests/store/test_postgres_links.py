@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from bridge import testing
 from bridge.store import contents, open_store, postgres_link
 from bridge.values.errors import ConfigError, StoreUnavailableError
+from tests.support.cluster import until
 from tests.support.relay import Relay
 from tests.support.servers import PgBouncer, PostgresServer
 
@@ -22,6 +23,11 @@ def impatient(monkeypatch):
 
 def value(store, expression):
     return store.query(lambda tx: tx.scalars(select(expression))[0])
+
+
+async def in_recovery(store):
+    with suppress(StoreUnavailableError):
+        return await value(store, func.pg_is_in_recovery())
 
 
 async def test_a_gateway_answers_through_a_stock_pgbouncer(postgres):
@@ -119,3 +125,23 @@ async def test_neither_a_slow_statement_nor_a_blocked_loop_is_taken_for_silence(
         await value(store, func.pi())
         time.sleep(2.5)
         assert await slow
+
+
+async def test_a_process_leaves_a_primary_that_came_back_as_a_replica(postgres, impatient):
+    async def writes():
+        with suppress(StoreUnavailableError):
+            return await store.transact(lambda tx: list(tx.new_ids(1)))
+
+    url = postgres.new_database()
+    async with open_store(url):
+        pass
+    with PostgresServer() as old:
+        old_url = old.new_database(url.rpartition("/")[2])
+        async with Relay(old.port) as relay, open_store(relay.ahead_of(old_url)) as store:
+            assert await store.engine.try_deployment_lock(shared=False)
+            await asyncio.to_thread(old.stop)
+            (old.folder / "data/standby.signal").touch()
+            await asyncio.to_thread(old.start)
+            await until(lambda: in_recovery(store))
+            relay.target_port = postgres.port
+            await until(writes)

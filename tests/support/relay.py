@@ -32,7 +32,11 @@ class Relay:
         era = self._era
         self._tasks.append(asyncio.current_task())
         self._writers.append(writer)
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
+        try:
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
+        except OSError:
+            writer.close()
+            return
         self._writers.append(far_writer)
 
         async def pump(source, sink):
