@@ -14,7 +14,7 @@ from bridge.channels import base
 from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome, Webhook
 from bridge.channels.twilio import TwilioConfig
 from bridge.channels.twilio.signatures import Verifier
-from bridge.values.errors import ConfigError, InvalidRequestError, UnauthorizedError
+from bridge.values.errors import ConfigError, InvalidRequestError, TooLargeError, UnauthorizedError
 from bridge.values.messages import Choice, DeliveryReport, File, Reply, Sender, Target
 from tests.support.driving import deliver
 from tests.support.twilio import (
@@ -111,6 +111,11 @@ class TestVerification:
         ):
             with pytest.raises(UnauthorizedError):
                 await channel.receive(Webhook(body=sent, headers=sent_headers))
+
+    async def test_a_huge_form_is_refused_before_it_is_unescaped(self, channel, twilio):
+        _, headers = twilio.request(twilio.message(SAM, "hi"))
+        with pytest.raises(TooLargeError, match="256 KB"):
+            await channel.receive(Webhook(body=b"%41" * 2**20, headers=headers))
 
     async def test_every_field_and_the_query_are_signed(self, read, twilio):
         form = twilio.message(SAM, "hé + 1/2 & 😀=%41\r\n", New="", a="1")
