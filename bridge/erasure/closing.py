@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, func, null, or_, select, update
 from bridge.delivery.outbox import locked_parts, withdraw_parts
 from bridge.history import hosted
 from bridge.runtime.news import WHOLE_THREAD, News
+from bridge.senders import pairings
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import people
@@ -115,6 +116,7 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
     forget_later(tx, [row for row in rows if row.id in running], turn_timeout_s)
     cancel_generations(tx, news)
     withdraw_parts(tx, locked_parts(tx, generation_ids=ids))
+    pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])
     tx.run(_CLOSE, ids=ids, now=tx.now)
     for row in rows:
         hosted.close_history(tx, row.id)
