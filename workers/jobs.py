@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -75,10 +76,10 @@ class JobRunner:
     async def _repeat(self, job: Job, period_s: float) -> None:
         """Every worker defers the same due times, so each runs once among them all."""
         while True:
-            due_at = (math.floor(self._gateway.store.clock() / period_s) + 1) * period_s
+            due_at = (math.floor(time.time() / period_s) + 1) * period_s
             with suppress(UnavailableError):
                 await self._gateway.jobs.defer(job, 0, due_at)
-            await asyncio.sleep(due_at - self._gateway.store.clock())
+            await asyncio.sleep(due_at - time.time())
 
     async def _run(self, job: Job, row_id: int) -> None:
         # Each sweep offers a slow job again. Deliveries are exempt: SQL keeps those apart.
