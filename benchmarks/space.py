@@ -5,6 +5,7 @@
 In each round every thread has a turn that rewrites its state, a quarter of the threads are deleted,
 and the records of the round before expire. Sizes are mixed, and drift from small to large and back.
 Exits with 1 if the file ever passes twice its live values and 6 MB, or if erased text is found.
+Then it times live turns beside a pass.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import uvloop
 from sqlalchemy import func, select, text
 
 import bridge.testing
+from benchmarks.erasure import QUIET_S, turns_a_second
 from bridge.admin.sweeping import tidy
 from bridge.config.logs import configure_logs
 from bridge.store import contents
@@ -133,6 +135,19 @@ async def churn(threads, rounds, scale, *, patient=False):
     return result
 
 
+async def during_a_pass(megabytes=100):
+    """Erases a third of so many values of 1 kB, and times live turns while the rest are moved."""
+    async with bridge.testing.gateway() as chat:
+        store, refs = chat.gateway.core.store, []
+        for _ in range(megabytes // 10):
+            refs += await store.transact(contents.put, [(0, b"x" * 1000)] * 10_000)
+        quiet, _ = await turns_a_second(chat, asyncio.sleep(QUIET_S))
+        await store.transact(contents.erase, refs[::3])
+        busy, took_s = await turns_a_second(chat, store.engine.reclaimer.idle())
+    print(f"a pass over {megabytes} MB: {took_s:.1f} s")
+    print(f"live turns: {quiet:,.0f}/s before, {busy:,.0f}/s meanwhile ({busy / quiet:.0%})")
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, default=200)
@@ -147,6 +162,7 @@ async def main():
     print(f"worst moment: {worst:.2f} times the live values, plus {CONSTANT_BYTES / 1e6:.0f} MB")
     print(f"canaries: {len(result.traces)} left of erased text, {len(result.missing)} live missing")
     print(f"all deleted: a file of {result.file_left / 1e6:.1f} MB, rows {result.rows_left}")
+    await during_a_pass()
     return result.bounded and not result.traces and not result.missing
 
 
