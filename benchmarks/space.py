@@ -23,10 +23,10 @@ from sqlalchemy import func, select, text
 
 import bridge.testing
 from benchmarks.erasure import QUIET_S, turns_a_second
-from bridge.admin.sweeping import tidy
 from bridge.config.logs import configure_logs
 from bridge.store import contents
 from bridge.store.tables import metadata
+from bridge.workers.sweep import tidy
 
 MAX_RATIO, CONSTANT_BYTES, TALKERS = 2, 6_000_000, 50
 ROUND_S = 31 * 86_400
