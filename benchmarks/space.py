@@ -103,12 +103,12 @@ async def churn(threads, rounds, scale, *, patient=False):
     async def let_time_pass():
         clock.shift(ROUND_S)
         await chat.gateway.retention.expire_records()
-        await tidy(chat.gateway.core)
+        await tidy(store)
 
     async def search():
         await store.engine.reclaimer.idle()
         await store.scrub()
-        found = canaries_in(chat.gateway.core.settings.data_dir)
+        found = canaries_in(chat.gateway.settings.data_dir)
         expected = {mark.encode() for marks in kept.values() for mark in marks.values()}
         result.traces |= found - expected
         result.missing |= expected - found
@@ -116,7 +116,7 @@ async def churn(threads, rounds, scale, *, patient=False):
     agent = {"target": remember, "state": {"notes": "thread"}}
     with time_machine.travel(time.time()) as clock:
         async with bridge.testing.gateway(agent) as chat:
-            store = chat.gateway.core.store
+            store = chat.gateway.store
             for round_ in range(rounds):
                 for first in range(0, threads, TALKERS):
                     users = range(first, min(first + TALKERS, threads))
@@ -138,7 +138,7 @@ async def churn(threads, rounds, scale, *, patient=False):
 async def during_a_pass(megabytes=100):
     """Erases a third of so many values of 1 kB, and times live turns while the rest are moved."""
     async with bridge.testing.gateway() as chat:
-        store, refs = chat.gateway.core.store, []
+        store, refs = chat.gateway.store, []
         for _ in range(megabytes // 10):
             refs += await store.transact(contents.put, [(0, b"x" * 1000)] * 10_000)
         quiet, _ = await turns_a_second(chat, asyncio.sleep(QUIET_S))

@@ -8,14 +8,14 @@ async def test_a_state_that_grows_every_turn_reuses_its_space():
         return "noted"
 
     async with bridge.testing.gateway({"target": note, "state": {"notes": "thread"}}) as chat:
-        store, sizes = chat.gateway.core.store, []
+        store, sizes = chat.gateway.store, []
         for _ in range(2):
             # These write 100 MB of state.
             for _ in range(1000):
                 assert (await chat.say("more")).answer == "noted"
                 sizes += await store.query(lambda tx: tx.scalars(FILE_BYTES))
             await chat.delete()
-            assert not canaries_in(chat.gateway.core.settings.data_dir)
+            assert not canaries_in(chat.gateway.settings.data_dir)
         assert max(sizes) < 10_000_000
 
 
