@@ -12,7 +12,7 @@ from yarl import URL
 
 from bridge.channels import base
 from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome
-from bridge.channels.discord import DiscordConfig, cursor
+from bridge.channels.discord import DiscordConfig, backfill
 from bridge.channels.discord import listening as stream
 from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.messages import Choice, File, Reply, Retraction, Sender, Target, Unreadable
@@ -92,7 +92,7 @@ async def read(channel, discord, inbox, connected, caught_up):
 
 @pytest.fixture
 def no_identify_gap(monkeypatch):
-    monkeypatch.setattr(cursor, "_FIRST_IDENTIFY_GAP_S", 0)
+    monkeypatch.setattr(backfill, "_FIRST_IDENTIFY_GAP_S", 0)
 
 
 class TestConfig:
@@ -283,7 +283,7 @@ class TestSessions:
     async def test_a_crash_loop_does_not_identify_again_at_once(
         self, open_channel, discord, inbox, connected, monkeypatch
     ):
-        monkeypatch.setattr(cursor, "_FIRST_IDENTIFY_GAP_S", 600)
+        monkeypatch.setattr(backfill, "_FIRST_IDENTIFY_GAP_S", 600)
         async with connected():
             discord.expire_sessions()
         await open_channel().listen(inbox)
@@ -297,7 +297,7 @@ class TestSessions:
         stored, identified = None, 0
         for now in range(10**9, 10**9 + 86_400, 5):
             monkeypatch.setattr(time, "time", lambda now=now: now)
-            state = cursor.Cursor.load(stored, "1")
+            state = backfill.Cursor.load(stored, "1")
             with suppress(Deferred):
                 state.count_identify()
                 stored, identified = state.model_dump_json(), identified + 1
@@ -381,7 +381,7 @@ class TestBackfill:
 
     async def test_nothing_older_than_the_dedupe_window_is_fetched(self, discord, inbox, connected):
         day_s = 86_400
-        state = cursor.Cursor(bot=BOT["id"], complete_until=time.time() - 30 * day_s)
+        state = backfill.Cursor(bot=BOT["id"], complete_until=time.time() - 30 * day_s)
         inbox.cursor = state.model_dump_json()
         await discord.push(*(discord.message(CHANNEL, str(n), age_s=n * day_s) for n in (9, 6)))
         async with connected():

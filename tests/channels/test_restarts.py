@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import bridge.testing
-from bridge.channels.discord import cursor
+from bridge.channels.discord import backfill
 from tests.support import cases
 from tests.support.served_cases import EmailCase, MatrixCase
 
@@ -52,7 +52,7 @@ async def test_a_mailbox_is_caught_up_with(running, mail):
 
 
 async def test_discord_direct_messages_outlast_a_lost_session(running, monkeypatch):
-    monkeypatch.setattr(cursor, "_FIRST_IDENTIFY_GAP_S", 0)
+    monkeypatch.setattr(backfill, "_FIRST_IDENTIFY_GAP_S", 0)
     wrote, greeted, erased = 7, 8, 9
     async with cases.Discord.provider() as discord:
         async with running(discord) as chat:

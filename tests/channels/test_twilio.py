@@ -13,7 +13,7 @@ from twilio.rest import Client
 from bridge.channels import base
 from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome, Webhook
 from bridge.channels.twilio import TwilioConfig
-from bridge.channels.twilio.signatures import Verifier
+from bridge.channels.twilio.messaging import Verifier
 from bridge.values.errors import ConfigError, InvalidRequestError, TooLargeError, UnauthorizedError
 from bridge.values.messages import Choice, DeliveryReport, File, Reply, Sender, Target
 from tests.support.driving import deliver

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import bridge
-from bridge.channels.discord.cursor import Cursor
+from bridge.channels.discord.backfill import Cursor
 from bridge.config.routes import RouteConfig
 from bridge.delivery.outbox import decode_part
 from bridge.erasure import plans

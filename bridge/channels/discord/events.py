@@ -1,4 +1,4 @@
-"""Turns the Gateway's dispatches into the gateway's events.
+"""The fields of Discord's payloads that we read, and the events that they mean.
 
 A direct message's address is the user's id, so that it can be typed, allowed and erased by that
 id. A server's channel or thread is `channel:ID`.
@@ -7,24 +7,13 @@ id. A server's channel or thread is `channel:ID`.
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, Required
 
 import structlog
-from pydantic import ValidationError
+from pydantic import StringConstraints, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from bridge.channels.base import ChannelError
-from bridge.channels.discord.payloads import (
-    DELETION,
-    INTERACTION,
-    MESSAGE,
-    Body,
-    Deletion,
-    Interaction,
-    Member,
-    Message,
-    Placed,
-    User,
-)
 from bridge.channels.discord.rest import Rest
 from bridge.values.messages import (
     Attachment,
@@ -38,6 +27,10 @@ from bridge.values.messages import (
     Unreadable,
 )
 
+Id = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,20}$")]
+
+_EPOCH_S = 1_420_070_400
+
 log = structlog.get_logger()
 
 IN_SERVER = "channel:"
@@ -48,6 +41,85 @@ _IS_VOICE = 1 << 13
 _MAX_REMEMBERED = 10_000
 _NOTICE = "Sorry, I can't read polls. Please send text or a file."
 _TOKEN = re.compile(r"<@!?(\d+)>|<a?(:\w+:)\d+>", re.ASCII)
+
+
+class User(TypedDict, total=False):
+    id: Required[Id]
+    username: str
+    global_name: str | None
+    bot: bool
+    system: bool
+
+
+class Member(TypedDict, total=False):
+    nick: str | None
+    user: User
+
+
+class Upload(TypedDict, total=False):
+    id: Required[Id]
+    filename: Required[str]
+    content_type: str | None
+    size: int
+
+
+class Sticker(TypedDict):
+    name: str
+
+
+class Body(TypedDict, total=False):
+    content: str
+    attachments: list[Upload]
+    sticker_items: list[Sticker]
+    mentions: list[User]
+
+
+class Snapshot(TypedDict):
+    message: Body
+
+
+class Quoted(TypedDict, total=False):
+    author: User
+
+
+class Placed(TypedDict, total=False):
+    channel_id: Required[Id]
+    guild_id: Id | None
+
+
+class Message(Body, Placed, total=False):
+    id: Required[Id]
+    type: int
+    author: User
+    member: Member
+    webhook_id: str | None
+    edited_timestamp: str | None
+    flags: int
+    mention_roles: list[Id]
+    referenced_message: Quoted | None
+    message_snapshots: list[Snapshot]
+    poll: Any
+
+
+class Deletion(Placed, total=False):
+    id: Id
+    ids: list[Id]
+
+
+class Component(TypedDict):
+    custom_id: str
+
+
+class Interaction(Placed, total=False):
+    id: Required[Id]
+    data: Required[Component]
+    member: Member
+    user: User
+
+
+MESSAGE = TypeAdapter(Message)
+DELETION = TypeAdapter(Deletion)
+INTERACTION = TypeAdapter(Interaction)
 
 
 class Reader:
@@ -155,6 +227,10 @@ class Reader:
         self.direct[channel] = user
         if len(self.direct) > _MAX_REMEMBERED:
             del self.direct[next(iter(self.direct))]
+
+
+def first_id_at(unix_s: float) -> int:
+    return int((unix_s - _EPOCH_S) * 1000) << 22
 
 
 def _press(interaction: Interaction) -> Press | None:

@@ -10,8 +10,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from bridge.channels.base import ChannelError, Deferred, Inbox, Refused
-from bridge.channels.discord.backfill import Backfill
-from bridge.channels.discord.cursor import Cursor, Session
+from bridge.channels.discord.backfill import Backfill, Cursor, Session
 from bridge.channels.discord.events import Reader
 from bridge.channels.discord.gateway import Connection, Frame, Op, connect
 from bridge.channels.discord.rest import Rest

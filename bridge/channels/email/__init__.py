@@ -9,8 +9,8 @@ from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validat
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate
 from bridge.channels.email import addresses
 from bridge.channels.email.channel import EmailChannel
-from bridge.channels.email.composing import Author
 from bridge.channels.email.reading import Reader
+from bridge.channels.email.sending import Author
 from bridge.channels.email.servers import Security, Server
 
 __all__ = ["EmailConfig"]

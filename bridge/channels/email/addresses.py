@@ -1,4 +1,6 @@
-"""A person's address is their mailbox in lower case, and a conversation's is `mailbox/token`.
+"""Addresses, and our Message-IDs: a reply names one, which tells any worker what it continues.
+
+A person's address is their mailbox in lower case, and a conversation's is `mailbox/token`.
 
 The mailbox is part of it because anyone can copy another person's References.
 """
@@ -6,7 +8,7 @@ The mailbox is part of it because anyone can copy another person's References.
 import hashlib
 import re
 from email.utils import getaddresses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 from yarl import URL
@@ -22,11 +24,35 @@ _LOCAL = re.compile(rf'{_ATOM}|"[ !#-;=?A-\[\]-~]+"')
 _DOMAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _TOKEN = re.compile(r"/([0-9a-f]{16})$")
 
+_HOUR_S = 3600
+_OURS = re.compile(r"<threadbridge\.([0-9a-f]{16}|0)\.(\d{1,12})\.(\d{1,9})\.\w+@", re.ASCII)
+
 
 class Mailbox(NamedTuple):
     name: str
     spelling: str
     """What to send to: a server may tell Sam from sam."""
+
+
+class Stamp(NamedTuple):
+    token: str
+    """The conversation's. It is empty for the thread of a bare mailbox."""
+    since: int = 0
+    replies: int = 0
+    """How many the conversation has had in the hour from `since`, this one included."""
+
+    @classmethod
+    def read(cls, message_id: str) -> Self | None:
+        found = _OURS.match(message_id)
+        return found and cls("" if found[1] == "0" else found[1], int(found[2]), int(found[3]))
+
+    def write(self, key: str, domain: str) -> str:
+        return f"<threadbridge.{self.token or 0}.{self.since}.{self.replies}.{key}@{domain}>"
+
+    def following(self, arrived_at: int) -> "Stamp":
+        if arrived_at - self.since < _HOUR_S:
+            return Stamp(self.token, self.since, self.replies + 1)
+        return Stamp(self.token, arrived_at, 1)
 
 
 def mailbox(written: str) -> Mailbox | None:

@@ -10,11 +10,11 @@ import structlog
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Inbox, Outgoing, Pace, Rate
-from bridge.channels.email import addresses, imap, screening, smtp
-from bridge.channels.email.composing import Author
+from bridge.channels.email import addresses, imap, reading, sending
 from bridge.channels.email.headers import MAX_HEADER_BYTES, Headers
 from bridge.channels.email.imap import Imap, Listed
 from bridge.channels.email.reading import Mail, Reader
+from bridge.channels.email.sending import Author
 from bridge.channels.email.servers import Server
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Event, Part, Reply, Target
@@ -68,7 +68,7 @@ class EmailChannel:
 
     async def send(self, outgoing: Outgoing) -> str | None:
         letter = await asyncio.to_thread(self.author.write, outgoing)
-        await smtp.submit(self.smtp, letter)
+        await sending.submit(self.smtp, letter)
         return letter.message_id
 
     async def listen(self, inbox: Inbox) -> None:
@@ -87,7 +87,7 @@ class EmailChannel:
         except ChannelError as error:
             problems.append(f"cannot receive: {error}")
         try:
-            await smtp.check(self.smtp, self.author.address)
+            await sending.check(self.smtp, self.author.address)
         except ChannelError as error:
             problems.append(f"cannot send: {error}")
         return problems
@@ -97,7 +97,7 @@ class EmailChannel:
             return []
         uids = await session.after(max(newest - _MAILS_CHECKED, 0))
         starts = [await session.fetch(uid, MAX_HEADER_BYTES) or b"" for uid in uids]
-        if not starts or any(screening.verdicts(Headers(start), authserv_id) for start in starts):
+        if not starts or any(reading.verdicts(Headers(start), authserv_id) for start in starts):
             return []
         return [
             "none of the latest mails has an Authentication-Results header from authserv_id, so "

@@ -7,7 +7,6 @@ The Markdown is parsed once into text and spans, cut once, and written in the ch
 
 import re
 
-from bridge.channels.formatting.choices import with_numbered_choices
 from bridge.channels.formatting.dialects import (
     DISCORD,
     EMAIL,
@@ -19,7 +18,7 @@ from bridge.channels.formatting.dialects import (
     Dialect,
 )
 from bridge.channels.formatting.styled import Span, Styled
-from bridge.values.messages import Part
+from bridge.values.messages import Part, Reply
 
 __all__ = [
     "DISCORD",
@@ -74,3 +73,11 @@ def _rewritten(markdown: str, dialect: Dialect, limit: int) -> list[Part]:
 
     styled = parse(markdown, keeps_link)
     return list(split(styled if styled.text.strip() else Styled(markdown), dialect, limit))
+
+
+def with_numbered_choices(reply: Reply) -> str:
+    """The reply's Markdown, followed by its choices as lines numbered from 1."""
+    if not reply.choices:
+        return reply.text
+    lines = (f"{n}. {' '.join(choice.label.split())}" for n, choice in enumerate(reply.choices, 1))
+    return "\n\n".join(filter(None, [reply.text.rstrip(), "\n".join(lines)]))

@@ -7,7 +7,7 @@ from pydantic import AnyHttpUrl, ConfigDict, Field, SecretStr, field_validator
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate
 from bridge.channels.matrix.client import Client
-from bridge.channels.matrix.invitations import Inviters
+from bridge.channels.matrix.rooms import Inviters
 from bridge.channels.matrix.syncing import SyncingChannel
 
 __all__ = ["MatrixConfig"]

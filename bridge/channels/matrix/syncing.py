@@ -1,22 +1,25 @@
-"""The way in: a long poll of /sync."""
+"""The way in: a long poll of /sync, with no event skipped, and read marks for what has come."""
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from bridge.channels.base import ChannelError, Inbox, Rate
-from bridge.channels.matrix import addresses, events, rooms, timeline
+from bridge.channels.matrix import addresses, events, rooms
 from bridge.channels.matrix.client import Client, Json
-from bridge.channels.matrix.events import RoomEvent
-from bridge.channels.matrix.invitations import Invitations, Inviters
-from bridge.channels.matrix.read_marks import Receipts
-from bridge.channels.matrix.reading import Reader
-from bridge.channels.matrix.rooms import DirectRooms, Room
+from bridge.channels.matrix.events import Reader, RoomEvent
+from bridge.channels.matrix.rooms import DirectRooms, Invitations, Inviters, Room
 from bridge.channels.matrix.sending import MatrixChannel
-from bridge.values.messages import Event, Inbound, Moved
+from bridge.values.messages import DeliveryReport, Event, Inbound, Moved
 
 _POLL_MS = 30_000
+_TYPES = ["m.room.*", "m.sticker"]
+_PAGE = {"dir": "b", "limit": "100", "filter": json.dumps({"types": _TYPES})}
+_MAX_EVENTS_SINCE_INVITATION = 2000
+_PRESENT = {"join", "invite"}
+_UNREAD_KEPT = 100
 _NOTHING: Json = {"types": []}
 _HAS_KEYS = (
     "the account has encryption keys, so clients will encrypt direct chats with it: sign it out "
@@ -30,8 +33,8 @@ def _filter(**room: Json) -> str:
 
 
 _NEWS = _filter(
-    timeline={"types": timeline.TYPES, "limit": 50},
-    state={"types": timeline.TYPES},
+    timeline={"types": _TYPES, "limit": 50},
+    state={"types": _TYPES},
     ephemeral={"types": ["m.receipt"]},
 )
 
@@ -91,7 +94,7 @@ class _News:
     ) -> None:
         self._client, self._me, self._invitations, self._direct = client, me, invitations, direct
         self._reader = Reader(client, me, notice)
-        self._receipts = Receipts(me)
+        self._read_marks = ReadMarks(me)
         self._rooms: dict[str, Room] = {}
         self._noted: dict[str, str] = {}
 
@@ -101,15 +104,15 @@ class _News:
             self._rooms.pop(room_id, None)
         found: list[Event] = []
         for room_id, update in changed.get("join", {}).items():
-            new = await timeline.catch_up(self._client, room_id, update.get("timeline", {}), since)
+            new = await catch_up(self._client, room_id, update.get("timeline", {}), since)
             room = await self._room(room_id, update, new)
-            if room.predecessor and timeline.has_joined(new, self._me):
+            if room.predecessor and has_joined(new, self._me):
                 found += await self._moved(room)
             for event in new:
                 if event.type == "m.room.tombstone" and room.successor:
                     self._invitations.follow(room.successor, event.sender)
                 found += await self._reader.read(room, event)
-            found += self._receipts.read(
+            found += self._read_marks.read(
                 room_id, new, update.get("ephemeral", {}).get("events", [])
             )
         await self._note_direct_rooms(found)
@@ -137,3 +140,87 @@ class _News:
                     with suppress(ChannelError):
                         await self._direct.note(person, room_id)
                         self._noted[person] = room_id
+
+
+class ReadMarks:
+    """One read mark covers its event and all before it."""
+
+    def __init__(self, me: str) -> None:
+        self._me = me
+        # By room: each of our events, with the id that `send` gave for it.
+        self._unread: defaultdict[str, deque[tuple[str, str]]] = defaultdict(
+            lambda: deque(maxlen=_UNREAD_KEPT)
+        )
+
+    def read(
+        self, room: str, found: list[RoomEvent], ephemeral: list[Json]
+    ) -> list[DeliveryReport]:
+        unread = self._unread[room]
+        for event in found:
+            if event.sender == self._me and event.content.msgtype:
+                relation = event.content.relation
+                edited = relation.event_id if relation.rel_type == "m.replace" else ""
+                unread.append((event.event_id, edited or event.event_id))
+        marked = {
+            event_id
+            for receipt in ephemeral
+            for event_id, kinds in receipt.get("content", {}).items()
+            if any(user != self._me for user in kinds.get("m.read", ()))
+        }
+        count = max((n for n, (own, _) in enumerate(unread, 1) if own in marked), default=0)
+        read = dict.fromkeys(unread.popleft()[1] for _ in range(count))
+        if not unread:
+            del self._unread[room]
+        return [DeliveryReport(provider_id=sent, status="read") for sent in read]
+
+
+async def catch_up(client: Client, room: str, timeline: Json, since: str) -> list[RoomEvent]:
+    """Oldest first."""
+    me, start = await client.user(), timeline.get("prev_batch")
+    latest = events.parse(timeline.get("events", ()))
+    found = latest
+    if timeline.get("limited") and start:
+        gap = [event async for event in _backwards(client, room, start, to=since)]
+        found = gap[::-1] + latest
+    first = next((event for event in found if event.is_membership_of(me)), None)
+    before = first.unsigned.prev_content.membership if first else "join"
+    if before == "invite" and start:
+        # People write as soon as they have invited, and those messages can lie before `since`.
+        waiting: list[RoomEvent] = []
+        async for event in _backwards(client, room, start):
+            waiting.append(event)
+            if event.is_membership_of(me) and event.content.membership == "invite":
+                found = waiting[::-1] + latest
+                break
+            if len(waiting) > len(found) + _MAX_EVENTS_SINCE_INVITATION:
+                break
+    return _while_present(found, me, present=before == "join")
+
+
+def has_joined(found: list[RoomEvent], me: str) -> bool:
+    return any(
+        event.is_membership_of(me)
+        and event.content.membership == "join" != event.unsigned.prev_content.membership
+        for event in found
+    )
+
+
+def _while_present(found: list[RoomEvent], me: str, *, present: bool) -> list[RoomEvent]:
+    kept = []
+    for event in found:
+        if event.is_membership_of(me):
+            present = event.content.membership in _PRESENT
+        if present:
+            kept.append(event)
+    return kept
+
+
+async def _backwards(client: Client, room: str, start: str, **end: str) -> AsyncIterator[RoomEvent]:
+    while True:
+        page = await client.find("rooms", room, "messages", **_PAGE, **end, **{"from": start}) or {}
+        for event in events.parse(page.get("chunk", ())):
+            yield event
+        # A page can be empty and still have more behind it.
+        if page.get("end", start) == start:
+            return
+        start = page["end"]

@@ -7,10 +7,9 @@ from pydantic import AnyHttpUrl, ConfigDict, SecretStr, field_validator, model_v
 from pydantic_core.core_schema import ValidationInfo
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext
-from bridge.channels.slack.app import manifest
 from bridge.channels.slack.events import Reader
 from bridge.channels.slack.receiving import SocketChannel, WebhookChannel
-from bridge.channels.slack.web import WebApi
+from bridge.channels.slack.web import WebApi, manifest
 
 __all__ = ["SlackConfig", "manifest"]
 

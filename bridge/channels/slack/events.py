@@ -1,4 +1,4 @@
-"""Turns Slack's payloads into the gateway's events, without calling Slack.
+"""The fields of Slack's payloads that we read, and the events that they mean. It calls nothing.
 
 A direct message's address is the member's id, so that it can be typed, allowed and erased by that
 id. A channel's is the channel and the Slack thread, where the reply goes.
@@ -6,20 +6,12 @@ id. A channel's is the channel and the Slack thread, where the reply goes.
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Required
 
 import structlog
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
-from bridge.channels.slack.payloads import (
-    BLOCK_ACTIONS,
-    EVENT_CALLBACK,
-    BlockActions,
-    EventCallback,
-    Message,
-    MessageEvent,
-    SharedFile,
-)
 from bridge.values.messages import (
     Attachment,
     Edit,
@@ -36,6 +28,75 @@ log = structlog.get_logger()
 _WRITTEN = {None, "file_share", "thread_broadcast", "me_message"}
 _SLACKBOT = "USLACKBOT"
 _TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+
+class SharedFile(TypedDict, total=False):
+    id: Required[str]
+    name: str | None
+    mimetype: str | None
+    size: int
+    subtype: str
+
+
+class Preview(TypedDict, total=False):
+    is_share: bool
+    text: str
+
+
+class Profile(TypedDict, total=False):
+    display_name: str
+    real_name: str
+
+
+class Message(TypedDict, total=False):
+    ts: Required[str]
+    subtype: str | None
+    thread_ts: str | None
+    user: str | None
+    user_profile: Profile
+    bot_id: str | None
+    parent_user_id: str | None
+    text: str | None
+    files: list[SharedFile]
+    attachments: list[Preview]
+    edited: Any
+
+
+class MessageEvent(Message, total=False):
+    type: Required[str]
+    channel: Required[str]
+    message: Message
+    previous_message: Message | None
+
+
+class Authorization(TypedDict, total=False):
+    user_id: str
+    is_bot: bool
+
+
+class EventCallback(TypedDict, total=False):
+    event: Required[MessageEvent]
+    authorizations: list[Authorization]
+
+
+class Identified(TypedDict):
+    id: str
+
+
+class Action(TypedDict):
+    value: str
+    action_ts: str
+
+
+class BlockActions(TypedDict):
+    user: Identified
+    channel: Identified
+    message: Message
+    actions: list[Action]
+
+
+EVENT_CALLBACK = TypeAdapter(EventCallback)
+BLOCK_ACTIONS = TypeAdapter(BlockActions)
 
 
 class Reader:

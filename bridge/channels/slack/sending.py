@@ -9,8 +9,7 @@ from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Pace, Rate
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import fit_buttons
-from bridge.channels.slack.app import SCOPES
-from bridge.channels.slack.web import WebApi
+from bridge.channels.slack.web import SCOPES, WebApi
 from bridge.values.errors import InvalidRequestError
 from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
 

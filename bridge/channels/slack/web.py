@@ -1,4 +1,4 @@
-"""Calls to the Web API, and what its refusals mean."""
+"""Slack's Web API, and what the app must be allowed and subscribed to."""
 
 import io
 import re
@@ -16,6 +16,20 @@ from bridge.channels.network import Network
 from bridge.values.json_text import json_object
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import File
+
+SCOPES = (
+    "app_mentions:read",
+    "channels:history",
+    "chat:write",
+    "files:read",
+    "files:write",
+    "groups:history",
+    "im:history",
+    "im:write",
+    "mpim:history",
+)
+_EVENTS = ("app_mention", "message.channels", "message.groups", "message.im", "message.mpim")
+_NAME_CHARS = 35
 
 _DOMAINS = ("slack.com", "slack-edge.com", "slack-files.com")
 _RETRIABLE = {
@@ -107,6 +121,27 @@ class WebApi:
     async def _form(self, method: str, fields: Mapping[str, str | int]) -> Response:
         url = self._url(method)
         return await self._network.call("POST", url, data=fields, headers=self._bearer)
+
+
+def manifest(name: str, webhook_url: str | None) -> dict[str, Any]:
+    """A manifest for "Create New App": for the Events API, or with no URL for Socket Mode."""
+    name = name.strip()[:_NAME_CHARS]
+    handle = re.sub(r"[^a-z0-9._-]+", "-", name.lower()).strip("-") or "assistant"
+    url = {"request_url": webhook_url} if webhook_url else {}
+    return {
+        "display_information": {"name": name or handle},
+        "features": {
+            "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
+            "bot_user": {"display_name": handle, "always_online": True},
+        },
+        "oauth_config": {"scopes": {"bot": list(SCOPES)}},
+        "settings": {
+            "event_subscriptions": {"bot_events": list(_EVENTS), **url},
+            "interactivity": {"is_enabled": True, **url},
+            "socket_mode_enabled": not webhook_url,
+            "token_rotation_enabled": False,
+        },
+    }
 
 
 def _accepted(response: Response) -> dict[str, Any]:

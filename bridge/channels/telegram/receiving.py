@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from bridge.channels.base import ChannelError, Deferred, Inbox, Received, Refused, Webhook
 from bridge.channels.telegram import events
 from bridge.channels.telegram.bot import Bot, Rejection
+from bridge.channels.telegram.events import KINDS, NUMBERED, UPDATE, Update
 from bridge.channels.telegram.sending import TelegramChannel
-from bridge.channels.telegram.updates import KINDS, NUMBERED, UPDATE, Update
 from bridge.values.errors import InvalidRequestError, UnauthorizedError, UnavailableError
 from bridge.values.json_text import json_value
 

@@ -1,25 +1,22 @@
-"""Turns Meta's notifications into the gateway's events."""
+"""The fields of Meta's webhooks that we read, and the events that they mean.
+
+One request can hold a thousand updates. Each message and status is validated alone, so that a
+bad one costs only itself.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
-from typing import Any
+from typing import Annotated, Any, Required
 
 import structlog
-from pydantic import ValidationError
+from pydantic import Field, OnErrorOmit, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from bridge.channels import phones, whatsapp_rules
 from bridge.channels.whatsapp.graph import explain
-from bridge.channels.whatsapp.payloads import (
-    MESSAGE,
-    Card,
-    Contact,
-    Content,
-    Message,
-    Notification,
-    Status,
-    Value,
-)
+from bridge.values.errors import InvalidRequestError
+from bridge.values.json_text import json_value
 from bridge.values.messages import (
     Attachment,
     DeliveryReport,
@@ -33,6 +30,9 @@ from bridge.values.messages import (
     Unreadable,
 )
 
+# `from` is a keyword, so it cannot be declared in a class body.
+Authored = TypedDict("Authored", {"from": str}, total=False)
+
 log = structlog.get_logger()
 
 GROUP = "group:"
@@ -41,6 +41,145 @@ _FILE_NAMES = {"image": "photo", "audio": "audio", "video": "video", "document":
 # Nobody expects an answer to these, whether they come as themselves or as `unsupported`.
 _UNSPOKEN = {"reaction", "request_welcome", "edit", "revoke", "pin", "poll_update", "keep_in_chat"}
 _NOTICE = "Sorry, I can't read that kind of message. Please send text or a file."
+
+
+class Text(TypedDict):
+    body: str
+
+
+class Media(TypedDict, total=False):
+    id: Required[Annotated[str, Field(pattern=r"^[\w-]+$")]]
+    mime_type: str
+    filename: str
+    caption: str
+    voice: bool
+
+
+class Location(TypedDict, total=False):
+    latitude: Required[float]
+    longitude: Required[float]
+    name: str
+    address: str
+
+
+class Card(TypedDict, total=False):
+    name: dict[str, str]
+    phones: list[dict[str, str]]
+
+
+class Picked(TypedDict):
+    id: str
+
+
+class Interactive(TypedDict, total=False):
+    button_reply: Picked
+    list_reply: Picked
+
+
+class Button(TypedDict):
+    text: str
+
+
+class System(TypedDict, total=False):
+    user_id: str
+    previous_user_id: str
+    wa_id: str
+    new_wa_id: str
+
+
+class Unsupported(TypedDict, total=False):
+    type: str
+
+
+class Content(TypedDict, total=False):
+    type: Required[str]
+    context: Authored
+    text: Text
+    image: Media
+    audio: Media
+    video: Media
+    document: Media
+    location: Location
+    contacts: list[Card]
+    button: Button
+
+
+class Revoked(TypedDict):
+    original_message_id: str
+
+
+class Edited(Revoked):
+    message: Content
+
+
+class Message(Authored, Content, total=False):
+    id: Required[str]
+    timestamp: Required[int]
+    from_user_id: str
+    group_id: str
+    interactive: Interactive
+    edit: Edited
+    revoke: Revoked
+    system: System
+    unsupported: Unsupported
+
+
+class Coded(TypedDict):
+    code: int
+
+
+class Status(TypedDict, total=False):
+    id: Required[str]
+    status: Required[str]
+    errors: list[OnErrorOmit[Coded]]
+
+
+class Profile(TypedDict, total=False):
+    name: str
+    username: str
+
+
+class Contact(TypedDict, total=False):
+    wa_id: str
+    user_id: str
+    profile: Profile
+
+
+class Metadata(TypedDict, total=False):
+    phone_number_id: Required[str]
+    display_phone_number: str
+
+
+class Value(TypedDict, total=False):
+    metadata: Required[Metadata]
+    contacts: list[OnErrorOmit[Contact]]
+    messages: list[Any]
+    statuses: list[OnErrorOmit[Status]]
+
+
+class Change(TypedDict):
+    field: str
+    value: Value
+
+
+class Entry(TypedDict):
+    changes: list[OnErrorOmit[Change]]
+
+
+class Notification(TypedDict):
+    entry: list[OnErrorOmit[Entry]]
+
+
+MESSAGE = TypeAdapter(Message).validator
+_NOTIFICATION = TypeAdapter(Notification).validator
+
+
+def parse(body: bytes) -> Notification:
+    try:
+        notification: Notification = _NOTIFICATION.validate_python(json_value(body))
+    except ValidationError:
+        raise InvalidRequestError("the body is not a WhatsApp notification") from None
+    return notification
 
 
 def read(notification: Notification, phone_number_id: str) -> list[Event]:

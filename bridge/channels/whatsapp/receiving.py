@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import parse_qsl
 
 from bridge.channels.base import Ack, ChannelContext, ChannelError, Received, Webhook
-from bridge.channels.whatsapp import events, payloads
+from bridge.channels.whatsapp import events
 from bridge.channels.whatsapp.config import Settings, Template
 from bridge.channels.whatsapp.sending import Sending
 from bridge.values.errors import UnauthorizedError
@@ -29,7 +29,7 @@ class WhatsAppChannel(Sending):
         expected = "sha256=" + hmac.digest(self._secret, webhook.body, "sha256").hex()
         if not (given.isascii() and hmac.compare_digest(given, expected)):
             raise UnauthorizedError("the signature is missing, or was not made with app_secret")
-        return Received(events.read(payloads.parse(webhook.body), self._settings.phone_number_id))
+        return Received(events.read(events.parse(webhook.body), self._settings.phone_number_id))
 
     def _handshake(self, query: dict[str, str]) -> Received:
         given = query.get("hub.verify_token", "").encode(errors="replace")
