@@ -111,6 +111,10 @@ class PartRow(NamedTuple):
     reported_as: str | None
     reason: str | None
     queued_at: float
+    precedence: int
+    failures: int
+    outage_id: int | None
+    parked_at: float | None
 
 
 def part_refs(row: PartRow) -> list[int | None]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from bridge.history.codec import NewMessage
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Result, Wait
-from bridge.turn.outages import backoff_s
 from bridge.values.errors import Retry
 from bridge.values.failures import describe, in_full
 from bridge.values.history import SummaryError
+from bridge.values.outages import backoff_s
 
 DELAYED_AFTER_S = 30
 

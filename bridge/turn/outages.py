@@ -18,13 +18,12 @@ from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, outages, records
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.records import release_records
+from bridge.values.outages import LONGEST_PROBE_GAP_S, backoff_s, too_many, with_failures
 
 AGENT_DOWN = "the agent is down"
 """Why a turn waits that has not had a try of its own."""
-FAILURES_TO_BE_DOWN = 5
 PROBES = 3
 _RELEASED_A_SUCCESS = 8
-_LONGEST_PROBE_GAP_S = 5
 
 _ALL = select(outages)
 _OF_ROUTES = _ALL.where(among(outages.c.route, "routes"))
@@ -51,13 +50,8 @@ _THREADS = (
 )
 
 
-def backoff_s(waited_s: float) -> float:
-    """A third of the wait so far, so that a short outage is not outlasted by much."""
-    return min(0.5 + waited_s / 3, 60)
-
-
 def is_down(outage: Row) -> bool:
-    return len(outage.failed.split()) >= FAILURES_TO_BE_DOWN
+    return too_many(outage.failed)
 
 
 def routes_down(tx: Tx) -> set[str]:
@@ -103,9 +97,8 @@ def note_runs(
             row |= {"failed": "", "since": tx.now}
             _release(tx, route, succeeded[route] * _RELEASED_A_SUCCESS, news)
         else:
-            ids = dict.fromkeys([*row["failed"].split(), *map(str, failed[route])])
-            row["failed"] = " ".join(list(ids)[:FAILURES_TO_BE_DOWN])
-            if len(ids) >= FAILURES_TO_BE_DOWN:
+            row["failed"] = with_failures(row["failed"], failed[route])
+            if too_many(row["failed"]):
                 down.add(route)
         tx.each(_WRITE, [row])
     return down
@@ -128,7 +121,7 @@ def _probe(tx: Tx, outage_id: int) -> News:
         if not tx.first(_ANY_WAITING, route=outage.route):
             tx.run(_END, id=outage.id)
         elif outage.probe_at <= tx.now:
-            probe_at = tx.now + min(backoff_s(tx.now - outage.since), _LONGEST_PROBE_GAP_S)
+            probe_at = tx.now + min(backoff_s(tx.now - outage.since), LONGEST_PROBE_GAP_S)
             tx.each(_WRITE, [outage._asdict() | {"probes": PROBES, "probe_at": probe_at}])
             news.jobs += ((Job.PROBE, outage.id, probe_at),)
             _release(tx, outage.route, PROBES, news)

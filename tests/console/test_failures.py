@@ -1,7 +1,8 @@
 from playwright.async_api import expect
 
 import bridge.testing
-from bridge.turn import endings, outages
+from bridge.turn import endings
+from bridge.values import outages
 from tests.console.driving import HOSTILE, Console
 from tests.gateway.driving import asked, ended, operate, post
 

@@ -4,7 +4,8 @@ from datetime import datetime
 import pytest
 
 import bridge
-from bridge.turn import endings, outages
+from bridge.turn import endings
+from bridge.values import outages
 from tests.gateway.driving import (
     asked,
     delete,

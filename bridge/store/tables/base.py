@@ -54,6 +54,8 @@ installation = Table(
     Column("salt", LargeBinary, nullable=False),
     # SQLite's source of row ids. PostgreSQL has the sequence `row_ids`.
     Column("last_id", BigInteger, nullable=False),
+    # The time of the last sweep, by which the next can tell that the clock was set back.
+    Column("swept_at", Time),
 )
 
 

@@ -43,9 +43,31 @@ outbox = Table(
     Column("reported_as", Digest),
     Column("reason", Text),
     Column("queued_at", Time, nullable=False),
+    # Between addresses, the lowest goes first: see `Precedence`.
+    counter("precedence"),
+    # Tries that failed while its account was not down.
+    counter("failures"),
+    # The outage that its last such failure belonged to. That row goes when any send succeeds.
+    Column("outage_id", Id),
+    # Set while it waits for its route: for the account, the account's rate, or a send slot.
+    Column("parked_at", Time),
+    partial_index("outbox_parked", "route", "precedence", "id", where="parked_at IS NOT NULL"),
     partial_index("outbox_in_line", "queue", "id", where="due_at IS NOT NULL"),
     partial_index("outbox_reported", "reported_as", where="reported_as IS NOT NULL"),
     partial_index("outbox_stopped", "route", "status", "id", where="due_at IS NULL"),
+)
+
+account_outages = Table(
+    "account_outages",
+    metadata,
+    row_id(),
+    Column("route", Text, nullable=False, unique=True),
+    Column("since", Time, nullable=False),
+    # The first few queues that have failed, by the start of their digests, with spaces between.
+    Column("failed", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("probe_at", Time, nullable=False),
 )
 
 # Reports that overtook the answer to their own send.
