@@ -379,7 +379,7 @@ class TestChanges:
             assert Retraction(original=event_id, address=f"{group}/{root}") in await inbox.take(3)
 
     async def test_also_in_a_thread_long_quiet(self, channel, sam, kim, group, monkeypatch):
-        monkeypatch.setattr("bridge.channels.matrix.events._THREADS_A_PAGE", 2)
+        monkeypatch.setattr("bridge.channels.matrix.reading._THREADS_A_PAGE", 2)
         roots = [await sam.say(group, "top") for _ in range(5)]
         said = [await kim.say(group, "oops", thread=root) for root in roots]
         await deliver(channel, Target(f"{group}/{roots[0]}"), "answer")

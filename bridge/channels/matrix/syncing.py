@@ -9,7 +9,8 @@ from contextlib import suppress
 from bridge.channels.base import ChannelError, Inbox, Rate
 from bridge.channels.matrix import addresses, events, rooms
 from bridge.channels.matrix.client import Client, Json
-from bridge.channels.matrix.events import Reader, RoomEvent
+from bridge.channels.matrix.events import RoomEvent
+from bridge.channels.matrix.reading import Reader
 from bridge.channels.matrix.rooms import DirectRooms, Invitations, Inviters, Room
 from bridge.channels.matrix.sending import MatrixChannel
 from bridge.values.messages import DeliveryReport, Event, Inbound, Moved
