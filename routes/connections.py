@@ -17,6 +17,8 @@ from .problems import problem_response
 
 # A request that comes more slowly than this, on average, runs out of time.
 _SLOWEST_BYTES_A_SECOND = 4096
+# What its Python objects take, however short it is.
+_BYTES_A_HEADER = 200
 # Closing on unread bytes resets a connection, which can destroy the refusal on its way.
 _LINGER_S = 3
 
@@ -50,7 +52,7 @@ class Connection(HttpToolsProtocol):
     def count_as_stream(self) -> None:
         """Raises UnavailableError if there is no room for another that has no key."""
         if self._share and self._share is not self._budgets.keyed:
-            self._budgets.check_room_for_stream(self._size)
+            self._budgets.check_room_for_stream(self._held_bytes())
             self._hold(self._budgets.streams)
 
     def give_way(self) -> None:
@@ -84,7 +86,6 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
         self._lost = True
         self._budgets.waited_for.pop(self, None)
         self._leave_if_over()
@@ -148,7 +149,8 @@ class Connection(HttpToolsProtocol):
             self._budgets.waited_for.pop(self, None)
 
     def on_response_complete(self) -> None:
-        super().on_response_complete()
+        # uvicorn's own would set a timer for each request, where `tick` serves them all.
+        self.flow.resume_reading()
         self._answered = True
         if self._has_all:
             self._rest()
@@ -163,7 +165,6 @@ class Connection(HttpToolsProtocol):
             self._leave_if_over()
 
     def _begin(self) -> None:
-        self._unset_keepalive_if_required()
         self._has_head = self._has_all = self._answered = False
         self._share, self._size = self._budgets.small, 0
         self._wait(self._read_s)
@@ -172,7 +173,10 @@ class Connection(HttpToolsProtocol):
         if self._share is not None and self._share is not share:
             self._share.release(self)
         self._share = share
-        share.hold(self, self._size, finished=self._has_all)
+        share.hold(self, self._held_bytes(), finished=self._has_all)
+
+    def _held_bytes(self) -> int:
+        return self._size + _BYTES_A_HEADER * len(self.headers or ())
 
     def _rest(self) -> None:
         self._release()

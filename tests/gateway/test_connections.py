@@ -142,6 +142,21 @@ async def test_unfinished_bodies_give_way_to_good_requests(size, count):
         assert await keyed.answer() == (202, None)
 
 
+async def test_tiny_headers_count_for_the_memory_that_they_take():
+    async with serving(max_request_megabytes=16) as (_, connect):
+        start = head(CHAT, 1, **{f"x{n}": "" for n in range(95)})
+        crowd = [await connect(start) for _ in range(150)]
+        assert await crowd[0].answer() == OVERLOADED
+
+
+async def test_an_idle_connection_is_closed(monkeypatch):
+    monkeypatch.setattr("bridge.routes.server._KEEP_ALIVE_S", 1)
+    async with serving() as (_, connect):
+        silent, used = await connect(), await connect(HEALTH)
+        assert await used.answer() == OK
+        assert await silent.rest() == await used.rest() == b""
+
+
 async def test_requests_being_worked_on_keep_their_room_until_they_end():
     began, done = asyncio.Event(), asyncio.Event()
 
