@@ -1,8 +1,12 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from bridge.store import open_store
 from tests.support.servers import PostgresServer, RedisServer
+
+pytest_plugins = ["tests.support.databases", "tests.support.quick"]
 
 settings.register_profile(
     "seeded",
@@ -12,6 +16,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Every full collection would otherwise walk all the libraries that the tests import.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -24,19 +33,6 @@ def postgres():
 def redis_server():
     with RedisServer() as server:
         yield server
-
-
-@pytest.fixture
-def sqlite_url(tmp_path):
-    return f"sqlite:///{tmp_path}/data/bridge.db"
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def database_url(request, sqlite_url):
-    """An empty database of each kind."""
-    if request.param == "sqlite":
-        return sqlite_url
-    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Tables whose `kind` names an entry point. Only the kinds in use are imported."""
 
-from importlib.metadata import entry_points
+import sys
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +15,7 @@ def parse_kind(group: str, table: object) -> Any:
         return table
     if not isinstance(table, dict):
         raise ValueError("must be a table")
-    known = entry_points(group=group)
+    known = _installed(group, *sys.path)
     kind = fold(table.get("kind"))
     if not isinstance(kind, str) or kind not in known.names:
         raise ValueError(f"kind must be one of {', '.join(sorted(known.names))}")
@@ -22,3 +24,9 @@ def parse_kind(group: str, table: object) -> Any:
     except ImportError as error:
         raise ValueError(f"the kind {kind} needs the package {error.name}") from error
     return model.model_validate({**table, "kind": kind})
+
+
+@cache
+def _installed(group: str, *search_path: str) -> EntryPoints:
+    """A scan reads a file of every package, which is too slow to repeat for each route."""
+    return entry_points(group=group)

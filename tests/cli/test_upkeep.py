@@ -43,6 +43,7 @@ async def test_receipts_that_are_damaged_or_anothers_stop_a_restore(run):
     await run(*restore, "--no-receipts", env=new)
 
 
+@pytest.mark.migrates
 async def test_migrate_and_compact_say_what_they_did(run, database_url):
     run.env["BRIDGE_DATABASE_URL"] = database_url
     await run("migrate", "--check", code=1)

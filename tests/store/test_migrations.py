@@ -1,3 +1,4 @@
+import pytest
 from sqlalchemy import inspect
 
 from bridge.store.tables import metadata
@@ -33,6 +34,7 @@ def describe(connection):
     }
 
 
+@pytest.mark.migrates
 async def test_the_migrations_build_the_schema_that_the_code_expects(store):
     async with store.engine.exclusive() as connection:
         migrated = await connection.run_sync(describe)

@@ -37,6 +37,7 @@ async def test_erased_contents_are_gone_and_their_ids_are_not_reused(store):
     assert await store.query(contents.get, [kept, erased]) == {kept: b"kept"}
 
 
+@pytest.mark.migrates
 async def test_processes_that_start_together_migrate_once(database_url):
     async def digest():
         async with open_store(database_url) as store:

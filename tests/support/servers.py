@@ -116,10 +116,10 @@ class PostgresServer(Server):
         )
         wait_until(lambda: self._run("pg_isready", *self._client, check=False) == 0, self.process)
 
-    def new_database(self, name=None):
+    def new_database(self, name=None, template=None):
         self._databases += 1
         name = name or f"db{self._databases}"
-        self._run("createdb", *self._client, name)
+        self._run("createdb", *self._client, f"--template={template or 'template1'}", name)
         return f"postgresql://test@127.0.0.1:{self.port}/{name}"
 
     def _make_certificate(self):
