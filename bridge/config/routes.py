@@ -13,6 +13,7 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    model_validator,
 )
 
 from bridge.channels.base import ChannelConfig
@@ -51,12 +52,18 @@ class Notices(Table):
     """What the gateway itself says to a participant. An empty one is not sent."""
 
     failed: str = "Sorry, something went wrong. Please try again."
+    failed_midway: str = (
+        "Sorry, something went wrong. Part of what you asked may have been done already, "
+        "so please check before you ask again."
+    )
+    asked_operator: str = "I have asked a team member, and will answer when I hear back."
     delayed: str = "This is taking longer than usual. I will answer as soon as I can."
     over_budget: str = "I have reached my limit for today. Please try again tomorrow."
     queue_full: str = "Too many of your messages are waiting. Please send this one again later."
     capped: str = "You have reached the hourly limit. Please try again later."
     too_long: str = "That message is too long to read."
     stopped: str = "Stopped."
+    stopped_midway: str = "Stopped. Part of what you asked may have been done already."
     nothing_to_stop: str = "There is nothing to stop."
     question_expired: str = "The question has expired."
     link_code: str = (
@@ -83,6 +90,16 @@ class Notices(Table):
     paired: str = "You have been let in. Please send your message again."
     opted_out: str = "You have opted out, and will get only replies. Send START to opt in again."
     opted_in: str = "You have opted in again. Send STOP to opt out."
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_the_routes_own_words(cls, typed: object) -> object:
+        """A notice that was translated or turned off stands for its variant too."""
+        if not isinstance(typed, dict):
+            return typed
+        return {
+            f"{key}_midway": typed[key] for key in ("failed", "stopped") if key in typed
+        } | typed
 
 
 class RouteConfig(Table):

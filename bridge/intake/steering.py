@@ -66,8 +66,10 @@ def stop(tx: Tx, arrival: Arrival) -> Result:
     """`/stop` ends the turn at the head of the line, if it is the sender's own."""
     notices = arrival.place.route.config.notices
     head = _senders_head(tx, arrival)
-    verdict = Verdict("answered", notice=notices.stopped if head else notices.nothing_to_stop)
-    [result] = admit(tx, [replace(arrival, verdict=verdict)])
+    notice = notices.stopped if head else notices.nothing_to_stop
+    if head and has_acted(tx, head, Work.decode(head.work)):
+        notice = notices.stopped_midway
+    [result] = admit(tx, [replace(arrival, verdict=Verdict("answered", notice=notice))])
     if head and isinstance(result, Accepted) and not result.repeated:
         end_turn(tx, head, "cancelled", "stopped by the sender", result.news)
     return result

@@ -34,6 +34,7 @@ from bridge.threads.records import (
     report_back,
 )
 from bridge.threads.state import StateChange, save_states
+from bridge.threads.steps import has_acted
 from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun
@@ -135,6 +136,10 @@ class Committing:
                 outcome.fate, inputs = "committed", begun.inputs
                 if row.work != record.work:
                     inputs = replace(inputs, work=Work.decode(row.work))
+                if result.status == "failed" and has_acted(tx, row, inputs.work):
+                    # "Try again" would invite a second payment.
+                    result.text = begun.route.config.notices.failed_midway
+                    result.parts = begun.route.notice(result.text)
                 good.append(_Good(result, row, outcome, inputs))
             if row and (result.wait or outcome.fate != "committed"):
                 back.append(record.id)

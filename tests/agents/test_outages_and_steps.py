@@ -8,11 +8,12 @@ import pytest
 from aiohttp import web
 
 import bridge
+from bridge.config.routes import Notices
 from bridge.testing import gateway
 from bridge.values.history import MediaPart, ToolCallPart, ToolResultPart
 from tests.agents.messages import edited, ended, send, until_it_waits
 from tests.agents.remote import LINES, streaming
-from tests.support.model_server import KEY, SHAPES, Refusal, calls, says
+from tests.support.model_server import KEY, SHAPES, Refusal, calls, fails, says
 
 LOOK_UP = ("look_up", {"order": 14})
 REFUND = ("refund", {"amount": 40})
@@ -375,3 +376,30 @@ async def test_a_connection_that_the_server_was_closing_costs_no_wait(desk, serv
     server.script(calls(LOOK_UP), says("", ending="hang up"), says("Shipped."))
     async with gateway({**desk.table("model"), "retry_for_seconds": 0}) as chat:
         assert (await chat.say("Where?")).answer == "Shipped."
+
+
+@pytest.mark.parametrize(
+    ("moves", "notices", "told"),
+    [
+        ([], {}, Notices().failed),
+        ([calls(LOOK_UP)], {}, Notices().failed_midway),
+        ([calls(LOOK_UP)], {"failed": "Fehler."}, "Fehler."),
+    ],
+)
+async def test_a_turn_that_fails_after_a_call_does_not_invite_a_repeat(
+    table, server, moves, notices, told
+):
+    server.script(*moves)
+    server.unscripted = lambda body: fails(401)
+    async with gateway(table, route={"notices": notices}) as chat:
+        assert (await ended(chat, "Go")).notice == told
+
+
+async def test_a_stop_says_whether_a_call_may_have_been_made(table, server, desk):
+    server.script(calls(REFUND), calls(("hang", {})))
+    async with gateway(table) as chat:
+        assert (await chat.say("Refund me")).status == "paused"
+        assert (await chat.say("/stop")).answer == Notices().stopped
+        await send(chat, "Go")
+        await desk.hanging.wait()
+        assert (await chat.say("/stop")).answer == Notices().stopped_midway

@@ -6,8 +6,11 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from bridge.config.routes import Notices
 from tests.faults.journal import token_in
 from tests.support.telegram import FakeTelegram
+
+_PLAIN = {Notices().failed_midway: Notices().failed, Notices().stopped_midway: Notices().stopped}
 
 
 @dataclass(eq=False)
@@ -97,7 +100,7 @@ class Ledger:
                 self.arrivals[chat].append(message)
             message.stirred.set()
         else:
-            self.notices[chat, text] += 1
+            self.notices[chat, _PLAIN.get(text, text)] += 1
 
 
 class Provider(FakeTelegram):

@@ -1,6 +1,7 @@
 import pytest
 
 from bridge.agents.turn import Question
+from bridge.config.routes import Notices
 from bridge.threads.questions import match_answer
 from tests.gateway.driving import (
     THREAD,
@@ -119,6 +120,21 @@ async def test_a_question_to_the_operator_is_for_the_operator_alone(gateway, app
 
 async def asks_twice(turn):
     return " ".join([await turn.ask(f"Pay {n}?", ["yes", "no"], "operator") for n in (1, 900)])
+
+
+@pytest.mark.parametrize("notice", [Notices().asked_operator, ""])
+async def test_a_sender_is_told_once_that_an_operator_has_been_asked(embedded, telegram, notice):
+    route = {"channel": telegram.config(), "notices": {"asked_operator": notice}}
+    async with embedded(asks_twice, route=route) as chat:
+        await hook(chat, telegram, telegram.message(5, "pay"))
+        [record] = (
+            await chat.call("GET", "transcript", params={"thread_id": chat.thread_id("5")})
+        ).json["items"]
+        await chat.gateway.records.wait(int(record["message_id"]), 60)
+        second = (await chat.answer("yes", user="5")).question
+        await chat.answer("no", user="5", question_id=second.id)
+        expected = list(filter(None, [notice, "yes no"]))
+        assert await telegram.wait_for_texts(5, len(expected)) == expected
 
 
 @pytest.mark.parametrize("named_by", ["question_id", "message_id", None])
