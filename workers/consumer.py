@@ -6,9 +6,10 @@ from contextlib import ExitStack
 import structlog
 
 from bridge.config.settings import Settings
-from bridge.lanes.base import Lanes, Signals
+from bridge.lanes.base import Lanes, Lease, Signals
 from bridge.lanes.leases import Leases
 from bridge.runtime.news import Subject
+from bridge.runtime.routing import Routing
 from bridge.store import Store
 from bridge.threads.records import live_records
 from bridge.turn.runner import Run, Runner
@@ -19,7 +20,6 @@ from .room import Room
 
 log = structlog.get_logger()
 
-_MOST_A_CLAIM = 256
 _RECONNECT_S = 0.25
 
 
@@ -31,42 +31,60 @@ class Consumer:
         lanes: Lanes,
         leases: Leases,
         signals: Signals,
+        routing: Routing,
         runner: Runner,
     ) -> None:
-        self._settings, self._store, self._lanes = settings, store, lanes
-        self._leases, self._signals = leases, signals
-        self._runner = runner
+        self._store, self._lanes, self._leases = store, lanes, leases
+        self._signals, self._routing, self._runner = signals, routing, runner
         self._tasks: dict[asyncio.Task[None], Run] = {}
         self._by_lane: dict[str, Run] = {}
-        self._slot_freed = asyncio.Event()
+        self._may_claim = asyncio.Event()
+        self._short_of_room = False
         self._signals_missed = asyncio.Event()
-        self._room = Room(lambda: self.running, self._slot_freed.set)
-        runner.on_parked = self._slot_freed.set
-
-    @property
-    def running(self) -> int:
-        return len(self._tasks) - self._runner.parked
+        self.room = Room(settings.max_concurrent_turns, self._room_grew)
 
     async def claim_forever(self) -> None:
-        while True:
-            free = min(self._settings.max_concurrent_turns, self._room.turns) - self.running
-            if free <= 0:
-                self._slot_freed.clear()
-                await self._slot_freed.wait()
-                continue
-            try:
-                leases = await self._lanes.claim(min(free, _MOST_A_CLAIM))
-            except LanesUnavailableError:
-                await asyncio.sleep(_RECONNECT_S)
-                continue
-            self._room.watch()
-            for lease in leases:
-                if earlier := self._by_lane.get(lease.lane):
-                    earlier.abandon()
-                self._by_lane[lease.lane] = run = Run(lease)
-                self._leases.keep(lease, run.abandon)
-                task = asyncio.create_task(self._work_on(run))
-                self._tasks[task] = run
+        """A full worker listens too, for a route that has less than its share."""
+        listening: asyncio.Task[None] | None = None
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._may_claim.clear()
+                self._short_of_room = True
+                offer = self.room.offer(len(self._routing.known))
+                try:
+                    leases = await self._lanes.claim(offer)
+                except LanesUnavailableError:
+                    await asyncio.sleep(_RECONNECT_S)
+                    continue
+                for lease in leases:
+                    self._start(lease)
+                if len(leases) < offer.most:
+                    self._short_of_room = False
+                    self._may_claim.clear()
+                elif leases:
+                    continue
+                if listening is None or listening.done():
+                    listening = group.create_task(self._wait_for_lanes())
+                await self._may_claim.wait()
+
+    async def _wait_for_lanes(self) -> None:
+        try:
+            await self._lanes.wait()
+        except LanesUnavailableError:
+            await asyncio.sleep(_RECONNECT_S)
+        self._may_claim.set()
+
+    def _room_grew(self) -> None:
+        if self._short_of_room:
+            self._may_claim.set()
+
+    def _start(self, lease: Lease) -> None:
+        if earlier := self._by_lane.get(lease.lane):
+            earlier.abandon()
+        self._by_lane[lease.lane] = run = Run(lease, self.room)
+        self._leases.keep(lease, run.abandon)
+        self.room.take(lease.route)
+        self._tasks[asyncio.create_task(self._work_on(run))] = run
 
     async def listen_forever(self) -> None:
         """Pass signals on to the turns that they are for."""
@@ -106,7 +124,7 @@ class Consumer:
                 await self._leases.release(run.lease, more=more)
             finally:
                 del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
-                self._slot_freed.set()
+                self.room.free(run.lease.route)
 
     def _stop(self, lane: str, payload: str | None) -> None:
         if payload is None:

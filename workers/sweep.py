@@ -33,7 +33,7 @@ _MOST = 5000
 _SOON = bindparam("soon", type_=Time)
 _first = records.alias("first")
 _WAITING_THREADS = (
-    select(generations.c.thread)
+    select(generations.c.thread, _first.c.route)
     .join(_first, _first.c.generation_id == generations.c.id)
     .where(
         _first.c.id.in_(
@@ -97,7 +97,7 @@ async def sweep(
 ) -> None:
     """Records younger than `settled_s` are left to the wake-ups that are on their way."""
 
-    def look(tx: Tx) -> tuple[list[str], list[tuple[str, int, float]]]:
+    def look(tx: Tx) -> tuple[dict[str, str], list[tuple[str, int, float]]]:
         times = {
             "now": tx.now,
             "soon": tx.now + settings.sweep_seconds,
@@ -107,7 +107,7 @@ async def sweep(
             (str(job), row[0], row[1]) for job, due in _DUE.items() for row in tx.all(due, **times)
         ]
         owed += [(Job.FINISH_REDACTION, each, 0) for each in hosted.owed_erasures(tx, _MOST)]
-        return tx.scalars(_WAITING_THREADS, before=tx.now - settled_s, now=tx.now), owed
+        return dict(tx.all(_WAITING_THREADS, before=tx.now - settled_s, now=tx.now)), owed
 
     threads, owed = await store.query(look)
     if threads:

@@ -26,6 +26,7 @@ async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
             gateway.lanes,
             gateway.leases,
             gateway.signals,
+            gateway.routing,
             Runner(
                 gateway.settings,
                 gateway.store,
@@ -61,7 +62,7 @@ async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
             await stopping.wait()
             grace_s = gateway.settings.shutdown_grace_seconds
         finally:
-            log.info("worker.stopping", running=consumer.running)
+            log.info("worker.stopping", running=consumer.room.running)
             gateway.delivery.leaving = True
             for task in taking:
                 task.cancel()

@@ -144,5 +144,5 @@ def _reopen(tx: Tx, record: RecordRow, news: News) -> None:
         work, published=published, told=told, beside=None, waiting_since=None, notice_ref=None
     )
     reopen_record(tx, record.id, work)
-    news.wake = True
+    news.wake = record.route
     news.changed += (record.id,)

@@ -79,7 +79,7 @@ def _end_turns(tx: Tx, generation: GenerationRow, record_ids: Collection[int], n
             cancel_record(tx, record, REDACTED, news)
         elif record.closed_at is None:
             end_turn(tx, record, "cancelled", REDACTED, news, retracted=record.id in named)
-            news.wake = True
+            news.wake = record.route
 
 
 def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str]) -> None:

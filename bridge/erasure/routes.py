@@ -102,7 +102,7 @@ def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
     tx.lock(row.thread for row in shared)
     news = []
     for record in tx.all(_UNCLOSED, route=route):
-        news.append(News(record.thread, wake=True))
+        news.append(News(record.thread, wake=route))
         cancel_record(tx, record, _WHY, news[-1])
     ids = [row.id for row in shared]
     parts = [part for part in locked_parts(tx, generation_ids=ids) if part.route == route]

@@ -217,7 +217,7 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
         row["sender"], row["envelope_ref"], row["text_ref"] = item.sender, next(refs), next(refs)
         rows.append(row)
         if verdict is None:
-            item.news.wake, row["trace"] = True, item.arrival.trace
+            item.news.wake, row["trace"] = route.name, item.arrival.trace
             row["work"] = _with_files(tx, generation_id, item.arrival).encode()
             row["album"] = message.album and tx.digest("album", route.name, message.album)
         elif notice := _close(tx, row, item, verdict):

@@ -6,7 +6,7 @@ raises LanesUnavailableError promptly, and works again once it is back.
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from bridge.values.errors import QueueFullError
@@ -18,6 +18,24 @@ class Lease:
 
     lane: str
     token: str
+    route: str = field(default="", compare=False)
+    """Whose share a turn's hold counts against."""
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What a worker has room for."""
+
+    most: int
+    """Lanes of any route."""
+    running: Mapping[str, int] = field(default_factory=dict)
+    """Its turns, by route."""
+    floor: int = 0
+    """A route with fewer turns than this may have lanes past `most`."""
+    at_a_stretch: int = 0
+    """Lanes in all, counting those."""
+    at_ease: bool = False
+    """Whether it has the CPU to spare for all the turns that are coming."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,19 +62,24 @@ class Lanes(Protocol):
     none ends it. A lane with no holder and no tickets takes no memory.
     """
 
-    async def wake(self, lane: str) -> None:
-        """Add a turn ticket."""
+    async def wake(self, lane: str, route: str) -> None:
+        """Add a turn ticket. Each route's ready lanes wait in a queue of their own."""
 
-    async def revive(self, lanes: Sequence[str]) -> None:
+    async def revive(self, routes: Mapping[str, str]) -> None:
         """Add a turn ticket to each lane that has neither one nor a turn as its holder. This is
         the sweep's wake-up: it says nothing of live workers, so it starts no intake lease."""
 
-    async def claim(self, most: int) -> list[Lease]:
-        """Take up to `most` lanes, longest ready first, waiting without polling if none is ready.
+    async def claim(self, offer: Offer) -> list[Lease]:
+        """Take ready lanes, without waiting. Cancelling this loses nothing.
 
-        A lapsed hold is found when it lapses. The list may be empty. Cancelling the wait loses
-        nothing.
+        The routes with the fewest turns running go first, equals take turns, and within a route
+        the longest ready goes first. A worker at ease that has just taken all there was gets the
+        next ones too, since one large batch costs less than several small ones.
         """
+
+    async def wait(self) -> None:
+        """Return when a route that had no ready lane at the last claim may have one, or a hold
+        may have lapsed. This does not poll."""
 
     async def renew(self, leases: Sequence[Lease]) -> list[Lease]:
         """Extend the holds in one call, and return those that were lost."""

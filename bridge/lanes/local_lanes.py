@@ -5,12 +5,12 @@ import itertools
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bridge.lanes.base import LaneState, Lease, queue_full
+from bridge.lanes.base import LaneState, Lease, Offer, queue_full
 
 
 @dataclass(slots=True)
@@ -31,6 +31,7 @@ class _Lane:
     held_until: float = 0
     intake_until: float = 0
     listed: bool = False
+    route: str = ""
 
     @property
     def claimable(self) -> bool:
@@ -58,50 +59,52 @@ class LocalLanes:
     def __init__(self, lease_s: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._lease_s, self._clock = lease_s, clock
         self._lanes: dict[str, _Lane] = {}
-        self._ready: deque[str] = deque()
+        self._ready: dict[str, deque[str]] = {}
+        """By route, the one that was served longest ago first."""
         self._became_ready = asyncio.Event()
         self._expiries: dict[str, float] = {}
         self._next_expiry = 0.0
         prefix = secrets.token_hex(8)
         self._tokens = (f"{prefix}{number}" for number in itertools.count())
 
-    async def wake(self, lane: str) -> None:
+    async def wake(self, lane: str, route: str) -> None:
         state, now = self._open(lane)
         state.turns += 1
         state.intake_until = now + self._lease_s
+        state.route = state.route if state.listed else route
         self._settle(lane, state)
 
-    async def revive(self, lanes: Sequence[str]) -> None:
-        for lane in lanes:
+    async def revive(self, routes: Mapping[str, str]) -> None:
+        for lane, route in routes.items():
             state, _ = self._open(lane)
             if not state.turns and state.holder != "turn":
                 state.turns = 1
+            state.route = state.route if state.listed else route
             self._settle(lane, state)
 
-    async def claim(self, most: int) -> list[Lease]:
-        while not (leases := await self.take(most)) and most > 0:
-            self._became_ready.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._next_expiry - self._clock()):
-                    await self._became_ready.wait()
-        return leases
-
-    async def take(self, most: int) -> list[Lease]:
-        """Claim without waiting."""
+    async def claim(self, offer: Offer) -> list[Lease]:
         self._find_lapsed()
+        self._became_ready.clear()
         leases: list[Lease] = []
-        while self._ready and len(leases) < most:
-            lane = self._ready.popleft()
-            state, now = self._open(lane)
-            state.listed = False
-            # A door may have taken the lane since it was listed.
-            if state.claimable:
-                state.shift(-1)
-                state.holder, state.token = "turn", next(self._tokens)
-                self._extend(state, now)
-                leases.append(Lease(lane, state.token))
-            self._settle(lane, state)
+        running = {route: offer.running.get(route, 0) for route in self._ready}
+        while self._ready:
+            # The route with the fewest catches up, by its part of what is left.
+            route = min(self._ready, key=running.__getitem__)
+            left = max(
+                offer.most - len(leases),
+                min(offer.floor - running[route], offer.at_a_stretch - len(leases)),
+            )
+            if left <= 0:
+                break
+            held = self._hold(route, -(-left // len(self._ready)))
+            running[route] += len(held)
+            leases += held
         return leases
+
+    async def wait(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._next_expiry - self._clock()):
+                await self._became_ready.wait()
 
     async def renew(self, leases: Sequence[Lease]) -> list[Lease]:
         lost = []
@@ -118,6 +121,7 @@ class LocalLanes:
         state, now = self._open(lease.lane)
         if more and not state.turns:
             state.turns = 1
+        state.route = state.route or lease.route
         if state.held_by(lease.token):
             if state.holder == "turn":
                 state.intake_until = now + self._lease_s if state.turns else 0
@@ -145,6 +149,22 @@ class LocalLanes:
             door_tickets=len(state.doors),
             intake_leased=state.intake_until > now,
         )
+
+    def _hold(self, route: str, most: int) -> list[Lease]:
+        queue, leases = self._ready.pop(route), []
+        for lane in [queue.popleft() for _ in range(min(most, len(queue)))]:
+            state, now = self._open(lane)
+            state.listed = False
+            # A door may have taken the lane since it was listed.
+            if state.claimable:
+                state.shift(-1)
+                state.holder, state.token = "turn", next(self._tokens)
+                self._extend(state, now)
+                leases.append(Lease(lane, state.token, route))
+            self._settle(lane, state)
+        if queue:
+            self._ready[route] = queue
+        return leases
 
     def _queue(self, state: _Lane, token: str, room: int, now: float) -> bool:
         """Give the lane to this door if its time has come, or else keep its place."""
@@ -177,8 +197,10 @@ class LocalLanes:
         """End every change: list the lane if it is ready, note its expiry, drop it if empty."""
         if state.claimable and not state.listed:
             state.listed = True
-            self._ready.append(lane)
-            self._became_ready.set()
+            if state.route not in self._ready:
+                self._ready[state.route] = deque()
+                self._became_ready.set()
+            self._ready[state.route].append(lane)
         expiries = [door.expires_at for door in state.doors]
         if state.holder:
             expiries.append(state.held_until)

@@ -114,9 +114,10 @@ def unlink(tx: Tx, participant: Reach, turn_timeout_s: float) -> list[News]:
 def cancel_open(tx: Tx, person: Row, participant: Reach) -> list[News]:
     """An operator may be undoing a wrong link. So nothing that is still to be answered from the
     person's memory, or sent from their thread, goes to the locked participant."""
-    news = News(person.thread, wake=True)
+    news = News(person.thread)
     for record in tx.all(_UNCLOSED, thread=person.thread, senders=list(participant.senders)):
         cancel_record(tx, record, "its address was unlinked", news)
+        news.wake = record.route
     return [news]
 
 

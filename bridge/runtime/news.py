@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import starmap
 
 from bridge.lanes.base import Jobs, Lanes, Signals
 from bridge.values.errors import LanesUnavailableError
@@ -49,13 +50,14 @@ class News:
     """What a transaction has to tell other processes about one thread, once it has committed."""
 
     thread: str
-    wake: bool = False
+    wake: str = ""
+    """The route, if a turn may now run."""
     stops: tuple[tuple[int, int], ...] = ()
     """(record, attempt) pairs that are shut out."""
     changed: tuple[int, ...] = ()
     jobs: tuple[tuple[str, int, float], ...] = ()
-    also_wake: tuple[str, ...] = ()
-    """Other threads, whose turns need wait no longer."""
+    also_wake: tuple[tuple[str, str], ...] = ()
+    """Other threads, with their routes, whose turns need wait no longer."""
 
 
 class Announcer:
@@ -71,8 +73,8 @@ class Announcer:
             # The work is in SQL already, so it is only late: the sweep wakes it.
             with suppress(LanesUnavailableError):
                 if news.wake:
-                    await self._lanes.wake(news.thread)
+                    await self._lanes.wake(news.thread, news.wake)
                 if news.also_wake:
-                    await asyncio.gather(*map(self._lanes.wake, news.also_wake))
+                    await asyncio.gather(*starmap(self._lanes.wake, news.also_wake))
                 for job in news.jobs:
                     await self._jobs.defer(*job)

@@ -139,7 +139,7 @@ def _revoke(tx: Tx, route: str, ids: list[int]) -> tuple[list[int], list[News]]:
     tx.lock(record.thread for record in tx.all(_UNANSWERED, route=route, senders=senders))
     news = []
     for record in tx.all(_UNANSWERED, route=route, senders=senders):
-        news.append(News(record.thread, wake=True))
+        news.append(News(record.thread, wake=route))
         end_turn(tx, record, "cancelled", "its sender's approval was revoked", news[-1])
     return found, news
 

@@ -103,7 +103,8 @@ def end_turn(
     news.stops += ((record.id, record.attempt),)
     news.changed += (record.id,)
     # A turn that is paused or put back has no worker to pass its lane on.
-    news.wake |= record.due_at is not None
+    if record.due_at is not None:
+        news.wake = record.route
     if record.draft:
         news.jobs += ((Job.DROP_DRAFT, record.id, tx.now),)
 

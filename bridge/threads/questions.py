@@ -100,5 +100,5 @@ def resume(
     work = with_questions_closed(Work.decode(record.work))
     answered = replace(work.asked[-1], answer_ref=answer_ref, answer_record=answer_record)
     resume_record(tx, record.id, replace(work, asked=(*work.asked[:-1], answered)))
-    news.wake = True
+    news.wake = record.route
     news.changed += (record.id,)

@@ -195,7 +195,7 @@ def shut_out(tx: Tx, record: RecordRow, work: str | None, news: News) -> None:
     tx.run(_SHUT_OUT, id=record.id, work=work)
     news.stops += ((record.id, record.attempt),)
     if record.due_at:
-        news.wake = True
+        news.wake = record.route
         news.changed += (record.id,)
 
 

@@ -44,7 +44,7 @@ _LONGEST_PARKED = (
 _LONGEST_UNTRIED = _LONGEST_PARKED.where(records.c.reason == AGENT_DOWN)
 _ANY_WAITING = _WAITING.limit(1)
 _THREADS = (
-    select(generations.c.thread)
+    select(generations.c.thread, records.c.route)
     .join(records, records.c.generation_id == generations.c.id)
     .where(among(records.c.id, "ids"), IS_OPEN)
 )
@@ -105,8 +105,8 @@ def note_runs(
 
 
 async def wake_turn(store: Store, announcer: Announcer, record_id: int) -> None:
-    for thread in await store.query(lambda tx: tx.scalars(_THREADS, ids=[record_id])):
-        await announcer.tell(News(thread, wake=True))
+    for thread, route in await store.query(lambda tx: tx.all(_THREADS, ids=[record_id])):
+        await announcer.tell(News(thread, wake=route))
 
 
 async def probe(store: Store, announcer: Announcer, outage_id: int) -> None:
@@ -141,5 +141,5 @@ def _release(tx: Tx, route: str, most: int, news: News) -> None:
     for parked, share in ((_LONGEST_UNTRIED, (most + 1) // 2), (_LONGEST_PARKED, most)):
         if ids := tx.scalars(parked, route=route, now=tx.now, most=min(share, most)):
             release_records(tx, ids)
-            news.also_wake += tuple(tx.scalars(_THREADS, ids=ids))
+            news.also_wake += tuple((thread, route) for thread in tx.scalars(_THREADS, ids=ids))
             most -= len(ids)

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
 
 import structlog
 
 from bridge.agents.registry import Agents
 from bridge.agents.usage import Usage
 from bridge.config.settings import Settings
-from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.sender import Delivery
 from bridge.history import hosted
 from bridge.history.storage import Storage
@@ -35,18 +36,32 @@ _CROWD, _COMMITS_AT_ONCE_IN_A_CROWD = 256, 64
 _TYPING_STARTS_A_SECOND = 100
 
 
+class Slots(Protocol):
+    def take(self, route: str) -> None: ...
+    def free(self, route: str) -> None: ...
+
+
 class Run:
     """A worker's handle on a lane that it holds."""
 
-    __slots__ = ("_over", "_shut_out", "abandoned", "begun", "lease", "presence")
+    __slots__ = ("_over", "_shut_out", "_slots", "abandoned", "begun", "lease", "presence")
 
-    def __init__(self, lease: Lease) -> None:
-        self.lease = lease
+    def __init__(self, lease: Lease, slots: Slots) -> None:
+        self.lease, self._slots = lease, slots
         self.begun: Begun | None = None
         self.presence: Presence | None = None
         self.abandoned = False
         self._shut_out: tuple[tuple[int, int], ...] = ()
         self._over: asyncio.Future[None] | None = None
+
+    @contextmanager
+    def parked(self) -> Iterator[None]:
+        """Keep the lane, and give up the turn slot meanwhile."""
+        self._slots.free(self.lease.route)
+        try:
+            yield
+        finally:
+            self._slots.take(self.lease.route)
 
     def abandon(self) -> None:
         """Stop the agent and hand the turn back: the lease is lost, or the worker is leaving."""
@@ -101,9 +116,6 @@ class Runner:
         self._strays: set[asyncio.Task[Result]] = set()
         self._typing_from = 0.0
         self._storing, self._gate = 0, asyncio.Semaphore(_COMMITS_AT_ONCE_IN_A_CROWD)
-        self.parked = 0
-        """Runs that send their reply, and suspects that wait to run apart. They take no slot."""
-        self.on_parked: Callable[[], object] = lambda: None
 
     async def run(self, run: Run) -> bool:
         """Run the lane's next turn and send its reply. Say whether it may have another."""
@@ -113,12 +125,8 @@ class Runner:
         return await self._see_through(run, begun)
 
     async def _run_apart(self, run: Run) -> bool:
-        self.parked += 1
-        self.on_parked()
-        try:
+        with run.parked():
             await self._apart.acquire()
-        finally:
-            self.parked -= 1
         try:
             return await self._see_through(run, await self._begin(run, apart=True))
         finally:
@@ -158,17 +166,10 @@ class Runner:
             self._answering.remember(result, committed)
         await self._announcer.tell(committed.news)
         if committed.head:
-            await self._send(committed.head)
+            # The lane is kept, so that a delete waits for the reply.
+            with run.parked():
+                await self._delivery.drain(committed.head)
         return begun.generation.last_id != record.id and result.status not in ("paused", "waiting")
-
-    async def _send(self, head: Claim | Due) -> None:
-        """The run keeps its lane, so a delete waits for the reply, but gives up its turn slot."""
-        self.parked += 1
-        self.on_parked()
-        try:
-            await self._delivery.drain(head)
-        finally:
-            self.parked -= 1
 
     async def _run_and_commit(self, run: Run, begun: Begun) -> tuple[Result, Committed]:
         record, metrics = begun.record, self._metrics

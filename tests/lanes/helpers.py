@@ -3,6 +3,7 @@ import inspect
 import signal
 from contextlib import contextmanager
 
+from bridge.lanes.base import Offer
 from bridge.values.errors import LanesUnavailableError
 
 
@@ -44,3 +45,14 @@ class Recorder(list):
 
     async def handle(self, row_id):
         self.append(row_id)
+
+
+async def claim(lanes, most):
+    """Waits for at least one lane, as a worker does."""
+    while not (leases := await lanes.claim(Offer(most))):
+        await lanes.wait()
+    return leases
+
+
+def on_one_route(lanes):
+    return dict.fromkeys(lanes, "main")

@@ -3,9 +3,10 @@ import random
 
 import pytest
 
-from bridge.lanes.base import Lease
+from bridge.lanes.base import Lease, Offer
 from bridge.values.errors import QueueFullError
 from tests.lanes.clocked import LEASE_S, clocked_lanes
+from tests.lanes.helpers import on_one_route
 
 LANES = "abc"
 
@@ -20,15 +21,17 @@ async def play(url, seed):
         lane, door = chance.choice(LANES), chance.choice(doors)
         lease = chance.choice(leases[-4:] or doors)
         more, room = chance.random() < 0.3, chance.randrange(3)
+        route, running = chance.choice("xy"), {"x": chance.randrange(3)}
+        offer = Offer(chance.randrange(4), running, floor=room, at_a_stretch=chance.randrange(3))
         calls = [
-            lambda: lanes.wake(lane),
-            lambda: lanes.take(room + 1),
+            lambda: lanes.wake(lane, route),
+            lambda: lanes.claim(offer),
             lambda: lanes.release(lease, more=more),
             lambda: lanes.release(door, more=more),
             lambda: lanes.enter(door, room=room),
             lambda: lanes.inspect(lane),
             lambda: renew(lanes, [lease, door]),
-            lambda: lanes.revive([lane, door.lane]),
+            lambda: lanes.revive(on_one_route([lane, door.lane])),
         ]
         return chance.choices(calls, weights=[2, 4, 5, 2, 4, 3, 2, 1])[0]()
 
@@ -42,7 +45,7 @@ async def play(url, seed):
             for result in await asyncio.gather(*batch, return_exceptions=True):
                 if isinstance(result, list):
                     leases += result
-                    seen.append([lease.lane for lease in result])
+                    seen.append([(lease.lane, lease.route) for lease in result])
                 else:
                     assert isinstance(result, QueueFullError) or not isinstance(result, Exception)
                     seen.append(repr(result))

@@ -13,9 +13,9 @@ from structlog.testing import capture_logs
 
 from bridge.lanes import redis_jobs
 from bridge.lanes.backends import eviction_policy
-from bridge.lanes.base import LaneState, Lease
+from bridge.lanes.base import LaneState, Lease, Offer
 from bridge.values.errors import ConfigError, LanesUnavailableError
-from tests.lanes.helpers import Recorder, answers, frozen, soon, until
+from tests.lanes.helpers import Recorder, answers, claim, frozen, on_one_route, soon, until
 from tests.support.servers import free_port
 
 
@@ -33,7 +33,7 @@ async def test_workers_share_the_tickets_and_never_a_lane(redis_server, connect,
 
     async def work(lanes):
         while True:
-            for lease in await lanes.claim(3):
+            for lease in await claim(lanes, 3):
                 assert lease.lane not in held
                 held.add(lease.lane)
                 await asyncio.sleep(0)
@@ -46,62 +46,62 @@ async def test_workers_share_the_tickets_and_never_a_lane(redis_server, connect,
         background(work(lanes))
     wanted = list("abcdefghij" * 30)
     for lane in wanted:
-        await web.wake(lane)
+        await web.wake(lane, "main")
     await until(lambda: len(done) == len(wanted))
     assert sorted(done) == sorted(wanted)
-    assert admin.keys() == []
+    assert admin.keys() == ["test:bell"]
 
 
 async def test_concurrent_callers_share_one_call(process, admin):
     await process.lanes.inspect("a")
     admin.config_resetstat()
-    await asyncio.gather(*(process.lanes.wake(str(lane)) for lane in range(50)))
-    await asyncio.gather(*map(process.lanes.release, await process.lanes.claim(50)))
+    await asyncio.gather(*(process.lanes.wake(str(lane), "main") for lane in range(50)))
+    await asyncio.gather(*map(process.lanes.release, await claim(process.lanes, 50)))
     assert calls(admin, "evalsha") == 3
-    assert admin.info("stats")["total_commands_processed"] < 30
+    assert admin.info("stats")["total_commands_processed"] < 45
 
     for number in range(50):
         process.signals.send("answers", "key", str(number))
     await until(lambda: calls(admin, "publish"))
     assert calls(admin, "publish") == 1
-    assert admin.keys() == []
+    assert admin.keys() == ["test:bell"]
 
 
 async def test_an_idle_claim_blocks_instead_of_polling(process, background, admin):
-    waiting = background(process.lanes.claim(1))
+    waiting = background(claim(process.lanes, 1))
     await until(lambda: admin.info("clients")["blocked_clients"])
     admin.config_resetstat()
     await asyncio.sleep(0.3)
-    assert calls(admin, "evalsha") == calls(admin, "blmove") == 0
-    await process.lanes.wake("a")
+    assert calls(admin, "evalsha") == calls(admin, "xread") == 0
+    await process.lanes.wake("a", "main")
     assert len(await soon(waiting)) == 1
 
 
 async def test_lanes_work_on_after_keys_and_scripts_are_flushed(process, admin):
     lanes = process.lanes
-    await lanes.wake("a")
-    [old] = await lanes.claim(1)
+    await lanes.wake("a", "main")
+    [old] = await claim(lanes, 1)
     admin.flushall()
     admin.script_flush()
-    await lanes.revive(["a"])
-    [new] = await soon(lanes.claim(1))
+    await lanes.revive(on_one_route(["a"]))
+    [new] = await soon(claim(lanes, 1))
     assert await lanes.renew([old, new]) == [old]
 
 
-@pytest.mark.parametrize("key", ["lanes", "ready", "expiries"])
+@pytest.mark.parametrize("key", ["lanes", "routes", "routes:main", "expiries", "bell"])
 async def test_a_sweep_recovers_from_the_eviction_of_any_key(redis_server, connect, admin, key):
     lanes = (await connect(redis_server.url, lease_s=0.2)).lanes
-    await lanes.revive(["a", "b"])
-    await lanes.claim(1)
+    await lanes.revive(on_one_route(["a", "b"]))
+    await claim(lanes, 1)
     assert admin.delete(f"test:{key}")
     served = set()
 
     async def all_served():
-        await lanes.revive(sorted({"a", "b"} - served))
-        for lease in await lanes.take(2):
+        await lanes.revive(on_one_route(sorted({"a", "b"} - served)))
+        for lease in await lanes.claim(Offer(2)):
             served.add(lease.lane)
             await lanes.release(lease)
-        return len(served) == 2 and not admin.keys()
+        return len(served) == 2 and set(admin.keys()) <= {"test:bell"}
 
     await until(all_served)
 
@@ -117,8 +117,8 @@ async def test_everything_may_start_before_redis_and_outlives_a_restart(
         await soon(process.signals.subscribe("answers"))
         for life in range(2):
             for call in (
-                process.lanes.wake("a"),
-                process.lanes.claim(1),
+                process.lanes.wake("a", "main"),
+                claim(process.lanes, 1),
                 process.lanes.renew([Lease("a", "token")]),
                 process.jobs.defer("retry", 9, 0),
             ):
@@ -130,8 +130,8 @@ async def test_everything_may_start_before_redis_and_outlives_a_restart(
             await until(lambda: ("key", None) in heard)
             process.signals.send("answers", "key", "back")
             await process.jobs.defer("retry", life, 0)
-            await process.lanes.wake("a")
-            assert len(await soon(process.lanes.claim(1))) == 1
+            await process.lanes.wake("a", "main")
+            assert len(await soon(claim(process.lanes, 1))) == 1
             await until(lambda life=life: ("key", "back") in heard and life in ran)
             redis_server.stop()
     assert str(redis_server.port) not in str(logs)
@@ -145,7 +145,7 @@ async def test_a_frozen_redis_costs_one_timeout_and_no_call_is_repeated(redis_se
         async with asyncio.timeout(20):
             for _ in range(60):
                 with pytest.raises(LanesUnavailableError):
-                    await lanes.wake("a")
+                    await lanes.wake("a", "main")
     await until(lambda: answers(lanes))
     assert (await lanes.inspect("a")).turn_tickets <= 1
 
@@ -163,7 +163,7 @@ async def test_watchers_learn_of_signals_that_could_not_be_sent(redis_server, pr
 
 async def test_a_worker_can_stop_while_redis_is_frozen(redis_server, process, background, admin):
     handlers = {"retry": Recorder().handle}
-    tasks = [background(process.jobs.run(handlers)), background(process.lanes.claim(1))]
+    tasks = [background(process.jobs.run(handlers)), background(claim(process.lanes, 1))]
     await until(lambda: calls(admin, "zrangebyscore") and admin.info()["blocked_clients"])
     with frozen(redis_server):
         await soon(process.signals.subscribe("answers"))
@@ -175,7 +175,7 @@ async def test_a_worker_can_stop_while_redis_is_frozen(redis_server, process, ba
 
 async def test_a_blocked_event_loop_is_not_taken_for_an_outage(process, background):
     await process.lanes.inspect("a")
-    waking = background(process.lanes.wake("a"))
+    waking = background(process.lanes.wake("a", "main"))
     for _ in range(3):
         await asyncio.sleep(0)
     time.sleep(1.2)
@@ -193,7 +193,7 @@ async def test_installations_share_a_redis_unseen(
     await other.signals.subscribe("answers")
     with process.signals.watch("answers", None, heard), other.signals.watch("answers", None, heard):
         other.signals.send("answers", "theirs")
-        await other.lanes.wake("a")
+        await other.lanes.wake("a", "main")
         for jobs, recorder in [(other.jobs, ran_there), (process.jobs, ran)]:
             await jobs.defer("retry", 1, 5.0)
             background(jobs.run({"retry": recorder.handle}))
@@ -289,10 +289,36 @@ from bridge.lanes.backends import open_coordination
 async def main():
     for url in (None, "{redis_server.url}"):
         async with open_coordination(url, namespace="test", lease_s=1) as opened:
-            await opened.lanes.wake("a")
+            await opened.lanes.wake("a", "main")
         print("redis" in sys.modules, "arq" in sys.modules)
 
 asyncio.run(main())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed.splitlines() == ["False False", "True False"]
+
+
+async def test_a_worker_at_ease_is_filled_before_another_gets_any(redis_server, connect, admin):
+    first, second = [(await connect(redis_server.url)).lanes for _ in range(2)]
+
+    async def offer(lanes, lane, **room):
+        await lanes.wake(lane, "main")
+        taken = "".join(lease.lane for lease in await lanes.claim(Offer(**room)))
+        # As if no time passed.
+        admin.persist("test:first")
+        return taken
+
+    assert await offer(first, "a", most=5, at_ease=True) == "a"
+    assert await offer(second, "b", most=5, at_ease=True) == ""
+    assert await offer(first, "c", most=1, at_ease=True) == "b"
+    assert await offer(second, "d", most=5, at_ease=True) == "cd"
+    assert await offer(second, "e", most=5, at_ease=False) == "e"
+    assert await offer(first, "f", most=5, at_ease=True) == "f"
+
+
+async def test_a_worker_that_stops_asking_is_first_no_longer(redis_server, connect):
+    first, second = [(await connect(redis_server.url)).lanes for _ in range(2)]
+    await first.wake("a", "main")
+    await first.claim(Offer(5, at_ease=True))
+    await first.wake("b", "main")
+    assert [lease.lane for lease in await soon(claim(second, 5))] == ["b"]

@@ -6,6 +6,7 @@ import pytest
 from redis import Redis
 
 from bridge import testing
+from bridge.lanes.base import Offer
 from bridge.lanes.redis_link import RedisLink
 from bridge.maintenance.checkup import examine
 from bridge.values.errors import ConfigError, LanesUnavailableError
@@ -41,7 +42,7 @@ async def test_a_cluster_that_was_down_at_the_start_is_named_by_each_call(connec
         process = await connect(node.url)
         node.start()
         with pytest.raises(LanesUnavailableError, match="cluster mode"):
-            await process.lanes.wake("a")
+            await process.lanes.wake("a", "main")
 
 
 async def test_many_silent_connections_cost_one_timeout(redis_server):
@@ -75,14 +76,14 @@ async def test_lanes_signals_and_jobs_are_back_after_silence(redis_server, conne
 
         async def claimed():
             try:
-                return await process.lanes.take(1)
+                return await process.lanes.claim(Offer(1))
             except LanesUnavailableError:
                 return None
 
         with process.signals.watch("answers", "key", heard):
             relay.go_silent()
             await direct.jobs.defer("retry", 2, 0)
-            await direct.lanes.wake("a")
+            await direct.lanes.wake("a", "main")
             await until(claimed)
             await until(lambda: 2 in ran)
             await until(lambda: ("key", None) in heard)

@@ -42,16 +42,18 @@ end
 
 local verbs = {}
 
-function verbs.wake(lane)
+function verbs.wake(lane, _, _, route)
+  if not lane.listed then lane.route = route end
   lane.turns = lane.turns + 1
   lane.intake_until = now + lease
 end
 
-function verbs.revive(lane)
+function verbs.revive(lane, _, _, route)
+  if not lane.listed then lane.route = route end
   if lane.turns == 0 and lane.holder ~= "turn" then lane.turns = 1 end
 end
 
--- For a lane just popped from READY, which a door may have taken since it was listed.
+-- For a lane just popped from its queue, which a door may have taken since it was listed.
 function verbs.hold(lane, token)
   lane.listed = false
   if not claimable(lane) then return false end
@@ -71,7 +73,8 @@ function verbs.renew(lane, token)
   return true
 end
 
-function verbs.release(lane, token, more)
+function verbs.release(lane, token, more, route)
+  if lane.route == "" then lane.route = route end
   if more and lane.turns == 0 then lane.turns = 1 end
   if held_by(lane, token) then
     if lane.holder == "turn" then lane.intake_until = lane.turns > 0 and now + lease or 0 end

@@ -1,31 +1,21 @@
--- Loads and saves lanes. One script is made of this file, rules.lua and batch.lua, in that order.
+-- Loads and saves lanes. One script is made of ready.lua, this file, rules.lua and batch.lua.
 -- However many lanes a call touches, it reads and writes them in a handful of commands.
 
 local LANES = KEYS[1] -- hash: lane -> its packed state
-local READY = KEYS[2] -- list: lanes that a worker may claim, longest ready first
-local EXPIRIES = KEYS[3] -- sorted set: lane -> when its hold or a door's ticket next lapses
+local EXPIRIES = KEYS[2] -- sorted set: lane -> when its hold or a door's ticket next lapses
 
 local lease = tonumber(ARGV[1])
 local time = redis.call("TIME")
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local loaded, became_ready = {}, {}
-
--- Redis may have evicted the list and kept the lanes that were on it.
-local any_listed = redis.call("EXISTS", READY) == 1
-
--- Lua can unpack only a few thousand values at once.
-local function call_with(command, key, values)
-  for first = 1, #values, 2000 do
-    redis.call(command, key, unpack(values, first, math.min(first + 1999, #values)))
-  end
-end
+local loaded = {}
 
 -- Turn tickets are all alike, so they are counted, and a door knows how many precede it.
 local function decode(packed)
-  local turns, doors, holder, token, held_until, intake_until, listed, expiry
+  local turns, doors, holder, token, held_until, intake_until, listed, expiry, route
   if packed then
-    turns, doors, holder, token, held_until, intake_until, listed, expiry = cmsgpack.unpack(packed)
+    turns, doors, holder, token, held_until, intake_until, listed, expiry, route =
+      cmsgpack.unpack(packed)
   end
   return {
     turns = turns or 0,
@@ -34,7 +24,8 @@ local function decode(packed)
     token = token or "",
     held_until = held_until or 0,
     intake_until = intake_until or 0,
-    listed = any_listed and listed or false,
+    route = route or "",
+    listed = listed and has_queue(route) or false,
     expiry = expiry or false, -- the lane's score in EXPIRIES
   }
 end
@@ -54,11 +45,6 @@ local function next_expiry(lane)
   return expiry
 end
 
-local function save_ready()
-  call_with("RPUSH", READY, became_ready)
-  became_ready = {}
-end
-
 local function save()
   local kept, emptied, timed, untimed = {}, {}, {}, {}
   for name, lane in pairs(loaded) do
@@ -72,7 +58,7 @@ local function save()
     if expiry or lane.turns > 0 then
       kept[#kept + 1] = name
       kept[#kept + 1] = cmsgpack.pack(lane.turns, lane.doors, lane.holder, lane.token,
-        lane.held_until, lane.intake_until, lane.listed, expiry)
+        lane.held_until, lane.intake_until, lane.listed, expiry, lane.route)
     else
       emptied[#emptied + 1] = name
     end
