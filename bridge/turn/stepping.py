@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from bridge.history import hosted
 from bridge.store import Tx, contents
-from bridge.threads.records import amend_records
+from bridge.threads.records import RecordRow, amend_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import standing
@@ -20,6 +20,8 @@ class NewSteps:
     encoded: list[bytes]
     revision: int | None
     """That of the history which they were made from. Results are kept whatever it has become."""
+    tried: bool = False
+    """A write that failed may yet have committed."""
 
 
 def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
@@ -33,7 +35,10 @@ def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
         for item in items
     ]
     kept = [
-        (i.begun.record, v) for i, ok in zip(items, stands, strict=True) if ok for v in i.encoded
+        (item.begun.record, value)
+        for item, ok in zip(items, stands, strict=True)
+        if ok and not _stored_already(tx, item, rows[item.begun.record.id])
+        for value in item.encoded
     ]
     refs = contents.put(tx, [(record.generation_id, value) for record, value in kept])
     works: dict[int, Work] = {}
@@ -42,3 +47,10 @@ def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
         works[record.id] = replace(work, step_refs=(*work.step_refs, ref))
     amend_records(tx, "work", {record_id: work.encode() for record_id, work in works.items()})
     return stands
+
+
+def _stored_already(tx: Tx, item: NewSteps, row: RecordRow) -> bool:
+    tried, item.tried = item.tried, True
+    return tried and {*item.encoded} <= {
+        *contents.get(tx, Work.decode(row.work).step_refs).values()
+    }

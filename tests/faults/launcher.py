@@ -36,7 +36,7 @@ async def settle(delivery, outcome, settle=Delivery._settle):
     return head
 
 
-async def store(runner, result, store=Runner._store):
+async def store(runner, result, store=Runner._store_in_turn):
     if result.status == "failed" and result.messages:
         note("failed", str(result.messages[0].content), reason=result.reason)
     elif result.wait:
@@ -113,7 +113,7 @@ SAFEGUARDS = {
 
 if __name__ == "__main__":
     resolve_name("bridge.erasure.eraser")
-    Delivery._call, Delivery._settle, Runner._store = call, settle, store
+    Delivery._call, Delivery._settle, Runner._store_in_turn = call, settle, store
     Answering.answer, Steps.store = answer, store_steps
     if safeguard := os.environ.get(WITHOUT):
         SAFEGUARDS[safeguard]()

@@ -6,6 +6,10 @@ import pytest
 
 import bridge
 from bridge.agents.steps import UNFINISHED
+from bridge.threads.records import live_records
+from bridge.threads.work import Work
+from bridge.turn.stepping import store_steps
+from bridge.values.errors import StoreUnavailableError
 from bridge.values.history import ToolCallPart, ToolResultPart
 from tests.gateway.driving import asked, ended, hook, operate, post, retried, settled
 from tests.support.scripting import eventually
@@ -275,3 +279,26 @@ async def test_a_call_whose_result_cannot_be_kept_is_still_not_made_again(embedd
         failed = await retried(chat, await asked(chat, "go"))
         assert "The call was made" in failed["reason"]
     assert made == [1]
+
+
+async def test_a_step_whose_write_had_an_unknown_outcome_is_stored_once(gateway, monkeypatch):
+    async def reply(turn):
+        return await turn.once("pay", lambda: "paid")
+
+    async with gateway(reply) as chat:
+        store, cut, stored = chat.gateway.store, [], []
+
+        async def write(operation, item, write=store.write):
+            result = await write(operation, item)
+            if operation is store_steps and not any(each is item for each in cut):
+                cut.append(item)
+                raise StoreUnavailableError("the answer to the commit was lost")
+            if operation is store_steps:
+                row = await store.query(live_records, [item.begun.record.id])
+                stored[:] = Work.decode(row.popitem()[1].work).step_refs
+            return result
+
+        monkeypatch.setattr(store, "write", write)
+        monkeypatch.setattr("bridge.store.database._RETRY_S", 0)
+        assert (await chat.say("hi")).answer == "paid"
+        assert len(stored) == len(cut) == 2
