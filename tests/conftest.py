@@ -1,6 +1,9 @@
+import asyncio
 import gc
+from types import SimpleNamespace
 
 import pytest
+import uvicorn.server
 from hypothesis import HealthCheck, settings
 
 from bridge.store import open_store
@@ -21,6 +24,15 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     # Every full collection would otherwise walk all the libraries that the tests import.
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _brisk_uvicorn():
+    """It polls every 0.1 s, twice at each stop, which is longer than most tests take."""
+    brisk = SimpleNamespace(**vars(asyncio) | {"sleep": lambda s: asyncio.sleep(s / 10)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(uvicorn.server, "asyncio", brisk)
+        yield
 
 
 @pytest.fixture(scope="session")
