@@ -41,7 +41,10 @@ async function download(file) {
 
 function picture(file) {
   const image = element("img", { alt: file.name });
-  blobUrl(file, file.media_type).then((url) => (image.src = url), () => image.remove());
+  blobUrl(file, file.media_type).then(
+    (url) => (image.src = url),
+    () => image.remove(),
+  );
   return image;
 }
 
@@ -49,6 +52,10 @@ export function chip(label, onclick) {
   return element("button", { type: "button", className: "chip", onclick }, label);
 }
 
+/**
+ * @param {{by: string, body: string, files?: any[], choices?: any[]}} message
+ * @param {{onPress?: (choice: any) => void, onError?: (error: Error) => void}} handlers
+ */
 export function bubble({ by, body, files = [], choices = [] }, { onPress, onError } = {}) {
   const made = element(
     "div",
@@ -63,7 +70,7 @@ export function bubble({ by, body, files = [], choices = [] }, { onPress, onErro
         ? chip(`Download ${file.name}`, () => download(file).catch(onError))
         : element("span", { className: "chip" }, file.name),
     ),
-    ...choices.map((choice) => chip(choice.label, () => onPress(choice))),
+    ...choices.map((choice) => chip(choice.label, () => onPress?.(choice))),
   ];
   if (chips.length) made.append(element("div", { className: "row" }, ...chips));
   return made;

@@ -8,7 +8,12 @@ const MAX_FILE_BYTES = 2.5 * 2 ** 20;
 const MAX_FILES = 20;
 const RECONNECTING = "Reconnecting…";
 
-const ui = Object.fromEntries(Array.from(document.querySelectorAll("[id]"), (each) => [each.id, each]));
+const named = Array.from(document.querySelectorAll("[id]"), (each) => [each.id, each]);
+/**
+ * @type {Record<string, HTMLElement> &
+ *   {composer: HTMLFormElement, picker: HTMLInputElement, text: HTMLTextAreaElement}}
+ */
+const ui = Object.fromEntries(named);
 const shown = new Map();
 // Messages that the server has taken but not yet shown, by their key.
 const taken = new Map();
@@ -63,7 +68,10 @@ function settle() {
   for (const [key, { node, aside }] of taken) {
     const own = shown.get(key);
     if (!own) continue;
-    if (aside) own.node.after((own.aside = bubble({ by: "agent", body: aside })));
+    if (aside) {
+      own.aside = bubble({ by: "agent", body: aside });
+      own.node.after(own.aside);
+    }
     node.remove();
     taken.delete(key);
   }
@@ -120,7 +128,7 @@ function upload(file) {
       resolve({
         name: file.name || "file",
         media_type: file.type || "application/octet-stream",
-        base64: reader.result.split(",")[1] ?? "",
+        base64: String(reader.result).split(",")[1] ?? "",
       });
     reader.readAsDataURL(file.slice());
   });
@@ -197,7 +205,8 @@ ui.text.onkeydown = (event) => {
 };
 ui.text.oninput = () => write(ui.text.value);
 ui.text.onpaste = ({ clipboardData }) => {
-  if (!ui.attach.hidden && !clipboardData.types.includes("text/plain")) attach(clipboardData.files);
+  if (ui.attach.hidden || !clipboardData) return;
+  if (!clipboardData.types.includes("text/plain")) attach(clipboardData.files);
 };
 ui.attach.onclick = () => ui.picker.click();
 ui.picker.onchange = () => {
@@ -210,8 +219,8 @@ ui.restart.onclick = () => {
   forgetToken();
   location.reload();
 };
-ui.scroller.onscroll = ({ target }) => {
-  atEnd = target.scrollHeight - target.scrollTop - target.clientHeight < 40;
+ui.scroller.onscroll = () => {
+  atEnd = ui.scroller.scrollHeight - ui.scroller.scrollTop - ui.scroller.clientHeight < 40;
 };
 const resized = new ResizeObserver(keepAtEnd);
 for (const each of [ui.scroller, ui.log]) resized.observe(each);
@@ -226,4 +235,5 @@ if (parent !== window && location.hash === "#embedded") {
 ui.greeting.append(formatted(document.body.dataset.greeting));
 ui.greeting.hidden = !ui.greeting.hasChildNodes();
 if (hasToken()) connect();
-if (matchMedia("(pointer: fine)").matches && (parent === window || document.hasFocus())) ui.text.focus();
+if (matchMedia("(pointer: fine)").matches && (parent === window || document.hasFocus()))
+  ui.text.focus();

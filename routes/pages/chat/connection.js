@@ -44,6 +44,7 @@ export async function call(path, options = {}) {
   return response;
 }
 
+/** @returns {Promise<void>} */
 function rest(failures) {
   const ms = Math.min(250 * 2 ** failures, 8000) * (0.5 + Math.random() / 2);
   return new Promise((resolve) => {
@@ -80,13 +81,14 @@ async function readEvents(onEvent) {
   addEventListener("offline", drop);
   try {
     const response = await call("events", { signal: abort.signal });
+    if (!response.body) return;
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unread = "";
-    for (let chunk; !(chunk = await reader.read()).done; ) {
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       clearTimeout(watchdog);
       watchdog = setTimeout(drop, SILENCE_MS);
       const events = (unread + chunk.value).split("\n\n");
-      unread = events.pop();
+      unread = events.pop() ?? "";
       for (const [name, data] of events.map((each) => each.split("\n"))) {
         if (data) onEvent(name.slice("event: ".length), JSON.parse(data.slice("data: ".length)));
       }

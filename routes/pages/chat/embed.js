@@ -1,6 +1,6 @@
 // Adds a button that opens the chat in a frame. Nothing more is loaded until it is pressed.
 (() => {
-  const script = document.currentScript;
+  const script = /** @type {HTMLScriptElement} */ (document.currentScript);
   const page = new URL(script.src.replace(/\/embed\.js([?#].*)?$/, "#embedded"));
   const label = script.dataset.label ?? "Chat";
 
@@ -25,11 +25,11 @@
 
   function show(open) {
     if (open && !frame.src) {
-      frame.src = page;
-      frame.onload = () => frame.contentWindow.focus();
+      frame.src = page.href;
+      frame.onload = () => frame.contentWindow?.focus();
     }
     [frame.hidden, button.hidden] = [!open, open];
-    (open ? frame.contentWindow : button).focus();
+    (open ? frame.contentWindow : button)?.focus();
   }
 
   button.onclick = () => show(true);

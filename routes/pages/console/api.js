@@ -2,10 +2,12 @@
 
 const STORED = "threadbridge.key";
 
+/** @type {{key: string | null, grants: string[], routes: string[] | null}} */
 export const session = { key: sessionStorage.getItem(STORED), grants: [], routes: null };
 export const can = (grant) => session.grants.includes(grant);
 
 export class Problem extends Error {
+  /** @param {{status: number, detail: string, code?: string, candidates?: unknown[]}} problem */
   constructor({ status, code, detail, candidates }) {
     super(detail.charAt(0).toUpperCase() + detail.slice(1).replace(/\.?$/, "."));
     Object.assign(this, { status, code, candidates });
@@ -27,6 +29,9 @@ export function signOut() {
 /**
  * Paths are relative, so that the console also works under a proxy's prefix.
  * `only` has the headers that make a change conditional.
+ * @param {string} method
+ * @param {string} path
+ * @param {{query?: object, body?: object, signal?: AbortSignal, key?: string, only?: object}} call
  */
 export async function request(method, path, { query = {}, body, signal, key, only } = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
@@ -35,6 +40,7 @@ export async function request(method, path, { query = {}, body, signal, key, onl
     "Content-Type": "application/json",
     ...only,
   };
+  /** @type {RequestInit} */
   const options = {
     method,
     headers,

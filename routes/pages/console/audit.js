@@ -59,7 +59,10 @@ export async function auditScreen(signal) {
     },
   });
   const filter = (label, name, options) =>
-    select(label, options, "", (chosen) => ((wanted[name] = chosen), refresh()));
+    select(label, options, "", (chosen) => {
+      wanted[name] = chosen;
+      refresh();
+    });
   return [
     heading(
       "Audit",

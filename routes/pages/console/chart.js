@@ -7,12 +7,13 @@ const HEIGHT = 100;
 
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 4, 6, 10].find((factor) => factor * unit >= value) * unit;
+  return ([1, 2, 4, 6].find((factor) => factor * unit >= value) ?? 10) * unit;
 }
 
 /** `series` are `{name, tone, of(step)}`, drawn from the back to the front. */
 export function chart({ title, series, format, summary, least }) {
   let steps = [];
+  /** @type {number | null} */
   let chosen = null;
   const [headline, scale, axis] = [h("p.headline"), h("span.scale"), h("p.axis")];
   const legend = h("p.legend", { "aria-live": "off" });
@@ -20,8 +21,9 @@ export function chart({ title, series, format, summary, least }) {
 
   function choose(index) {
     chosen = index === null ? null : Math.max(0, Math.min(steps.length - 1, index));
-    const step = steps[chosen];
-    [...plot.children].forEach((bars, each) => bars.classList.toggle("chosen", each === chosen));
+    const step = chosen === null ? null : steps[chosen];
+    for (const [each, bars] of [...plot.children].entries())
+      bars.classList.toggle("chosen", each === chosen);
     const entry = ({ name, tone, of }) =>
       h(`span.swatch.${tone}`, null, name, step && h("b", null, format(of(step))));
     put(legend, series.map(entry), step && h("span", null, clock(step.start)));
@@ -36,7 +38,10 @@ export function chart({ title, series, format, summary, least }) {
     if (by) choose((chosen ?? steps.length) + by);
   });
   plot.addEventListener("focus", () => (legend.ariaLive = "polite"));
-  plot.addEventListener("blur", () => ((legend.ariaLive = "off"), choose(null)));
+  plot.addEventListener("blur", () => {
+    legend.ariaLive = "off";
+    choose(null);
+  });
   plot.addEventListener("pointerleave", () => choose(null));
 
   function update(latest) {

@@ -85,13 +85,14 @@ export async function deliveriesScreen(signal) {
   return [
     heading(
       "Deliveries",
-      select(
-        "Route",
-        routes,
-        place.route,
-        (route) => (Object.assign(place, { route, thread: null }), refresh()),
-      ),
-      select("State", STATES, status, (chosen) => ((status = chosen), refresh())),
+      select("Route", routes, place.route, (route) => {
+        Object.assign(place, { route, thread: null });
+        refresh();
+      }),
+      select("State", STATES, status, (chosen) => {
+        status = chosen;
+        refresh();
+      }),
     ),
     element,
   ];

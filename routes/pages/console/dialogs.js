@@ -27,6 +27,8 @@ export function show(title, ...content) {
  * Ask before running `action`, and resolve to its result, or to undefined if it never succeeded.
  * A refusal is shown in place, so nothing typed is lost. `recover(error)` may offer another way
  * on, as `{content, verb, action}`.
+ * @param {{title: string, content: unknown, verb: string, action: () => unknown, danger?: boolean,
+ *   recover?: (error: any) => any}} question
  */
 export async function ask({ title, content, verb, action, danger = false, recover }) {
   let result;

@@ -67,10 +67,10 @@ export function redact(thread, messageIds, text) {
     ],
     verb: "Redact",
     danger: true,
-    action: async () => (
-      await thread.post("thread/redact", { message_ids: messageIds }),
-      toast("Redacted.")
-    ),
+    action: async () => {
+      await thread.post("thread/redact", { message_ids: messageIds });
+      toast("Redacted.");
+    },
     recover: offerErasure(thread),
   });
 }
@@ -88,6 +88,9 @@ export function erase(subject, name) {
     ),
     verb: "Erase",
     danger: true,
-    action: async () => (await post("api/erasures", subject), toast(REQUESTED)),
+    action: async () => {
+      await post("api/erasures", subject);
+      toast(REQUESTED);
+    },
   });
 }

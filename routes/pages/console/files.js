@@ -4,6 +4,7 @@ import { h, put } from "./dom.js";
 import { button, muted, row, save, theirs } from "./widgets.js";
 
 // Types that cannot hold a script. SVG can, so it is only ever saved.
+/** @type {[RegExp, string][]} */
 const PLAYERS = [
   [/^image\/(png|jpeg|gif|webp|avif)$/, "img"],
   [/^audio\/(ogg|mpeg|mp4|aac|wav|webm)$/, "audio"],

@@ -24,12 +24,22 @@ function endOfLine(groups, messageId) {
 export function historyView(thread) {
   let [wanted, at] = [PAGE, null];
   const [list, banner] = [h("ol"), h("div", { role: "status" })];
-  const earlier = button("Show earlier", () => ((wanted += PAGE), thread.refresh()), {
-    hidden: true,
-    class: "more",
-  });
+  const earlier = button(
+    "Show earlier",
+    () => {
+      wanted += PAGE;
+      return thread.refresh();
+    },
+    {
+      hidden: true,
+      class: "more",
+    },
+  );
   const nothing = Object.assign(empty("The history is empty."), { hidden: true });
-  const lookAt = (end) => ((at = end), thread.refresh());
+  const lookAt = (end) => {
+    at = end;
+    return thread.refresh();
+  };
 
   async function turnTo(messageId) {
     const { groups } = await thread.get("thread/tree");

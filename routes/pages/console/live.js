@@ -43,7 +43,8 @@ export async function firstItems(readPage, wanted) {
   for (let calls = Math.ceil(wanted / PAGE); calls > 0 && items.length < wanted; calls--) {
     const page = await readPage({ cursor, limit: Math.min(wanted - items.length, LARGEST_PAGE) });
     items.push(...page.items);
-    if (!(cursor = page.next_cursor)) break;
+    cursor = page.next_cursor;
+    if (!cursor) break;
   }
   return { items, more: Boolean(cursor) };
 }
@@ -52,10 +53,17 @@ export async function firstItems(readPage, wanted) {
 export function liveList(signal, { into, readPage, draw, none, seconds = 5 }) {
   let wanted = PAGE;
   const nothing = Object.assign(empty(none), { hidden: true });
-  const more = button("Show more", () => ((wanted += PAGE), refresh()), {
-    hidden: true,
-    class: "more",
-  });
+  const more = button(
+    "Show more",
+    () => {
+      wanted += PAGE;
+      return refresh();
+    },
+    {
+      hidden: true,
+      class: "more",
+    },
+  );
   const { refresh, trouble } = poll(signal, seconds, async () => {
     const found = await firstItems(readPage, wanted);
     signal.throwIfAborted();
@@ -67,10 +75,10 @@ export function liveList(signal, { into, readPage, draw, none, seconds = 5 }) {
 }
 
 /** `columns` maps each heading to what it shows of an item. */
-export function liveTable(signal, { label, columns, ...list }) {
+export function liveTable(signal, { label, columns, readPage, none, seconds = 5 }) {
   const into = h("tbody");
   const draw = (item) => cells(Object.values(columns).map((show) => show(item)));
-  const { refresh, footer } = liveList(signal, { into, draw, ...list });
+  const { refresh, footer } = liveList(signal, { into, draw, readPage, none, seconds });
   return {
     refresh,
     element: h("div.card", null, table(label, Object.keys(columns), into), footer),

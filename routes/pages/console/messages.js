@@ -59,6 +59,11 @@ function drawPart(thread, entry, part) {
 export const drawParts = (thread, entry, parts = partsOf(entry)) =>
   parts.map((part) => drawPart(thread, entry, part));
 
+/**
+ * @param {any} thread
+ * @param {any} entry
+ * @param {{notes?: unknown, tools?: unknown}} extras
+ */
 export function drawEntry(thread, entry, { notes, tools } = {}) {
   const live = entry.kind === "message";
   return message({

@@ -93,10 +93,10 @@ async function readActivity(signal) {
 function routeRow(route) {
   const backlog = ({ count, oldest_seconds }) =>
     count ? [number(count), muted(` oldest ${duration(oldest_seconds)}`)] : muted("0");
-  const toDeliveries = () => (
-    Object.assign(place, { route: route.name, thread: null }),
-    go("deliveries")
-  );
+  const toDeliveries = () => {
+    Object.assign(place, { route: route.name, thread: null });
+    go("deliveries");
+  };
   const stopped = (state) =>
     route[state].count
       ? button(badge(state, `${number(route[state].count)} ${state}`), toDeliveries, {
@@ -170,7 +170,10 @@ export async function overviewScreen(signal) {
     );
     return calls;
   });
-  const choose = (name) => (value) => ((chosen[name] = value), refresh());
+  const choose = (name) => (value) => {
+    chosen[name] = value;
+    refresh();
+  };
   return [
     heading(
       "Overview",

@@ -83,7 +83,10 @@ function lookup(refresh) {
     if (!address) return;
     put(result);
     const found = await post("api/lookup", { address });
-    const erased = () => (put(result), refresh());
+    const erased = () => {
+      put(result);
+      return refresh();
+    };
     if (found.candidates.length) return put(result, candidates(address, found.candidates, erased));
     const { threads, people, group_messages, states, pairings } = found;
     if (threads.length + people.length + group_messages + states + pairings)

@@ -14,7 +14,8 @@ const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 /** Two edits of `base` in one table. Where both changed a setting, the saved one stays. */
 function merge(base, typed, saved) {
-  const [theirs, clashes] = [[], []];
+  const theirs = [];
+  const clashes = [];
   function pick(was, mine, now, path) {
     if ([was, mine, now].every(isTable)) {
       const keys = Object.keys({ ...now, ...mine, ...was });
@@ -28,6 +29,11 @@ function merge(base, typed, saved) {
   return { merged: pick(base, typed, saved, []), theirs, clashes };
 }
 
+/**
+ * @param {any} [route]
+ * @param {object} [table]
+ * @param {unknown} [remark]
+ */
 async function edit(route, table = route?.config ?? STARTER, remark = null) {
   const name = input({
     required: true,

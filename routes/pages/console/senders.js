@@ -109,7 +109,10 @@ function pairing(signal, routes) {
     waiting.element,
     section(
       "Decided",
-      select("Decision", statuses, status, (chosen) => ((status = chosen), refresh())),
+      select("Decision", statuses, status, (chosen) => {
+        status = chosen;
+        refresh();
+      }),
       change("Add an address", () => add(routes), ""),
     ),
     decided.element,
@@ -119,7 +122,10 @@ function pairing(signal, routes) {
 function optOuts(signal, routes) {
   let route = routes[0];
   const result = h("div", { role: "status" });
-  const changed = () => (put(result), refresh());
+  const changed = () => {
+    put(result);
+    return refresh();
+  };
   const optIn = (each) =>
     can("write") &&
     each.address &&
@@ -172,7 +178,10 @@ function optOuts(signal, routes) {
   return [
     section(
       "Opt-outs",
-      select("Route of opt-outs", routes, route, (chosen) => ((route = chosen), changed())),
+      select("Route of opt-outs", routes, route, (chosen) => {
+        route = chosen;
+        changed();
+      }),
     ),
     h("div.card.lookup", null, form, result),
     element,

@@ -27,8 +27,11 @@ export function showShortcuts(screens) {
   );
 }
 
+/** @returns {HTMLElement[]} */
+const findAll = (selector) => [...document.querySelectorAll(selector)];
+
 function stepThread(by) {
-  const all = [...document.querySelectorAll(".thread-list li button")];
+  const all = findAll(".thread-list li button");
   const next = all[all.findIndex((each) => each.ariaCurrent) + by];
   next?.focus();
   next?.click();
@@ -37,16 +40,19 @@ function stepThread(by) {
 export function listenForShortcuts(screens, go) {
   let previous;
   addEventListener("keydown", (event) => {
-    const { key, target } = event;
+    const { key } = event;
+    const target = /** @type {Element} */ (event.target);
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
       return;
-    if (target.matches(TYPED_IN)) return key === "Escape" && target.closest("[tabindex]")?.focus();
+    if (target.matches(TYPED_IN)) {
+      const around = target.closest("[tabindex]");
+      if (key === "Escape" && around instanceof HTMLElement) around.focus();
+      return;
+    }
     if (localStorage.getItem(OFF)) return;
     const going = previous === "g";
     const screen = going && screens.find((each) => each.key === key);
-    const control = [...document.querySelectorAll("[data-key]")].find(
-      (each) => each.dataset.key === key,
-    );
+    const control = findAll("[data-key]").find((each) => each.dataset.key === key);
     previous = key;
     if (screen) go(screen.id);
     else if (going) return;

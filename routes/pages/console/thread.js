@@ -49,6 +49,10 @@ export function threadPane(signal, route, threadId, soughtId, events) {
     signal,
     soughtId,
     erased: events.erased,
+    refresh() {
+      events.changed();
+      return refresh();
+    },
   };
   const [state, control, waits] = [
     h("span.state"),
@@ -65,10 +69,16 @@ export function threadPane(signal, route, threadId, soughtId, events) {
     if (can("operate")) sync(control, [status.mode], (mode) => modeControl(thread, mode));
     sync(waits, waitsIn(status), (wait) => drawWait(thread, wait));
   });
-  thread.refresh = () => (events.changed(), refresh());
 
   const tabs = Object.keys(VIEWS).map((name, n) =>
-    button(name, () => (turnTo(name), refresh()), { "data-key": n + 1 }),
+    button(
+      name,
+      () => {
+        turnTo(name);
+        return refresh();
+      },
+      { "data-key": n + 1 },
+    ),
   );
   function turnTo(name) {
     view = VIEWS[name](thread);

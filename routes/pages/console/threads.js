@@ -142,7 +142,12 @@ export async function threadsScreen(signal) {
     const events = {
       changed: () => listing.refresh?.(),
       erased: () => paneSignal.aborted || list(),
-      gone: () => paneSignal.aborted || (open(null), list(), pane.focus()),
+      gone() {
+        if (paneSignal.aborted) return;
+        open(null);
+        list();
+        pane.focus();
+      },
     };
     put(
       pane,
@@ -153,7 +158,10 @@ export async function threadsScreen(signal) {
   }
   function oninput({ target }) {
     clearTimeout(typing);
-    typing = setTimeout(() => ((place.search = target.value.trim()), list()), TYPING_PAUSE_MS);
+    typing = setTimeout(() => {
+      place.search = target.value.trim();
+      list();
+    }, TYPING_PAUSE_MS);
   }
   const label = "Search text or address";
   const filters = [
@@ -168,8 +176,15 @@ export async function threadsScreen(signal) {
       oninput,
     }),
     row(
-      select("Route", routes, place.route, (route) => ((place.route = route), open(null), list())),
-      select("Mode", MODES, place.mode, (mode) => ((place.mode = mode), list())),
+      select("Route", routes, place.route, (route) => {
+        place.route = route;
+        open(null);
+        list();
+      }),
+      select("Mode", MODES, place.mode, (mode) => {
+        place.mode = mode;
+        list();
+      }),
     ),
   ];
   list();

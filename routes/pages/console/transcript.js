@@ -152,7 +152,7 @@ function exchange(thread, { record, entries, elsewhere }) {
 
 function exchanges(records, history) {
   const byId = new Map(history.entries.map((entry) => [entry.id, entry]));
-  const readFrom = history.cursor ? parseInt(history.entries[0].id) : 0;
+  const readFrom = history.cursor ? parseInt(history.entries[0].id, 10) : 0;
   return records.toReversed().map((record) => {
     // Versions are the History view's business, and would redraw a message that has not changed.
     const entries = record.history_ids
@@ -170,10 +170,17 @@ function exchanges(records, history) {
 export function transcriptView(thread) {
   let [wanted, seeking] = [PAGE, Boolean(thread.soughtId)];
   const list = h("ol");
-  const earlier = button("Show earlier", () => ((wanted += PAGE), thread.refresh()), {
-    hidden: true,
-    class: "more",
-  });
+  const earlier = button(
+    "Show earlier",
+    () => {
+      wanted += PAGE;
+      return thread.refresh();
+    },
+    {
+      hidden: true,
+      class: "more",
+    },
+  );
   const nothing = Object.assign(
     empty("No records. Messages whose records have expired are under History."),
     { hidden: true },

@@ -31,7 +31,7 @@ function drawGroup(thread, group, isLeaf) {
 
 function drawLine(thread, children, first) {
   const items = [];
-  for (let siblings = first; siblings;) {
+  for (let siblings = first; siblings; ) {
     const main = siblings.find((group) => group.selected) ?? siblings[0];
     for (const other of siblings)
       if (other !== main)
