@@ -6,8 +6,8 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, model_val
 
 from bridge.admin import deliveries
 from bridge.admin.deliveries import DeliveryPart, PartStatus
-from bridge.admin.threads import Mode
 from bridge.store.pages import Page
+from bridge.threads.generations import Mode
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.limits import MAX_TEXT_CHARS

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bridge.admin.search import Hit, Search, Within, search, tidy
-from bridge.admin.threads import Mode
 from bridge.store.pages import Page
+from bridge.threads.generations import Mode
 from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
-from bridge.admin.threads import Mode, ThreadStatus, ThreadSummary, list_threads, thread_status
+from bridge.admin.threads import ThreadStatus, ThreadSummary, list_threads, thread_status
 from bridge.store.pages import Page
+from bridge.threads.generations import Mode
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.validation import fold

@@ -1,6 +1,7 @@
 """What the architecture page promises of the source."""
 
 import ast
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -55,9 +56,44 @@ def test_a_write_is_found_however_it_is_spelt(source):
         ("threads.records:RecordRow", "records", ["thread", "thread_id_ref"]),
         ("threads.generations:GenerationRow", "generations", []),
         ("delivery.outbox:PartRow", "outbox", []),
+        ("history.tree:HistoryRow", "histories", []),
+        ("history.tree:MessageRow", "history_messages", ["content", "metadata"]),
+        ("history.handle:OwnerRow", "history_owners", []),
+        ("threads.links:PersonRow", "people", []),
+        ("threads.links:LinkRow", "links", []),
+        ("threads.numbers:NumberUse", "numbers", []),
+        ("people.reach:FormerLink", "former_links", []),
+        ("senders.pairings:PairingRow", "pairings", []),
+        ("senders.opt_outs:OptOutRow", "opt_outs", []),
+        ("erasure.plans:ErasureRow", "erasures", []),
     ],
 )
 def test_a_rows_type_has_its_tables_columns(row, table, more):
     module, name = row.split(":")
     fields = getattr(import_module(f"bridge.{module}"), name)._fields
     assert list(fields) == [*metadata.tables[table].c.keys(), *more]
+
+
+def public_annotations(body):
+    for node in body:
+        if isinstance(node, ast.AnnAssign) and not ast.unparse(node.target).startswith("_"):
+            yield ast.unparse(node.target), node.annotation
+        elif (
+            not getattr(node, "name", "_").startswith("_")
+            or getattr(node, "name", "") == "__init__"
+        ):
+            if isinstance(node, ast.ClassDef):
+                yield from public_annotations(node.body)
+            else:
+                yield from ((node.name, each) for each in (node.args, node.returns) if each)
+
+
+def test_no_untyped_row_crosses_a_modules_edge():
+    found = [
+        f"{path}: {name}"
+        for path, text in SOURCE.items()
+        if path != "bridge/store/transaction.py"
+        for name, annotation in public_annotations(ast.parse(text).body)
+        if re.search(r"\bRow\b", ast.unparse(annotation))
+    ]
+    assert found == []

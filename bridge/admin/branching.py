@@ -10,16 +10,16 @@ from bridge.erasure.eraser import Eraser
 from bridge.erasure.redaction import require_generation
 from bridge.history import hosted
 from bridge.history.storage import Storage
-from bridge.intake.accepting import Item, accept
+from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, already_seen, seen_digest
-from bridge.intake.intake import TOO_LONG
+from bridge.intake.intake import check_text
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Route
 from bridge.senders.opt_outs import check_not_opted_out
-from bridge.store import Store, Tx, contents
+from bridge.store import Store, Tx
 from bridge.threads.addressing import latest_envelope
 from bridge.threads.copies import note_copy
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import GenerationRow, Place, open_records
 from bridge.threads.ids import parse_id
 from bridge.threads.locking import BehindQuestionError, ThreadLocks, check_not_paused
@@ -28,17 +28,14 @@ from bridge.threads.records import live_records
 from bridge.threads.staleness import Owed, owe_forgets
 from bridge.threads.work import Work
 from bridge.values.errors import (
-    BridgeError,
     ConflictError,
     InvalidRequestError,
     NotFoundError,
     ThreadBusyError,
-    TooLargeError,
     UnavailableError,
 )
 from bridge.values.failures import describe
 from bridge.values.history import MediaPart, Message, ThreadError
-from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import Attachment, Inbound, Sender
 
 
@@ -98,10 +95,8 @@ class Branching:
     ) -> Accepted:
         """Queue a sibling of the turn that holds a message, or of the last turn. It has the same
         files and texts, unless `text` replaces that message's. A `key` makes a retry safe."""
-        if text is not None and len(text) > MAX_TEXT_CHARS:
-            raise TooLargeError(TOO_LONG)
-        if text is not None and not text.strip():
-            raise InvalidRequestError("text: is blank")
+        if text is not None:
+            check_text(text)
         store = self._store
         inbound_id = f"rerun\n{thread.digest}\n{key or secrets.token_hex(16)}"
 
@@ -148,9 +143,7 @@ class Branching:
         place = Place(route, message.target.address, message.group, sender=message.sender.id)
         arrival = Arrival(place, message, self._settings.thread_queue_depth, True, True)
         arrival.work = work
-        [accepted] = accept(tx, [Item(place, arrival)])
-        if isinstance(accepted, BridgeError):
-            raise accepted
+        accepted = accept_one(tx, arrival)
         if place.thread != thread.digest:
             raise ConflictError("this address now writes to another thread", code="thread_moved")
         origins = [origin for each in copied if (origin := parse_id(each.id))]
@@ -207,7 +200,7 @@ def _envelope(tx: Tx, route: Route, thread: ThreadName, message: Message) -> Env
     for record in live_records(tx, [int(message.id)]).values():
         if record.route != route.name:
             raise InvalidRequestError(f"the message came by the route {record.route}; ask there")
-        return Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
+        return read_envelope(tx, record)
     if not (envelope := latest_envelope(tx, route.name, thread.digest)):
         if not thread.address:
             raise NotFoundError("the message's record has expired, and with it the reply address")

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select
 from bridge.delivery.outbox import IN_LINE, UNSENT, retry_part, stop_parts
 from bridge.runtime.news import Announcer, Job, News
 from bridge.store import Row, Store, Tx, contents
-from bridge.store.pages import NO_CURSOR, Page, paginate
+from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError, NotFoundError
@@ -22,11 +22,7 @@ _PARTS = select(outbox, generations.c.thread_id_ref).join(
     generations, generations.c.id == outbox.c.generation_id
 )
 _ON_ROUTE = _PARTS.where(outbox.c.route == bindparam("route"))
-_PAGE = (
-    _ON_ROUTE.where(outbox.c.status == bindparam("status"), outbox.c.id < bindparam("cursor"))
-    .order_by(outbox.c.id.desc())
-    .limit(bindparam("most"))
-)
+_PAGE = newest_first(_ON_ROUTE.where(outbox.c.status == bindparam("status")), outbox.c.id)
 _PAGE_IN_LINE, _PAGE_STOPPED = _PAGE.where(IN_LINE), _PAGE.where(outbox.c.due_at.is_(None))
 _ONE = _ON_ROUTE.where(outbox.c.id == bindparam("id"))
 _FIRST_IN_LINE = (

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam
 
 from bridge.config.settings import Settings
 from bridge.lanes.base import Signals
@@ -11,8 +11,8 @@ from bridge.runtime.news import Subject
 from bridge.store import Store, Tx
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among
-from bridge.store.tables.threads import generations, records
-from bridge.threads.generations import IS_OPEN
+from bridge.store.tables.threads import records
+from bridge.threads.generations import OPEN_ID
 from bridge.threads.views import VISIBLE, Record, describe_records
 
 # Signals can be lost, so a waiting caller also looks this often.
@@ -20,10 +20,10 @@ _LOOK_AGAIN_S = 1.0
 
 
 _BY_ID = VISIBLE.where(among(records.c.id, "ids"))
-_GENERATION = select(generations.c.id).where(generations.c.thread == bindparam("thread"), IS_OPEN)
+
 # By one id and not by a join, or PostgreSQL sorts the whole thread to find a page of it.
 _OF_THREAD = VISIBLE.where(
-    records.c.generation_id == _GENERATION.correlate(None).scalar_subquery()
+    records.c.generation_id == OPEN_ID.correlate(None).scalar_subquery()
 ).limit(bindparam("most"))
 _OLDEST_FIRST = _OF_THREAD.where(records.c.id > bindparam("cursor")).order_by(records.c.id)
 _NEWEST_FIRST = _OF_THREAD.where(records.c.id < bindparam("cursor")).order_by(records.c.id.desc())

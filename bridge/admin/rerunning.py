@@ -14,7 +14,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.pages import Page, paginate
 from bridge.store.tables.threads import records
 from bridge.threads.copies import with_copies
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import Place, locate, open_generations, open_records
 from bridge.threads.inputs import asked_refs
 from bridge.threads.names import ThreadName
@@ -101,7 +101,7 @@ def _check_thread(tx: Tx, route: Route, record: RecordRow) -> None:
             "a later turn has begun; wait for its end, or cancel it", code="turn_in_flight"
         )
     # The reply would take a person's conversation to an address that has left it.
-    envelope = Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
+    envelope = read_envelope(tx, record)
     place = Place(route, envelope.target.address, envelope.group, sender=envelope.sender.id)
     locate(tx, [place])
     if place.thread != record.thread:

@@ -63,8 +63,7 @@ class Expected:
     match: str | None = None
     none_match: str | None = None
 
-    def check(self, row: Row | None) -> None:
-        ref = row.config_ref if row and not row.deleting else None
+    def check(self, ref: int | None) -> None:
         if self.match is not None and not _matches(self.match, ref):
             raise PreconditionFailedError(
                 f"the route has been {'changed' if ref else 'deleted'} since you read it",
@@ -105,7 +104,7 @@ class RouteAdmin:
             raise ConflictError("set BRIDGE_SECRET_KEY to make routes here", code="no_secret_key")
         while True:
             row, stored = await self._store.query(_read, name)
-            expected.check(row)
+            expected.check(row.config_ref if row and not row.deleting else None)
             if row and row.deleting:
                 raise ConflictError("the route is still being deleted", code="route_deleting")
             whole, config = unmasked(table, self._current(stored))
@@ -201,7 +200,7 @@ def _mark_deleting(tx: Tx, name: str, expected: Expected) -> tuple[Row, list[int
         raise NotFoundError(f"there is no route named {name}")
     if row.deleting:
         return row, []
-    expected.check(row)
+    expected.check(row.config_ref)
     tx.run(_MARK_DELETING, name=name)
     return row, withdraw_route(tx, name)
 

@@ -15,13 +15,13 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, func, select
 
-from bridge.admin.threads import Mode
+from bridge.admin.threads import LISTED
 from bridge.runtime.callers import Caller
 from bridge.store import Row, Tx, contents
-from bridge.store.pages import NO_CURSOR, Page
-from bridge.store.tables.threads import generations, records, thread_index
+from bridge.store.pages import NO_CURSOR, Page, newest_first
+from bridge.store.tables.threads import generations, records
 from bridge.threads.envelopes import Envelope
-from bridge.threads.generations import IS_OPEN
+from bridge.threads.generations import IS_OPEN, Mode
 from bridge.threads.names import find_person, person_routes
 from bridge.threads.views import UNEXPIRED
 from bridge.values.threads import PERSON_PREFIX
@@ -34,36 +34,22 @@ MOST_BYTES = 1_000_000
 _CHARS_BEFORE, _CHARS_AFTER = 30, 90
 _PHONE = re.compile(r"\+?[0-9 ().-]*[0-9][0-9 ().-]*")
 
-_OF_THREAD = generations.c["thread_id_ref", "mode"]
+
 _TEXT_REFS = records.c["text_ref", "answer_ref", "envelope_ref"]
-_NEWEST = (
-    select(records.c.id)
-    .where(records.c.id < bindparam("cursor"))
-    .order_by(records.c.id.desc())
-    .limit(bindparam("most"))
-    .subquery()
-)
+_NEWEST = newest_first(select(records.c.id), records.c.id).subquery()
 _STRETCH = select(func.min(_NEWEST.c.id), func.count())
 _text_bytes, _answer_bytes, _envelope_bytes = map(contents.size_of, _TEXT_REFS)
 _MESSAGES = (
     select(
         *records.c["id", "accepted_at"],
         *_TEXT_REFS,
-        *_OF_THREAD,
+        *generations.c["thread_id_ref", "mode"],
         (_text_bytes + _answer_bytes + _envelope_bytes).label("size"),
     )
     .join(generations, generations.c.id == records.c.generation_id)
     .where(records.c.id >= bindparam("oldest"), records.c.id < bindparam("cursor"))
     .where(records.c.route == bindparam("route"), IS_OPEN, UNEXPIRED)
     .order_by(records.c.id.desc())
-)
-_THREADS = (
-    select(*thread_index.c["position", "active_at"], *_OF_THREAD)
-    .join(generations, generations.c.id == thread_index.c.generation_id)
-    .where(thread_index.c.route == bindparam("route"), IS_OPEN)
-    .where(thread_index.c.position < bindparam("cursor"))
-    .order_by(thread_index.c.position.desc())
-    .limit(bindparam("most"))
 )
 
 
@@ -148,7 +134,7 @@ def _message_hits(tx: Tx, rows: Sequence[Row], needle: str) -> _Hits:
 
 
 def _in_addresses(tx: Tx, wanted: Search) -> tuple[_Hits, int | None]:
-    rows = tx.all(_THREADS, route=wanted.route, cursor=wanted.cursor or NO_CURSOR, most=MOST_ROWS)
+    rows = tx.all(LISTED, route=wanted.route, cursor=wanted.cursor or NO_CURSOR, most=MOST_ROWS)
     last = rows[-1].position if len(rows) == MOST_ROWS else None
     return _address_hits(tx, rows, wanted), last
 

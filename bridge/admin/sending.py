@@ -12,7 +12,7 @@ from bridge.history import hosted
 from bridge.history.codec import NewMessage
 from bridge.history.publishing import Group
 from bridge.intake.admission import already_seen
-from bridge.intake.intake import TOO_LONG
+from bridge.intake.intake import check_text
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
 from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_out
@@ -21,7 +21,7 @@ from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, seen
 from bridge.threads.addressing import open_thread, reach
 from bridge.threads.closing import cancel_record
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
     Place,
     list_under_routes,
@@ -39,8 +39,6 @@ from bridge.threads.records import (
     lock_record,
     record_row,
 )
-from bridge.values.errors import InvalidRequestError, TooLargeError
-from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import Part, Reply, Target
 
 
@@ -76,10 +74,7 @@ class Sending:
         send_at: datetime | None = None,
     ) -> tuple[int | None, str]:
         """Returns the record's id and its thread's. A `key` makes a retry safe."""
-        if len(text) > MAX_TEXT_CHARS:
-            raise TooLargeError(TOO_LONG)
-        if not text.strip():
-            raise InvalidRequestError("text: is blank")
+        check_text(text)
         store = self._store
         place, envelope = await store.transact(reach, route, to)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
@@ -127,8 +122,7 @@ class Sending:
             due = lock_record(tx, record_id)
             if due is None or due.closed_at:
                 return None
-            envelope = contents.get(tx, [due.envelope_ref])[due.envelope_ref]
-            if has_opted_out(tx, route, Envelope.decode(envelope).target):
+            if has_opted_out(tx, route, read_envelope(tx, due).target):
                 cancel_record(tx, due, OPTED_OUT, News(due.thread))
                 return None
             return self._publish(tx, route, due, parts)

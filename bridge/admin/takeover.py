@@ -1,8 +1,7 @@
 """An operator's hand on a thread: cancel its turn, answer its question, take it over."""
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, select
 
-from bridge.admin.threads import Mode
 from bridge.delivery.notices import end_with_notice
 from bridge.delivery.outbox import IN_LINE, hold_parts, read_parts
 from bridge.runtime.news import Announcer, Job, News
@@ -10,10 +9,17 @@ from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.outbox import outbox
-from bridge.store.tables.threads import generations, records
+from bridge.store.tables.threads import records
 from bridge.threads.addressing import open_thread
 from bridge.threads.closing import cancel_record, end_turn
-from bridge.threads.generations import Place, list_under_routes, open_generations, open_records
+from bridge.threads.generations import (
+    SET_MODE,
+    Mode,
+    Place,
+    list_under_routes,
+    open_generations,
+    open_records,
+)
 from bridge.threads.names import ThreadName
 from bridge.threads.questions import follows_another, match_answer, open_question, resume
 from bridge.threads.records import RecordRow, live_records, lock_record
@@ -22,9 +28,7 @@ from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundErr
 TAKEN_OVER = "an operator took the thread over"
 _CANCELLED = "cancelled by an operator"
 
-_SET_MODE = (
-    update(generations).where(generations.c.id == bindparam("id")).values(mode=bindparam("mode"))
-)
+
 _AGENTS_PARTS = (
     select(outbox.c.id, outbox.c.queue)
     .join(records, records.c.id == outbox.c.record_id)
@@ -123,7 +127,7 @@ def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
         place = Place(route, address, False, (), thread.digest, thread.thread_id, thread.person_id)
         generation_id = open_thread(tx, place)
         list_under_routes(tx, {(generation_id, route.name): generation_id})
-    tx.run(_SET_MODE, id=generation_id, mode=mode)
+    tx.run(SET_MODE, id=generation_id, mode=mode)
     if mode == "manual" and generation and generation.mode != mode:
         for head in open_records(tx, thread.digest)[:1]:
             if head.attempt:

@@ -10,28 +10,20 @@ from bridge.admin.deliveries import DeliveryPart, blocked_part
 from bridge.agents.turn import Question
 from bridge.lanes.base import Lanes
 from bridge.store import Store, Tx, contents
-from bridge.store.pages import NO_CURSOR, Page, paginate
+from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.tables.threads import generations, thread_index
-from bridge.threads.generations import IS_OPEN, open_generations, open_records
+from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_records
 from bridge.threads.names import ThreadName
 from bridge.threads.questions import open_question
 from bridge.values.times import maybe_moment, moment
 
-Mode = Literal["agent", "manual"]
-
-_LISTED = (
-    select(
-        thread_index.c.position, thread_index.c.active_at, *generations.c["thread_id_ref", "mode"]
-    )
+LISTED = newest_first(
+    select(*thread_index.c["position", "active_at"], *generations.c["thread_id_ref", "mode"])
     .join(generations, generations.c.id == thread_index.c.generation_id)
-    .where(
-        thread_index.c.route == bindparam("route"), thread_index.c.position < bindparam("cursor")
-    )
-    .where(IS_OPEN)
-    .order_by(thread_index.c.position.desc())
-    .limit(bindparam("most"))
+    .where(thread_index.c.route == bindparam("route"), IS_OPEN),
+    thread_index.c.position,
 )
-_LISTED_IN_MODE = _LISTED.where(generations.c.mode == bindparam("mode"))
+_LISTED_IN_MODE = LISTED.where(generations.c.mode == bindparam("mode"))
 
 
 class ThreadSummary(BaseModel):
@@ -61,7 +53,7 @@ class ThreadStatus(BaseModel):
 def list_threads(
     tx: Tx, route: str, *, mode: Mode | None, cursor: int | None, limit: int
 ) -> Page[ThreadSummary]:
-    statement = _LISTED_IN_MODE if mode else _LISTED
+    statement = _LISTED_IN_MODE if mode else LISTED
     found = tx.all(statement, route=route, mode=mode, cursor=cursor or NO_CURSOR, most=limit + 1)
     rows, next_cursor = paginate(found, limit, lambda row: row.position)
     names = contents.get(tx, [row.thread_id_ref for row in rows])

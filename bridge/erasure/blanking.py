@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 
 from sqlalchemy import bindparam, select
 
-from bridge.delivery.outbox import locked_parts, withdraw_parts
+from bridge.delivery.outbox import locked_parts, withdraw_parts, withdraw_records
 from bridge.history import hosted
 from bridge.runtime.news import News
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.tables.history import messages
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.copies import with_copies
@@ -15,7 +15,7 @@ from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs
-from bridge.threads.records import RecordRow, amend_records, live_records
+from bridge.threads.records import RecordRow, amend_records, delete_records, live_records
 from bridge.threads.work import Work
 from bridge.values.errors import NotFoundError
 from bridge.values.messages import Sender, Target
@@ -28,10 +28,10 @@ _OF_RECORD = select(messages.c.id, messages.c.history, messages.c.content_ref).w
 )
 
 
-def messages_of(tx: Tx, generation_id: int, record_id: int) -> list[Row]:
-    """What a record has put in the history, whether or not the record is still there."""
+def messages_of(tx: Tx, generation_id: int, record_id: int) -> dict[str, int | None]:
+    """The ids and content refs of what a record has put in the history, even one that is gone."""
     found = tx.all(_OF_RECORD, first=str(record_id), past=f"{record_id}.")
-    return [row for row in found if row.history == generation_id]
+    return {row.id: row.content_ref for row in found if row.history == generation_id}
 
 
 def blank_messages(
@@ -52,7 +52,7 @@ def blank_messages(
     for record in _records(tx, generation, said).values():
         # An answer to a question, or an operator's text, has another id in the history.
         if record.merged_into or record.kind == "operator":
-            ids.update(row.id for row in messages_of(tx, generation.id, record.id))
+            ids.update(messages_of(tx, generation.id, record.id))
     blank_ids(tx, generation, ids)
     return sorted(ids)
 
@@ -60,7 +60,7 @@ def blank_messages(
 def blank_turns(tx: Tx, generation: GenerationRow, record_ids: Collection[int], news: News) -> None:
     """Redact these records whole. The agent's side goes too, since it tends to repeat them."""
     _end_turns(tx, generation, record_ids, news)
-    ids = {row.id for each in record_ids for row in messages_of(tx, generation.id, each)}
+    ids = {name for each in record_ids for name in messages_of(tx, generation.id, each)}
     ids.update(history_id(each, part) for each in record_ids for part in ("", "reply"))
     blank_ids(tx, generation, ids)
 
@@ -119,3 +119,17 @@ def _blank_message(tx: Tx, record: RecordRow) -> None:
     ref = contents.put_one(tx, record.generation_id, blank)
     amend_records(tx, "envelope_ref", {record.id: ref})
     amend_records(tx, "text_ref", {record.id: None})
+
+
+def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
+    """Erase closed records of locked threads. What the history has of them stays."""
+    withdraw_records(tx, ids := [row.id for row in rows])
+    contents.erase(tx, [ref for row in rows for ref in _own_refs(tx, row)])
+    return delete_records(tx, ids)
+
+
+def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
+    refs = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
+    work = Work.decode(record.work)
+    refs.update(work.interim_refs, scratch_refs(work))
+    return refs - {*messages_of(tx, record.generation_id, record.id).values()}

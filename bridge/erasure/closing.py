@@ -12,7 +12,7 @@ from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import people
 from bridge.store.tables.threads import generations, records
-from bridge.threads.generations import IS_OPEN, OPEN_OF_THREADS, GenerationRow
+from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
 from bridge.threads.locking import check_not_paused
 from bridge.threads.records import OPEN, cancel_generations
 from bridge.threads.staleness import forget_later, forgetting_with, lose_context
@@ -51,7 +51,7 @@ _DROP_CONTEXT = (
     )
     .values(context_of=null())
 )
-_OPEN_BY_ID = select(generations).where(among(generations.c.id, "ids"), IS_OPEN)
+_OPEN_BY_ID = GENERATIONS.where(IS_OPEN)
 
 
 class TurnInFlightError(ConflictError):
@@ -108,10 +108,8 @@ def drop_context(tx: Tx, threads: Sequence[str]) -> None:
 
 
 def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[News]:
-    ids, news = (
-        [row.id for row in rows],
-        {row.id: News(row.thread, changed=(WHOLE_THREAD,)) for row in rows},
-    )
+    ids = [row.id for row in rows]
+    news = {row.id: News(row.thread, changed=(WHOLE_THREAD,)) for row in rows}
     running = set(tx.scalars(_MAY_STILL_RUN, ids=ids, since=tx.now - turn_timeout_s))
     forget_later(tx, [row for row in rows if row.id in running], turn_timeout_s)
     cancel_generations(tx, news)

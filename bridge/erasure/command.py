@@ -12,12 +12,12 @@ from bridge.delivery.notices import send_unstored
 from bridge.erasure.closing import close_threads
 from bridge.erasure.eraser import Eraser, TeardownIncompleteError
 from bridge.erasure.persons import erase_person_states
-from bridge.intake.accepting import Item, accept
+from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, Verdict
+from bridge.runtime.audit import note_deed
 from bridge.runtime.news import Announcer, News
 from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.audit import audit
 from bridge.store.tables.people import links
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads.generations import IS_OPEN, Place, locate, sender_digest
@@ -25,7 +25,6 @@ from bridge.threads.links import lock_people
 from bridge.threads.names import person_by_id, with_absorbed
 from bridge.threads.state import NOBODY
 from bridge.values.actions import AuditAction
-from bridge.values.errors import BridgeError
 
 CONFIRM_WITHIN_S = 600
 _ASKED = "asked to confirm forgetting"
@@ -103,30 +102,20 @@ class ForgetCommand:
         else:
             # Commands count under no cap, so a run of them gets one reply.
             arrival.verdict = Verdict("answered", _ASKED, notices.forget_confirm, once=asked)
-        [accepted] = accept(tx, [Item(place, arrival)])
-        if isinstance(accepted, BridgeError):
-            raise accepted
+        accepted = accept_one(tx, arrival)
         if accepted.repeated or arrival.verdict.status != "silent":
             return accepted, None
         return accepted, self._close(tx, place, sender)
 
     def _close(self, tx: Tx, place: Place, sender: str) -> _Closed:
-        threads, senders, people, person_id = [place.thread], [sender], [], place.person_id
-        if person_id:
-            people = with_absorbed(tx, person_by_id(tx, person_id))
-            threads += [each.thread for each in people] + tx.scalars(_EARLIER_THREADS, id=person_id)
+        threads, senders, people = [place.thread], [sender], []
+        if place.person_id and (person := person_by_id(tx, place.person_id)):
+            people = with_absorbed(tx, person)
+            threads += [each.thread for each in people] + tx.scalars(_EARLIER_THREADS, id=person.id)
             # A value that lost to another when they were linked is still under its own address.
-            senders += tx.scalars(_LINKED_SENDERS, id=person_id)
+            senders += tx.scalars(_LINKED_SENDERS, id=person.id)
         closed = close_threads(tx, threads, self._settings.turn_timeout_seconds)
         erase_person_states(tx, [each.id for each in people])
         contents.erase(tx, tx.scalars(_DROP_OWN_STATES, senders=senders))
-        # All that lets a restore from an older backup forget them again.
-        entry = {
-            "action": AuditAction.FORGET_COMMAND.value,
-            "route": place.route.name,
-            "ids": "",
-            "status": 200,
-        }
-        digests = " ".join(sorted({*threads, *senders}))
-        tx.insert(audit, [{"id": next(tx.new_ids(1)), "at": tx.now, "digests": digests, **entry}])
+        note_deed(tx, AuditAction.FORGET_COMMAND, place.route.name, [*threads, *senders])
         return closed

@@ -4,8 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import BigInteger, bindparam, delete, select
 
-from bridge.erasure.blanking import blank_ids, blank_turns
-from bridge.erasure.retention import drop_records
+from bridge.erasure.blanking import blank_ids, blank_turns, drop_records
 from bridge.people.reach import AUTHORS
 from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.store import Tx, contents
@@ -35,11 +34,11 @@ def blank_departed(
     where = {"generation_id": generation.id}
     author = dict(tx.all(AUTHORS, **where))
     rows = [(record_of(row.id) or 0, row) for row in tx.all(_MESSAGES, **where)]
-    held = {row.id for row in tx.all(_RECORDS, **where)} | {record_id for record_id, _ in rows}
+    stored = {row.id for row in tx.all(_RECORDS, **where)} | {record_id for record_id, _ in rows}
     # A turn from before they left may be theirs if nothing says whose it is.
     theirs = {
         each
-        for each in held
+        for each in stored
         if each < before_id and (author[each] in senders if each in author else each < left_id)
     }
     news = News(generation.thread, changed=(WHOLE_THREAD,))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import structlog
+from sqlalchemy import bindparam, delete, select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
@@ -17,6 +18,7 @@ from bridge.history.storage import Storage
 from bridge.lanes.base import Lanes
 from bridge.runtime.news import Announcer, News
 from bridge.store import Store
+from bridge.store.tables.threads import late_forgets
 from bridge.threads.generations import GenerationRow
 from bridge.threads.locking import ThreadLocks
 from bridge.threads.names import ThreadName
@@ -26,6 +28,9 @@ from bridge.values.failures import describe
 log = structlog.get_logger()
 THREADS_A_STEP = 50
 _LONGEST_REST_S = 1.0
+
+_LATE_FORGET = select(late_forgets).where(late_forgets.c.id == bindparam("id"))
+_DELETE_LATE_FORGET = delete(late_forgets).where(late_forgets.c.id == bindparam("id"))
 
 
 class TeardownIncompleteError(UnavailableError):
@@ -95,9 +100,9 @@ class Eraser:
             await self._agents.forget(generation.agents.splitlines(), generation.key)
 
     async def forget_again(self, row_id: int) -> None:
-        if owed := await self._store.query(teardown.late_forget, row_id):
+        if owed := await self._store.query(lambda tx: tx.first(_LATE_FORGET, id=row_id)):
             await self.forget(owed)
-            await self._store.transact(teardown.discharge_late_forget, row_id)
+            await self._store.transact(lambda tx: tx.run(_DELETE_LATE_FORGET, id=row_id))
 
     async def finish(self, owed: list[int], news: list[News]) -> Erased:
         """Announce what a transaction has closed, and tear it down."""

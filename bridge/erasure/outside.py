@@ -19,8 +19,7 @@ from bridge.history.storage import Storage
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.history import DOOMED, assets
-from bridge.store.tables.threads import generations
-from bridge.threads.generations import GenerationRow
+from bridge.threads.generations import GenerationRow, read_generations
 from bridge.threads.ids import record_of
 from bridge.values.errors import UnavailableError
 
@@ -29,7 +28,6 @@ _FILES = select(assets.c.key, assets.c.message).where(
     among(assets.c.history, "ids"), assets.c.mark.is_not(None)
 )
 _DOOMED_FILES = _FILES.where(assets.c.state == DOOMED)
-_AGENTS = select(generations.c.agents).where(among(generations.c.id, "ids"))
 
 
 class NotErasedError(UnavailableError):
@@ -51,8 +49,8 @@ class Outside(BaseModel):
                 self.memories.setdefault(name, []).append(row.key)
 
     def note_lasting(self, tx: Tx, generation_ids: Iterable[int]) -> None:
-        for agents in tx.scalars(_AGENTS, ids=list(generation_ids)):
-            self.rebuilding.update(agents.splitlines())
+        for row in read_generations(tx, list(generation_ids)).values():
+            self.rebuilding.update(row.agents.splitlines())
 
     def note_redacted(self, tx: Tx, generation_id: int) -> None:
         self.note_lasting(tx, [generation_id])

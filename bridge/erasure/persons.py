@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import delete
 
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, people
 from bridge.store.tables.threads import states
+from bridge.threads.links import PersonRow
 
 _DELETE_STATES = delete(states).where(among(states.c.subject, "ids")).returning(states.c.value_ref)
 _DELETE_LINKS = delete(links).where(among(links.c.person_id, "ids")).returning(links.c.address_ref)
@@ -23,7 +24,7 @@ def erase_person_states(tx: Tx, ids: list[int]) -> int:
     return len(refs)
 
 
-def drop_people(tx: Tx, rows: Sequence[Row]) -> None:
+def drop_people(tx: Tx, rows: Sequence[PersonRow]) -> None:
     """The caller has closed their threads in this transaction, or a message could reopen one that
     nothing leads to."""
     ids = [row.id for row in rows]

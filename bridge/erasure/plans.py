@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import BaseModel
 from sqlalchemy import bindparam, delete, select, true, update
@@ -17,28 +18,28 @@ from bridge.erasure.departed import blank_departed
 from bridge.erasure.eraser import THREADS_A_STEP
 from bridge.erasure.outside import Findings, NotErasedError, Outside
 from bridge.erasure.persons import drop_people, erase_person_states
-from bridge.people.reach import OF_THREADS, Reach, former_people
+from bridge.people.reach import LINKS_OF_PEOPLE, OF_THREADS, Reach, former_people
 from bridge.people.views import Counts, Receipt
 from bridge.runtime.news import News
 from bridge.senders import pairings
-from bridge.store import Row, Tx, contents
-from bridge.store.sql import among
+from bridge.store import Tx, contents
+from bridge.store.sql import among, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.people import erasures, former_links, link_codes, links, numbers, people
 from bridge.store.tables.threads import generations, states
-from bridge.threads.generations import lock_open_generation
+from bridge.threads.generations import GENERATIONS, lock_open_generation
 from bridge.threads.links import lock_people, note_departures
 from bridge.threads.staleness import forgetting_with
 from bridge.values.times import moment
 
 _THE_ERASURE = erasures.c.id == bindparam("id")
-_READ = select(erasures).where(_THE_ERASURE)
+READ = select(erasures).where(_THE_ERASURE)
 _SAVE = update(erasures).where(_THE_ERASURE).values(work=bindparam("work"))
 _COMPLETE = _SAVE.values(receipt=bindparam("receipt"), done_at=bindparam("now"))
-_GENERATIONS = select(generations).where(among(generations.c.id, "ids"))
+
 _PEOPLE = select(people).where(among(people.c.id, "ids"))
 _MARK_ERASING = update(people).where(among(people.c.id, "ids")).values(erasing=true())
-_LINKS = select(links).where(among(links.c.person_id, "ids"))
+
 _CUTOFF = bindparam("cutoff", type_=Time)
 _DELETE_STATES = delete(states).where(counting.THEIR_STATE).returning(states.c.value_ref)
 _DELETE_DOUBTFUL_STATES = (
@@ -66,6 +67,15 @@ _FORGET_NUMBERS = delete(numbers).where(
     ~select(generations.c.id).where(generations.c.sender == numbers.c.sender).exists(),
     ~select(links.c.thread).where(links.c.thread == numbers.c.thread).exists(),
 )
+
+
+@typed_row
+class ErasureRow(NamedTuple):
+    id: int
+    key: str
+    receipt: str
+    work: str
+    done_at: float | None
 
 
 class Plan(BaseModel):
@@ -127,7 +137,10 @@ class Planner:
             if plan.released:
                 return []
             persons = tx.all(_PEOPLE, ids=plan.people)
-            threads, theirs = [row.thread for row in persons], tx.all(_LINKS, ids=plan.people)
+            threads, theirs = (
+                [row.thread for row in persons],
+                tx.all(LINKS_OF_PEOPLE, ids=plan.people),
+            )
             tx.lock([*threads, *(link.thread for link in theirs)])
             late = [row.id for row in tx.all(OF_THREADS, threads=threads)]
             plan.generations += late
@@ -168,7 +181,7 @@ class Planner:
         # Counted first, because closing withdraws the outbox's parts.
         plan.counts += counting.count(tx, counting.IN_GENERATIONS, ids=ids)
         news = close_generations(tx, ids, self.turn_timeout_s)
-        plan.outside.note_erased(tx, rows := tx.all(_GENERATIONS, ids=ids))
+        plan.outside.note_erased(tx, rows := tx.all(GENERATIONS, ids=ids))
         readers = {
             reader.id
             for row in rows
@@ -195,8 +208,9 @@ def note_error(tx: Tx, row_id: int, error: str) -> None:
         plan.error, plan.released = error, False
 
 
-def read(tx: Tx, row_id: int) -> Row:
-    return tx.first(_READ, id=row_id)
+def read(tx: Tx, row_id: int) -> ErasureRow:
+    row: ErasureRow = tx.all(READ, id=row_id)[0]
+    return row
 
 
 @contextmanager

@@ -15,7 +15,12 @@ from bridge.runtime.news import WHOLE_THREAD, Announcer, News
 from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import authors, generations, states
-from bridge.threads.generations import GenerationRow, lock_open_generation, open_records
+from bridge.threads.generations import (
+    GenerationRow,
+    lock_open_generation,
+    open_records,
+    read_generations,
+)
 from bridge.threads.locking import ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName
 from bridge.threads.records import amend_records
@@ -39,7 +44,7 @@ _WRITTEN = (
     .where(authors.c.sender == bindparam("sender"), authors.c.record_id < bindparam("before_id"))
     .limit(_RECORDS_A_STEP)
 )
-_THREAD = select(generations.c.thread).where(generations.c.id == bindparam("id"))
+
 _DROP_AUTHORS = delete(authors).where(among(authors.c.record_id, "ids"))
 _DROP_GROUP_STATES = (
     delete(states)
@@ -107,9 +112,9 @@ class Redactor:
         """Finish a redaction that another transaction has published. It can be repeated."""
 
         def owe(tx: Tx) -> Owed | None:
-            for thread in tx.scalars(_THREAD, id=generation_id):
-                if (row := lock_open_generation(tx, thread)) and row.id == generation_id:
-                    return self._owe(tx, row, News(thread))
+            for each in read_generations(tx, [generation_id]).values():
+                if (row := lock_open_generation(tx, each.thread)) and row.id == generation_id:
+                    return self._owe(tx, row, News(row.thread))
             return None
 
         await self._finish_or_tear_down(await self._store.transact(owe), generation_id)

@@ -13,7 +13,7 @@ from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
 from bridge.erasure import outside, plans, scoping
 from bridge.erasure.eraser import Eraser, then_rest
-from bridge.erasure.plans import Plan, Planner
+from bridge.erasure.plans import ErasureRow, Plan, Planner
 from bridge.erasure.redaction import Redactor
 from bridge.erasure.scoping import Scope
 from bridge.history.storage import Storage
@@ -25,8 +25,8 @@ from bridge.people.views import Erasure, Progress, Receipt, Subject
 from bridge.runtime.callers import ADMIN, Caller, reached_since
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Routing
-from bridge.store import Row, Store, Tx
-from bridge.store.pages import NO_CURSOR, Page, paginate
+from bridge.store import Store, Tx
+from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.tables.people import erasures
 from bridge.threads.links import lock_people
 from bridge.threads.names import name_thread
@@ -38,12 +38,7 @@ log = structlog.get_logger()
 
 _LOOK_AGAIN_S = 0.05
 _BY_KEY = select(erasures).where(erasures.c.key == bindparam("key"))
-_PAGE = (
-    select(erasures)
-    .where(erasures.c.id < bindparam("cursor"))
-    .order_by(erasures.c.id.desc())
-    .limit(bindparam("most"))
-)
+_PAGE = newest_first(select(erasures), erasures.c.id)
 _RECEIPTS = select(erasures.c.receipt).order_by(erasures.c.id)
 
 
@@ -105,7 +100,7 @@ class Erasures:
             return self._planner.begin(tx, receipt, scoping.of_receipt(tx, receipt))
 
         row_id, news = await self._store.transact(begin)
-        await self._tell(news)
+        await self._announcer.tell(*news)
         await self.finish(row_id)
         return _describe(await self._store.query(plans.read, row_id))
 
@@ -142,7 +137,7 @@ class Erasures:
 
     async def finish(self, row_id: int) -> None:
         """The workers' job. Whatever stops it, the sweep offers it again."""
-        row = await self._store.query(plans.read, row_id)
+        row = await self._store.query(lambda tx: tx.first(plans.READ, id=row_id))
         if row is None or row.done_at:
             return
         try:
@@ -159,7 +154,7 @@ class Erasures:
             await self._redactor.follow_up(generation_id)
         for sender in plan.senders:
             await self._redactor.redact_sender(sender, plan.before_id)
-        await self._tell(await store.transact(self._planner.release, row_id))
+        await self._announcer.tell(*await store.transact(self._planner.release, row_id))
         plan = await self._erase_threads(row_id)
         await store.scrub()
         await store.query(plans.verify, row_id)
@@ -181,7 +176,7 @@ class Erasures:
     async def _request(
         self, caller: Caller, subject: Subject, find: Callable[[Tx], Scope]
     ) -> Erasure:
-        def begin(tx: Tx) -> tuple[Row, list[News]]:
+        def begin(tx: Tx) -> tuple[ErasureRow, list[News]]:
             scope = find(tx)
             caller.require_routes(scope.routes)
             receipt = Receipt(
@@ -198,16 +193,13 @@ class Erasures:
             return plans.read(tx, row_id), [*news, News("", jobs=((Job.ERASE, row_id, 0),))]
 
         row, news = await self._store.transact(begin)
-        await self._tell(news)
-        return _describe(row)
-
-    async def _tell(self, news: list[News]) -> None:
         await self._announcer.tell(*news)
+        return _describe(row)
 
 
 def read_receipt(tx: Tx, key: str) -> Receipt:
     """As far as it has got: the routes and digests are there from the start."""
-    return _receipt(tx.first(_BY_KEY, key=key))
+    return _receipt(tx.all(_BY_KEY, key=key)[0])
 
 
 def read_receipts(tx: Tx) -> list[Receipt]:
@@ -219,11 +211,11 @@ def _installation(store: Store) -> str:
     return store.digest("installation")
 
 
-def _receipt(row: Row) -> Receipt:
+def _receipt(row: ErasureRow) -> Receipt:
     return Receipt.model_validate_json(row.receipt)
 
 
-def _describe(row: Row) -> Erasure:
+def _describe(row: ErasureRow) -> Erasure:
     receipt, plan = _receipt(row), Plan.model_validate_json(row.work)
     return Erasure(
         id=row.key,

@@ -6,21 +6,19 @@ from typing import Any
 from sqlalchemy import Select, bindparam, exists, select
 
 from bridge.config.settings import Settings
-from bridge.delivery.outbox import IN_LINE, withdraw_records
-from bridge.erasure.blanking import messages_of
+from bridge.delivery.outbox import IN_LINE
+from bridge.erasure.blanking import drop_records
 from bridge.erasure.closing import close_generations
 from bridge.erasure.eraser import THREADS_A_STEP, Eraser, then_rest
 from bridge.runtime.news import News
 from bridge.runtime.routing import Routing
-from bridge.store import Row, Store, Tx, contents
+from bridge.store import Row, Store, Tx
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations, records, thread_index
-from bridge.threads.generations import IS_OPEN, GenerationRow
-from bridge.threads.inputs import scratch_refs
-from bridge.threads.records import RECORDS, RecordRow, delete_records
+from bridge.threads.generations import GENERATIONS, IS_OPEN, GenerationRow
+from bridge.threads.records import RECORDS
 from bridge.threads.staleness import context_readers
-from bridge.threads.work import Work
 
 RECORDS_A_STEP = 200
 
@@ -52,8 +50,7 @@ _EXPIRED = RECORDS.where(
 )
 _PART_QUEUES = select(outbox.c.queue).where(among(outbox.c.record_id, "ids"))
 
-_AT_REST = select(generations).where(
-    among(generations.c.id, "ids"),
+_AT_REST = GENERATIONS.where(
     IS_OPEN,
     ~exists().where(records.c.generation_id == generations.c.id, records.c.closed_at.is_(None)),
     ~exists().where(outbox.c.generation_id == generations.c.id, IN_LINE),
@@ -123,20 +120,6 @@ def _expire(tx: Tx, ids: list[int], before: float) -> int:
     # The queues too, so that an operator cannot put a failed part back in line meanwhile.
     tx.lock([*threads, *tx.scalars(_PART_QUEUES, ids=ids)])
     return drop_records(tx, tx.all(_EXPIRED, ids=ids, before=before))
-
-
-def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
-    """Erase closed records of locked threads. What the history has of them stays."""
-    withdraw_records(tx, ids := [row.id for row in rows])
-    contents.erase(tx, [ref for row in rows for ref in _own_refs(tx, row)])
-    return delete_records(tx, ids)
-
-
-def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
-    held = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
-    work = Work.decode(record.work)
-    held.update(work.interim_refs, scratch_refs(work))
-    return held - {row.content_ref for row in messages_of(tx, record.generation_id, record.id)}
 
 
 def close_idle(

@@ -88,8 +88,7 @@ async def forget_route(
         while threads := await store.query(lambda tx: tx.scalars(_NEXT_THREADS, route=route)):
             async with then_rest():
                 await eraser.delete_now(threads)
-        for each in await store.transact(_end_in_shared_threads, route):
-            await announcer.tell(each)
+        await announcer.tell(*await store.transact(_end_in_shared_threads, route))
         owed, news = await store.transact(_detach, route, settings.turn_timeout_seconds)
         await eraser.finish(owed, news)
     return int(count) + len(owed)

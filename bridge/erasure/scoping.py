@@ -17,11 +17,12 @@ from bridge.people.reach import (
     Reach,
 )
 from bridge.people.views import Digests, Receipt
-from bridge.store import Row, Tx
+from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import authors, records
-from bridge.threads.links import note_departures
+from bridge.threads.generations import GenerationRow
+from bridge.threads.links import PersonRow, note_departures
 from bridge.threads.names import ThreadName, person_by_id, with_absorbed
 
 _PEOPLE = select(people).where(among(people.c.thread, "threads"))
@@ -93,7 +94,7 @@ def of_receipt(tx: Tx, receipt: Receipt) -> Plan:
     )
 
 
-def _deserted(tx: Tx, reach: Reach) -> dict[int, Row]:
+def _deserted(tx: Tx, reach: Reach) -> dict[int, PersonRow]:
     """People whom they have left, and whom no other address would find."""
     ids = {row.merged_into or row.id for row in reaching.former_people(tx, reach)}
     ids -= {link.person_id for link in tx.all(LINKS_OF_PEOPLE, ids=list(ids))}
@@ -104,6 +105,6 @@ def _deserted(tx: Tx, reach: Reach) -> dict[int, Row]:
     return {row.id: row for person in survivors for row in with_absorbed(tx, person)}
 
 
-def _in_order(rows: Iterable[Row]) -> list[int]:
+def _in_order(rows: Iterable[GenerationRow]) -> list[int]:
     """Person threads first, so that none is rebuilt from the threads that are still to go."""
     return list(dict.fromkeys(row.id for row in sorted(rows, key=lambda row: not row.person_id)))

@@ -5,24 +5,22 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, delete, func, select
 
 from bridge.history import hosted
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.copies import copies
 from bridge.store.tables.threads import (
     aliases,
     authors,
     generations,
-    late_forgets,
     records,
     states,
     thread_index,
 )
-from bridge.threads.generations import GenerationRow
+from bridge.threads.generations import GENERATIONS, IS_OPEN, GenerationRow
 from bridge.threads.records import delete_generations_records
 from bridge.threads.staleness import forgetting_with
 
-_CLOSED = generations.c.closed_at.is_not(None)
-_OWED = select(generations).where(among(generations.c.id, "ids"), _CLOSED)
+_OWED = GENERATIONS.where(~IS_OPEN)
 _DELETE_STATES = (
     delete(states)
     .where(among(states.c.subject, "ids"))
@@ -38,9 +36,7 @@ _DELETE_INDEXES = [
     for table in (authors, copies, thread_index)
 ]
 _DELETE_ALIASES = delete(aliases).where(among(aliases.c.generation_id, "ids"))
-_DELETE_GENERATIONS = delete(generations).where(among(generations.c.id, "ids"), _CLOSED)
-_LATE_FORGET = select(late_forgets).where(late_forgets.c.id == bindparam("id"))
-_DELETE_LATE_FORGET = delete(late_forgets).where(late_forgets.c.id == bindparam("id"))
+_DELETE_GENERATIONS = delete(generations).where(among(generations.c.id, "ids"), ~IS_OPEN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +81,3 @@ def discharge(tx: Tx, ids: list[int]) -> list[None]:
     tx.run(_DELETE_ALIASES, ids=ids)
     tx.run(_DELETE_GENERATIONS, ids=ids)
     return [None] * len(ids)
-
-
-def late_forget(tx: Tx, row_id: int) -> Row | None:
-    return tx.first(_LATE_FORGET, id=row_id)
-
-
-def discharge_late_forget(tx: Tx, row_id: int) -> None:
-    tx.run(_DELETE_LATE_FORGET, id=row_id)

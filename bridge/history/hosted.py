@@ -30,6 +30,7 @@ from bridge.history.selection import publish_beside, select_message
 from bridge.history.storage import Storage
 from bridge.history.tree import (
     EMPTY,
+    MessageRow,
     Path,
     Tree,
     as_message,
@@ -39,7 +40,7 @@ from bridge.history.tree import (
     path_to,
 )
 from bridge.history.views import View, ViewRequest, read_views
-from bridge.store import Row, Tx
+from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.history import REMOVED, histories
 from bridge.values.history import Message, Projection, Summarise, Summary, ThreadError
@@ -129,12 +130,12 @@ def group_of(tx: Tx, history_id: int, message_id: str | None) -> list[Message | 
     return list(map(_if_live, _group_rows(tree, tree.get(message_id))))
 
 
-def _group_rows(tree: Tree, row: Row) -> list[Row]:
+def _group_rows(tree: Tree, row: MessageRow) -> list[MessageRow]:
     start = row.depth - row.place
     return tree.rows(Path(row.branch, start + row.size), start)
 
 
-def _if_live(row: Row) -> Message | None:
+def _if_live(row: MessageRow) -> Message | None:
     return as_message(row) if row.state < REMOVED and row.content is not None else None
 
 

@@ -6,10 +6,10 @@ from sqlalchemy import bindparam, delete, select, update
 
 from bridge.history import erasing
 from bridge.history.codec import check_id, invalid
-from bridge.history.handle import THE_OWNER, Handle, owner_key, owner_row
+from bridge.history.handle import THE_OWNER, Handle, OwnerRow, owner_key, owner_row
 from bridge.history.publishing import touch
 from bridge.history.tree import EMPTY, Path, Tree, head_of
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.contents import value_of
 from bridge.store.tables.history import owners
 from bridge.values.history import Owner, OwnerState, ThreadError, ThreadInUseError
@@ -60,10 +60,10 @@ def release(tx: Tx, handle: Handle, owner_id: str) -> None:
         touch(Tree(tx, owner.history))
 
 
-def _known(tx: Tx, handle: Handle, owner_id: str) -> Row | None:
+def _known(tx: Tx, handle: Handle, owner_id: str) -> OwnerRow | None:
     check_id(owner_id, "an owner id")
     history = handle.row(tx)
-    return history and owner_row(tx, history.id, owner_id)
+    return owner_row(tx, history.id, owner_id) if history else None
 
 
 def move_head(tree: Tree, owner_id: str, head: Path) -> None:
@@ -77,7 +77,9 @@ def all_of(tx: Tx, handle: Handle) -> tuple[Owner, ...]:
         return ()
     tree = Tree(tx, history.id)
     found = [
-        Owner(id=row.name.decode(), state=row.state, head=tree.last_id(head_of(row)))
+        Owner(
+            id=row.name.decode(), state=row.state, head=tree.last_id(Path(row.branch, row.length))
+        )
         for row in tx.all(_ALL, history_id=history.id)
     ]
     if history.hosted:
@@ -94,4 +96,4 @@ def delete_unowned(tx: Tx, handle: Handle) -> int:
         if count := len(tx.all(_ALL, history_id=history.id)):
             raise ThreadInUseError(f"release the thread's owners first: {count} left")
         erasing.bury(tx, history.id)
-    return int(history.id)
+    return history.id

@@ -10,8 +10,7 @@ from sqlalchemy import bindparam, select, update
 
 from bridge.history.codec import NewMessage
 from bridge.history.publishing import move_head, publish
-from bridge.history.tree import AT_DEPTH, Path, Tree, path_to
-from bridge.store import Row
+from bridge.history.tree import AT_DEPTH, MessageRow, Path, Tree, path_to
 from bridge.store.tables.history import messages
 from bridge.values.history import ThreadError
 
@@ -19,7 +18,7 @@ _REMEMBER = update(messages).where(AT_DEPTH).values(resume=bindparam("resume_on"
 _RESUME = select(messages.c.resume).where(AT_DEPTH)
 
 
-def select_message(tree: Tree, head: Path, target: Row) -> Path:
+def select_message(tree: Tree, head: Path, target: MessageRow) -> Path:
     """Select a sibling of a group on the path, and return the new head."""
     if tree.holds(head, path_to(target)):
         return head
@@ -37,7 +36,7 @@ def select_message(tree: Tree, head: Path, target: Row) -> Path:
     return head
 
 
-def publish_beside(tree: Tree, head: Path, opener: Row, group: Sequence[NewMessage]) -> Path:
+def publish_beside(tree: Tree, head: Path, opener: MessageRow, group: Sequence[NewMessage]) -> Path:
     """Add a sibling of the group that `opener` opens, on any branch, and select it."""
     parent = tree.path_before(opener)
     # Fork by fork, so that each group that is left on the way remembers its continuation.

@@ -1,13 +1,14 @@
 """Finding one's way in a history's tree. The tables' module describes the layout."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, case, cast, func, select
+from sqlalchemy import bindparam, case, cast, func, null, select
 
 from bridge.history.codec import check_id, decode_json, decode_parts
-from bridge.store import Row, Tx
+from bridge.store import Tx
 from bridge.store.contents import value_of
+from bridge.store.sql import typed_row
 from bridge.store.tables.base import Id
 from bridge.store.tables.history import branches, histories, messages
 from bridge.values.history import Message, ThreadCommitError, ThreadError
@@ -33,6 +34,54 @@ class Stretch(NamedTuple):
     stop: int
 
 
+@typed_row
+class HistoryRow(NamedTuple):
+    id: int
+    digest: str | None
+    hosted: bool
+    gone: bool
+    revision: int
+    branch: int
+    length: int
+    has_system: bool
+    owed: int | None
+
+
+@typed_row
+class MessageRow(NamedTuple):
+    """The last two are None unless it was read as one of `LOADED`, as by `Tree.rows`."""
+
+    history: int
+    branch: int
+    depth: int
+    id: str
+    place: int
+    size: int
+    state: int
+    role: Any
+    created_at: float
+    content_ref: int | None
+    metadata_ref: int | None
+    has_parts: bool
+    call_depth: int | None
+    fork: int | None
+    resume: int | None
+    alternative: bool
+    head_then: str | None
+    edit_of: str | None
+    content: bytes | None
+    metadata: bytes | None
+
+
+@typed_row
+class BranchRow(NamedTuple):
+    id: int = TRUNK
+    parent: int = TRUNK
+    start: int = 0
+    level: int = 0
+    jump: int = TRUNK
+
+
 IN_HISTORY = messages.c.history == bindparam("history_id")
 ON_BRANCH = IN_HISTORY & (messages.c.branch == bindparam("branch_id"))
 AT_DEPTH = ON_BRANCH & (messages.c.depth == bindparam("at"))
@@ -41,20 +90,20 @@ IN_STRETCH = (
 )
 
 _HISTORY = select(histories).where(histories.c.id == bindparam("history_id"))
-_BY_ID = select(messages).where(messages.c.id == bindparam("message_id"), IN_HISTORY)
+LOADED = select(
+    messages,
+    value_of(messages.c.content_ref).label("content"),
+    value_of(messages.c.metadata_ref).label("metadata"),
+)
+_UNLOADED = select(messages, null().label("content"), null().label("metadata"))
+_BY_ID = _UNLOADED.where(messages.c.id == bindparam("message_id"), IN_HISTORY)
 _ID_AT = select(messages.c.id).where(AT_DEPTH)
 _LAST_DEPTH = select(messages.c.depth).where(ON_BRANCH).order_by(messages.c.depth.desc()).limit(1)
-_STRETCH = (
-    select(
-        messages,
-        value_of(messages.c.content_ref).label("content"),
-        value_of(messages.c.metadata_ref).label("metadata"),
-    )
-    .where(IN_STRETCH)
-    .order_by(messages.c.depth)
-)
+_STRETCH = LOADED.where(IN_STRETCH).order_by(messages.c.depth)
 _OF_HISTORY = branches.c.history == bindparam("history_id")
-_BRANCH = select(branches).where(_OF_HISTORY, branches.c.id == bindparam("branch_id"))
+_BRANCH = select(*branches.c[BranchRow._fields]).where(
+    _OF_HISTORY, branches.c.id == bindparam("branch_id")
+)
 
 _hops = select(cast(bindparam("branch_id"), Id).label("id")).cte("hops", recursive=True)
 _hop = (
@@ -69,14 +118,6 @@ _hop = (
 _BRANCH_AT = select(func.min(_hops.union_all(select(_hop).where(_hops.c.id.is_not(None))).c.id))
 
 
-class _Trunk(NamedTuple):
-    id: int = TRUNK
-    parent: int = TRUNK
-    start: int = 0
-    level: int = 0
-    jump: int = TRUNK
-
-
 def corrupt() -> ThreadError:
     return ThreadCommitError("the stored history is corrupt: part of a path is missing")
 
@@ -85,21 +126,21 @@ def deleted() -> ThreadError:
     return ThreadError("the thread has been deleted", "deleted")
 
 
-def history_row(tx: Tx, history_id: int) -> Row | None:
+def history_row(tx: Tx, history_id: int) -> HistoryRow | None:
     return tx.first(_HISTORY, history_id=history_id)
 
 
-def head_of(row: Row) -> Path:
-    """The head of a history's or an owner's row."""
+def head_of(row: HistoryRow) -> Path:
     return Path(row.branch, row.length)
 
 
-def path_to(message: Row) -> Path:
+def path_to(message: MessageRow) -> Path:
     return Path(message.branch, message.depth + 1)
 
 
-def as_message(row: Row) -> Message:
+def as_message(row: MessageRow) -> Message:
     """A row of `Tree.rows` that still has its content."""
+    assert row.content is not None
     content = decode_parts(row.content) if row.has_parts else row.content.decode()
     return Message(row.id, row.role, content, row.metadata and decode_json(row.metadata))
 
@@ -110,19 +151,19 @@ class Tree:
     def __init__(self, tx: Tx, history_id: int) -> None:
         self.tx, self.id = tx, history_id
 
-    def find(self, message_id: str) -> Row | None:
+    def find(self, message_id: str) -> MessageRow | None:
         return self.tx.first(_BY_ID, history_id=self.id, message_id=message_id)
 
-    def find_all(self, ids: Iterable[str]) -> dict[str, Row]:
+    def find_all(self, ids: Iterable[str]) -> dict[str, MessageRow]:
         # One at a time: given a list of ids, SQLite would sooner scan the whole history.
         return {row.id: row for row in map(self.find, ids) if row}
 
-    def get(self, message_id: str) -> Row:
+    def get(self, message_id: str) -> MessageRow:
         if row := self.find(check_id(message_id)):
             return row
         raise ThreadError(f"the thread has no message {message_id!r}", "not_found")
 
-    def group_opener(self, message_id: str) -> Row:
+    def group_opener(self, message_id: str) -> MessageRow:
         if (row := self.get(message_id)).place:
             raise ThreadError(f"message {message_id!r} does not open its group", "invalid_group")
         return row
@@ -133,10 +174,11 @@ class Tree:
             raise ThreadError(f"message {message_id!r} does not close its group", "invalid_group")
         return path_to(row)
 
-    def branch(self, branch_id: int) -> Row:
+    def branch(self, branch_id: int) -> BranchRow:
         if branch_id == TRUNK:
-            return _Trunk()
-        if row := self.tx.first(_BRANCH, history_id=self.id, branch_id=branch_id):
+            return BranchRow()
+        row: BranchRow | None = self.tx.first(_BRANCH, history_id=self.id, branch_id=branch_id)
+        if row:
             return row
         raise corrupt()
 
@@ -161,7 +203,7 @@ class Tree:
     def holds(self, path: Path, start: Path) -> bool:
         return self.cut(path, start.length) == start
 
-    def path_before(self, message: Row) -> Path:
+    def path_before(self, message: MessageRow) -> Path:
         return self.cut(path_to(message), message.depth)
 
     def tip(self, branch_id: int) -> Path:
@@ -176,7 +218,7 @@ class Tree:
             yield Stretch(branch_id, max(branch.start, start), stop)
             branch_id, stop = branch.parent, branch.start
 
-    def rows(self, path: Path, start: int = 0) -> list[Row]:
+    def rows(self, path: Path, start: int = 0) -> list[MessageRow]:
         """A path's messages from the depth `start` on, with their `content` and `metadata`."""
         rows = []
         for branch, first, stop in reversed(list(self.stretches(path, start))):

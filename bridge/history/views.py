@@ -10,7 +10,16 @@ from sqlalchemy import bindparam, case, false, select
 
 from bridge.history.codec import decode_json, decode_parts
 from bridge.history.exchanges import estimate_tokens, recent_start, split_leading, tail_caps
-from bridge.history.tree import IN_STRETCH, TRUNK, Path, Tree, as_message, head_of
+from bridge.history.tree import (
+    IN_STRETCH,
+    TRUNK,
+    HistoryRow,
+    MessageRow,
+    Path,
+    Tree,
+    as_message,
+    head_of,
+)
 from bridge.store import Row, Tx
 from bridge.store.contents import value_of
 from bridge.store.sql import among, packed
@@ -168,7 +177,7 @@ def _names(column: bytes) -> list[str]:
 
 
 def view_of_path(
-    tree: Tree, history: Row, path: Path, projection: Projection, count: CountTokens
+    tree: Tree, history: HistoryRow, path: Path, projection: Projection, count: CountTokens
 ) -> View:
     view = partial(View, tree.id, history.revision, plain=False)
     if projection is None:
@@ -225,5 +234,5 @@ def _leading(tree: Tree, path: Path) -> tuple[Sequence[Message], int]:
         length *= 2
 
 
-def _live(rows: Sequence[Row]) -> list[Message]:
+def _live(rows: Sequence[MessageRow]) -> list[Message]:
     return [as_message(row) for row in rows if row.state == LIVE and row.content is not None]

@@ -62,6 +62,13 @@ def accept(tx: Tx, items: list[Item]) -> list[Accepted | BridgeError]:
     return results + _admit_run(tx, run)
 
 
+def accept_one(tx: Tx, arrival: Arrival) -> Accepted:
+    [accepted] = accept(tx, [Item(arrival.place, arrival)])
+    if isinstance(accepted, BridgeError):
+        raise accepted
+    return accepted
+
+
 def _is_plain(item: Item, paused: set[str]) -> bool:
     arrival = item.arrival
     if arrival is None or item.act or steering.trails_album(arrival):

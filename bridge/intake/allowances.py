@@ -41,3 +41,10 @@ class Allowances:
 
     def save(self) -> None:
         self._tx.each(_WRITE, list(self._rows.values()))
+
+
+def spend_one(tx: Tx, name: str, cap: int) -> bool:
+    allowances = Allowances(tx, [name])
+    wait_s = allowances.spend(name, cap)
+    allowances.save()
+    return not wait_s

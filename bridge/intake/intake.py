@@ -22,7 +22,13 @@ from bridge.runtime.tracing import Tracing
 from bridge.store import Store
 from bridge.threads.generations import Place
 from bridge.threads.work import NO_WORK, Work
-from bridge.values.errors import BridgeError, ForbiddenError, TooLargeError, UnavailableError
+from bridge.values.errors import (
+    BridgeError,
+    ForbiddenError,
+    InvalidRequestError,
+    TooLargeError,
+    UnavailableError,
+)
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_FILE_BYTES, MAX_TEXT_CHARS
 from bridge.values.messages import (
@@ -216,6 +222,14 @@ async def _all(route: Route, steps: Iterable[Awaitable[T]]) -> list[T | None]:
             raise outcome
         results.append(outcome)
     return results
+
+
+def check_text(text: str) -> None:
+    """An operator's, which has no file to stand in for it."""
+    if len(text) > MAX_TEXT_CHARS:
+        raise TooLargeError(TOO_LONG)
+    if not text.strip():
+        raise InvalidRequestError("text: is blank")
 
 
 def _allowed(route: Route, message: Inbound) -> bool:

@@ -29,11 +29,18 @@ from bridge.intake.corrections import (
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
-from bridge.store.tables.threads import generations, records, seen
+from bridge.store.tables.threads import records, seen
 from bridge.threads.closing import end_turn
 from bridge.threads.copies import note_copy
 from bridge.threads.envelopes import Envelope
-from bridge.threads.generations import Place, move, open_generations, open_records, sender_digest
+from bridge.threads.generations import (
+    GENERATIONS,
+    Place,
+    move,
+    open_generations,
+    open_records,
+    sender_digest,
+)
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import RETRACTED
 from bridge.threads.questions import buttons, is_unsent, match_answer, open_question, resume
@@ -46,7 +53,7 @@ from bridge.values.errors import BridgeError
 MAX_CARRIED = 50
 """The most messages that one turn takes in besides its own."""
 
-_GENERATION = select(generations).where(generations.c.id == bindparam("id"))
+
 _REPOINT = (
     update(seen)
     .where(seen.c.digest == bindparam("digest"))
@@ -260,7 +267,7 @@ def _unsay(tx: Tx, turn: RecordRow) -> None:
 def _earlier_place(tx: Tx, place: Place, record: RecordRow) -> Place | None:
     """A record's thread, if the sender's person reads it. One that they have left takes no more
     of their words."""
-    [generation] = tx.all(_GENERATION, id=record.generation_id)
+    [generation] = tx.all(GENERATIONS, ids=[record.generation_id])
     if not place.person_id or generation.context_of != place.person_id:
         return None
     return replace(place, thread=record.thread, member=place.member if generation.person_id else "")

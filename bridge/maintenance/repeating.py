@@ -130,7 +130,7 @@ async def _redact(gateway: Gateway, entry: AuditEntry) -> None:
 
 async def _unlink(gateway: Gateway, entry: AuditEntry) -> None:
     def unlink_again(tx: Tx) -> None:
-        for link in linked(tx, entry.digests).values():
+        for link, _ in linked(tx, entry.digests).values():
             # The address was stored as it was linked.
             if link.address_ref < int(entry.id):
                 unlink(tx, of_link(tx, link), gateway.settings.turn_timeout_seconds)

@@ -1,7 +1,7 @@
 """Reading whole tables in batches of bounded size, and leaving out what is erased."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, Table, bindparam, func, select, tuple_
 
@@ -32,7 +32,7 @@ def _worth_keeping(table: Table) -> ColumnElement[bool]:
     return live(table) & table.c.owner.not_in(closed) & table.c.owner.not_in(gone)
 
 
-def batches(tx: Tx, table: Table) -> Iterator[list[Row]]:
+def batches(tx: Tx, table: Table) -> Iterator[list[NamedTuple]]:
     """The table's `kept_rows`, from either database."""
     if table is contents:
         for each in tables(tx):

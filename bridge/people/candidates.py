@@ -12,12 +12,13 @@ from bridge.people.reach import Reach, of_addresses, of_participant, spanned_rou
 from bridge.people.spellings import Spelling, Spellings
 from bridge.people.views import Address, Candidate, Found
 from bridge.runtime.callers import Caller
-from bridge.store import Row, Tx
+from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.senders import pairings
 from bridge.store.tables.threads import aliases, authors, generations, states
 from bridge.threads.generations import IS_OPEN, sender_digest, thread_digest
+from bridge.threads.links import PersonRow
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 
 _OF_THREADS = select(generations.c.thread).where(among(generations.c.thread, "threads"))
@@ -103,7 +104,7 @@ def choose(tx: Tx, caller: Caller, spelled: Spellings, candidate: str | None) ->
     return Chosen(_reach(tx, theirs), {each.route for each in (*meant, *theirs)})
 
 
-def member_of(tx: Tx, person: Row, spelled: Spellings, typed: str) -> tuple[str, str]:
+def member_of(tx: Tx, person: PersonRow, spelled: Spellings, typed: str) -> tuple[str, str]:
     """The one (route, address) of a person's that is meant: that as typed, before any other."""
     for each in sorted(_held(tx, spelled), key=lambda each: each.address != typed):
         own = of_participant(tx, [pair := (each.route, each.address)])

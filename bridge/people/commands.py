@@ -11,11 +11,11 @@ from sqlalchemy import bindparam, delete, select
 
 from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
-from bridge.intake.accepting import Item, accept
+from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, Verdict, already_seen, seen_digest
-from bridge.intake.allowances import Allowances
+from bridge.intake.allowances import spend_one
 from bridge.people.linking import LinkBusyError, Participant, link, lock_participant, unlink
-from bridge.runtime.audit import Action, open_entries
+from bridge.runtime.audit import note_deed
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx, contents
@@ -27,7 +27,7 @@ from bridge.threads.links import lock_people
 from bridge.threads.records import live_records
 from bridge.values.actions import AuditAction
 from bridge.values.codes import new_code, read_code, show_code
-from bridge.values.errors import BridgeError, InvalidRequestError, NotFoundError
+from bridge.values.errors import InvalidRequestError, NotFoundError
 
 CODE_LASTS_S = 600
 GUESSES_AN_HOUR = 5
@@ -77,8 +77,7 @@ class LinkCommands:
     async def _run(self, arrival: Arrival, word: str, act: Callable[[Tx], _Outcome]) -> Accepted:
         arrival.message = replace(arrival.message, text=word, attachments=())
         accepted, outcome = await self._store.transact(_act_once, arrival, act)
-        for news in (accepted.news, *outcome.news):
-            await self._announcer.tell(news)
+        await self._announcer.tell(accepted.news, *outcome.news)
         if outcome.code:
             accepted.afterwards = partial(self._show_code, arrival, accepted, outcome.code)
         return accepted
@@ -127,10 +126,7 @@ class LinkCommands:
             return _refusal(tx, arrival) or _Outcome(Verdict("answered", notice=notices.not_linked))
         own = lock_participant(tx, _participant(arrival).addresses)
         news = unlink(tx, own, self._settings.turn_timeout_seconds)
-        # All that lets a restore from an older backup unlink them again.
-        route = arrival.place.route.name
-        entry = Action(None, AuditAction.UNLINK_COMMAND, route, digests={*own.links}, status=200)
-        open_entries(tx, [entry])
+        note_deed(tx, AuditAction.UNLINK_COMMAND, arrival.place.route.name, own.links)
         return _Outcome(Verdict("answered", notice=notices.unlinked), news)
 
     async def _show_code(self, arrival: Arrival, accepted: Accepted, code: str) -> None:
@@ -151,9 +147,7 @@ def _act_once(tx: Tx, arrival: Arrival, act: Callable[[Tx], _Outcome]) -> tuple[
     repeated = already_seen(tx, [seen_digest(tx, arrival.place.route.name, arrival.message.id)])
     outcome = _Outcome(Verdict("silent")) if repeated else act(tx)
     arrival.verdict = outcome.verdict
-    [accepted] = accept(tx, [Item(arrival.place, arrival)])
-    if isinstance(accepted, BridgeError):
-        raise accepted
+    accepted = accept_one(tx, arrival)
     if outcome.code:
         tx.run(
             _ISSUE,
@@ -176,11 +170,7 @@ def _refusal(tx: Tx, arrival: Arrival) -> _Outcome | None:
 
 
 def _spend(tx: Tx, arrival: Arrival, what: str, cap: int) -> bool:
-    name = tx.digest("link", what, _sender(tx, arrival))
-    allowances = Allowances(tx, [name])
-    wait_s = allowances.spend(name, cap)
-    allowances.save()
-    return not wait_s
+    return spend_one(tx, tx.digest("link", what, _sender(tx, arrival)), cap)
 
 
 def _sender(tx: Tx, arrival: Arrival) -> str:

@@ -8,10 +8,11 @@ from bridge.people.reach import LINKS_OF_PEOPLE, Reach, former_members, left_beh
 from bridge.people.views import Address, Found, FoundThread, Person
 from bridge.runtime.callers import Caller
 from bridge.senders.views import pairings_of
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import authors, generations, states, thread_index
 from bridge.threads.generations import IS_OPEN
+from bridge.threads.links import PersonRow
 from bridge.threads.names import find_person, person_routes, with_absorbed
 from bridge.values.errors import NotFoundError
 from bridge.values.threads import PERSON_PREFIX
@@ -35,7 +36,7 @@ _PERSON_STATES = select(states).where(
 )
 
 
-def require_person(tx: Tx, caller: Caller, person_id: str) -> Row:
+def require_person(tx: Tx, caller: Caller, person_id: str) -> PersonRow:
     """A person's thread id does as well as their id."""
     key = person_id.strip().removeprefix(PERSON_PREFIX)
     if not (key.isalnum() and (person := find_person(tx, key))):
@@ -44,7 +45,7 @@ def require_person(tx: Tx, caller: Caller, person_id: str) -> Row:
     return person
 
 
-def describe_person(tx: Tx, person: Row) -> Person:
+def describe_person(tx: Tx, person: PersonRow) -> Person:
     routes = {link.address_ref: link.route for link in tx.all(LINKS_OF_PEOPLE, ids=[person.id])}
     earlier = tx.scalars(_EARLIER, ids=[person.id])
     values = contents.get(tx, [*routes, *earlier])
@@ -84,12 +85,12 @@ def describe_found(tx: Tx, reach: Reach) -> Found:
     )
 
 
-def person_states(tx: Tx, reach: Reach) -> list[Row]:
-    """Not the values that someone who has left them wrote, or may have."""
+def person_states(tx: Tx, reach: Reach) -> list[tuple[str, str, int]]:
+    """Each is (route, key, ref). Not those that someone who has left them wrote, or may have."""
     others = former_members(tx, reach)
     senders, routes = {each.sender for each in others}, {each.route for each in others}
     return [
-        row
+        (row.route, row.key, row.value_ref)
         for row in tx.all(_PERSON_STATES, senders=list(reach.senders), ids=list(reach.people))
         if row.sender or (row.writer not in senders if row.writer else row.route not in routes)
     ]

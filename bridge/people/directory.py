@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from bridge.config.settings import Settings
 from bridge.history.storage import Storage
@@ -18,18 +18,13 @@ from bridge.runtime.callers import Caller
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx
-from bridge.store.pages import NO_CURSOR, Page, paginate
+from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.tables.people import people
 from bridge.threads.links import lock_people
 from bridge.values.errors import UnavailableError
 from bridge.values.threads import check_address
 
-_PAGE = (
-    select(people)
-    .where(people.c.merged_into.is_(None), people.c.id < bindparam("cursor"))
-    .order_by(people.c.id.desc())
-    .limit(bindparam("most"))
-)
+_PAGE = newest_first(select(people).where(people.c.merged_into.is_(None)), people.c.id)
 
 
 class People:

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, select
 
 from bridge.history import hosted
 from bridge.history.storage import Storage
-from bridge.history.tree import IN_HISTORY, as_message
+from bridge.history.tree import IN_HISTORY, LOADED, MessageRow, as_message
 from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
 from bridge.people.reach import AUTHORS, Reach, former_members, left_behind
 from bridge.people.views import (
@@ -21,11 +21,11 @@ from bridge.people.views import (
     ExportedThread,
 )
 from bridge.senders.views import opt_outs_of, pairings_of
-from bridge.store import Row, Store, Tx, contents
+from bridge.store import Store, Tx, contents
 from bridge.store.contents import value_of
 from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.threads import generations, records, states
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.ids import record_of
 from bridge.threads.records import RECORDS, RecordRow
@@ -39,15 +39,7 @@ _THREAD_ID = select(value_of(generations.c.thread_id_ref)).where(
 )
 # Expired records too: until retention has reached them, they are held.
 _RECORDS = RECORDS.where(records.c.generation_id == bindparam("history_id")).order_by(records.c.id)
-_MESSAGES = (
-    select(
-        messages,
-        value_of(messages.c.content_ref).label("content"),
-        value_of(messages.c.metadata_ref).label("metadata"),
-    )
-    .where(IN_HISTORY)
-    .order_by(messages.c.created_at, messages.c.depth)
-)
+_MESSAGES = LOADED.where(IN_HISTORY).order_by(messages.c.created_at, messages.c.depth)
 _SUMMARIES = select(value_of(summaries.c.text_ref)).where(
     summaries.c.history == bindparam("history_id")
 )
@@ -73,7 +65,7 @@ class _Share:
     def has(self, record_id: int, author: str | None) -> bool:
         return author in self.senders or (self.kind == "own" and record_id > self.others_until)
 
-    def shows(self, message: Row) -> bool:
+    def shows(self, message: MessageRow) -> bool:
         # Where others write, the agent's steps may be about them.
         if self.kind == "group":
             return bool(message.role == "user")
@@ -92,15 +84,15 @@ async def export(store: Store, storage: Storage, reach: Reach) -> Export:
 def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
     """The document without its threads, and their share of each generation."""
     rows = person_states(tx, reach)
-    values = contents.get(tx, [row.value_ref for row in rows])
+    values = contents.get(tx, [ref for _, _, ref in rows])
     document = Export(
         exported_at=moment(tx.now),
         people=[describe_person(tx, person) for person in reach.survivors],
         threads=[],
         shared_threads=[],
         person_state=[
-            ExportedState(route=row.route, key=row.key, value=from_json(values[row.value_ref]))
-            for row in rows
+            ExportedState(route=route, key=key, value=from_json(values[ref]))
+            for route, key, ref in rows
         ],
         pairings=pairings_of(tx, reach.senders),
         opt_outs=opt_outs_of(tx, reach.threads),
@@ -148,7 +140,9 @@ async def _thread(
     return [thread]
 
 
-def _read(tx: Tx, generation_id: int, share: _Share) -> tuple[ExportedThread, list[Row]] | None:
+def _read(
+    tx: Tx, generation_id: int, share: _Share
+) -> tuple[ExportedThread, list[MessageRow]] | None:
     if not (names := tx.scalars(_THREAD_ID, history_id=generation_id)):
         return None
     thread = ExportedThread(thread_id=names[0].decode())
@@ -191,7 +185,7 @@ def _waiting_files(tx: Tx, record: RecordRow) -> list[ExportedFile]:
     refs = Work.decode(record.work).file_refs
     if not (data := contents.get(tx, refs)):
         return []
-    envelope = Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
+    envelope = read_envelope(tx, record)
     return [
         ExportedFile(
             message_id=str(record.id),

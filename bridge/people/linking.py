@@ -10,7 +10,7 @@ from bridge.history import hosted
 from bridge.people.reach import Reach, of_addresses, of_participant
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route
-from bridge.store import Row, Tx
+from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import links, people
@@ -19,14 +19,16 @@ from bridge.threads.addressing import deleted_routes, open_thread
 from bridge.threads.closing import cancel_record
 from bridge.threads.generations import (
     IS_OPEN,
+    SET_MODE,
+    GenerationRow,
     Place,
     list_under_routes,
     lock_open_generation,
     open_generations,
     sender_digest,
 )
-from bridge.threads.links import add_links, lock_people, note_departures
-from bridge.threads.names import person_by_id, person_digest
+from bridge.threads.links import PersonRow, add_links, lock_people, note_departures
+from bridge.threads.names import person_digest
 from bridge.threads.records import RECORDS
 from bridge.threads.staleness import context_readers, forget_later, lose_context
 from bridge.threads.state import adopt_states
@@ -43,7 +45,7 @@ _MERGE = [
 _THESE = update(generations).where(among(generations.c.id, "ids"))
 _READ_AS_CONTEXT = _THESE.values(context_of=_SURVIVOR)
 _STOP_READING = _THESE.values(context_of=null())
-_TAKE_OVER = _THESE.values(mode="manual")
+
 _UNLINK = delete(links).where(among(links.c.thread, "threads")).returning(links)
 _UNCLOSED = (
     RECORDS.join(authors, authors.c.record_id == records.c.id)
@@ -69,17 +71,17 @@ class Participant:
         return [(self.route.name, each) for each in (self.address, *self.also)]
 
 
-def link(tx: Tx, joining: Sequence[Participant], routes: Mapping[str, Route]) -> Row:
+def link(tx: Tx, joining: Sequence[Participant], routes: Mapping[str, Route]) -> PersonRow:
     """Make one person of these participants and of any people they belong to. The oldest person
     survives. Nothing has been written if this raises."""
     reach = _locked(tx, [pair for each in joining for pair in each.addresses])
     _check_linkable(tx, joining, reach, routes)
-    survivor, *absorbed = sorted(reach.survivors, key=lambda person: person.id) or [None]
-    if survivor and not absorbed and all(of_participant(tx, j.addresses).links for j in joining):
-        return survivor
+    persons = sorted(reach.survivors, key=lambda person: person.id)
+    if len(persons) == 1 and all(of_participant(tx, j.addresses).links for j in joining):
+        return persons[0]
     _check_quiet(tx, reach)
-    survivor = survivor or _new_person(tx)
-    absorbed_ids = [person.id for person in absorbed if person]
+    survivor, *absorbed = persons or [_new_person(tx)]
+    absorbed_ids = [person.id for person in absorbed]
     for statement in _MERGE:
         tx.run(statement, ids=absorbed_ids, survivor=survivor.id)
     earlier = [row for row in reach.generations.values() if row.context_of in absorbed_ids]
@@ -111,7 +113,7 @@ def unlink(tx: Tx, participant: Reach, turn_timeout_s: float) -> list[News]:
     return news
 
 
-def cancel_open(tx: Tx, person: Row, participant: Reach) -> list[News]:
+def cancel_open(tx: Tx, person: PersonRow, participant: Reach) -> list[News]:
     """An operator may be undoing a wrong link. So nothing that is still to be answered from the
     person's memory, or sent from their thread, goes to the locked participant."""
     news = News(person.thread)
@@ -132,7 +134,10 @@ def _locked(tx: Tx, addresses: list[tuple[str, str]]) -> Reach:
     while True:
         # Until its names are locked, a participant can open one more thread.
         reach = of_addresses(tx, addresses)
-        rows = (*reach.people.values(), *reach.generations.values())
+        rows: list[PersonRow | GenerationRow] = [
+            *reach.people.values(),
+            *reach.generations.values(),
+        ]
         if locked >= (names := reach.threads | {row.thread for row in rows}):
             return reach
         tx.lock(locked := locked | names)
@@ -159,14 +164,14 @@ def _check_quiet(tx: Tx, reach: Reach) -> None:
         raise LinkBusyError("a message in one of these threads is still being answered")
 
 
-def _new_person(tx: Tx) -> Row:
-    [person_id], key = tx.new_ids(1), secrets.token_hex(12)
-    row = {"id": person_id, "key": key, "thread": person_digest(tx, key), "created_at": tx.now}
-    tx.insert(people, [row])
-    return person_by_id(tx, person_id)
+def _new_person(tx: Tx) -> PersonRow:
+    key = secrets.token_hex(12)
+    person = PersonRow(next(tx.new_ids(1)), key, person_digest(tx, key), None, False, tx.now)
+    tx.insert(people, [person._asdict()])
+    return person
 
 
-def _gain_context(tx: Tx, person: Row, earlier: list[Row], route: Route) -> None:
+def _gain_context(tx: Tx, person: PersonRow, earlier: list[GenerationRow], route: Route) -> None:
     tx.run(_READ_AS_CONTEXT, ids=[row.id for row in earlier], survivor=person.id)
     if earlier and (reader := lock_open_generation(tx, person.thread)):
         hosted.invalidate(tx, reader.id)
@@ -175,4 +180,4 @@ def _gain_context(tx: Tx, person: Row, earlier: list[Row], route: Route) -> None
         place = Place(route, "", False, (), person.thread, PERSON_PREFIX + person.key, person.id)
         generation_id = open_thread(tx, place)
         list_under_routes(tx, {(generation_id, route.name): next(tx.new_ids(1))})
-        tx.run(_TAKE_OVER, ids=[generation_id])
+        tx.run(SET_MODE, id=generation_id, mode="manual")

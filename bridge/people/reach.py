@@ -5,15 +5,17 @@ Lookup, export, linking and erasure all start here, so they cannot disagree on w
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, or_, select, union_all
 
-from bridge.store import Row, Tx
-from bridge.store.sql import among
+from bridge.store import Tx
+from bridge.store.sql import among, typed_row
 from bridge.store.tables.people import former_links, links, numbers, people
 from bridge.store.tables.routes import route_deletions
 from bridge.store.tables.threads import aliases, authors, generations, thread_index
-from bridge.threads.generations import IS_OPEN, sender_digest, thread_digest
+from bridge.threads.generations import IS_OPEN, GenerationRow, sender_digest, thread_digest
+from bridge.threads.links import LinkRow, PersonRow
 from bridge.threads.names import person_by_id, person_routes, with_absorbed
 from bridge.threads.numbers import holders
 from bridge.values.threads import once_deleted
@@ -35,7 +37,7 @@ _LINKS = select(links).where(
 )
 LINKS_OF_PEOPLE = select(links).where(among(links.c.person_id, "ids")).order_by(links.c.address_ref)
 _LEFT = (
-    select(people, former_links.c.left_id, former_links.c.route)
+    select(*people.c["id", "merged_into", "thread"], *former_links.c["left_id", "route"])
     .join(former_links, former_links.c.person_id == people.c.id)
     .where(among(former_links.c.sender, "senders"))
 )
@@ -49,19 +51,38 @@ AUTHORS = select(authors.c.record_id, authors.c.sender).where(
 )
 
 
+@typed_row
+class FormerLink(NamedTuple):
+    sender: str
+    person_id: int
+    route: str
+    left_id: int
+
+
+@typed_row
+class FormerPerson(NamedTuple):
+    """A person whom an address has left, with when and on which route."""
+
+    id: int
+    merged_into: int | None
+    thread: str
+    left_id: int
+    route: str
+
+
 @dataclass(slots=True)
 class Reach:
     threads: set[str] = field(default_factory=set)
     """The digests of the route-keyed thread ids that they write to, or would if not linked."""
     senders: set[str] = field(default_factory=set)
-    generations: dict[int, Row] = field(default_factory=dict)
+    generations: dict[int, GenerationRow] = field(default_factory=dict)
     """Their own, open or closed."""
-    links: dict[str, Row] = field(default_factory=dict)
-    people: dict[int, Row] = field(default_factory=dict)
+    links: dict[str, LinkRow] = field(default_factory=dict)
+    people: dict[int, PersonRow] = field(default_factory=dict)
     """With those who were merged into them."""
 
     @property
-    def survivors(self) -> list[Row]:
+    def survivors(self) -> list[PersonRow]:
         return [person for person in self.people.values() if not person.merged_into]
 
 
@@ -75,7 +96,7 @@ def of_participant(tx: Tx, addresses: Iterable[tuple[str, str]]) -> Reach:
     return reach
 
 
-def of_link(tx: Tx, link: Row) -> Reach:
+def of_link(tx: Tx, link: LinkRow) -> Reach:
     _follow_names(tx, reach := Reach({link.thread}, {link.sender}))
     return reach
 
@@ -86,7 +107,7 @@ def of_addresses(tx: Tx, addresses: Iterable[tuple[str, str]]) -> Reach:
     return reach
 
 
-def of_person(tx: Tx, person: Row) -> Reach:
+def of_person(tx: Tx, person: PersonRow) -> Reach:
     _add_people(tx, reach := Reach(), [person.id])
     return reach
 
@@ -125,7 +146,7 @@ def _follow_names(tx: Tx, reach: Reach) -> None:
         reach.senders.update(row.sender for row in rows if row.sender)
 
 
-def left_behind(tx: Tx, reach: Reach) -> list[Row]:
+def left_behind(tx: Tx, reach: Reach) -> list[GenerationRow]:
     """The generations of person threads that these senders wrote in before they were unlinked."""
     return list(
         {
@@ -137,18 +158,18 @@ def left_behind(tx: Tx, reach: Reach) -> list[Row]:
     )
 
 
-def former_people(tx: Tx, reach: Reach) -> list[Row]:
+def former_people(tx: Tx, reach: Reach) -> list[FormerPerson]:
     found = tx.all(_LEFT, senders=list(reach.senders))
     return [person for person in found if person.id not in reach.people]
 
 
-def former_members(tx: Tx, reach: Reach) -> list[Row]:
+def former_members(tx: Tx, reach: Reach) -> list[FormerLink]:
     """The `former_links` of others who have left these people."""
     found = tx.all(FORMER_MEMBERS, ids=list(reach.people))
     return [row for row in found if row.sender not in reach.senders]
 
 
-def spanned_routes(tx: Tx, reach: Reach, more: Iterable[Row] = ()) -> set[str]:
+def spanned_routes(tx: Tx, reach: Reach, more: Iterable[GenerationRow] = ()) -> set[str]:
     """Those of its people and its generations, and of `more` of them. A caller needs them all."""
     routes = {route for person in reach.survivors for route in person_routes(tx, person)}
     # On a later route of the same name, the same address may be someone else's.

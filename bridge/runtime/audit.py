@@ -1,17 +1,19 @@
 """Writing the audit log."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, update
 
 from bridge.store import Tx
+from bridge.store.sql import bound
 from bridge.store.tables.audit import audit, audit_routes
 from bridge.values.actions import AuditAction
 
 _CLOSE = (
     update(audit)
     .where(audit.c.id == bindparam("id"))
-    .values({name: bindparam(name) for name in ("route", "digests", "ids", "status", "code")})
+    .values(bound("route", "digests", "ids", "status", "code"))
 )
 
 
@@ -52,3 +54,8 @@ def close_entries(tx: Tx, actions: list[Action]) -> list[None]:
     ]
     tx.insert(audit_routes, further)
     return [None] * len(actions)
+
+
+def note_deed(tx: Tx, name: AuditAction, route: str, digests: Iterable[str]) -> None:
+    """A participant's own action. The entry is all that lets a restore repeat it."""
+    open_entries(tx, [Action(None, name, route, digests=set(digests), status=200)])

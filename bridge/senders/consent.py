@@ -4,21 +4,22 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.agents.turn import Question
-from bridge.intake.accepting import Item, accept
+from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest
-from bridge.intake.allowances import Allowances
+from bridge.intake.allowances import spend_one
+from bridge.runtime.audit import note_deed
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route
 from bridge.senders import opt_outs
+from bridge.senders.opt_outs import OptOutRow
 from bridge.senders.words import Sense, bare
-from bridge.store import Row, Tx
-from bridge.store.tables.audit import audit
+from bridge.store import Tx
 from bridge.store.tables.threads import seen
 from bridge.threads.closing import end_turn
 from bridge.threads.generations import locate, open_records, sender_digest
 from bridge.threads.questions import open_question
+from bridge.threads.records import RecordRow
 from bridge.values.actions import AuditAction
-from bridge.values.errors import BridgeError
 from bridge.values.messages import Inbound
 
 NOTICES_AN_HOUR = 6
@@ -67,15 +68,13 @@ def heed(
         tx.insert(seen, [{"digest": digest, "record_id": None, "at": tx.now}])
         return Heeded(False, unstored_notice=notice)
     verdict = Verdict("answered" if notice else "silent", f"the sender opted {change}", notice)
-    [accepted] = accept(tx, [Item(arrival.place, replace(arrival, verdict=verdict))])
-    if isinstance(accepted, BridgeError):
-        raise accepted
+    accepted = accept_one(tx, replace(arrival, verdict=verdict))
     if head and change == "out":
         end_turn(tx, head, "cancelled", "the sender opted out", accepted.news)
     return Heeded(False, (accepted.news,))
 
 
-def _asked(tx: Tx, arrival: Arrival) -> tuple[Row, Question] | tuple[None, None]:
+def _asked(tx: Tx, arrival: Arrival) -> tuple[RecordRow, Question] | tuple[None, None]:
     """The question that the sender has been put here. A linked person's may be on another route."""
     locate(tx, [place := arrival.place])
     for head in open_records(tx, place.thread)[:1]:
@@ -87,24 +86,25 @@ def _asked(tx: Tx, arrival: Arrival) -> tuple[Row, Question] | tuple[None, None]
 
 
 def _apply(
-    tx: Tx, route: Route, message: Inbound, change: _Change, names: list[str], standing: Row | None
+    tx: Tx,
+    route: Route,
+    message: Inbound,
+    change: _Change,
+    names: list[str],
+    standing: OptOutRow | None,
 ) -> None:
     if change == "out":
         opt_outs.add(tx, route.name, names, "provider" if message.keyword else "sender")
     else:
         opt_outs.remove(tx, names)
     if (change == "out") != bool(standing):
-        # All that lets a restore from an older backup know of it.
         action = AuditAction.OPT_OUT_WORD if change == "out" else AuditAction.OPT_IN_WORD
-        what = {"action": action.value, "route": route.name, "digests": " ".join(names), "ids": ""}
-        tx.insert(audit, [{"id": next(tx.new_ids(1)), "at": tx.now, "status": 200, **what}])
+        note_deed(tx, action, route.name, names)
 
 
 def _notice(tx: Tx, route: Route, message: Inbound, change: _Change) -> str:
     """These words take no turn, so their notices have a cap of their own: each may cost money."""
     name = tx.digest("opt-out notices", sender_digest(tx, route.name, message.sender.id))
-    allowances = Allowances(tx, [name])
-    capped = allowances.spend(name, NOTICES_AN_HOUR)
-    allowances.save()
+    capped = not spend_one(tx, name, NOTICES_AN_HOUR)
     notices = route.config.notices
     return "" if capped else notices.opted_out if change == "out" else notices.opted_in

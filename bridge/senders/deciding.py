@@ -10,9 +10,9 @@ from bridge.delivery.notices import send_unstored
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Route, Routing
 from bridge.senders import opt_outs, pairings
-from bridge.senders.pairings import Status, Who
+from bridge.senders.pairings import PairingRow, Status, Who
 from bridge.senders.views import Consent, Pairing, describe_pairings
-from bridge.store import Row, Store, Tx
+from bridge.store import Store, Tx
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads.closing import end_turn
@@ -47,7 +47,7 @@ class Senders:
             pairings.decide(tx, (row := waiting(tx)).id, status)
             return _describe(tx, row.id)
 
-        def waiting(tx: Tx) -> Row:
+        def waiting(tx: Tx) -> PairingRow:
             row = pairings.by_code(tx, read_code(typed))
             if row is None or not reaches(row.route):
                 raise NotFoundError(
@@ -128,7 +128,9 @@ def _target(route: Route, typed: str) -> Target:
 
 
 def _describe(tx: Tx, row_id: int) -> Pairing:
-    return describe_pairings(tx, [pairings.by_id(tx, row_id)])[0]
+    row = pairings.by_id(tx, row_id)
+    assert row is not None
+    return describe_pairings(tx, [row])[0]
 
 
 def _revoke(tx: Tx, route: str, ids: list[int]) -> tuple[list[int], list[News]]:

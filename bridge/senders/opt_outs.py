@@ -1,15 +1,15 @@
 """Opt-outs' rows. They know an address only by its thread's digest."""
 
 from collections.abc import Collection, Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, delete, or_, select
 
 from bridge.channels import phones
 from bridge.delivery.claiming import Claim
 from bridge.runtime.routing import Route
-from bridge.store import Row, Tx
-from bridge.store.sql import among, upsert
+from bridge.store import Tx
+from bridge.store.sql import among, typed_row, upsert
 from bridge.store.tables.people import numbers
 from bridge.store.tables.senders import opt_outs
 from bridge.store.tables.threads import records
@@ -31,6 +31,15 @@ _NUMBERS = select(numbers.c.thread, numbers.c.holder_thread).where(
 _UNPROMPTED = select(records.c.id).where(among(records.c.id, "ids"), records.c.kind != "message")
 
 
+@typed_row
+class OptOutRow(NamedTuple):
+    thread: str
+    id: int
+    route: str
+    source: Source
+    at: float
+
+
 class OptedOutError(ConflictError):
     code = "opted_out"
 
@@ -42,7 +51,7 @@ def names_of(tx: Tx, route: str, target: Target, aliases: Iterable[str] = ()) ->
     return sorted({*own, *(name for pair in tx.all(_NUMBERS, threads=own) for name in pair)})
 
 
-def find(tx: Tx, names: Collection[str]) -> Row | None:
+def find(tx: Tx, names: Collection[str]) -> OptOutRow | None:
     return tx.first(_NAMED, threads=list(names))
 
 

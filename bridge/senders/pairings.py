@@ -5,12 +5,12 @@ Of a stranger only the provider's id is stored: no text, and no name, which they
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, null, or_, select, update
 
-from bridge.store import Row, Tx, contents
-from bridge.store.sql import among
+from bridge.store import Tx, contents
+from bridge.store.sql import among, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.senders import pairings
 from bridge.threads.generations import sender_digest, thread_digest
@@ -48,6 +48,19 @@ _DROP_ADDRESSES = (
 )
 
 
+@typed_row
+class PairingRow(NamedTuple):
+    id: int
+    route: str
+    sender: str
+    holder: str | None
+    status: Status
+    address_ref: int | None
+    at: float
+    code: str | None
+    expires_at: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class Who:
     route: str
@@ -56,11 +69,11 @@ class Who:
     """The provider's user id, where `sender` is a phone number."""
 
 
-def find(tx: Tx, senders: list[Who]) -> list[Row | None]:
+def find(tx: Tx, senders: list[Who]) -> list[PairingRow | None]:
     """Each sender's pairing. A number that has changed hands does not bring its last holder's."""
     named = [(sender_digest(tx, who.route, who.sender), _holder(tx, who)) for who in senders]
     rows = tx.all(_NAMED, senders=[name for pair in named for name in pair if name], now=tx.now)
-    by_name: dict[str, list[Row]] = {}
+    by_name: dict[str, list[PairingRow]] = {}
     for row in rows:
         for name in filter(None, (row.sender, row.holder)):
             by_name.setdefault(name, []).append(row)
@@ -73,18 +86,18 @@ def find(tx: Tx, senders: list[Who]) -> list[Row | None]:
     return found
 
 
-def rows_of(tx: Tx, route: str, address: str) -> list[Row]:
+def rows_of(tx: Tx, route: str, address: str) -> list[PairingRow]:
     """The pairings of an address that an operator has typed, under any name of its holder."""
     held = holders(tx, [thread_digest(tx, route, address)]).values()
     senders = [sender_digest(tx, route, address), *(row.holder_sender for row in held)]
     return tx.all(_NAMED, senders=senders, now=tx.now)
 
 
-def by_id(tx: Tx, row_id: int) -> Row | None:
+def by_id(tx: Tx, row_id: int) -> PairingRow | None:
     return tx.first(_BY_ID, id=row_id)
 
 
-def by_code(tx: Tx, code: str) -> Row | None:
+def by_code(tx: Tx, code: str) -> PairingRow | None:
     return tx.first(_BY_CODE, code=code, now=tx.now)
 
 

@@ -7,8 +7,9 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select, union_all
 
 from bridge.senders.opt_outs import Source
-from bridge.senders.pairings import LIVE, OF_SENDERS, Status
-from bridge.store import Row, Tx, contents
+from bridge.senders.pairings import LIVE, OF_SENDERS, PairingRow, Status
+from bridge.store import Tx, contents
+from bridge.store.pages import newest_first
 from bridge.store.sql import among
 from bridge.store.tables.people import links
 from bridge.store.tables.senders import opt_outs, pairings
@@ -46,20 +47,12 @@ class Consent(BaseModel):
     since: datetime | None = None
 
 
-_PAIRINGS = (
-    select(pairings)
-    .where(among(pairings.c.route, "routes"), among(pairings.c.status, "statuses"), LIVE)
-    .where(pairings.c.id < bindparam("cursor"))
-    .order_by(pairings.c.id.desc())
-    .limit(bindparam("most"))
+_PAIRINGS = newest_first(select(pairings), pairings.c.id).where(
+    among(pairings.c.route, "routes"), among(pairings.c.status, "statuses"), LIVE
 )
 _THEIR_PAIRINGS = select(pairings).where(OF_SENDERS).order_by(pairings.c.id)
-_OPT_OUT_IDS = (
-    select(opt_outs.c.id)
-    .where(opt_outs.c.route == bindparam("route"), opt_outs.c.id < bindparam("cursor"))
-    .distinct()
-    .order_by(opt_outs.c.id.desc())
-    .limit(bindparam("most"))
+_OPT_OUT_IDS = newest_first(
+    select(opt_outs.c.id).where(opt_outs.c.route == bindparam("route")).distinct(), opt_outs.c.id
 )
 _OPT_OUTS = select(opt_outs).where(among(opt_outs.c.id, "ids")).order_by(opt_outs.c.id.desc())
 _THEIR_OPT_OUT_IDS = select(opt_outs.c.id).where(among(opt_outs.c.thread, "threads"))
@@ -86,7 +79,7 @@ def pairings_of(tx: Tx, senders: Collection[str]) -> list[Pairing]:
     return describe_pairings(tx, tx.all(_THEIR_PAIRINGS, senders=list(senders)))
 
 
-def describe_pairings(tx: Tx, rows: Sequence[Row]) -> list[Pairing]:
+def describe_pairings(tx: Tx, rows: Sequence[PairingRow]) -> list[Pairing]:
     own = contents.get(tx, [row.address_ref for row in rows])
     elsewhere = _addresses(tx, "sender", {r.sender: r.route for r in rows if not r.address_ref})
     return [

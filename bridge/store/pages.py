@@ -1,12 +1,11 @@
 """A list, a page at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
-
-from bridge.store.transaction import Row
-from bridge.values.times import moment as moment
+from sqlalchemy import ColumnElement, Select, bindparam
 
 Item = TypeVar("Item")
 
@@ -20,7 +19,12 @@ class Page(BaseModel, Generic[Item]):
 
 
 def paginate(
-    rows: Sequence[Row], limit: int, cursor_of: Callable[[Row], int] = lambda row: row.id
-) -> tuple[Sequence[Row], str | None]:
+    rows: Sequence[Item], limit: int, cursor_of: Callable[[Item], int] = attrgetter("id")
+) -> tuple[Sequence[Item], str | None]:
     """Cut rows that were read with `limit + 1`."""
     return rows[:limit], str(cursor_of(rows[limit - 1])) if len(rows) > limit else None
+
+
+def newest_first(rows: Select[Any], by: ColumnElement[int]) -> Select[Any]:
+    """The `most` rows that come before `cursor`."""
+    return rows.where(by < bindparam("cursor")).order_by(by.desc()).limit(bindparam("most"))

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from pydantic_core import from_json, to_json
 
+from bridge.store import Tx, contents
+from bridge.threads.records import RecordRow
 from bridge.values.messages import Attachment, Sender, Target
 
 
@@ -69,3 +71,7 @@ def _named_envelope(stored: list[Any]) -> dict[str, Any]:
     named = dict(zip(("to", "details", "from", "name", "group"), fields, strict=True))
     keys = ("ref", "name", "type", "size", "voice")
     return named | {"files": [dict(zip(keys, file, strict=True)) for file in files]}
+
+
+def read_envelope(tx: Tx, record: RecordRow) -> Envelope:
+    return Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])

@@ -10,13 +10,15 @@ from sqlalchemy import bindparam, func, null, select, update
 
 from bridge.history import hosted
 from bridge.runtime.routing import Route
-from bridge.store import Row, Tx, contents
+from bridge.store import Tx, contents
 from bridge.store.sql import among, typed_row, upsert
 from bridge.store.tables.threads import aliases, generations, records, thread_index
-from bridge.threads.links import add_links, extend_link, linked
+from bridge.threads.links import LinkRow, add_links, extend_link, linked
 from bridge.threads.numbers import NumberUse, note_holders
 from bridge.threads.records import OPEN, RECORDS, RecordRow
 from bridge.values.threads import PERSON_PREFIX, thread_id_of
+
+Mode = Literal["agent", "manual"]
 
 IS_OPEN = generations.c.closed_at.is_(None)
 OPEN_HERE = (records.c.generation_id == generations.c.id) & OPEN
@@ -30,18 +32,19 @@ _OPEN_GENERATIONS = select(
     select(func.count()).where(OPEN_HERE).scalar_subquery().label("waiting"),
 ).where(among(generations.c.thread, "threads"), IS_OPEN)
 OPEN_OF_THREADS = select(generations).where(among(generations.c.thread, "threads"), IS_OPEN)
-_BY_ID = select(generations).where(among(generations.c.id, "ids"))
+OPEN_ID = select(generations.c.id).where(generations.c.thread == bindparam("thread"), IS_OPEN)
+GENERATIONS = select(generations).where(among(generations.c.id, "ids"))
 _OPEN_RECORDS = RECORDS.where(generations.c.thread == bindparam("thread"), IS_OPEN, OPEN).order_by(
     records.c.id
 )
-_ALIASED = (
-    select(aliases.c.thread.label("alias"), generations.c.thread)
-    .join(generations, generations.c.id == aliases.c.generation_id)
-    .where(among(aliases.c.thread, "threads"), IS_OPEN)
+ALIASES = select(aliases.c.thread.label("alias"), generations.c.thread).join(
+    generations, generations.c.id == aliases.c.generation_id
 )
+_ALIASED = ALIASES.where(among(aliases.c.thread, "threads"), IS_OPEN)
 _CHANGE = update(generations).where(generations.c.id == bindparam("id"))
 _SET_AGENTS = _CHANGE.values(agents=bindparam("agents"))
 _SET_SENDER = _CHANGE.values(sender=bindparam("sender"))
+SET_MODE = _CHANGE.values(mode=bindparam("mode"))
 _MARK_GROUP = _CHANGE.values(sender=null(), context_of=null())
 _INDEX = upsert(thread_index)
 _ALIAS = upsert(aliases)
@@ -56,7 +59,7 @@ class GenerationRow(NamedTuple):
     key: str
     thread_id_ref: int
     agents: str
-    mode: Literal["agent", "manual"]
+    mode: Mode
     sender: str | None
     person_id: int | None
     context_of: int | None
@@ -72,7 +75,7 @@ class OpenGeneration(NamedTuple):
     id: int
     thread: str
     agents: str
-    mode: Literal["agent", "manual"]
+    mode: Mode
     sender: str | None
     waiting: int
 
@@ -146,11 +149,13 @@ def _number_use(tx: Tx, place: Place) -> NumberUse:
 
 def _same_participant(tx: Tx, *pair: str) -> bool:
     people, aliased = linked(tx, list(pair)), follow_aliases(tx, list(pair))
-    one, other = (people[n].key if n in people else aliased.get(n, n) for n in pair)
-    return bool(one == other)
+    one, other = (people[n][1] if n in people else aliased.get(n, n) for n in pair)
+    return one == other
 
 
-def _resolve(tx: Tx, places: Sequence[Place], names: list[list[str]]) -> list[tuple[Row, set[str]]]:
+def _resolve(
+    tx: Tx, places: Sequence[Place], names: list[list[str]]
+) -> list[tuple[LinkRow, set[str]]]:
     """Returns each link that was followed, with the place's names that it does not cover yet."""
     everything = [name for each in names for name in each]
     aliased, links = follow_aliases(tx, everything), linked(tx, everything)
@@ -160,9 +165,10 @@ def _resolve(tx: Tx, places: Sequence[Place], names: list[list[str]]) -> list[tu
     for place, own in pairs:
         place.thread, place.person_id, place.member = own[0], None, ""
         place.thread_id = thread_id_of(place.route.name, place.address)
-        link = next((links[name] for name in own if name in links), None) if links else None
-        if link and not place.group:
-            place.thread_id, place.person_id = PERSON_PREFIX + link.key, link.person_id
+        found = next((links[name] for name in own if name in links), None) if links else None
+        if found and not place.group:
+            link, key = found
+            place.thread_id, place.person_id = PERSON_PREFIX + key, link.person_id
             place.thread, place.member = tx.digest("thread", place.thread_id), link.sender
             followed.append((link, set(own) - links.keys()))
         elif aliased or existing:
@@ -298,4 +304,4 @@ def lock_open_generation(tx: Tx, thread: str) -> GenerationRow | None:
 
 
 def read_generations(tx: Tx, ids: list[int]) -> dict[int, GenerationRow]:
-    return {row.id: row for row in tx.all(_BY_ID, ids=ids)}
+    return {row.id: row for row in tx.all(GENERATIONS, ids=ids)}

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import or_, select, union
 
-from bridge.store import Row, Tx, contents
-from bridge.store.sql import among, upsert
+from bridge.store import Tx, contents
+from bridge.store.sql import among, typed_row, upsert
 from bridge.store.tables.people import former_links, links, people
 from bridge.store.tables.threads import generations, thread_index
 
@@ -33,9 +34,29 @@ _LINK = upsert(links)
 _LEAVE = upsert(former_links)
 
 
-def linked(tx: Tx, threads: list[str]) -> dict[str, Row]:
-    """The link of each of these digests that has one, with its person's `key`."""
-    return {row.thread: row for row in tx.all(_LINKED, threads=threads)}
+@typed_row
+class PersonRow(NamedTuple):
+    id: int
+    key: str
+    thread: str
+    merged_into: int | None
+    erasing: bool
+    created_at: float
+
+
+@typed_row
+class LinkRow(NamedTuple):
+    thread: str
+    person_id: int
+    route: str
+    sender: str
+    address_ref: int
+    linked_at: float
+
+
+def linked(tx: Tx, threads: list[str]) -> dict[str, tuple[LinkRow, str]]:
+    """The link of each of these digests that has one, with its person's key."""
+    return {row.thread: (LinkRow(*row[:-1]), row.key) for row in tx.all(_LINKED, threads=threads)}
 
 
 def add_links(
@@ -47,12 +68,12 @@ def add_links(
     tx.each(_LINK, [row | {"thread": thread, "linked_at": tx.now} for thread in threads])
 
 
-def extend_link(tx: Tx, link: Row, threads: Iterable[str]) -> None:
+def extend_link(tx: Tx, link: LinkRow, threads: Iterable[str]) -> None:
     """A linked participant has turned out to write from these as well."""
     tx.each(_LINK, [link._asdict() | {"thread": thread} for thread in threads])
 
 
-def note_departures(tx: Tx, removed: Sequence[Row]) -> None:
+def note_departures(tx: Tx, removed: Sequence[LinkRow]) -> None:
     """Erase the addresses of removed links, and remember whose words the people's threads hold."""
     contents.erase(tx, {link.address_ref for link in removed})
     kin = defaultdict(list)

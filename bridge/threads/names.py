@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, select, union
 
 from bridge.runtime.routing import Routing
-from bridge.store import Row, Store, Tx
+from bridge.store import Store, Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import aliases, generations, thread_index
-from bridge.threads.generations import IS_OPEN, open_generations, thread_digest
+from bridge.threads.generations import ALIASES, IS_OPEN, open_generations, thread_digest
+from bridge.threads.links import PersonRow
 from bridge.values.errors import InvalidRequestError, NotFoundError
 from bridge.values.threads import PERSON_PREFIX, address_in, check_address, check_route_name
 
-_ALIASES = select(aliases.c.thread.label("alias"), generations.c.thread).join(
-    generations, generations.c.id == aliases.c.generation_id
-)
-_LEADS_TO = _ALIASES.where(among(aliases.c.thread, "threads"))
-_LED_FROM = _ALIASES.where(among(generations.c.thread, "threads"), IS_OPEN)
+_LEADS_TO = ALIASES.where(among(aliases.c.thread, "threads"))
+_LED_FROM = ALIASES.where(among(generations.c.thread, "threads"), IS_OPEN)
 _PERSON_BY_KEY = select(people).where(people.c.key == bindparam("key"))
 _PERSON_BY_ID = select(people).where(people.c.id == bindparam("id"))
 _ABSORBED = select(people).where(people.c.merged_into == bindparam("id")).order_by(people.c.id)
@@ -78,13 +76,13 @@ def _route_thread(tx: Tx, route: str, thread_id: str, spellings: list[str]) -> T
     )
 
 
-def find_person(tx: Tx, key: str) -> Row | None:
+def find_person(tx: Tx, key: str) -> PersonRow | None:
     """The person with this public id, or the one that they were merged into."""
     person = tx.first(_PERSON_BY_KEY, key=key.strip().lower())
     return person_by_id(tx, person.merged_into) if person and person.merged_into else person
 
 
-def person_by_id(tx: Tx, person_id: int) -> Row | None:
+def person_by_id(tx: Tx, person_id: int) -> PersonRow | None:
     return tx.first(_PERSON_BY_ID, id=person_id)
 
 
@@ -92,12 +90,12 @@ def person_digest(tx: Tx, key: str) -> str:
     return tx.digest("thread", PERSON_PREFIX + key)
 
 
-def with_absorbed(tx: Tx, person: Row) -> list[Row]:
+def with_absorbed(tx: Tx, person: PersonRow) -> list[PersonRow]:
     """A person, then those who were merged into them."""
     return [person, *tx.all(_ABSORBED, id=person.id)]
 
 
-def person_routes(tx: Tx, person: Row) -> list[str]:
+def person_routes(tx: Tx, person: PersonRow) -> list[str]:
     """The routes that a person has an address on, or that their thread has been written from."""
     threads = [each.thread for each in with_absorbed(tx, person)]
     return sorted(tx.scalars(_PERSON_ROUTES, person_id=person.id, threads=threads))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, bindparam, delete, or_, select, update
 
-from bridge.store import Row, Tx
-from bridge.store.sql import among, upsert
+from bridge.store import Tx
+from bridge.store.sql import among, typed_row, upsert
 from bridge.store.tables.people import former_links, link_codes, links, numbers
 from bridge.store.tables.threads import aliases, authors, generations, states
 from bridge.threads.links import note_departures
@@ -44,6 +44,7 @@ _UNLINK = (
 )
 
 
+@typed_row
 class NumberUse(NamedTuple):
     """A row of `numbers`."""
 
@@ -54,7 +55,7 @@ class NumberUse(NamedTuple):
     route: str
 
 
-def holders(tx: Tx, threads: list[str]) -> dict[str, Row]:
+def holders(tx: Tx, threads: list[str]) -> dict[str, NumberUse]:
     return {row.thread: row for row in tx.all(_HELD, threads=threads)}
 
 
@@ -72,7 +73,7 @@ def note_holders(tx: Tx, seen: Sequence[NumberUse], same: Callable[[str, str], b
     tx.each(_HOLD, changed)
 
 
-def _hand_over(tx: Tx, old: Row) -> None:
+def _hand_over(tx: Tx, old: NumberUse) -> None:
     names = {"number": old.thread, "number_sender": old.sender, "holder": old.holder_sender}
     theirs = tx.scalars(_AMONG_OTHERS, **names)
     amend_records(tx, "sender", dict.fromkeys(theirs, old.holder_sender))

@@ -1,6 +1,6 @@
 """A record, and every change to one. No other module writes the table.
 
-| State | RecordRow | Leaves by |
+| State | Row | Leaves by |
 | --- | --- | --- |
 | in line | `accepted` | `start_runs`, `merge_records`, `close_records` |
 | running | `unfinished_runs` | `report_back`, `put_back`, `pause_record`, `shut_out`, closing |

@@ -18,7 +18,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.tables.people import people
 from bridge.store.tables.threads import generations, late_forgets, records
 from bridge.threads.generations import (
-    IS_OPEN,
+    OPEN_ID,
     OPEN_OF_THREADS,
     GenerationRow,
     open_records,
@@ -48,7 +48,6 @@ _RAISE = _SET.where(generations.c.stale < bindparam("level"))
 _READER = select(people.c.thread).where(
     people.c.id == select(generations.c.context_of).where(_THE_GENERATION).scalar_subquery()
 )
-_OPEN_ID = select(generations.c.id).where(generations.c.thread == bindparam("thread"), IS_OPEN)
 
 
 @dataclass(slots=True)
@@ -65,7 +64,7 @@ def mark_stale(tx: Tx, generation_id: int, level: Stale) -> None:
     tx.run(_RAISE, id=generation_id, level=level.value)
     for thread in tx.scalars(_READER, id=generation_id):
         tx.lock([thread])
-        for reader in tx.scalars(_OPEN_ID, thread=thread):
+        for reader in tx.scalars(OPEN_ID, thread=thread):
             hosted.invalidate(tx, reader)
             tx.run(_RAISE, id=reader, level=Stale.THROUGHOUT.value)
 

@@ -50,12 +50,12 @@ _THREADS = (
 )
 
 
-def is_down(outage: Row) -> bool:
+def _is_down(outage: Row) -> bool:
     return too_many(outage.failed)
 
 
 def routes_down(tx: Tx) -> set[str]:
-    return {row.route for row in tx.all(_ALL) if is_down(row)}
+    return {row.route for row in tx.all(_ALL) if _is_down(row)}
 
 
 def _locked(tx: Tx, routes: Collection[str], opening: Collection[str] = ()) -> dict[str, Row]:
@@ -69,7 +69,7 @@ def _locked(tx: Tx, routes: Collection[str], opening: Collection[str] = ()) -> d
 
 def let_through(tx: Tx, routes: Sequence[str]) -> list[bool]:
     """Whether each of the turns on these routes may call its agent."""
-    down = {route: row for route, row in _locked(tx, set(routes)).items() if is_down(row)}
+    down = {route: row for route, row in _locked(tx, set(routes)).items() if _is_down(row)}
     if not down:
         return [True] * len(routes)
     left = Counter({route: row.probes for route, row in down.items()})

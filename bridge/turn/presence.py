@@ -14,9 +14,9 @@ from bridge.channels.base import ChannelError, ShowsDrafts, ShowsTyping
 from bridge.lanes.base import Signals
 from bridge.runtime.news import Subject
 from bridge.runtime.routing import Routing
-from bridge.store import Store, Tx, contents
+from bridge.store import Store, Tx
 from bridge.store.contents import encode_text
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.records import RecordRow, amend_records, live_records
 from bridge.turn.beginning import Begun
 from bridge.values.errors import AgentError
@@ -139,7 +139,7 @@ def _leftover_draft(tx: Tx, record_id: int) -> tuple[RecordRow, Envelope] | None
     record = live_records(tx, [record_id]).get(record_id)
     if record is None or record.draft is None or record.status == "accepted":
         return None
-    return record, Envelope.decode(contents.get(tx, [record.envelope_ref])[record.envelope_ref])
+    return record, read_envelope(tx, record)
 
 
 def _set_drafts(tx: Tx, drafts: Sequence[tuple[int, str | None]]) -> list[None]:

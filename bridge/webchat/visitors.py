@@ -36,7 +36,7 @@ class Visitor:
     def threads(self, tx: Tx) -> list[str]:
         """Their own thread, then their person's if they are linked. They write to the last."""
         own = thread_digest(tx, self.route.name, self.address)
-        return [own, *(person_digest(tx, link.key) for link in linked(tx, [own]).values())]
+        return [own, *(person_digest(tx, key) for _, key in linked(tx, [own]).values())]
 
 
 class Visitors:
