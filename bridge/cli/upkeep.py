@@ -137,10 +137,11 @@ def restore(file: Path, receipts: Sequence[Path], no_receipts: bool, resume: boo
             "erase them again, or --no-receipts if there is nobody."
         )
     from bridge.maintenance.repeating import read_receipts
+    from bridge.maintenance.restore import restore as load
 
     read = read_receipts(receipts)
     with progress("Restoring") as update:
-        done = _with_settings(lambda s: restore(s, file, read, resume=resume, progress=update))
+        done = _with_settings(lambda s: load(s, file, read, resume=resume, progress=update))
     if wants_json():
         print_json(_plain(done))
     else:
@@ -182,12 +183,13 @@ def _describe(done: "Restored") -> Iterator[str]:
 @json_option
 def compact(wait: float) -> None:
     """Give back the space of what was erased. No gateway may be running."""
+    from bridge.maintenance.compact import compact as rewrite
 
     def on_wait(why: str) -> None:
         note(f"Waiting for up to {wait:g} s, because {why}.")
 
     with progress("Compacting") as update:
-        sizes = _with_settings(lambda s: compact(s, wait_s=wait, on_wait=on_wait, progress=update))
+        sizes = _with_settings(lambda s: rewrite(s, wait_s=wait, on_wait=on_wait, progress=update))
     before, after = _megabytes(sizes.bytes_before), _megabytes(sizes.bytes_after)
     report(_plain(sizes), f"Compacted from {before} to {after}.")
 
