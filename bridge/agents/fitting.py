@@ -45,6 +45,7 @@ class Fault(Enum):
     FAILED = auto()
     """The server failed. That may pass, but some answer so to a prompt that they cannot take."""
     LIMITED = auto()
+    """It has no room. One that sheds load takes a small request and turns a large one away."""
     UNREACHABLE = auto()
     DENIED = auto()
     """No other prompt and no later try would do better."""
@@ -69,7 +70,7 @@ class ModelError(AgentError):
         wait_s: float | None = None,
         who: str = "the model provider",
     ) -> Self:
-        if status == 429:
+        if status in (429, 503, 529):
             fault = Fault.LIMITED
         elif status in (408, 409, 425) or status >= 500:
             fault = Fault.FAILED

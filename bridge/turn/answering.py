@@ -52,8 +52,8 @@ class Answering:
     async def answer(self, begun: Begun, presence: Presence, usage: Usage) -> Result:
         current_record.set(begun.record.id)
         RUNNING.set(usage)
-        since = begun.inputs.work.waiting_since
-        WAITED_S.set(self._store.clock() - since if since else 0)
+        since, began = begun.inputs.work.waiting_since, self._store.clock()
+        WAITED_S.set(began - since if since else 0)
         said: Sequence[NewMessage] = ()
         try:
             heard = await hear(self._store, self._agents, begun)
@@ -76,7 +76,7 @@ class Answering:
         except (Exception, SystemExit, BaseExceptionGroup) as error:
             if isinstance(error, BaseExceptionGroup) and error.subgroup(ShutOut):
                 return Result(begun)
-            result = endings.raised(begun, error, said, self._store.clock())
+            result = endings.raised(begun, error, said, began, self._store.clock())
         try:
             storage, history_id = self._storage, begun.record.generation_id
             result.messages = await hosted.stage(storage, history_id, result.messages)

@@ -29,18 +29,26 @@ def over_budget(begun: Begun, reason: str) -> Result:
     return Result(begun, "refused", None, notice, route.notice(notice), reason=reason)
 
 
-def raised(begun: Begun, error: BaseException, heard: Sequence[NewMessage], now: float) -> Result:
+def raised(
+    begun: Begun, error: BaseException, heard: Sequence[NewMessage], began: float, now: float
+) -> Result:
     if not (retry := _retry_in(error)):
         return failure(begun, describe(error), heard, error)
     waited_s = now - (begun.inputs.work.waiting_since or now)
     own_s = min(backoff_s(waited_s) * random.uniform(0.8, 1), begun.deadline(now) - now)
-    result = wait_until(begun, str(retry), now + max(own_s, retry.retry_after_s or 0), now, heard)
+    retry_at = now + max(own_s, retry.retry_after_s or 0)
+    result = wait_until(begun, str(retry), retry_at, now, heard, ran_s=now - began)
     result.error, result.ran = in_full(retry), True
     return result
 
 
 def wait_until(
-    begun: Begun, reason: str, retry_at: float, now: float, heard: Sequence[NewMessage] = ()
+    begun: Begun,
+    reason: str,
+    retry_at: float,
+    now: float,
+    heard: Sequence[NewMessage] = (),
+    ran_s: float = 0,
 ) -> Result:
     """The turn keeps its place until `retry_at`, unless its time is up by then."""
     route, work, deadline = begun.route, begun.inputs.work, begun.deadline(now)
@@ -52,7 +60,7 @@ def wait_until(
     since = work.waiting_since or now
     result = Result(begun, "waiting", reason=reason)
     result.wait = Wait(since, retry_at, deadline)
-    if now < since + DELAYED_AFTER_S:
+    if now < since + DELAYED_AFTER_S and ran_s < DELAYED_AFTER_S:
         result.wait.look_at = min(deadline, since + DELAYED_AFTER_S)
     elif not work.notice_ref:
         result.text = route.config.notices.delayed

@@ -1,11 +1,13 @@
 """A turn outlasts its model's outages and acts once, through the real gateway."""
 
+import asyncio
 import itertools
 import json
 
 import pydantic_ai as ai
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
 
 import bridge
 from bridge.config.routes import Notices
@@ -403,3 +405,56 @@ async def test_a_stop_says_whether_a_call_may_have_been_made(table, server, desk
         await send(chat, "Go")
         await desk.hanging.wait()
         assert (await chat.say("/stop")).answer == Notices().stopped_midway
+
+
+@pytest.mark.parametrize("settings", [{}, {"thinking": False}], ids=["direct", "model classes"])
+async def test_a_stream_that_hangs_is_asked_for_again_and_its_sender_is_told(
+    desk, server, monkeypatch, settings
+):
+    monkeypatch.setattr("bridge.agents.model.agent._STALL_S", 0.2)
+    monkeypatch.setattr("bridge.turn.endings.DELAYED_AFTER_S", 0.2)
+    server.script(
+        says("Half a", gate=asyncio.Event()), says("Whole.", gate=(go := asyncio.Event()))
+    )
+    table = {**desk.table("model"), "settings": settings}
+    async with gateway(table) as chat:
+        await until_it_waits(chat, turn := await send(chat, "Hi"))
+        assert (await chat.gateway.records.get(turn)).notice == Notices().delayed
+        go.set()
+        assert (await chat.gateway.records.wait(turn, 60)).answer == "Whole."
+
+
+async def test_keep_alives_do_not_hide_a_model_that_has_fallen_silent(desk):
+    async def hangs(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        while True:
+            await response.write(b": processing\n\n")
+            await asyncio.sleep(0.02)
+
+    app = web.Application()
+    app.router.add_post("/chat/completions", hangs)
+    async with Server(app) as proxy:
+        table = {**desk.table("model"), "base_url": str(proxy.make_url("/"))}
+        async with gateway({**table, "settings": {"timeout": 0.2}}) as chat:
+            await until_it_waits(chat, turn := await send(chat, "Hi"))
+            assert (await chat.gateway.records.get(turn)).reason == "the model fell silent"
+
+
+@pytest.mark.parametrize("status", [503, 529])
+async def test_a_server_that_sheds_its_larger_requests_is_waited_for(
+    desk, server, monkeypatch, status
+):
+    monkeypatch.setattr("bridge.agents.fitting._DOUBT_AFTER_S", 0)
+    tries = itertools.count()
+
+    def shed(body):
+        if "Which locker?" in json.dumps(body) and next(tries) < 2:
+            raise Refusal("Overloaded", status)
+
+    async with gateway(desk.table("model")) as chat:
+        await chat.say("My locker is 14")
+        server.check = shed
+        assert (await chat.say("Which locker?")).answer == "ok"
+    assert len(server.requests) == 2
+    assert ("user", "My locker is 14") in server.said()

@@ -1,6 +1,7 @@
 """The `model` kind's loop: ask the model, store what it calls, make the calls, ask again."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _NOTED = Message("", "assistant", "Understood.")
 # Short of the turn's deadline, so that a model which hangs is an outage and not a failure.
 _SILENCE_OF_A_TURN = 0.8
+# Only on a turn's first try: some servers are silent for as long as a tool call takes to write.
+_STALL_S = 45
 _MOST_NAME_CHARS = 100
 
 
@@ -65,6 +68,7 @@ class _Run:
             toolkit,
         )
         self._speech = Speech(turn.stream if agent.config.stream else None, agent.habits)
+        self._deadline = time.monotonic() + turn.timeout_s
         self._briefing = _briefing(turn) if agent.config.briefing else ()
 
     async def answer(self) -> str:
@@ -105,8 +109,11 @@ class _Run:
         instructions, toolkit = self._config.instructions, self._toolkit
         if toolkit and toolkit.instructions:
             instructions = "\n\n".join(filter(None, (instructions, *toolkit.instructions)))
-        silence_s = self._turn.timeout_s * _SILENCE_OF_A_TURN
-        return Request(instructions, messages, toolkit.definitions if toolkit else (), silence_s)
+        silence_s = (self._deadline - time.monotonic()) * _SILENCE_OF_A_TURN
+        stall_s = silence_s if self._turn.waited_s else _STALL_S
+        return Request(
+            instructions, messages, toolkit.definitions if toolkit else (), silence_s, stall_s
+        )
 
     async def _make(self, calls: Calls) -> list[Message]:
         """Make a response's calls, or take their stored results. Returns both, for the prompt."""

@@ -4,7 +4,7 @@ import asyncio
 import re
 import urllib.request
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from yarl import URL
 
 from bridge.agents.fitting import Fault, ModelError
 from bridge.agents.model.chunks import CHAT, Chunks
-from bridge.agents.model.protocol import Request, Response
+from bridge.agents.model.protocol import Request, Response, patience
 from bridge.agents.prompts import output_text, parts_of, user_content
 from bridge.agents.speech import Speech
 from bridge.agents.streams import Streams, joined_data, refusal, unanswered
@@ -78,17 +78,19 @@ class ChatModel:
 
     async def respond(self, request: Request, speech: Speech, *, again: bool = True) -> Response:
         chunks, response = Chunks(speech), None
-        silence_s = min(self._settings.get("timeout", request.silence_s), request.silence_s)
         try:
-            async with self._network.stream(
-                "POST",
-                self._url,
-                data=to_json(self._body(request)),
-                headers=self._headers,
-                proxy=self._proxy,
-                timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=silence_s),
-            ) as response:
-                await self._read(response, chunks)
+            async with (
+                patience(request, self._settings.get("timeout")) as wrote,
+                self._network.stream(
+                    "POST",
+                    self._url,
+                    data=to_json(self._body(request)),
+                    headers=self._headers,
+                    proxy=self._proxy,
+                    timeout=aiohttp.ClientTimeout(connect=_CONNECT_S),
+                ) as response,
+            ):
+                await self._read(response, chunks, wrote)
         except ChannelError as error:
             failure = unanswered(error, "the model provider")
             hung_up = response is None and not isinstance(error.__context__, TimeoutError)
@@ -111,7 +113,9 @@ class ChatModel:
     async def close(self) -> None:
         """The connections are the gateway's."""
 
-    async def _read(self, response: aiohttp.ClientResponse, chunks: Chunks) -> None:
+    async def _read(
+        self, response: aiohttp.ClientResponse, chunks: Chunks, wrote: Callable[[], None]
+    ) -> None:
         if response.status != 200:
             raise await refusal(response, "the model provider")
         if response.content_type != "text/event-stream":
@@ -120,8 +124,10 @@ class ChatModel:
         async with aclosing(self._streams.gulps(response, b"\n\n")) as gulps:
             async for events in gulps:
                 data = joined_data(events).rstrip()
-                done = data.endswith(_DONE)
+                done, size = data.endswith(_DONE), chunks.size
                 chunks.add(data.removesuffix(_DONE).rstrip(b", "))
+                if chunks.size > size:
+                    wrote()
                 # Left open, the connection is closed. One that has ended goes back to the pool.
                 if done and not await _ends_now(response):
                     return

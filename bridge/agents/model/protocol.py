@@ -1,9 +1,12 @@
 """What the tool loop needs of a model and of its tools."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from bridge.agents.fitting import Fault, ModelError
 from bridge.agents.speech import Speech
 from bridge.agents.steps import Returned, Spoken
 from bridge.values.history import Message, ToolCallPart
@@ -23,8 +26,23 @@ class Request:
     tools: Sequence[ToolDefinition] = ()
     silence_s: float = 240
     """For how long the model may say nothing."""
+    stall_s: float = 240
+    """And for how long once it has begun."""
     may_force_tools: bool = False
     """A `tool_choice` that held for every request would never let the model answer."""
+
+
+@asynccontextmanager
+async def patience(request: Request, timeout_s: float | None) -> AsyncIterator[Callable[[], None]]:
+    """Ends a request whose model falls silent. What it gives is called whenever the model has
+    written more: a proxy's keep-alives would hold off a socket's timeout for ever."""
+    clock, silence_s = asyncio.get_running_loop().time, request.silence_s
+    stall_s = min(timeout_s or request.stall_s, silence_s)
+    try:
+        async with asyncio.timeout(min(timeout_s or silence_s, silence_s)) as timer:
+            yield lambda: None if timer.expired() else timer.reschedule(clock() + stall_s)
+    except TimeoutError:
+        raise ModelError("the model fell silent", Fault.FAILED) from None
 
 
 @dataclass(slots=True)

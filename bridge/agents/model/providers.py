@@ -11,7 +11,7 @@ from pydantic_ai.providers import infer_provider_class
 
 from bridge.agents.lifetimes import Kept
 from bridge.agents.model import ModelAgentConfig
-from bridge.agents.model.protocol import Request, Response
+from bridge.agents.model.protocol import Request, Response, patience
 from bridge.agents.pydantic_ai.messages import files_in, spoken, to_model
 from bridge.agents.pydantic_ai.responses import check_response, model_errors, text_in
 from bridge.agents.speech import Speech, without_reasoning
@@ -38,13 +38,20 @@ class ProviderModel:
                 instruction_parts=instructions,
             ),
         }
-        messages = to_model(request.messages)
+        messages, speaking = to_model(request.messages), False
         with model_errors():
             if self._stream:
-                async with direct.model_request_stream(self._model, messages, **options) as stream:
+                async with (
+                    patience(request, self._settings.get("timeout")) as wrote,
+                    direct.model_request_stream(self._model, messages, **options) as stream,
+                ):
                     async for event in stream:
                         if text := text_in(event):
                             speech.add(text)
+                        # Reasoning that a provider hides may follow its first event for minutes.
+                        if text or speaking:
+                            speaking = True
+                            wrote()
                 speech.end()
                 response = stream.get()
             else:
