@@ -13,7 +13,7 @@ from bridge.agents.turn import Turn
 from bridge.values.errors import BridgeError, ConfigError
 from bridge.values.history import Message, Projection, Recent, Summary
 from bridge.values.log_context import named_packages
-from bridge.values.validation import fold
+from bridge.values.validation import fold, not_true
 
 if TYPE_CHECKING:
     from bridge.channels.network import Network
@@ -93,7 +93,9 @@ class AgentConfig(BaseModel):
     kind: str
     history: Annotated[Projection, PlainValidator(_projection)] = None
     state: dict[str, Annotated[Literal["thread", "person"], BeforeValidator(fold)]] = {}
-    retry_for_seconds: float = Field(3600, ge=0, le=30 * 86_400)
+    retry_for_seconds: Annotated[float, BeforeValidator(not_true)] = Field(
+        3600, ge=0, le=30 * 86_400
+    )
     """How long a turn is tried again before it fails."""
     forget: str | None = None
     """`(generation) -> None`"""

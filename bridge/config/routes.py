@@ -19,9 +19,10 @@ from pydantic import (
 from bridge.channels.base import ChannelConfig
 from bridge.config.plugins import parse_kind
 from bridge.config.settings import Seconds
-from bridge.values.validation import fold
+from bridge.values.validation import fold, not_true
 
 AnyCase = BeforeValidator(fold)
+Tokens = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(not_true)]
 
 ALLOW_CHOICES = 'a list of senders, "pairing" or "everyone"'
 
@@ -108,8 +109,8 @@ class RouteConfig(Table):
         SerializeAsAny[ChannelConfig], BeforeValidator(partial(parse_kind, "threadbridge.channels"))
     ]
     turns_per_hour: int = Field(120, ge=0, le=10**9)
-    tokens_per_day: int = Field(0, ge=0, le=10**15)
-    sender_tokens_per_day: int = Field(0, ge=0, le=10**15)
+    tokens_per_day: Tokens = 0
+    sender_tokens_per_day: Tokens = 0
     timezone: Annotated[ZoneInfo, BeforeValidator(_zone)] = ZoneInfo("UTC")
     pace_sends: bool = True
     overlap: Annotated[Literal["queue", "merge", "interrupt"], AnyCase] = "queue"

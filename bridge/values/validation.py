@@ -21,3 +21,10 @@ def explain(error: ValidationError, name: Callable[[str], str] = str) -> str:
         cause = _PLAIN.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
         faults.append(f"{key}: {cause}" if key else cause)
     return "; ".join(faults)
+
+
+def not_true(value: object) -> object:
+    """For an amount whose key reads like a switch: Pydantic would take true for 1."""
+    if value is True:
+        raise ValueError("must be a number, and not true")
+    return value

@@ -78,3 +78,17 @@ async def test_an_agent_is_found_beside_the_file(load, tmp_path, monkeypatch):
     path = load(agent + ROUTE.format("").replace("echo", "bot")).path
     async with bridge.testing.gateway(config=path) as chat:
         assert (await chat.say("hi")).answer == "beside"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[routes.a]\nagent = "echo"\nchannel.kind = "api"\ntokens_per_day = true',
+        '[routes.a]\nagent = "echo"\nchannel.kind = "api"\nsender_tokens_per_day = true',
+        '[agents.a]\nkind = "python"\ntarget = "a:b"\nretry_for_seconds = true',
+    ],
+)
+def test_true_is_not_taken_for_an_amount_of_one(tmp_path, text):
+    (path := tmp_path / "bridge.toml").write_text(text)
+    with pytest.raises(ConfigError, match="must be a number, and not true"):
+        load_route_file(path)
