@@ -18,6 +18,8 @@ doors = Doors()
 
 class ThreadFilter(Paged):
     mode: Annotated[Mode, BeforeValidator(fold)] | None = None
+    paused: bool = False
+    """Only threads whose turn waits for an answer."""
 
 
 class TranscriptPage(Paged, InThread):
@@ -36,7 +38,12 @@ async def get_threads(call: Call, route: str, query: ThreadFilter) -> Page[Threa
     """List a route's threads, most recently active first."""
     store = call.gateway.store
     page = await store.query(
-        list_threads, route, mode=query.mode, cursor=query.start, limit=query.limit
+        list_threads,
+        route,
+        mode=query.mode,
+        paused=query.paused,
+        cursor=query.start,
+        limit=query.limit,
     )
     if not page.items:
         # Threads outlive a route that is taken out of the file, and can still be listed.

@@ -11,10 +11,12 @@ from bridge.agents.turn import Question
 from bridge.lanes.base import Lanes
 from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
-from bridge.store.tables.threads import generations, thread_index
+from bridge.store.sql import among
+from bridge.store.tables.threads import generations, records, thread_index
 from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_records
 from bridge.threads.names import ThreadName
 from bridge.threads.questions import open_question
+from bridge.threads.work import Work
 from bridge.values.times import maybe_moment, moment
 
 LISTED = newest_first(
@@ -23,13 +25,27 @@ LISTED = newest_first(
     .where(thread_index.c.route == bindparam("route"), IS_OPEN),
     thread_index.c.position,
 )
-_LISTED_IN_MODE = LISTED.where(generations.c.mode == bindparam("mode"))
+_LISTED = LISTED.add_columns(generations.c.id)
+_IN_MODE = generations.c.mode == bindparam("mode")
+_PAUSED = select(records.c.generation_id).where(
+    records.c.closed_at.is_(None), records.c.status == "paused"
+)
+_IS_PAUSED = generations.c.id.in_(_PAUSED)
+_LISTS = {
+    (False, False): _LISTED,
+    (True, False): _LISTED.where(_IN_MODE),
+    (False, True): _LISTED.where(_IS_PAUSED),
+    (True, True): _LISTED.where(_IN_MODE, _IS_PAUSED),
+}
+_PAUSED_WORK = _PAUSED.add_columns(records.c.work).where(among(records.c.generation_id, "ids"))
 
 
 class ThreadSummary(BaseModel):
     thread_id: str
     mode: Mode
     active_at: datetime
+    asking: Literal["sender", "operator"] | None = None
+    """Whose answer its paused turn waits for."""
 
 
 class ThreadStatus(BaseModel):
@@ -51,17 +67,20 @@ class ThreadStatus(BaseModel):
 
 
 def list_threads(
-    tx: Tx, route: str, *, mode: Mode | None, cursor: int | None, limit: int
+    tx: Tx, route: str, *, mode: Mode | None, paused: bool, cursor: int | None, limit: int
 ) -> Page[ThreadSummary]:
-    statement = _LISTED_IN_MODE if mode else LISTED
+    statement = _LISTS[bool(mode), paused]
     found = tx.all(statement, route=route, mode=mode, cursor=cursor or NO_CURSOR, most=limit + 1)
     rows, next_cursor = paginate(found, limit, lambda row: row.position)
     names = contents.get(tx, [row.thread_id_ref for row in rows])
+    works = tx.all(_PAUSED_WORK, ids=[row.id for row in rows])
+    asking = {row.generation_id: Work.decode(row.work).asked[-1].to for row in works}
     items = [
         ThreadSummary(
             thread_id=names[row.thread_id_ref].decode(),
             mode=row.mode,
             active_at=moment(row.active_at),
+            asking=asking.get(row.id),
         )
         for row in rows
     ]

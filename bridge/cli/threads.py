@@ -32,14 +32,19 @@ def threads() -> None:
 @threads.command("list")
 @click.argument("route")
 @click.option("--mode", type=_MODES, help="Only threads in this mode.")
+@click.option("--paused", flag_value="true", help="Only threads whose turn waits for an answer.")
 @paged
 @json_option
 def list_threads(route: str, **query: Any) -> None:
     """List a route's threads, most recently active first."""
 
     def row(thread: Json) -> Json:
-        active = local_time(thread["active_at"])
-        return {"thread": thread["thread_id"], "mode": thread["mode"], "active": active}
+        return {
+            "thread": thread["thread_id"],
+            "mode": thread["mode"],
+            "active": local_time(thread["active_at"]),
+            "asking": thread["asking"],
+        }
 
     print_pages(at(route, "threads"), table_of(row), "No threads.", **query)
 

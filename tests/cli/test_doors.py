@@ -55,6 +55,7 @@ async def operating(run, gateway):
     paused = await gateway.say("refund")
     assert "until an operator answers: Refund? [yes / no]" in (await run("status", *THREAD)).out
     assert f"ANSWER --question {paused.question.id}" in (await run("status", *THREAD)).out
+    assert "operator" in (await run("threads", "list", "test", "--paused")).out
     await run("threads", "answer", *THREAD, "YES", "--question", paused.question.id)
     answered = await run.json("messages", "show", "test", paused.message_id, "--wait", "60")
     assert answered["answer"] == "They said yes"

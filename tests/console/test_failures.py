@@ -50,3 +50,16 @@ async def test_an_agent_that_is_down_is_shown_with_the_turns_that_wait(page, mon
         await expect(page.get_by_text("The turn waits to be tried again")).to_be_visible()
         await console.go("Overview")
         await expect(page.get_by_text("The agent of test is down")).to_be_visible()
+
+
+async def test_the_threads_that_wait_for_an_operator_can_be_found(page):
+    async def agent(turn):
+        return await turn.ask("May I?", to="operator") if turn.text == "refund" else "Hello."
+
+    async with bridge.testing.gateway(agent) as gateway:
+        await asked(gateway, "refund", "sam")
+        await gateway.say("hi", user="ada")
+        await Console(page, gateway).open_thread("ada")
+        await page.get_by_label("Mode").select_option("Asking")
+        await expect(page.locator(".results li")).to_have_count(1)
+        await expect(page.locator(".results li")).to_contain_text("samasks you")

@@ -196,3 +196,18 @@ async def test_a_question_expires_with_a_notice_and_the_line_moves(gateway, appl
         texts = await application.wait_for_texts("user", 3)
         assert texts == ["Refund?", "The question has expired.", "re next"]
         assert await statuses(chat) == ["cancelled", "answered"]
+
+
+async def test_the_list_of_threads_says_whose_answer_each_waits_for(gateway):
+    async with gateway(asks) as chat:
+
+        async def listed(**params):
+            items = (await chat.call("GET", "threads", params=params)).json["items"]
+            return [each["asking"] for each in items]
+
+        for text in ("approve", "refund", "hi"):
+            await chat.say(text, user=text)
+        assert await listed() == [None, "sender", "operator"]
+        assert await listed(paused="true") == ["sender", "operator"]
+        await chat.answer("yes", user="approve")
+        assert await listed(paused="true", mode="agent") == ["sender"]

@@ -25,12 +25,13 @@ const MODES = [
   ["", "Any mode"],
   ["agent", "Agent"],
   ["manual", "Manual"],
+  ["paused", "Asking"],
 ];
 const CALLS_AT_A_TIME = 20;
 const HITS_AT_A_TIME = 50;
 const TYPING_PAUSE_MS = 250;
 
-function entry({ thread_id, mode, active_at, at, excerpt, message_id }, open) {
+function entry({ thread_id, mode, asking, active_at, at, excerpt, message_id }, open) {
   const current = thread_id === place.thread && "true";
   return h(
     "li",
@@ -45,6 +46,7 @@ function entry({ thread_id, mode, active_at, at, excerpt, message_id }, open) {
       },
       h("span.name", null, theirs(threadName(thread_id))),
       mode === "manual" && badge(mode),
+      asking === "operator" && badge("paused", "asks you"),
       time(active_at ?? at),
       message_id &&
         h("bdi.excerpt", null, excerpt.before, h("mark", null, excerpt.match), excerpt.after),
@@ -52,15 +54,17 @@ function entry({ thread_id, mode, active_at, at, excerpt, message_id }, open) {
   );
 }
 
+const isAsking = () => place.mode === "paused";
+const filter = () => (isAsking() ? { paused: true } : { mode: place.mode });
+
 function recent(signal, open) {
   const into = h("ul");
   const { refresh, footer } = liveList(signal, {
     into,
     seconds: 3,
-    readPage: (page) =>
-      get(`${routePath(place.route)}/threads`, { ...page, mode: place.mode }, signal),
+    readPage: (page) => get(`${routePath(place.route)}/threads`, { ...page, ...filter() }, signal),
     draw: (thread) => entry(thread, open),
-    none: place.mode ? "No threads in this mode." : "No threads yet.",
+    none: place.mode ? "No such threads." : "No threads yet.",
   });
   return { refresh, content: [into, footer] };
 }
@@ -75,7 +79,7 @@ function found(signal, open) {
   async function searchStretch(within, cursor) {
     const body = {
       text: place.search,
-      mode: place.mode || null,
+      mode: filter().mode || null,
       within,
       cursor,
       limit: HITS_AT_A_TIME,
