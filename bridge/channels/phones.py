@@ -18,6 +18,8 @@ E164 = re.compile(r"\+[1-9][0-9]{6,14}")
 
 _MAX_TYPED_CHARS = 64
 _TYPED = re.compile(r"(?i)(?:tel:)?\(?(\+|00)?([\d()./-]+)")
+# Digits that are joined to a word, as in "order-4155550107", are part of an id.
+_AMONG_WORDS = re.compile(r"[^\d+]*?((?:\(?\+|(?<![\w.-]))[\d(][\d\s()./-]*\d)(?![\w-])\D*")
 # Shorter than this, digits with no + are more likely a national number than an international one.
 _SURELY_INTERNATIONAL_DIGITS = 11
 
@@ -65,6 +67,14 @@ def national_readings(typed: str) -> set[str]:
     return {number for number, _ in readings if number}
 
 
+def among_words(typed: str) -> str | None:
+    """The one number in a pasted text: `whatsapp:+44…`, `Tel. 020 …`, `+44 … (mobile)`."""
+    if "@" in typed or _spelled(typed):
+        return None
+    found = _AMONG_WORDS.fullmatch(_plain(typed))
+    return found[1] if found else None
+
+
 def _spelled(typed: str) -> tuple[str, str] | None:
     """The international prefix, which may be empty, and the digits."""
     if not (found := len(typed) <= _MAX_TYPED_CHARS and _TYPED.fullmatch(_compact(typed))):
@@ -73,9 +83,13 @@ def _spelled(typed: str) -> tuple[str, str] | None:
 
 
 def _compact(typed: str) -> str:
-    """Without spaces or the direction marks that come with a number copied from a phone."""
+    return "".join(_plain(typed).replace("-", "").split())
+
+
+def _plain(typed: str) -> str:
+    """With one kind of dash, and no direction marks, which come with a number from a phone."""
     kinds = ((each, unicodedata.category(each)) for each in unicodedata.normalize("NFKC", typed))
-    return "".join(c for c, kind in kinds if not c.isspace() and kind not in ("Cf", "Pd"))
+    return "".join("-" if kind == "Pd" else c for c, kind in kinds if kind != "Cf")
 
 
 def _reading(text: str, country: str | None) -> tuple[str | None, bool]:

@@ -46,7 +46,7 @@ class AmbiguousAddressError(ConflictError):
             f"the address matches {len(candidates)} people, on {routes}, who are not known to be "
             "the same; choose a candidate"
             if len(candidates) > 1
-            else f"the number matches someone on {routes} only as another country's; "
+            else f"the number matches someone on {routes} only if its country is guessed; "
             "give its country code, or choose the candidate"
         )
         self.candidates = candidates

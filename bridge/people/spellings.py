@@ -1,6 +1,7 @@
 """From an address as someone typed it to the addresses that it may be on each route."""
 
 import asyncio
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,6 +31,7 @@ _NEXT_ROUTE = [
 # These providers give someone one id, whichever account of ours they write to.
 _ONE_ID_EVERYWHERE = ("telegram", "discord")
 _ANY_NUMBER = "+442079460000"
+_MAILBOX = re.compile(r"""(?:mailto:|[^<@]*<)([^\s<>]+@[^\s<>]+)>?""")
 
 
 class Spelling(NamedTuple):
@@ -38,7 +40,7 @@ class Spelling(NamedTuple):
     identity: str
     """Alike for spellings that are known to be one participant."""
     guessed: bool = False
-    """A national number, as read in a country that no route is in."""
+    """A national number that stood among words, or as read in a country that no route is in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +64,13 @@ async def spellings(
             raise NotFoundError(f"there is no route named {only_route}")
         names = {only_route}
     read = {name: _reading(route, typed) for name, route in known.items()}
-    common = _common_readings(typed)
+    number = phones.among_words(typed) or typed
+    # Among words, only a + says that the digits are a phone number.
+    common = _common_readings(number if "+" in number else typed)
     portable = {each for each in (*read.values(), *common) if each and _portable(each)}
     numbers = {each for each in portable if phones.E164.fullmatch(each)}
     # It loads every country's numbering plan.
-    national = await asyncio.to_thread(phones.national_readings, typed)
+    national = await asyncio.to_thread(phones.national_readings, number)
     guesses = {*national, *map(phones.key, national)} - portable
     found, unread = [], []
     for name in sorted(filter(caller.reaches, names)):
@@ -101,7 +105,8 @@ def _reading(route: Route, typed: str) -> str | None:
 
 def _common_readings(typed: str) -> list[str]:
     if "@" in typed:
-        return [typed.lower()]
+        wrapped = _MAILBOX.fullmatch(typed.lower())
+        return [typed.lower(), wrapped[1]] if wrapped else [typed.lower()]
     with suppress(InvalidRequestError):
         return [number := phones.parse(typed), phones.key(number)]
     return []

@@ -30,6 +30,21 @@ async def test_a_number_is_found_however_it_is_typed(office, chat):
     assert (await office.call("POST", "/api/lookup", json={"address": " "})).status == 400
 
 
+async def test_a_pasted_address_is_found_among_its_words(office, chat):
+    await chat(NUMBER, "hello", user="US.1")
+    await office.say("a", "ann@x.org", "hello")
+    for typed in (f"whatsapp:{NUMBER}", "Tel.+1 415\u2011555 0107 (mobile)", f"'{NUMBER}',"):
+        assert await office.found(typed) == {"bridge:wa:US.1"}, typed
+    for typed in ("Ann <Ann@x.org>", "mailto:ann@x.org"):
+        assert await office.found(typed) == {"bridge:a:ann@x.org"}, typed
+    for typed in ("order-4155550107", "u4155550107", "4155550107-b"):
+        assert await office.found(typed) == set(), typed
+    for typed in ("Phone: (415) 555-0107", "https://wa.me/14155550107"):
+        unsure = await office.call("POST", "/api/erasures", json={"address": typed})
+        assert unsure.json["code"] == "ambiguous_address", typed
+    assert (await office.erase(address=f"whatsapp:{NUMBER}"))["counts"]["threads"] == 1
+
+
 async def test_a_mailbox_is_found_in_any_case_and_after_its_route_is_gone(open_office, office):
     for token in ("one", "two"):
         await office.write("a", f"ann@x.org/{token}", "ann@x.org", "mail")
