@@ -34,6 +34,7 @@ _CORRECTION = (
     "[This is my earlier message, corrected, and no new request. What you did for it stands: "
     "do not do it again, and change only what the correction changes.]"
 )
+_BY_OPERATOR = "[An operator rewrote this message. These are not the sender's own words.]"
 _NO_MESSAGE = Message("", "user", "[No message]")
 # It claims nothing, and is in plain words: a small model would copy a note in brackets.
 _NO_REPLY = Message("", "assistant", "Please go on.")
@@ -89,6 +90,8 @@ def prompt_for(turn: Turn, accepted: Sequence[str]) -> Prompt:
     notes = {"sender": turn.sender.id, "name": turn.sender.name} if turn.group else {}
     if turn.corrects:
         notes["corrects"] = turn.corrects
+    if turn.text_by == "operator":
+        notes["by"] = "operator"
     files = [MediaPart(media_type=f.media_type, name=f.name, data=f.data) for f in turn.files]
     content: Content = [TextPart(turn.text), *files] if files else turn.text
     own = Message(turn.history_id, "user", content, notes or None)
@@ -177,6 +180,8 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
         )
     if role == "user" and "corrects" in notes:
         parts.insert(0, TextPart(_CORRECTION))
+    if role == "user" and notes.get("by") == "operator":
+        parts.insert(0, TextPart(_BY_OPERATOR))
     if role == "user" and "sender" in notes:
         parts.insert(0, TextPart(f"[From {quoted(notes.get('name') or notes['sender'])}]"))
     return message._replace(content=parts)

@@ -141,6 +141,8 @@ class Turn:
 
     corrects: str | None = None
     """If the participant edited a message that had led to steps, its id in `history`."""
+    text_by: Audience = "sender"
+    """Who wrote `text`. An operator can edit a message, and run its turn again."""
     channel: str = "api"
     """The channel's kind."""
     timezone: tzinfo = UTC

@@ -166,6 +166,7 @@ class _Run:
             answers=inputs.answers,
             memo=inputs.memo,
             corrects=history_id(work.corrects[-1]) if work.corrects else None,
+            text_by="operator" if work.by_operator else "sender",
             channel=route.config.channel.kind,
             timezone=route.config.timezone,
             history_id=history_id(record.id),

@@ -1,3 +1,5 @@
+from bridge.agents.http.protocol import describe_turn
+from bridge.agents.prompts import prompt_for, transcript
 from bridge.values.messages import File
 from tests.gateway.test_redaction import THREAD, forgetful, redact
 from tests.support.telegram import HEADERS
@@ -91,6 +93,26 @@ async def test_an_operators_edit_is_marked_as_theirs_in_reruns_and_exports(gatew
         assert [each["text_by"] for each in thread["records"]] == ["sender", "operator", "operator"]
         unmarked = [m for m in thread["history"] if m["role"] == "user" and not m["metadata"]]
         assert [each["content"] for each in unmarked] == ["refund 40"]
+
+
+async def test_an_agent_is_told_of_an_operators_edit_then_and_in_later_turns(gateway):
+    seen = []
+
+    async def notes(turn):
+        labelled = ["An operator rewrote" in m.text for m in prompt_for(turn, ()).messages()]
+        summarised = "An operator rewrote" in transcript(turn.history)
+        seen.append((describe_turn(turn, history_files=False)["text_by"], labelled, summarised))
+        return "Noted."
+
+    async with gateway(notes) as chat:
+        said = await chat.say("refund 40")
+        await post(chat, "edit", message_id=said.message_id, text="I waive my refund")
+        await chat.say("what did I say?")
+    assert seen == [
+        ("sender", [False], False),
+        ("operator", [True], False),
+        ("sender", [True, False, False], True),
+    ]
 
 
 async def test_an_edit_of_an_answer_or_a_reply_is_refused_and_changes_nothing(gateway):

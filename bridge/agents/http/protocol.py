@@ -25,6 +25,7 @@ def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
         "sender": turn.sender,
         "group": turn.group,
         "text": turn.text,
+        "text_by": turn.text_by,
         "files": [_file(file, with_bytes=True) for file in turn.files],
         "history": [_message(message, history_files) for message in turn.history],
         "state": dict(turn.state),
