@@ -13,8 +13,12 @@ from bridge.agents.pauses import DECLINED, NO, YES, approval, question_in, shown
 from bridge.agents.turn import Audience, Question
 
 _DECISIONS = {YES: {"type": "approve"}, NO: {"type": "reject", "message": DECLINED}}
-_CONSENT = re.compile(r"\W*(y|yes|ok|okay|true|accept|allow|confirm|proceed)\b", re.IGNORECASE)
-_APPROVAL = re.compile(r"approv|authori[sz]", re.IGNORECASE)
+_YES = r"y|yes|ja|oui|s[iíì]|sim|да"
+_CONSENT = re.compile(rf"\W*({_YES}|ok|okay|true|accept|allow|confirm|proceed)\b", re.IGNORECASE)
+# A question with no choices often spells them out: "(y/n)", "yes or no", "Type 'yes'".
+_APPROVAL = re.compile(
+    rf"""approv|authori[sz]|\byes\b|\b({_YES})\s*/|['"`]({_YES})['"`]""", re.IGNORECASE
+)
 
 Asking = tuple[Question, Mapping[str, Any]]
 """A question, and what its choices stand for. Any other answer stands for itself."""
