@@ -14,8 +14,8 @@ from bridge.store import Store
 from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.threads import PERSON_PREFIX, check_route_name, thread_id_of
 
-_ID_FIELDS = ("message_id", "delivery_id", "key_id", "id")
-_OWN_ID = re.compile(r"[0-9]{1,18}(-[a-z]+[0-9]*)?|[0-9a-f]{24,32}")
+_ID_FIELDS = ("message_id", "delivery_id", "key_id", "answer_id", "id")
+_OWN_ID = re.compile(r"[0-9]{1,18}(\.[0-9]+)?(-[a-z]+[0-9]*)?|[0-9a-f]{24,32}")
 
 
 def note_request(store: Store, action: Action, fields: Mapping[str, object] | BaseModel) -> None:

@@ -67,6 +67,11 @@ class Resumed(BaseModel):
     message_id: str
 
 
+class AnswerTaken(Resumed):
+    answer_id: str
+    """The question's id, and which choice was given: `17.2-choice1`. The audit log keeps it."""
+
+
 class ModeSet(BaseModel):
     thread_id: str
     mode: Mode
@@ -113,13 +118,13 @@ async def cancel_turn(call: Call, body: Cancel) -> Cancelled:
 
 
 @doors("POST", f"{CONVERSATION}/thread/answer", "operate", action=AuditAction.ANSWER_QUESTION)
-async def answer_question(call: Call, body: Answer) -> Resumed:
+async def answer_question(call: Call, body: Answer) -> AnswerTaken:
     """Answer the question that the paused turn has put to an operator."""
     thread = await call.thread(body.thread_id)
-    resumed = await call.gateway.takeover.answer(
+    resumed, answer_id = await call.gateway.takeover.answer(
         thread, body.answer, body.question_id, _number(body.message_id)
     )
-    return Resumed(thread_id=thread.thread_id, message_id=str(resumed))
+    return AnswerTaken(thread_id=thread.thread_id, message_id=str(resumed), answer_id=answer_id)
 
 
 @doors("PUT", f"{CONVERSATION}/thread/mode", "operate", action=AuditAction.SET_MODE)

@@ -50,8 +50,9 @@ class Takeover:
 
     async def answer(
         self, thread: ThreadName, typed: str, question_id: str | None, record_id: int | None = None
-    ) -> int:
-        """Answer the named question or, if it can be mistaken for no other, the open one."""
+    ) -> tuple[int, str]:
+        """Answer the named question or, if it can be mistaken for no other, the open one. Gives
+        the record's id, and the question's with the number of the choice."""
         store = self._store
         resumed, news = await store.transact(_answer, thread.digest, typed, question_id, record_id)
         await self._announcer.tell(news)
@@ -92,7 +93,7 @@ def _cancel(tx: Tx, thread: str, record_id: int | None) -> tuple[int | None, New
 
 def _answer(
     tx: Tx, thread: str, typed: str, question_id: str | None, record_id: int | None
-) -> tuple[int, News]:
+) -> tuple[tuple[int, str], News]:
     tx.lock([thread])
     head = next(iter(open_records(tx, thread)), None)
     if head is None or head.status != "paused" or record_id not in (None, head.id):
@@ -112,7 +113,8 @@ def _answer(
         raise InvalidRequestError(f"answer: must be {' or '.join(question.choices) or 'some text'}")
     news = News(thread)
     resume(tx, head, contents.put_one(tx, head.generation_id, encode_text(answer)), None, news)
-    return head.id, news
+    choice = f"-choice{question.choices.index(answer) + 1}" if question.choices else ""
+    return (head.id, question.id + choice), news
 
 
 def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:

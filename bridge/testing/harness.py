@@ -83,7 +83,8 @@ class Harness:
             shown := (await thread_status(self.gateway.store, self.gateway.lanes, thread)).question
         ):
             question_id = shown.id
-        return await self._outcome(await self.gateway.takeover.answer(thread, answer, question_id))
+        resumed, _ = await self.gateway.takeover.answer(thread, answer, question_id)
+        return await self._outcome(resumed)
 
     async def history(self, user: str = "user") -> Sequence[Entry]:
         named = await name_thread(

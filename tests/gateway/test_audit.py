@@ -41,6 +41,22 @@ async def test_changes_exports_and_refusals_are_logged_without_content(gateway):
         assert not await holds(chat, "CANARY")
 
 
+async def test_an_answer_is_logged_with_its_question_and_its_choice(gateway):
+    async def asks(turn):
+        return "".join([await turn.ask("Pay?", ["yes", "no"], to="operator") for _ in "12"])
+
+    async with gateway(asks) as chat:
+        record = await chat.say("pay")
+        for typed, choice in (("Yes", 1), ("no", 2)):
+            asked = record.question.id
+            body = {"thread_id": record.thread_id, "answer": typed, "question_id": asked}
+            await chat.call("POST", "thread/answer", json=body)
+            assert (await entries(chat))[0]["ids"] == [record.message_id, f"{asked}-choice{choice}"]
+            path, wait = f"messages/{record.message_id}", {"wait_seconds": 30}
+            record = record.model_validate((await chat.call("GET", path, params=wait)).json)
+        assert record.answer == "yesno"
+
+
 async def test_the_log_is_paged_and_a_limited_key_sees_only_its_routes(gateway):
     async with gateway() as chat:
         limited = {"name": "k", "grants": ["read"], "routes": ["test"]}
