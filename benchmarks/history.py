@@ -20,11 +20,11 @@ from statistics import mean, median
 import bridge
 import bridge.testing
 from bridge.config.logs import configure_logs
-from bridge.history import hosted
+from bridge.history import erasing, hosted
 from bridge.history.codec import NewMessage
 from bridge.history.handle import Handle
 from bridge.history.publishing import Group
-from bridge.history.views import ViewRequest
+from bridge.history.views import ViewRequest, read_views
 
 SHORT = 100
 ROUNDS = 60
@@ -187,7 +187,7 @@ def hosted_turns(tx, histories, n):
         for h in histories
     ]
     began = time.thread_time()
-    hosted.read_views(tx, requests)
+    read_views(tx, requests)
     hosted.revisions(tx, histories)
     hosted.append_groups(tx, groups)
     return (time.thread_time() - began) / len(histories)
@@ -203,8 +203,8 @@ async def hosted_turn_cost(storage):
     histories = await store.transact(open_histories)
     costs = [await store.transact(hosted_turns, histories, n) for n in range(ROUNDS)]
     for history in histories:
-        await store.transact(hosted.close_history, history)
-        await hosted.erase_history(storage, history)
+        await store.transact(erasing.close_history, history)
+        await erasing.erase_history(storage, history)
     return median(costs[10:])
 
 

@@ -5,15 +5,18 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 import structlog
 
 from bridge.admin.branching import Branching
+from bridge.admin.deliveries import Deliveries
 from bridge.admin.keys import Keys
 from bridge.admin.monitoring import Monitoring, Role
 from bridge.admin.records import Records
+from bridge.admin.rerunning import Reruns
 from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
 from bridge.admin.streams import Streams
@@ -27,10 +30,13 @@ from bridge.config.settings import Settings
 from bridge.delivery.sender import Delivery
 from bridge.erasure.command import ForgetCommand
 from bridge.erasure.eraser import Eraser
+from bridge.erasure.plans import Planner
 from bridge.erasure.redaction import Redactor
 from bridge.erasure.requests import Erasures
 from bridge.erasure.retention import Retention
+from bridge.erasure.routes import forget_route
 from bridge.history import Storage
+from bridge.intake.intake import Intake
 from bridge.lanes.backends import open_coordination
 from bridge.lanes.base import Coordination, Signals
 from bridge.lanes.leases import Leases
@@ -43,7 +49,7 @@ from bridge.runtime.sealing import Sealer
 from bridge.runtime.tracing import Tracing
 from bridge.senders.deciding import Senders
 from bridge.senders.opt_outs import withheld
-from bridge.senders.screening import ScreenedIntake
+from bridge.senders.screening import Screening
 from bridge.store import Store, open_store
 from bridge.threads.locking import ThreadLocks
 from bridge.values.errors import BridgeError, ConfigError, UnavailableError
@@ -69,12 +75,9 @@ class Gateway:
     ) -> None:
         self.settings, self.store = settings, store
         self.storage = storage = Storage(store, settings.files_url or "database")
-        self.lanes, self.signals, self.jobs = (
-            coordination.lanes,
-            coordination.signals,
-            coordination.jobs,
-        )
-        lanes, signals = self.lanes, self.signals
+        self.lanes = lanes = coordination.lanes
+        self.signals = signals = coordination.signals
+        self.jobs = coordination.jobs
         self.metrics = metrics = Metrics()
         self.tracing = tracing = Tracing()
         self.sealer = sealer = Sealer(secrets.secret_key)
@@ -89,7 +92,8 @@ class Gateway:
             routing.add_from_file(route_file.routes)
         except ConfigError as error:
             raise ConfigError(f"{route_file.path}: {error}") from error
-        self.intake = ScreenedIntake(settings, store, announcer, metrics, tracing)
+        intake = Intake(settings, store, announcer, metrics, tracing)
+        self.intake = Screening(settings, store, announcer, intake)
         self.delivery = Delivery(
             settings, store, announcer, routing, sealer, metrics, tracing, withheld
         )
@@ -98,7 +102,7 @@ class Gateway:
         self.redactor = Redactor(settings, store, storage, locks, announcer, self.eraser)
         self.retention = Retention(settings, store, routing, self.eraser)
         self.branching = Branching(settings, store, storage, locks, announcer, agents, self.eraser)
-        self.intake.commands["/forget"] = ForgetCommand(settings, store, announcer, self.eraser)
+        intake.commands["/forget"] = ForgetCommand(settings, store, announcer, self.eraser)
         self.monitoring = Monitoring(settings, store, lanes, routing, metrics)
         self.records = Records(settings, store, signals)
         self.streams = Streams(store, signals, self.records)
@@ -106,15 +110,25 @@ class Gateway:
         self.bubbles = Bubbles(settings, store, storage, routing, self.streams)
         self.sending = Sending(store, locks, announcer, routing, self.delivery)
         self.takeover = Takeover(store, announcer, routing)
-        self.routes = RouteAdmin(
-            settings, store, leases, signals, announcer, routing, sealer, self.eraser
-        )
+        self.reruns = Reruns(settings, store, announcer)
+        self.deliveries = Deliveries(store, announcer)
+        forget = partial(forget_route, settings, store, leases, announcer, self.eraser)
+        self.routes = RouteAdmin(store, signals, routing, sealer, forget)
         self.people = People(settings, store, storage, announcer, routing)
+        planner = Planner(settings.turn_timeout_seconds)
         self.erasures = Erasures(
-            settings, store, storage, announcer, routing, agents, self.eraser, self.redactor
+            settings,
+            store,
+            storage,
+            announcer,
+            routing,
+            agents,
+            self.eraser,
+            self.redactor,
+            planner,
         )
         linking = LinkCommands(settings, store, announcer, routing)
-        self.intake.commands |= {"/link": linking.link, "/unlink": linking.unlink}
+        intake.commands |= {"/link": linking.link, "/unlink": linking.unlink}
         self.keys = Keys(store, secrets.admin_key)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from bridge.erasure.receipts import Erasure
 from bridge.erasure.requests import read_receipt
-from bridge.people.views import Erasure, Export, Found, Person
+from bridge.people.views import Export, Found, Person
 from bridge.runtime.audit import Action
 from bridge.store import Store
 from bridge.values.errors import InvalidRequestError, UnavailableError

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from bridge.people.views import Erasure
+from bridge.erasure.receipts import Erasure
 from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 

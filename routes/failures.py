@@ -2,7 +2,6 @@
 
 from pydantic import AwareDatetime, BaseModel, Field
 
-from bridge.admin.rerunning import list_failed, rerun
 from bridge.store.pages import Page
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
@@ -42,9 +41,7 @@ class Retried(BaseModel):
 
 async def _page(call: Call, route: str, wanted: Failures) -> Page[Record]:
     since = wanted.since.timestamp() if wanted.since else 0
-    return await list_failed(
-        call.gateway.settings, call.gateway.store, route, since, wanted.start, wanted.limit
-    )
+    return await call.gateway.reruns.list_failed(route, since, wanted.start, wanted.limit)
 
 
 @doors(
@@ -57,14 +54,7 @@ async def _page(call: Call, route: str, wanted: Failures) -> Page[Record]:
 async def retry_turn(call: Call, body: RetryTurn) -> Resumed:
     """Run a failed turn again, with its stored steps."""
     thread = await call.thread(body.thread_id)
-    await rerun(
-        call.gateway.settings,
-        call.gateway.store,
-        call.gateway.announcer,
-        await call.route(),
-        thread,
-        int(body.message_id),
-    )
+    await call.gateway.reruns.rerun(await call.route(), thread, int(body.message_id))
     return Resumed(thread_id=thread.thread_id, message_id=body.message_id)
 
 
@@ -89,15 +79,7 @@ async def retry_failed_turns(call: Call, body: RetryFailures) -> Retried:
     for record in page.items:
         try:
             thread = await call.thread(record.thread_id)
-            await rerun(
-                call.gateway.settings,
-                call.gateway.store,
-                call.gateway.announcer,
-                route,
-                thread,
-                int(record.message_id),
-                unseen=True,
-            )
+            await call.gateway.reruns.rerun(route, thread, int(record.message_id), unseen=True)
         except (ConflictError, ForbiddenError, NotFoundError) as error:
             passed = PassedOver(message_id=record.message_id, code=error.code, detail=str(error))
             retried.passed_over.append(passed)

@@ -152,13 +152,7 @@ async def get_deliveries(call: Call, route: str, query: DeliveryFilter) -> Page[
 )
 async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Send a failed, held or waiting part now."""
-    return await deliveries.decide(
-        call.gateway.store,
-        call.gateway.announcer,
-        route,
-        row_id(delivery_id, "delivery"),
-        retry=True,
-    )
+    return await call.gateway.deliveries.decide(route, row_id(delivery_id, "delivery"), retry=True)
 
 
 @doors(
@@ -169,10 +163,4 @@ async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPa
 )
 async def discard_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Give up a failed, held or waiting part."""
-    return await deliveries.decide(
-        call.gateway.store,
-        call.gateway.announcer,
-        route,
-        row_id(delivery_id, "delivery"),
-        retry=False,
-    )
+    return await call.gateway.deliveries.decide(route, row_id(delivery_id, "delivery"), retry=False)

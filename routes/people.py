@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bridge.people.views import Address, Erasure, Export, Found, Person
+from bridge.erasure.receipts import Erasure
+from bridge.people.views import Address, Export, Found, Person
 from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 

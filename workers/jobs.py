@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from bridge.gateway import Gateway
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.lanes.base import Handler
 from bridge.runtime.news import Job
 from bridge.turn import outages
@@ -50,7 +50,7 @@ class JobRunner:
             Job.DELETE_ROUTE: gateway.routes.finish_deleting,
             Job.EXPIRE_RECORDS: lambda _: gateway.retention.expire_records(),
             Job.FORGET_IDLE: lambda _: gateway.retention.forget_idle_threads(),
-            Job.FINISH_REDACTION: partial(hosted.finish_redaction, gateway.storage),
+            Job.FINISH_REDACTION: partial(erasing.finish_erasure, gateway.storage),
         }
 
     async def run_forever(self) -> None:

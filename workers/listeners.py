@@ -10,9 +10,9 @@ import structlog
 
 from bridge.channels.base import Listens, Refused, Registers
 from bridge.intake.cursors import listener_lane, read_cursor, recent_targets, write_cursors
-from bridge.intake.intake import Intake
 from bridge.lanes.leases import Leases
 from bridge.runtime.routing import Route, Routing
+from bridge.senders.screening import Screening
 from bridge.store import Store
 from bridge.values.failures import describe
 from bridge.values.messages import Event, Target
@@ -26,7 +26,7 @@ _STANDBY_RETRY_S = 1
 
 
 class StoredInbox:
-    def __init__(self, store: Store, intake: Intake, route: Route, cursor: str | None) -> None:
+    def __init__(self, store: Store, intake: Screening, route: Route, cursor: str | None) -> None:
         self._store = store
         self._intake, self._route = intake, route
         self.cursor = cursor
@@ -44,7 +44,7 @@ class StoredInbox:
 
 
 class Listeners:
-    def __init__(self, store: Store, leases: Leases, routing: Routing, intake: Intake) -> None:
+    def __init__(self, store: Store, leases: Leases, routing: Routing, intake: Screening) -> None:
         self._store, self._leases, self._routing = store, leases, routing
         self._intake = intake
 

@@ -6,7 +6,7 @@ from sqlalchemy import Column, Delete, bindparam, delete, func, literal_column, 
 
 from bridge.config.settings import Settings
 from bridge.delivery.outbox import HEAD_IDS
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.lanes.base import Jobs, Lanes
 from bridge.runtime.news import Job
 from bridge.senders import pairings
@@ -106,7 +106,7 @@ async def sweep(
         owed = [
             (str(job), row[0], row[1]) for job, due in _DUE.items() for row in tx.all(due, **times)
         ]
-        owed += [(Job.FINISH_REDACTION, each, 0) for each in hosted.owed_erasures(tx, _MOST)]
+        owed += [(Job.FINISH_REDACTION, each, 0) for each in erasing.owed_erasures(tx, _MOST)]
         return dict(tx.all(_WAITING_THREADS, before=tx.now - settled_s, now=tx.now)), owed
 
     threads, owed = await store.query(look)

@@ -53,20 +53,15 @@ class _Turn:
     envelope: Envelope
 
 
+@dataclass(eq=False, repr=False)
 class Branching:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        storage: Storage,
-        locks: ThreadLocks,
-        announcer: Announcer,
-        agents: Agents,
-        eraser: Eraser,
-    ) -> None:
-        self._settings, self._store, self._storage = settings, store, storage
-        self._locks, self._announcer, self._agents = locks, announcer, agents
-        self._eraser = eraser
+    settings: Settings
+    store: Store
+    storage: Storage
+    locks: ThreadLocks
+    announcer: Announcer
+    agents: Agents
+    eraser: Eraser
 
     async def select(self, thread: ThreadName, message_id: str) -> str | None:
         """Returns the new head."""
@@ -78,11 +73,11 @@ class Branching:
             return head, self._path_changes(tx, generation) if moved else Owed([], [], [])
 
         async def select_and_forget() -> str | None:
-            head, change = await self._store.transact(select)
+            head, change = await self.store.transact(select)
             await self._finish(change)
             return head
 
-        return await self._locks.under_lane(thread.digest, select_and_forget)
+        return await self.locks.under_lane(thread.digest, select_and_forget)
 
     async def rerun(
         self,
@@ -97,7 +92,7 @@ class Branching:
         files and texts, unless `text` replaces that message's. A `key` makes a retry safe."""
         if text is not None:
             check_text(text)
-        store = self._store
+        store = self.store
         inbound_id = f"rerun\n{thread.digest}\n{key or secrets.token_hex(16)}"
 
         async def queue() -> Accepted:
@@ -107,9 +102,7 @@ class Branching:
             for record_id in seen.values():
                 return Accepted(record_id, thread.thread_id, News(thread.digest), repeated=True)
             turn, revision = await store.transact(_find_turn, route, thread, message_id)
-            said = [
-                await hosted.load_files(self._storage, turn.generation_id, m) for m in turn.said
-            ]
+            said = [await hosted.load_files(self.storage, turn.generation_id, m) for m in turn.said]
             edits = {} if text is None else {_editable(said, message_id): text}
             message = _inbound(inbound_id, turn.envelope, said, edits)
             copied = [each for each in said if each.id not in edits or message.attachments]
@@ -121,7 +114,7 @@ class Branching:
             await self._finish(change)
             return accepted
 
-        return await self._locks.under_lane(thread.digest, queue)
+        return await self.locks.under_lane(thread.digest, queue)
 
     def _admit(
         self,
@@ -141,7 +134,7 @@ class Branching:
         # Its reply is the operator's doing, and the participant has not asked for it.
         check_not_opted_out(tx, route, message.target)
         place = Place(route, message.target.address, message.group, sender=message.sender.id)
-        arrival = Arrival(place, message, self._settings.thread_queue_depth, True, True)
+        arrival = Arrival(place, message, self.settings.thread_queue_depth, True, True)
         arrival.work = work
         accepted = accept_one(tx, arrival)
         if place.thread != thread.digest:
@@ -154,13 +147,13 @@ class Branching:
 
     def _path_changes(self, tx: Tx, generation: GenerationRow) -> Owed:
         """A memory that the agent keeps elsewhere is of the old path, so it must be rebuilt."""
-        return owe_forgets(tx, generation, self._settings, self._agents.blind_to_paths)
+        return owe_forgets(tx, generation, self.settings, self.agents.blind_to_paths)
 
     async def _finish(self, change: Owed) -> None:
-        await self._announcer.tell(*change.news)
+        await self.announcer.tell(*change.news)
         for row_id in change.forgets:
             try:
-                await self._eraser.forget_again(row_id)
+                await self.eraser.forget_again(row_id)
             except Exception as error:
                 raise UnavailableError(
                     "the change is made, but the agent has not yet forgotten the old path; "

@@ -1,6 +1,7 @@
 """Replies that have not left: listing them, and retrying or discarding one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -66,13 +67,16 @@ def blocked_part(tx: Tx, generation_id: int) -> DeliveryPart | None:
     return next(iter(_describe(tx, tx.all(_FIRST_IN_LINE, generation_id=generation_id))), None)
 
 
-async def decide(
-    store: Store, announcer: Announcer, route: str, part_id: int, *, retry: bool
-) -> DeliveryPart:
-    """Send a part now, or give it up. A retried part goes ahead of later ones still in line."""
-    part, news = await store.transact(_decide, route, part_id, retry)
-    await announcer.tell(news)
-    return part
+@dataclass(eq=False, repr=False)
+class Deliveries:
+    store: Store
+    announcer: Announcer
+
+    async def decide(self, route: str, part_id: int, *, retry: bool) -> DeliveryPart:
+        """Send a part now, or give it up. A retried part goes ahead of later ones still in line."""
+        part, news = await self.store.transact(_decide, route, part_id, retry)
+        await self.announcer.tell(news)
+        return part
 
 
 def _decide(tx: Tx, route: str, part_id: int, retry: bool) -> tuple[DeliveryPart, News]:

@@ -13,7 +13,7 @@ from sqlalchemy import bindparam, delete, func, select
 from bridge.channels.base import Listens
 from bridge.config.settings import Settings
 from bridge.delivery.outbox import IN_LINE
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.intake.cursors import listener_lane
 from bridge.lanes.base import Lanes
 from bridge.runtime.metrics import Metrics, Series
@@ -162,7 +162,7 @@ class Monitoring:
                 setattr(routes.setdefault(name, RouteState(name=name)), kind, backlog)
         for name in outages.routes_down(tx) & routes.keys():
             routes[name].agent_down = True
-        owed = tx.scalars(_TEARDOWNS)[0] + len(hosted.owed_erasures(tx, _MOST_OWED))
+        owed = tx.scalars(_TEARDOWNS)[0] + len(erasing.owed_erasures(tx, _MOST_OWED))
         owed += tx.scalars(_REQUESTS)[0]
         alive = tx.scalars(_ALIVE, since=tx.now - self._stale_s)
         return owed, list(map(Report.model_validate_json, alive))

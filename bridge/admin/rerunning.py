@@ -1,6 +1,6 @@
 """Running failed turns again."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import bindparam, literal_column, select
 
@@ -43,54 +43,55 @@ _ANSWERED_LATER = (
 )
 
 
-async def list_failed(
-    settings: Settings, store: Store, route: str, since: float, cursor: int | None, limit: int
-) -> Page[Record]:
-    def read(tx: Tx) -> Page[Record]:
-        oldest = max(since, tx.now - settings.answer_retention_seconds)
-        found = tx.all(_FAILED, route=route, since=oldest, cursor=cursor or 0, most=limit + 1)
-        rows, next_cursor = paginate(found, limit)
-        return Page(items=describe_records(tx, rows), next_cursor=next_cursor)
+@dataclass(eq=False, repr=False)
+class Reruns:
+    settings: Settings
+    store: Store
+    announcer: Announcer
 
-    return await store.query(read)
+    async def list_failed(
+        self, route: str, since: float, cursor: int | None, limit: int
+    ) -> Page[Record]:
+        def read(tx: Tx) -> Page[Record]:
+            oldest = max(since, tx.now - self.settings.answer_retention_seconds)
+            found = tx.all(_FAILED, route=route, since=oldest, cursor=cursor or 0, most=limit + 1)
+            rows, next_cursor = paginate(found, limit)
+            return Page(items=describe_records(tx, rows), next_cursor=next_cursor)
 
+        return await self.store.query(read)
 
-async def rerun(
-    settings: Settings,
-    store: Store,
-    announcer: Announcer,
-    route: Route,
-    thread: ThreadName,
-    record_id: int,
-    *,
-    unseen: bool = False,
-) -> None:
-    """It needs no lane: under the thread's lock, no later turn can begin.
+    async def rerun(
+        self, route: Route, thread: ThreadName, record_id: int, *, unseen: bool = False
+    ) -> None:
+        """It needs no lane: under the thread's lock, no later turn can begin.
 
-    `unseen` is for a turn that no operator has looked at. The notice of a failure asks for the
-    message again, so one whose sender has had an answer since may well have been acted on.
-    """
+        `unseen` is for a turn that no operator has looked at. The notice of a failure asks for
+        the message again, so one whose sender has had an answer since may well have been acted on.
+        """
 
-    def put_in_line(tx: Tx) -> News:
-        tx.lock([thread.digest])
-        since = tx.now - settings.answer_retention_seconds
-        record = tx.first(_ONE, route=route.name, id=record_id, since=since)
-        if record is None or record.thread != thread.digest:
-            raise NotFoundError("this thread has no such message on this route")
-        if record.status != "failed":
-            raise ConflictError("this message has not failed", code="not_failed")
-        _check_thread(tx, route, record)
-        if unseen and tx.first(
-            _ANSWERED_LATER, generation_id=record.generation_id, id=record.id, sender=record.sender
-        ):
-            raise ConflictError(
-                "its sender has been answered since; if it still needs a run, retry it by its id",
-                code="answered_since",
-            )
-        _reopen(tx, record, news := News(thread.digest))
-        return news
+        def put_in_line(tx: Tx) -> News:
+            tx.lock([thread.digest])
+            since = tx.now - self.settings.answer_retention_seconds
+            record = tx.first(_ONE, route=route.name, id=record_id, since=since)
+            if record is None or record.thread != thread.digest:
+                raise NotFoundError("this thread has no such message on this route")
+            if record.status != "failed":
+                raise ConflictError("this message has not failed", code="not_failed")
+            _check_thread(tx, route, record)
+            if unseen and tx.first(
+                _ANSWERED_LATER,
+                generation_id=record.generation_id,
+                id=record.id,
+                sender=record.sender,
+            ):
+                raise ConflictError(
+                    "its sender has been answered since; if it still needs a run, retry it by its id",
+                    code="answered_since",
+                )
+            _reopen(tx, record, news := News(thread.digest))
+            return news
 
-    await announcer.tell(await store.transact(put_in_line))
+        await self.announcer.tell(await self.store.transact(put_in_line))
 
 
 def _check_thread(tx: Tx, route: Route, record: RecordRow) -> None:

@@ -1,5 +1,6 @@
 """Making, changing and deleting routes at the doors."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,12 +11,8 @@ from sqlalchemy import bindparam, delete, select, true, update
 from bridge.admin.keys import withdraw_route
 from bridge.config.masking import masked, unmasked
 from bridge.config.routes import RouteConfig
-from bridge.config.settings import Settings
-from bridge.erasure.eraser import Eraser
-from bridge.erasure.routes import forget_route
 from bridge.lanes.base import Signals
-from bridge.lanes.leases import Leases
-from bridge.runtime.news import Announcer, Subject
+from bridge.runtime.news import Subject
 from bridge.runtime.routing import SEAL_PURPOSE, Route, Routing
 from bridge.runtime.sealing import Sealer
 from bridge.store import Row, Store, Tx, contents
@@ -78,50 +75,41 @@ class Expected:
 _ANYTHING = Expected()
 
 
+@dataclass(eq=False, repr=False)
 class RouteAdmin:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        leases: Leases,
-        signals: Signals,
-        announcer: Announcer,
-        routing: Routing,
-        sealer: Sealer,
-        eraser: Eraser,
-    ) -> None:
-        self._settings, self._store, self._leases = settings, store, leases
-        self._signals, self._announcer, self._routing = signals, announcer, routing
-        self._sealer = sealer
-        self._eraser = eraser
+    store: Store
+    signals: Signals
+    routing: Routing
+    sealer: Sealer
+    forget_route: Callable[[str], Awaitable[int]]
 
     async def put(
         self, name: str, table: dict[str, Any], expected: Expected = _ANYTHING
     ) -> tuple[RouteView, bool]:
         """Returns the route, and whether it is new. The table is never searched for `${…}`."""
         self._check_changeable(name)
-        if not self._sealer.ready:
+        if not self.sealer.ready:
             raise ConflictError("set BRIDGE_SECRET_KEY to make routes here", code="no_secret_key")
         while True:
-            row, stored = await self._store.query(_read, name)
+            row, stored = await self.store.query(_read, name)
             expected.check(row.config_ref if row and not row.deleting else None)
             if row and row.deleting:
                 raise ConflictError("the route is still being deleted", code="route_deleting")
             whole, config = unmasked(table, self._current(stored))
             try:
-                route = self._routing.build(name, config)
+                route = self.routing.build(name, config)
             except ConfigError as error:
                 raise InvalidRequestError(str(error)) from None
-            sealed = self._sealer.seal(SEAL_PURPOSE, to_json(whole)).encode()
+            sealed = self.sealer.seal(SEAL_PURPOSE, to_json(whole)).encode()
             # Over the row that was read and no other, since its credentials may have been kept.
-            if ref := await self._store.transact(_put, name, sealed, row):
+            if ref := await self.store.transact(_put, name, sealed, row):
                 await self._announce()
                 return describe_route(route, ref), row is None
 
     async def delete(self, name: str, expected: Expected = _ANYTHING) -> RouteDeleted:
         """Stop the route's intake, forget its threads, then drop it. The sweep resumes this."""
         self._check_changeable(name)
-        row, revoked = await self._store.transact(_mark_deleting, name, expected)
+        row, revoked = await self.store.transact(_mark_deleting, name, expected)
         await self._announce()
         return RouteDeleted(
             route_name=name,
@@ -130,12 +118,10 @@ class RouteAdmin:
         )
 
     async def finish_deleting(self, route_id: int) -> int:
-        store = self._store
+        store = self.store
         if (row := await store.query(lambda tx: tx.first(_BY_ID, id=route_id))) is None:
             return 0
-        erased = await forget_route(
-            self._settings, self._store, self._leases, self._announcer, self._eraser, row.name
-        )
+        erased = await self.forget_route(row.name)
         await store.transact(contents.erase_owned, [row.id])
         await store.scrub()
         await store.transact(_drop, row)
@@ -144,17 +130,17 @@ class RouteAdmin:
     def _current(self, stored: bytes | None) -> RouteConfig | None:
         """A route that can no longer be read can still be replaced."""
         try:
-            return self._routing.open_config(stored) if stored else None
+            return self.routing.open_config(stored) if stored else None
         except (ConfigError, ValidationError):
             return None
 
     def _check_changeable(self, name: str) -> None:
-        if check_route_name(name) in self._routing.from_file:
+        if check_route_name(name) in self.routing.from_file:
             raise ConflictError("this route comes from the route file", code="route_read_only")
 
     async def _announce(self) -> None:
-        self._signals.send(Subject.ROUTES, "")
-        await self._routing.refresh()
+        self.signals.send(Subject.ROUTES, "")
+        await self.routing.refresh()
 
 
 def describe_route(route: Route, config_ref: int | None = None) -> RouteView:

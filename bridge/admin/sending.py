@@ -51,18 +51,13 @@ class _Send:
     send_at: float | None
 
 
+@dataclass(eq=False, repr=False)
 class Sending:
-    def __init__(
-        self,
-        store: Store,
-        locks: ThreadLocks,
-        announcer: Announcer,
-        routing: Routing,
-        delivery: Delivery,
-    ) -> None:
-        self._store, self._locks, self._announcer = store, locks, announcer
-        self._routing = routing
-        self._delivery = delivery
+    store: Store
+    locks: ThreadLocks
+    announcer: Announcer
+    routing: Routing
+    delivery: Delivery
 
     async def send(
         self,
@@ -75,14 +70,14 @@ class Sending:
     ) -> tuple[int | None, str]:
         """Returns the record's id and its thread's. A `key` makes a retry safe."""
         check_text(text)
-        store = self._store
+        store = self.store
         place, envelope = await store.transact(reach, route, to)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
         send = _Send(place, envelope, text, key or secrets.token_hex(16), due_at)
         if due_at:
             record_id, fresh = await store.transact(_store, send)
             if record_id and fresh:
-                await self._announcer.tell(
+                await self.announcer.tell(
                     News(place.thread, jobs=((Job.SEND_SCHEDULED, record_id, due_at),))
                 )
             return record_id, place.thread_id
@@ -99,19 +94,19 @@ class Sending:
 
         async def commit_and_send() -> int | None:
             record_id, head = await store.transact(commit)
-            await self._announcer.tell(News(place.thread, changed=(record_id or 0,)))
-            await self._delivery.drain(head)
+            await self.announcer.tell(News(place.thread, changed=(record_id or 0,)))
+            await self.delivery.drain(head)
             return record_id
 
-        return await self._locks.under_lane(place.thread, commit_and_send), place.thread_id
+        return await self.locks.under_lane(place.thread, commit_and_send), place.thread_id
 
     async def send_scheduled(self, record_id: int) -> None:
-        store = self._store
+        store = self.store
         record = (await store.query(live_records, [record_id])).get(record_id)
         if (
             record is None
             or record.closed_at
-            or not (route := await self._routing.find(record.route))
+            or not (route := await self.routing.find(record.route))
         ):
             return
         stored = await store.query(contents.get, [record.answer_ref])
@@ -129,10 +124,10 @@ class Sending:
 
         async def commit_and_send() -> None:
             head = await store.transact(commit)
-            await self._announcer.tell(News(record.thread, changed=(record_id,)))
-            await self._delivery.drain(head)
+            await self.announcer.tell(News(record.thread, changed=(record_id,)))
+            await self.delivery.drain(head)
 
-        await self._locks.under_lane(record.thread, commit_and_send)
+        await self.locks.under_lane(record.thread, commit_and_send)
 
     def _publish(
         self, tx: Tx, route: Route, record: RecordRow, parts: Sequence[Part]
@@ -143,7 +138,7 @@ class Sending:
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
         close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message_id)])
         reply = reply_to(tx, route, record, parts, text, record.answer_ref)
-        return queue_replies(tx, [reply], self._delivery.claim_s)[0] if parts else None
+        return queue_replies(tx, [reply], self.delivery.claim_s)[0] if parts else None
 
 
 def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:

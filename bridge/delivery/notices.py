@@ -16,6 +16,7 @@ from bridge.threads.closing import end_turn
 from bridge.threads.records import RecordRow, amend_records
 from bridge.values.failures import describe
 from bridge.values.messages import Target
+from bridge.values.threads import thread_id_of
 
 log = structlog.get_logger()
 
@@ -35,10 +36,10 @@ async def send_unstored(
     route: Route,
     target: Target,
     text: str,
-    record_id: int | None,
-    thread_id: str,
+    record_id: int | None = None,
+    thread_id: str = "",
 ) -> None:
-    """It is tried once, since a retry would need a stored copy."""
+    """Not by the outbox, so it opens no thread. It is tried once: a retry would need a copy."""
     try:
         async with asyncio.timeout(settings.settle_seconds):
             for part in route.notice(text):
@@ -48,7 +49,7 @@ async def send_unstored(
                         target=target,
                         part=part,
                         message_id=str(record_id or ""),
-                        thread_id=thread_id,
+                        thread_id=thread_id or thread_id_of(route.name, target.address),
                     )
                 )
     except Exception as error:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import bindparam, select
 
 from bridge.delivery.outbox import locked_parts, withdraw_parts, withdraw_records
-from bridge.history import hosted
+from bridge.history import erasing, hosted
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.tables.history import messages
@@ -85,7 +85,7 @@ def _end_turns(tx: Tx, generation: GenerationRow, record_ids: Collection[int], n
 def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str]) -> None:
     """Redact just these history ids, and what their records and the outbox have of them."""
     if published := [each for each in ids if hosted.has_message(tx, generation.id, each)]:
-        hosted.redact_messages(tx, generation.id, published)
+        erasing.redact_messages(tx, generation.id, published)
     found = _records(tx, generation, map(record_of, ids))
     for each in (
         found | _records(tx, generation, (r.merged_into for r in found.values()))
@@ -105,7 +105,7 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str]) -> None:
         elif not part.startswith("question") and record.text_ref:
             _blank_message(tx, record)
     withdraw_parts(tx, locked_parts(tx, record_ids=list(silenced)), REDACTED)
-    hosted.owe_scrub(tx, generation.id)
+    erasing.owe_scrub(tx, generation.id)
 
 
 def _blank_message(tx: Tx, record: RecordRow) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, func, null, or_, select, update
 
 from bridge.delivery.outbox import locked_parts, withdraw_parts
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.senders import pairings
 from bridge.store import Tx
@@ -117,6 +117,6 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
     pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])
     tx.run(_CLOSE, ids=ids, now=tx.now)
     for row in rows:
-        hosted.close_history(tx, row.id)
+        erasing.close_history(tx, row.id)
     readers = {reader.id: reader for row in rows for reader in forgetting_with(tx, row)}
     return [*news.values(), *(lose_context(tx, each, turn_timeout_s) for each in readers.values())]

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy import bindparam, delete, select
@@ -13,7 +14,7 @@ from bridge.config.settings import Settings
 from bridge.erasure import teardown
 from bridge.erasure.closing import close_threads, guard, guard_and_close
 from bridge.erasure.teardown import Erased
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.history.storage import Storage
 from bridge.lanes.base import Lanes
 from bridge.runtime.news import Announcer, News
@@ -37,57 +38,52 @@ class TeardownIncompleteError(UnavailableError):
     code = "teardown_incomplete"
 
 
+@dataclass(eq=False, repr=False)
 class Eraser:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        storage: Storage,
-        lanes: Lanes,
-        locks: ThreadLocks,
-        announcer: Announcer,
-        agents: Agents,
-    ) -> None:
-        self._settings, self._store, self._storage = settings, store, storage
-        self._lanes, self._locks, self._announcer = lanes, locks, announcer
-        self._agents = agents
+    settings: Settings
+    store: Store
+    storage: Storage
+    lanes: Lanes
+    locks: ThreadLocks
+    announcer: Announcer
+    agents: Agents
 
     async def delete(self, thread: ThreadName) -> Erased:
         """The delete door: wait for the thread to be quiet, or say why it is not."""
-        lease_s = self._settings.lease_seconds
+        lease_s = self.settings.lease_seconds
 
         async def leased() -> bool:
             return any(
-                [(await self._lanes.inspect(digest)).intake_leased for digest in thread.family]
+                [(await self.lanes.inspect(digest)).intake_leased for digest in thread.family]
             )
 
         async def close_and_tear_down() -> Erased:
             # Checked again, because a message may have come in while the lane was being taken.
-            timeout_s = self._settings.turn_timeout_seconds
+            timeout_s = self.settings.turn_timeout_seconds
             closing = (thread.family, await leased(), lease_s, timeout_s)
-            return await self.finish(*await self._store.transact(guard_and_close, *closing))
+            return await self.finish(*await self.store.transact(guard_and_close, *closing))
 
-        await self._store.query(guard, thread.family, await leased(), lease_s)
+        await self.store.query(guard, thread.family, await leased(), lease_s)
         # An absorbed person's id reaches the survivor, whose lane is the one in use.
         digest = thread.family[0] if thread.person_id else thread.digest
-        return await self._locks.under_lane(digest, close_and_tear_down)
+        return await self.locks.under_lane(digest, close_and_tear_down)
 
     async def delete_now(self, threads: Sequence[str]) -> Erased:
         """Forget threads by digest without waiting: their open turns are cancelled."""
-        timeout_s = self._settings.turn_timeout_seconds
-        return await self.finish(*await self._store.transact(close_threads, threads, timeout_s))
+        timeout_s = self.settings.turn_timeout_seconds
+        return await self.finish(*await self.store.transact(close_threads, threads, timeout_s))
 
     async def tear_down(self, generation_id: int) -> Erased:
         """Finish a closed generation. An open one is never touched."""
-        store = self._store
+        store = self.store
         if not (checkpoints := await store.write(teardown.checkpoints, generation_id)):
             return Erased()
         # The checkpoint goes first, while the indexes still name the thread.
         for generation in checkpoints:
             await self.forget(generation)
         if not await store.write(teardown.erase_short_histories, generation_id):
-            await hosted.erase_history(self._storage, generation_id)
-        retention_s = self._settings.answer_retention_seconds
+            await erasing.erase_history(self.storage, generation_id)
+        retention_s = self.settings.answer_retention_seconds
         erased = await store.write(teardown.erase_rows, (generation_id, retention_s))
         await store.scrub()
         await store.write(teardown.discharge, generation_id)
@@ -96,17 +92,17 @@ class Eraser:
 
     async def forget(self, generation: GenerationRow) -> None:
         """Have every agent that has served a generation erase its own memory of it."""
-        async with asyncio.timeout(self._settings.turn_timeout_seconds):
-            await self._agents.forget(generation.agents.splitlines(), generation.key)
+        async with asyncio.timeout(self.settings.turn_timeout_seconds):
+            await self.agents.forget(generation.agents.splitlines(), generation.key)
 
     async def forget_again(self, row_id: int) -> None:
-        if owed := await self._store.query(lambda tx: tx.first(_LATE_FORGET, id=row_id)):
+        if owed := await self.store.query(lambda tx: tx.first(_LATE_FORGET, id=row_id)):
             await self.forget(owed)
-            await self._store.transact(lambda tx: tx.run(_DELETE_LATE_FORGET, id=row_id))
+            await self.store.transact(lambda tx: tx.run(_DELETE_LATE_FORGET, id=row_id))
 
     async def finish(self, owed: list[int], news: list[News]) -> Erased:
         """Announce what a transaction has closed, and tear it down."""
-        await self._announcer.tell(*news)
+        await self.announcer.tell(*news)
         erased = Erased()
         for outcome in await asyncio.gather(*map(self.tear_down, owed), return_exceptions=True):
             if isinstance(outcome, BaseException):

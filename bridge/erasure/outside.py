@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
-from bridge.erasure.counting import WRITTEN_BEFORE
+from bridge.erasure.receipts import WRITTEN_BEFORE
 from bridge.history.assets import object_key
 from bridge.history.objects import Objects
 from bridge.history.storage import Storage

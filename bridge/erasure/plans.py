@@ -12,14 +12,14 @@ from typing import NamedTuple
 from pydantic import BaseModel
 from sqlalchemy import bindparam, delete, select, true, update
 
-from bridge.erasure import counting
+from bridge.erasure import receipts
 from bridge.erasure.closing import close_generations
 from bridge.erasure.departed import blank_departed
 from bridge.erasure.eraser import THREADS_A_STEP
 from bridge.erasure.outside import Findings, NotErasedError, Outside
 from bridge.erasure.persons import drop_people, erase_person_states
+from bridge.erasure.receipts import Counts, Receipt
 from bridge.people.reach import LINKS_OF_PEOPLE, OF_THREADS, Reach, former_people
-from bridge.people.views import Counts, Receipt
 from bridge.runtime.news import News
 from bridge.senders import pairings
 from bridge.store import Tx, contents
@@ -41,7 +41,7 @@ _PEOPLE = select(people).where(among(people.c.id, "ids"))
 _MARK_ERASING = update(people).where(among(people.c.id, "ids")).values(erasing=true())
 
 _CUTOFF = bindparam("cutoff", type_=Time)
-_DELETE_STATES = delete(states).where(counting.THEIR_STATE).returning(states.c.value_ref)
+_DELETE_STATES = delete(states).where(receipts.THEIR_STATE).returning(states.c.value_ref)
 _DELETE_DOUBTFUL_STATES = (
     delete(states)
     .where(among(states.c.subject, "ids"), states.c.route == bindparam("route"))
@@ -112,8 +112,8 @@ class Planner:
             tx, senders=plan.senders, before_id=plan.before_id
         )
         news = self._close_more(tx, plan)
-        plan.counts += counting.count(
-            tx, counting.IN_GROUPS, senders=plan.senders, before_id=plan.before_id
+        plan.counts += receipts.count(
+            tx, receipts.IN_GROUPS, senders=plan.senders, before_id=plan.before_id
         )
         plan.outside.note_groups(tx, plan.senders, plan.before_id)
         _erase_states(tx, plan)
@@ -179,7 +179,7 @@ class Planner:
             return []
         plan.closed += len(ids)
         # Counted first, because closing withdraws the outbox's parts.
-        plan.counts += counting.count(tx, counting.IN_GENERATIONS, ids=ids)
+        plan.counts += receipts.count(tx, receipts.IN_GENERATIONS, ids=ids)
         news = close_generations(tx, ids, self.turn_timeout_s)
         plan.outside.note_erased(tx, rows := tx.all(GENERATIONS, ids=ids))
         readers = {
@@ -195,9 +195,9 @@ class Planner:
 def verify(tx: Tx, row_id: int) -> None:
     """Read the database back."""
     plan = Plan.model_validate_json(read(tx, row_id).work)
-    left = counting.count(tx, counting.OF_OWNERS, ids=plan.generations + plan.people)
-    left += counting.count(
-        tx, counting.OF_SENDERS, senders=plan.senders, cutoff=plan.cutoff, before_id=plan.before_id
+    left = receipts.count(tx, receipts.OF_OWNERS, ids=plan.generations + plan.people)
+    left += receipts.count(
+        tx, receipts.OF_SENDERS, senders=plan.senders, cutoff=plan.cutoff, before_id=plan.before_id
     )
     if left:
         raise NotErasedError(f"rows remain in {', '.join(sorted(left))}")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy import bindparam, delete, select
@@ -9,7 +10,7 @@ from sqlalchemy import bindparam, delete, select
 from bridge.config.settings import Settings
 from bridge.erasure.blanking import blank_messages, blank_turns
 from bridge.erasure.eraser import Eraser, then_rest
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.history.storage import Storage
 from bridge.runtime.news import WHOLE_THREAD, Announcer, News
 from bridge.store import Store, Tx, contents
@@ -57,19 +58,14 @@ class RedactionIncompleteError(UnavailableError):
     code = "redaction_incomplete"
 
 
+@dataclass(eq=False, repr=False)
 class Redactor:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        storage: Storage,
-        locks: ThreadLocks,
-        announcer: Announcer,
-        eraser: Eraser,
-    ) -> None:
-        self._settings, self._store, self._storage = settings, store, storage
-        self._locks, self._announcer = locks, announcer
-        self._eraser = eraser
+    settings: Settings
+    store: Store
+    storage: Storage
+    locks: ThreadLocks
+    announcer: Announcer
+    eraser: Eraser
 
     async def redact(self, thread: ThreadName, message_ids: Collection[str]) -> list[str]:
         """Redact history messages, under the lane. Returns their ids with those of their copies."""
@@ -84,18 +80,18 @@ class Redactor:
             return ids, self._owe(tx, generation, news)
 
         async def publish_and_finish() -> list[str]:
-            ids, owed = await self._store.transact(publish)
+            ids, owed = await self.store.transact(publish)
             await self._finish(owed)
             return ids
 
-        return await self._locks.under_lane(thread.digest, publish_and_finish)
+        return await self.locks.under_lane(thread.digest, publish_and_finish)
 
     async def redact_sender(self, sender: str, before_id: int = 2**62) -> int:
         """Erase a sender's turns in every group, without waiting for a lane, and count them.
 
         It can be repeated: the rows that say who wrote what go only when the rest is done.
         """
-        store, count = self._store, 0
+        store, count = self.store, 0
         while written := await store.query(
             lambda tx: tx.all(_WRITTEN, sender=sender, before_id=before_id)
         ):
@@ -117,7 +113,7 @@ class Redactor:
                     return self._owe(tx, row, News(row.thread))
             return None
 
-        await self._finish_or_tear_down(await self._store.transact(owe), generation_id)
+        await self._finish_or_tear_down(await self.store.transact(owe), generation_id)
 
     async def _redact_turns(
         self, sender: str, generation_id: int, thread: str | None, record_ids: list[int]
@@ -132,7 +128,7 @@ class Redactor:
             amend_records(tx, "sender", dict.fromkeys(record_ids))
             return self._owe(tx, generation, news)
 
-        store = self._store
+        store = self.store
         await self._finish_or_tear_down(await store.transact(publish), generation_id)
         await store.transact(lambda tx: tx.run(_DROP_AUTHORS, ids=record_ids))
 
@@ -141,11 +137,11 @@ class Redactor:
         if owed:
             await self._finish(owed)
         else:
-            await self._eraser.tear_down(generation_id)
-            await self._store.scrub()
+            await self.eraser.tear_down(generation_id)
+            await self.store.scrub()
 
     def _owe(self, tx: Tx, generation: GenerationRow, news: News) -> Owed:
-        settings = self._settings
+        settings = self.settings
         # A run that is under way may write its checkpoint after the first call of `forget`.
         if news.stops or any(row.unfinished_runs for row in open_records(tx, generation.thread)):
             news.jobs += forget_later(tx, [generation], settings.turn_timeout_seconds)
@@ -155,12 +151,12 @@ class Redactor:
         return owed
 
     async def _finish(self, owed: Owed) -> None:
-        await self._announcer.tell(*owed.news)
+        await self.announcer.tell(*owed.news)
         try:
             for history_id in owed.histories:
-                await hosted.finish_redaction(self._storage, history_id)
+                await erasing.finish_erasure(self.storage, history_id)
             for row_id in owed.forgets:
-                await self._eraser.forget_again(row_id)
+                await self.eraser.forget_again(row_id)
         except Exception as error:
             log.error("redaction.failed", thread=owed.news[0].thread, error=describe(error))
             raise RedactionIncompleteError(

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import structlog
 from sqlalchemy import bindparam, select
@@ -14,6 +14,7 @@ from bridge.config.settings import Settings
 from bridge.erasure import outside, plans, scoping
 from bridge.erasure.eraser import Eraser, then_rest
 from bridge.erasure.plans import ErasureRow, Plan, Planner
+from bridge.erasure.receipts import Erasure, Progress, Receipt, Subject
 from bridge.erasure.redaction import Redactor
 from bridge.erasure.scoping import Scope
 from bridge.history.storage import Storage
@@ -21,7 +22,6 @@ from bridge.people import reach
 from bridge.people.candidates import choose
 from bridge.people.describing import require_person
 from bridge.people.spellings import spellings
-from bridge.people.views import Erasure, Progress, Receipt, Subject
 from bridge.runtime.callers import ADMIN, Caller, reached_since
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Routing
@@ -42,26 +42,21 @@ _PAGE = newest_first(select(erasures), erasures.c.id)
 _RECEIPTS = select(erasures.c.receipt).order_by(erasures.c.id)
 
 
+@dataclass(eq=False, repr=False)
 class Erasures:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        storage: Storage,
-        announcer: Announcer,
-        routing: Routing,
-        agents: Agents,
-        eraser: Eraser,
-        redactor: Redactor,
-    ) -> None:
-        self._settings, self._store, self._storage = settings, store, storage
-        self._announcer, self._routing, self._agents = announcer, routing, agents
-        self._eraser, self._redactor = eraser, redactor
-        self._planner = Planner(settings.turn_timeout_seconds)
+    settings: Settings
+    store: Store
+    storage: Storage
+    announcer: Announcer
+    routing: Routing
+    agents: Agents
+    eraser: Eraser
+    redactor: Redactor
+    planner: Planner
 
     async def of_thread(self, caller: Caller, route: str, thread_id: str) -> Erasure:
         caller.require_routes([route])
-        thread = await name_thread(self._store, self._routing, route, thread_id)
+        thread = await name_thread(self.store, self.routing, route, thread_id)
         return await self._request(caller, "thread", lambda tx: scoping.of_thread(tx, thread))
 
     async def of_person(self, caller: Caller, person_id: str) -> Erasure:
@@ -75,7 +70,7 @@ class Erasures:
         self, caller: Caller, typed: str, route: str | None = None, candidate: str | None = None
     ) -> Erasure:
         """If the address is linked, the whole person is erased."""
-        spelled = await spellings(self._store, self._routing, caller, typed, route)
+        spelled = await spellings(self.store, self.routing, caller, typed, route)
 
         def scope(tx: Tx) -> Scope:
             lock_people(tx)
@@ -90,23 +85,23 @@ class Erasures:
 
         Where the database has already seen that erasure through, this does nothing.
         """
-        if receipt.installation != _installation(self._store):
+        if receipt.installation != _installation(self.store):
             raise ConflictError("the receipt is from another installation", code="foreign_receipt")
 
         def begin(tx: Tx) -> tuple[int, list[News]]:
             lock_people(tx)
             if row := tx.first(_BY_KEY, key=receipt.id):
                 return row.id, []
-            return self._planner.begin(tx, receipt, scoping.of_receipt(tx, receipt))
+            return self.planner.begin(tx, receipt, scoping.of_receipt(tx, receipt))
 
-        row_id, news = await self._store.transact(begin)
-        await self._announcer.tell(*news)
+        row_id, news = await self.store.transact(begin)
+        await self.announcer.tell(*news)
         await self.finish(row_id)
-        return _describe(await self._store.query(plans.read, row_id))
+        return _describe(await self.store.query(plans.read, row_id))
 
     async def get(self, caller: Caller, key: str) -> Erasure:
         key = key.strip().lower()
-        row = await self._store.query(
+        row = await self.store.query(
             lambda tx: tx.first(_BY_KEY, key=key) if key.isalnum() else None
         )
         if row is None:
@@ -116,18 +111,18 @@ class Erasures:
 
     async def wait(self, erasure: Erasure) -> Erasure:
         """The erasure once it is done, or as it is after a door's wait."""
-        deadline = time.monotonic() + self._settings.sync_door_wait_seconds
+        deadline = time.monotonic() + self.settings.sync_door_wait_seconds
         while erasure.status == "pending" and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_AGAIN_S)
             erasure = await self.get(ADMIN, erasure.id)
         return erasure
 
     async def page(self, caller: Caller, cursor: int | None, limit: int) -> Page[Erasure]:
-        found = await self._store.query(
+        found = await self.store.query(
             lambda tx: tx.all(_PAGE, cursor=cursor or NO_CURSOR, most=limit + 1)
         )
         rows, next_cursor = paginate(found, limit)
-        since = await self._store.query(reached_since, caller)
+        since = await self.store.query(reached_since, caller)
         items = [
             _describe(row)
             for row in rows
@@ -137,40 +132,38 @@ class Erasures:
 
     async def finish(self, row_id: int) -> None:
         """The workers' job. Whatever stops it, the sweep offers it again."""
-        row = await self._store.query(lambda tx: tx.first(plans.READ, id=row_id))
+        row = await self.store.query(lambda tx: tx.first(plans.READ, id=row_id))
         if row is None or row.done_at:
             return
         try:
             await self._carry_out(row_id)
         except Exception as error:
-            await self._store.transact(plans.note_error, row_id, describe(error))
+            await self.store.transact(plans.note_error, row_id, describe(error))
             raise
         log.info("erasure.done", erasure=row.key)
 
     async def _carry_out(self, row_id: int) -> None:
-        store = self._store
+        store = self.store
         plan = await self._erase_threads(row_id)
         for generation_id in plan.redacted:
-            await self._redactor.follow_up(generation_id)
+            await self.redactor.follow_up(generation_id)
         for sender in plan.senders:
-            await self._redactor.redact_sender(sender, plan.before_id)
-        await self._announcer.tell(*await store.transact(self._planner.release, row_id))
+            await self.redactor.redact_sender(sender, plan.before_id)
+        await self.announcer.tell(*await store.transact(self.planner.release, row_id))
         plan = await self._erase_threads(row_id)
         await store.scrub()
         await store.query(plans.verify, row_id)
-        findings = await outside.read_back(
-            self._settings, self._storage, self._agents, plan.outside
-        )
-        await store.transact(self._planner.complete, row_id, findings)
+        findings = await outside.read_back(self.settings, self.storage, self.agents, plan.outside)
+        await store.transact(self.planner.complete, row_id, findings)
 
     async def _erase_threads(self, row_id: int) -> Plan:
         erased = 0
         while True:
-            plan, news = await self._store.transact(self._planner.next_threads, row_id, erased)
+            plan, news = await self.store.transact(self.planner.next_threads, row_id, erased)
             if not (owed := plan.generations[plan.erased : plan.closed]):
                 return plan
             async with then_rest():
-                await self._eraser.finish(owed, news)
+                await self.eraser.finish(owed, news)
             erased = plan.closed
 
     async def _request(
@@ -184,16 +177,16 @@ class Erasures:
                 subject=subject,
                 asked_by="admin" if caller.key_id is None else f"key:{caller.key_id}",
                 asked_at=moment(tx.now),
-                installation=_installation(self._store),
+                installation=_installation(self.store),
                 routes=sorted(scope.routes),
                 digests=scope.digests,
                 unread_routes=list(scope.unread_routes),
             )
-            row_id, news = self._planner.begin(tx, receipt, scope.plan)
+            row_id, news = self.planner.begin(tx, receipt, scope.plan)
             return plans.read(tx, row_id), [*news, News("", jobs=((Job.ERASE, row_id, 0),))]
 
-        row, news = await self._store.transact(begin)
-        await self._announcer.tell(*news)
+        row, news = await self.store.transact(begin)
+        await self.announcer.tell(*news)
         return _describe(row)
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, delete, func, select
 
 from bridge.erasure.closing import drop_context
 from bridge.erasure.plans import Plan
+from bridge.erasure.receipts import Digests, Receipt
 from bridge.people import reach as reaching
 from bridge.people.reach import (
     ALIASED,
@@ -16,7 +17,6 @@ from bridge.people.reach import (
     OF_THREADS,
     Reach,
 )
-from bridge.people.views import Digests, Receipt
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.people import links, people

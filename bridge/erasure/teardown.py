@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, func, select
 
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.copies import copies
@@ -58,7 +58,7 @@ def checkpoints(tx: Tx, ids: list[int]) -> list[list[GenerationRow]]:
 
 def erase_short_histories(tx: Tx, ids: list[int]) -> list[bool]:
     """Most histories are short, and can share a commit."""
-    return [hosted.erase_if_short(tx, each) for each in ids]
+    return [erasing.erase_if_short(tx, each) for each in ids]
 
 
 def erase_rows(tx: Tx, items: list[tuple[int, float]]) -> list[Erased]:

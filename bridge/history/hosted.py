@@ -13,17 +13,6 @@ from sqlalchemy import false, select
 
 from bridge.history import assets
 from bridge.history.codec import NewMessage, check_tool_pairs, encode
-from bridge.history.erasing import (
-    close_history,
-    erase_history,
-    erase_if_short,
-    invalidate,
-    owe_scrub,
-    owed_erasures,
-    redact_messages,
-    remove_group,
-)
-from bridge.history.erasing import finish_erasure as finish_redaction
 from bridge.history.projection import Projector
 from bridge.history.publishing import Group, publish_at_heads
 from bridge.history.selection import publish_beside, select_message
@@ -39,40 +28,11 @@ from bridge.history.tree import (
     history_row,
     path_to,
 )
-from bridge.history.views import View, ViewRequest, read_views
+from bridge.history.views import View
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.history import REMOVED, histories
 from bridge.values.history import Message, Projection, Summarise, Summary, ThreadError
-
-__all__ = [
-    "Found",
-    "Group",
-    "NewMessage",
-    "View",
-    "ViewRequest",
-    "append_groups",
-    "close_history",
-    "erase_history",
-    "erase_if_short",
-    "find_message",
-    "finish_redaction",
-    "group_of",
-    "has_message",
-    "invalidate",
-    "load_files",
-    "open_histories",
-    "owe_scrub",
-    "owed_erasures",
-    "read_views",
-    "redact_messages",
-    "remove_group",
-    "resolve_view",
-    "revisions",
-    "select_beside",
-    "stage",
-    "unstage",
-]
 
 _REVISIONS = select(histories.c.id, histories.c.revision).where(
     among(histories.c.id, "ids"), histories.c.gone == false()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bridge.delivery.outbox import withdraw_records
-from bridge.history import hosted
+from bridge.history import erasing, hosted
 from bridge.history.publishing import Group
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
@@ -45,7 +45,7 @@ def remove_versions(tx: Tx, record: RecordRow) -> bool:
     published = [each for each in sorted(ids) if hosted.has_message(tx, history, each)]
     found = filter(None, (hosted.find_message(tx, history, each) for each in published))
     buried = any(each.on_selected_path and not each.in_head_group for each in found)
-    removed = [hosted.remove_group(tx, history, each) for each in published]
+    removed = [erasing.remove_group(tx, history, each) for each in published]
     if any(removed):
         mark_stale(tx, history, Stale.THROUGHOUT if buried else Stale.AT_THE_END)
     return any(removed)

@@ -14,7 +14,7 @@ from bridge.config.settings import Settings
 from bridge.delivery.settling import apply_reports
 from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, Verdict
-from bridge.intake.events import Meaning, Told, meaning_of
+from bridge.intake.events import Meaning, Told
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Route
@@ -34,7 +34,6 @@ from bridge.values.limits import MAX_FILE_BYTES, MAX_TEXT_CHARS
 from bridge.values.messages import (
     Attachment,
     DeliveryReport,
-    Event,
     Inbound,
 )
 from bridge.values.threads import check_address
@@ -67,14 +66,11 @@ class Intake:
         self._latest_write: asyncio.Future[Accepted] | None = None
         self._commanded: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
-    async def receive(self, route: Route, events: Sequence[Event], *, redelivers: bool) -> None:
+    async def receive(self, route: Route, events: Sequence[Told], redelivers: bool) -> None:
         """Store a provider's events, in order. Once this returns they may be acknowledged.
 
         Raises UnavailableError if any must come again; some others may have been stored.
         """
-        await self._receive_all(route, list(map(meaning_of, events)), redelivers)
-
-    async def _receive_all(self, route: Route, events: Sequence[Told], redelivers: bool) -> None:
         arrived = time.monotonic()
         if len(events) == 1:
             accepted = await _guarded(route, self._receive(route, events[0], redelivers, arrived))
@@ -118,13 +114,13 @@ class Intake:
             await self._store.write(apply_reports, (route.name, event))
         elif event.message is None:
             return await self._take(Item(Place(route, event.address), None, event.act))
-        elif arrival := self._screen(route, event, event.message):
+        elif arrival := self.arrival_of(route, event, event.message):
             arrival.retries_full, arrival.arrived = redelivers, arrived
             command = None if arrival.verdict else self._command_of(event)
             return await self._take(Item(arrival.place, arrival, event.act), command)
         return None
 
-    def _screen(self, route: Route, event: Meaning, message: Inbound) -> Arrival | None:
+    def arrival_of(self, route: Route, event: Meaning, message: Inbound) -> Arrival | None:
         """The message to store, unless the route does not listen to it."""
         verdict = event.verdict
         # An edit runs no command, and one that corrects a link code would store the code.

@@ -17,11 +17,11 @@ from bridge.admin.audit import AuditEntry
 from bridge.admin.keys import withdraw_route
 from bridge.erasure.closing import drop_context
 from bridge.erasure.persons import erase_person_states
+from bridge.erasure.receipts import Receipt
 from bridge.gateway import Gateway
 from bridge.maintenance.rows import Progress
 from bridge.people.linking import unlink
 from bridge.people.reach import of_link
-from bridge.people.views import Receipt
 from bridge.senders import opt_outs
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sqlalchemy import select
 
@@ -27,41 +28,35 @@ from bridge.values.threads import check_address
 _PAGE = newest_first(select(people).where(people.c.merged_into.is_(None)), people.c.id)
 
 
+@dataclass(eq=False, repr=False)
 class People:
-    def __init__(
-        self,
-        settings: Settings,
-        store: Store,
-        storage: Storage,
-        announcer: Announcer,
-        routing: Routing,
-    ) -> None:
-        self._settings, self._store, self._storage = settings, store, storage
-        self._announcer, self._routing = announcer, routing
+    settings: Settings
+    store: Store
+    storage: Storage
+    announcer: Announcer
+    routing: Routing
 
     async def link(self, caller: Caller, addresses: Sequence[Address]) -> Person:
         caller.require_routes(each.route for each in addresses)
         joining = []
         for each in addresses:
-            route = await self._routing.get(each.route)
+            route = await self.routing.get(each.route)
             address = check_address(route.channel.target(each.address).address)
             joining.append(Participant(route, address))
 
         def link(tx: Tx) -> Person:
-            person = describe_person(tx, linking.link(tx, joining, self._routing.known))
+            person = describe_person(tx, linking.link(tx, joining, self.routing.known))
             # Raising undoes the link.
             caller.require_routes(person.routes)
             return person
 
-        return await self._store.transact(link)
+        return await self.store.transact(link)
 
     async def unlink(
         self, caller: Caller, person_id: str, address: Address
     ) -> tuple[Person, list[str]]:
         """Also gives the digests of the links that it has removed."""
-        spelled = await spellings(
-            self._store, self._routing, caller, address.address, address.route
-        )
+        spelled = await spellings(self.store, self.routing, caller, address.address, address.route)
 
         def unlink(tx: Tx) -> tuple[Person, list[str], list[News]]:
             lock_people(tx)
@@ -69,18 +64,18 @@ class People:
             member = candidates.member_of(tx, person, spelled, address.address.strip())
             own = linking.lock_participant(tx, [member])
             news = linking.cancel_open(tx, person, own)
-            news += linking.unlink(tx, own, self._settings.turn_timeout_seconds)
+            news += linking.unlink(tx, own, self.settings.turn_timeout_seconds)
             return describe_person(tx, person), list(own.links), news
 
-        person, unlinked, news = await self._store.transact(unlink)
-        await self._announcer.tell(*news)
+        person, unlinked, news = await self.store.transact(unlink)
+        await self.announcer.tell(*news)
         # The unlink stands even if the address has to wait in the log for the next scrub.
         with suppress(UnavailableError):
-            await self._store.scrub()
+            await self.store.scrub()
         return person, unlinked
 
     async def get(self, caller: Caller, person_id: str) -> Person:
-        return await self._store.query(
+        return await self.store.query(
             lambda tx: describe_person(tx, require_person(tx, caller, person_id))
         )
 
@@ -92,18 +87,18 @@ class People:
             items = [each for each in described if all(map(caller.reaches, each.routes))]
             return Page(items=items, next_cursor=next_cursor)
 
-        return await self._store.query(read)
+        return await self.store.query(read)
 
     async def lookup(self, caller: Caller, typed: str, route: str | None = None) -> Found:
-        spelled = await spellings(self._store, self._routing, caller, typed, route)
-        return await self._store.query(candidates.look_up, caller, spelled)
+        spelled = await spellings(self.store, self.routing, caller, typed, route)
+        return await self.store.query(candidates.look_up, caller, spelled)
 
     async def export_address(
         self, caller: Caller, typed: str, route: str | None = None, candidate: str | None = None
     ) -> Export:
-        spelled = await spellings(self._store, self._routing, caller, typed, route)
-        chosen = await self._store.query(candidates.choose, caller, spelled, candidate)
-        return await export(self._store, self._storage, chosen.reach)
+        spelled = await spellings(self.store, self.routing, caller, typed, route)
+        chosen = await self.store.query(candidates.choose, caller, spelled, candidate)
+        return await export(self.store, self.storage, chosen.reach)
 
     async def export_person(self, caller: Caller, person_id: str) -> Export:
         def find(tx: Tx) -> Reach:
@@ -111,4 +106,4 @@ class People:
             caller.require_routes(reach.spanned_routes(tx, found))
             return found
 
-        return await export(self._store, self._storage, await self._store.query(find))
+        return await export(self.store, self.storage, await self.store.query(find))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, null, or_, update
 
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.people.reach import Reach, of_addresses, of_participant
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route
@@ -174,7 +174,7 @@ def _new_person(tx: Tx) -> PersonRow:
 def _gain_context(tx: Tx, person: PersonRow, earlier: list[GenerationRow], route: Route) -> None:
     tx.run(_READ_AS_CONTEXT, ids=[row.id for row in earlier], survivor=person.id)
     if earlier and (reader := lock_open_generation(tx, person.thread)):
-        hosted.invalidate(tx, reader.id)
+        erasing.invalidate(tx, reader.id)
     # Linking must not take a conversation away from the operator who has taken it over.
     if any(row.mode == "manual" and not row.context_of for row in earlier):
         place = Place(route, "", False, (), person.thread, PERSON_PREFIX + person.key, person.id)

@@ -1,14 +1,12 @@
-"""What the doors say about people and erasures."""
+"""What the doors say about people."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
 from bridge.senders.views import OptOut, Pairing
 from bridge.threads.views import Record
-
-Subject = Literal["thread", "person", "address"]
 
 
 class Address(BaseModel):
@@ -110,70 +108,3 @@ class Export(BaseModel):
     person_state: list[ExportedState]
     pairings: list[Pairing]
     opt_outs: list[OptOut]
-
-
-class Digests(BaseModel):
-    """Salted, so they name nobody without the database."""
-
-    threads: list[str] = []
-    senders: list[str] = []
-    people: list[str] = []
-
-
-class Counts(BaseModel):
-    threads: int = 0
-    records: int = 0
-    history_messages: int = 0
-    files: int = 0
-    summaries: int = 0
-    states: int = 0
-    outbox_parts: int = 0
-    group_messages: int = 0
-    """Their turns in groups, and in the threads of people whom they had left."""
-    links: int = 0
-    people: int = 0
-    pairings: int = 0
-    checkpoints: int = 0
-    """One for each agent that had served each thread and has a way to forget it."""
-
-
-class Receipt(BaseModel):
-    """It holds no content and no address."""
-
-    id: str
-    subject: Subject
-    asked_by: str
-    """`admin`, or `key:` and the key's id."""
-    asked_at: datetime
-    verified_at: datetime | None = None
-    """When the stores in `read_back` were found to hold nothing."""
-    installation: str
-    """Differs between databases whose digests differ."""
-    routes: list[str]
-    digests: Digests
-    counts: Counts = Counts()
-    read_back: list[str] = []
-    """`database`, `files` for a folder or S3, and `agent:NAME` for an agent's checkpoints."""
-    told_to_forget: list[str] = []
-    """`agent:NAME` for each agent with some memory that was erased but could not be read back."""
-    unreached_agents: list[str] = []
-    """Agents that are no longer in the route file, so could not be told to forget."""
-    unread_routes: list[str] = []
-    """Routes that could not read the address as a phone number. It says nothing of them."""
-
-
-class Progress(BaseModel):
-    threads_done: int
-    threads_total: int
-
-
-class Erasure(BaseModel):
-    id: str
-    status: Literal["pending", "done"]
-    subject: Subject
-    asked_at: datetime
-    progress: Progress
-    error: str | None = None
-    """Why the latest try stopped. It is tried again."""
-    receipt: Receipt | None = None
-    """Once it is done."""

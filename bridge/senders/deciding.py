@@ -25,7 +25,7 @@ from bridge.values.errors import (
     UnavailableError,
 )
 from bridge.values.messages import Target
-from bridge.values.threads import check_address, thread_id_of
+from bridge.values.threads import check_address
 
 _UNANSWERED = RECORDS.where(
     OPEN, records.c.route == bindparam("route"), among(records.c.sender, "senders")
@@ -114,11 +114,7 @@ class Senders:
         with suppress(InvalidRequestError):
             target = route.channel.target(pairing.address)
             if not await self._store.query(opt_outs.has_opted_out, route, target):
-                text, thread_id = (
-                    route.config.notices.paired,
-                    thread_id_of(route.name, target.address),
-                )
-                await send_unstored(self._settings, route, target, text, None, thread_id)
+                await send_unstored(self._settings, route, target, route.config.notices.paired)
 
 
 def _target(route: Route, typed: str) -> Target:

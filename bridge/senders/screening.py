@@ -2,31 +2,42 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import structlog
 
 from bridge.channels.phones import E164
+from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
 from bridge.intake.admission import Accepted
-from bridge.intake.events import Meaning, Told
+from bridge.intake.events import Meaning, Told, meaning_of
 from bridge.intake.intake import Intake
+from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Route
 from bridge.senders import consent, opt_outs, pairings, words
 from bridge.senders.pairings import Who
+from bridge.store import Store
 from bridge.threads.work import NO_WORK, Work
 from bridge.values.codes import show_code
 from bridge.values.errors import ForbiddenError, InvalidRequestError, NotFoundError
 from bridge.values.failures import describe
-from bridge.values.messages import Inbound
-from bridge.values.threads import check_address, thread_id_of
+from bridge.values.messages import Event, Inbound
+from bridge.values.threads import check_address
 
 log = structlog.get_logger()
 
 
-class ScreenedIntake(Intake):
-    async def _receive_all(self, route: Route, events: Sequence[Told], redelivers: bool) -> None:
+@dataclass(eq=False, repr=False)
+class Screening:
+    settings: Settings
+    store: Store
+    announcer: Announcer
+    intake: Intake
+
+    async def receive(self, route: Route, received: Sequence[Event], *, redelivers: bool) -> None:
+        events = list(map(meaning_of, received))
         if route.opt_out_words is None and not route.pairing:
-            return await super()._receive_all(route, events, redelivers)
+            return await self.intake.receive(route, events, redelivers)
         run: list[Told] = []
         for event in events:
             if (
@@ -45,17 +56,17 @@ class ScreenedIntake(Intake):
         if route.pairing:
             check_address(message.sender.id)
             if not await self._is_approved(who := _who(route, message)):
-                code, _ = await self._store.write(pairings.ask, who)
+                code, _ = await self.store.write(pairings.ask, who)
                 told = _with_code(route, code) if code else ""
                 raise ForbiddenError(told or "this sender has not been let in", code="not_paired")
-        return await super().submit(route, message, work)
+        return await self.intake.submit(route, message, work)
 
     async def _pass_on(self, route: Route, events: list[Told], redelivers: bool) -> None:
         strangers: dict[Who, Inbound] = {}
         if route.pairing:
             events = await self._from_approved(route, events, strangers)
         if events:
-            await super()._receive_all(route, events, redelivers)
+            await self.intake.receive(route, events, redelivers)
         if strangers:
             await asyncio.gather(*(self._give_code(route, *each) for each in strangers.items()))
 
@@ -64,7 +75,7 @@ class ScreenedIntake(Intake):
     ) -> list[Told]:
         """The events to store. Those senders who are owed a code are put in `strangers`."""
         senders = [_author(route, event) for event in events]
-        reads = {who: self._store.read(pairings.find, who) for who in set(senders) if who}
+        reads = {who: self.store.read(pairings.find, who) for who in set(senders) if who}
         found = dict(zip(reads, await asyncio.gather(*reads.values()), strict=True))
         kept = []
         for event, who in zip(events, senders, strict=True):
@@ -77,19 +88,19 @@ class ScreenedIntake(Intake):
         return kept
 
     async def _is_approved(self, who: Who) -> bool:
-        row = await self._store.read(pairings.find, who)
+        row = await self.store.read(pairings.find, who)
         return bool(row and row.status == "approved")
 
     async def _give_code(self, route: Route, who: Who, message: Inbound) -> None:
-        code, new = await self._store.write(pairings.ask, who)
+        code, new = await self.store.write(pairings.ask, who)
         if code and new:
             log.info("sender.waiting", route=route.name)
-            await self._tell_unstored(route, message, _with_code(route, code))
+            await send_unstored(self.settings, route, message.target, _with_code(route, code))
 
     async def _heed(self, route: Route, event: Meaning) -> bool:
         """Whether the event goes on to be stored like any other."""
         if event.moves_to:
-            await self._store.transact(
+            await self.store.transact(
                 opt_outs.follow_move, route.name, event.address, event.moves_to
             )
         if not (message := _direct_words(event)):
@@ -97,19 +108,14 @@ class ScreenedIntake(Intake):
         heard = not route.pairing or await self._is_approved(_who(route, message))
         meaning = words.meaning(route, message.text)
         try:
-            arrival = self._screen(route, event, message) if heard else None
-            heeded = await self._store.transact(consent.heed, route, message, meaning, arrival)
+            arrival = self.intake.arrival_of(route, event, message) if heard else None
+            heeded = await self.store.transact(consent.heed, route, message, meaning, arrival)
         except (InvalidRequestError, NotFoundError) as error:
             log.error("intake.dropped", route=route.name, error=describe(error))
             return False
-        await self._announcer.tell(*heeded.news)
-        await self._tell_unstored(route, message, heeded.unstored_notice)
+        await self.announcer.tell(*heeded.news)
+        await send_unstored(self.settings, route, message.target, heeded.unstored_notice)
         return heeded.goes_on
-
-    async def _tell_unstored(self, route: Route, message: Inbound, text: str) -> None:
-        """Not by the outbox, which would open a thread."""
-        thread_id = thread_id_of(route.name, message.target.address)
-        await send_unstored(self._settings, route, message.target, text, None, thread_id)
 
 
 def _direct_words(event: Meaning) -> Inbound | None:

@@ -12,7 +12,7 @@ from sqlalchemy import bindparam, select, update
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
-from bridge.history import hosted
+from bridge.history import erasing, hosted
 from bridge.runtime.news import Job, News
 from bridge.store import Store, Tx, contents
 from bridge.store.tables.people import people
@@ -65,7 +65,7 @@ def mark_stale(tx: Tx, generation_id: int, level: Stale) -> None:
     for thread in tx.scalars(_READER, id=generation_id):
         tx.lock([thread])
         for reader in tx.scalars(OPEN_ID, thread=thread):
-            hosted.invalidate(tx, reader)
+            erasing.invalidate(tx, reader)
             tx.run(_RAISE, id=reader, level=Stale.THROUGHOUT.value)
 
 
@@ -100,7 +100,7 @@ def drop_memos(tx: Tx, generation: GenerationRow) -> None:
 
 def lose_context(tx: Tx, reader: GenerationRow, turn_timeout_s: float) -> News:
     """A locked person thread has lost some of its context. A turn that has read it runs again."""
-    hosted.invalidate(tx, reader.id)
+    erasing.invalidate(tx, reader.id)
     drop_memos(tx, reader)
     news = News(reader.thread)
     for head in open_records(tx, reader.thread)[:1]:

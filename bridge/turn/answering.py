@@ -16,7 +16,7 @@ from bridge.config.settings import Settings
 from bridge.history import hosted
 from bridge.history.codec import NewMessage
 from bridge.history.storage import Storage
-from bridge.history.views import View, ViewRequest
+from bridge.history.views import View, ViewRequest, read_views
 from bridge.store import Store
 from bridge.store.contents import encode_text
 from bridge.threads.ids import history_id
@@ -91,10 +91,10 @@ class Answering:
         # Fetching files takes long enough for the revision that `begin` saw to be out of date.
         fetched = any(said.envelope.attachments for said in begun.inputs.said)
         if view is None or request.before or fetched:
-            view = await self._store.read(hosted.read_views, request)
+            view = await self._store.read(read_views, request)
         # Read second: erasing from an earlier thread changes the revision that was just read.
         earlier = [
-            await self._store.read(hosted.read_views, ViewRequest(history, projection))
+            await self._store.read(read_views, ViewRequest(history, projection))
             for history in begun.context
         ]
         summarise = self._agents[begun.route.config.agent].summarise

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 import bridge
 from bridge.agents.steps import UNFINISHED
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.history.handle import Handle
 from bridge.testing import gateway
 from bridge.values.errors import AgentError
@@ -266,7 +266,7 @@ async def test_a_paused_graph_starts_over_if_its_history_changed_meanwhile(desk,
         await chat.say("Refund")
         store, first = chat.gateway.store, (await chat.history())[0].id
         history = await store.query(Handle(chat.thread_id()).existing)
-        await store.transact(hosted.remove_group, history.id, first)
+        await store.transact(erasing.remove_group, history.id, first)
         await chat.say("yes")
     assert MARKER not in str(server.said())
     assert desk.ran == []

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 import bridge
-from bridge.history import hosted
+from bridge.history import erasing
 from bridge.history.handle import Handle
 from tests.support.traces import live_values
 
@@ -71,6 +71,6 @@ async def remove(storage, message_id, thread_id="chat"):
     """Remove a group as channel synchronisation does."""
 
     def body(tx):
-        hosted.remove_group(tx, Handle(thread_id).existing(tx).id, message_id)
+        erasing.remove_group(tx, Handle(thread_id).existing(tx).id, message_id)
 
     await storage.store.transact(body)

@@ -7,8 +7,10 @@ import pytest
 
 import bridge
 from bridge import MediaPart
-from bridge.history import Storage, assets, hosted
+from bridge.history import Storage, assets, erasing, hosted
+from bridge.history.codec import NewMessage
 from bridge.history.handle import Handle
+from bridge.history.publishing import Group
 from bridge.store.tables import history as tables
 from bridge.values.errors import ConfigError
 from tests.history.s3 import S3Server
@@ -217,7 +219,7 @@ async def test_an_append_that_is_cancelled_leaves_no_file_and_reserves_no_id(out
 
 async def crash_after_upload(place, message_id):
     history = await place.storage.store.transact(lambda tx: Handle("chat").find_or_create(tx).id)
-    message = hosted.NewMessage(message_id, "user", with_file(message_id)["content"])
+    message = NewMessage(message_id, "user", with_file(message_id)["content"])
     return history, await hosted.stage(place.storage, history, [message])
 
 
@@ -236,13 +238,13 @@ async def test_a_sweep_takes_abandoned_uploads_and_their_message_can_no_longer_c
 ):
     store = outside.storage.store
     history, staged = await crash_after_upload(outside, "q1")
-    assert await store.query(hosted.owed_erasures, 10) == []
+    assert await store.query(erasing.owed_erasures, 10) == []
     clock.now += assets.UPLOAD_S
-    assert await store.query(hosted.owed_erasures, 10) == [history]
-    await hosted.finish_redaction(outside.storage, history)
-    assert (await outside.count(), await store.query(hosted.owed_erasures, 10)) == (0, [])
+    assert await store.query(erasing.owed_erasures, 10) == [history]
+    await erasing.finish_erasure(outside.storage, history)
+    assert (await outside.count(), await store.query(erasing.owed_erasures, 10)) == (0, [])
     with refused("commit_failed"):
-        await store.transact(hosted.append_groups, [hosted.Group(history, staged)])
+        await store.transact(hosted.append_groups, [Group(history, staged)])
 
 
 async def test_a_failed_erasure_of_files_is_completed_by_calling_again(storage, tmp_path):

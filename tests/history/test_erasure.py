@@ -8,7 +8,7 @@ import pytest
 
 import bridge
 from bridge import Owner, Recent, Summary
-from bridge.history import erasing, hosted
+from bridge.history import erasing
 from bridge.store.tables import history as tables
 from bridge.values.errors import StoreUnavailableError
 from tests.history.talk import (
@@ -115,9 +115,9 @@ async def test_an_erasure_shows_at_once_and_is_owed_until_it_finishes(
         await erase(chat)
     with pytest.raises(bridge.ThreadError, match=r"redacted|deleted"):
         await chat.append(said("q1"))
-    assert len(await storage.store.query(hosted.owed_erasures, 10)) == 1
+    assert len(await storage.store.query(erasing.owed_erasures, 10)) == 1
     await erase(chat)
-    assert await storage.store.query(hosted.owed_erasures, 10) == []
+    assert await storage.store.query(erasing.owed_erasures, 10) == []
 
 
 async def test_a_sweep_finishes_a_deletion_that_was_only_published(storage, chat, monkeypatch):
@@ -128,8 +128,8 @@ async def test_a_sweep_finishes_a_deletion_that_was_only_published(storage, chat
     with monkeypatch.context() as patch, refused("commit_failed"):
         patch.setattr(erasing, "finish_erasure", crash)
         await chat.delete()
-    [owed] = await storage.store.query(hosted.owed_erasures, 10)
-    await hosted.finish_redaction(storage, owed)
+    [owed] = await storage.store.query(erasing.owed_erasures, 10)
+    await erasing.finish_erasure(storage, owed)
     assert await stored(storage) == []
 
 

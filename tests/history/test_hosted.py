@@ -2,10 +2,10 @@ import pytest
 from sqlalchemy import text
 
 import bridge
-from bridge.history import Storage, hosted
+from bridge.history import Storage, erasing, hosted
 from bridge.history.codec import NewMessage
 from bridge.history.publishing import Group
-from bridge.history.views import ViewRequest
+from bridge.history.views import ViewRequest, read_views
 from bridge.store import contents
 from bridge.values.history import (
     MediaPart,
@@ -47,7 +47,7 @@ async def talk(store, history, numbers):
 
 
 async def view(store, history, projection=None, before=None):
-    return await store.read(hosted.read_views, ViewRequest(history, projection, before))
+    return await store.read(read_views, ViewRequest(history, projection, before))
 
 
 async def ids(store, history, projection=None, before=None):
@@ -83,10 +83,10 @@ async def test_text_that_a_record_shares_is_stored_once_and_redacted_for_both(st
     assert (await view(store, history)).messages == [
         Message("q", "user", "shared", {"from": "Ann"})
     ]
-    await store.transact(hosted.redact_messages, history, ["q"])
-    assert await store.query(hosted.owed_erasures, 10) == [history]
-    await hosted.finish_redaction(storage, history)
-    assert await store.query(hosted.owed_erasures, 10) == []
+    await store.transact(erasing.redact_messages, history, ["q"])
+    assert await store.query(erasing.owed_erasures, 10) == [history]
+    await erasing.finish_erasure(storage, history)
+    assert await store.query(erasing.owed_erasures, 10) == []
     assert await store.query(contents.get, [ref]) == {}
 
 
@@ -126,9 +126,9 @@ async def test_staged_parts_come_back_and_are_erased_with_the_history(store, tmp
     assert await hosted.load_files(storage, history, found.message) == resolved[0]
 
     await hosted.stage(storage, history, [group[0]._replace(id="never committed")])
-    await store.transact(hosted.close_history, history)
+    await store.transact(erasing.close_history, history)
     for _ in range(2):
-        await hosted.erase_history(storage, history)
+        await erasing.erase_history(storage, history)
     assert list(tmp_path.glob("files/??/*")) == []
     assert await store.transact(contents.erase_owned, [history]) == 0
 
@@ -136,7 +136,7 @@ async def test_staged_parts_come_back_and_are_erased_with_the_history(store, tmp
 async def test_a_closed_history_is_out_of_reach_and_frees_its_thread(store):
     history = await open_history(store)
     await talk(store, history, [0])
-    await store.transact(hosted.close_history, history)
+    await store.transact(erasing.close_history, history)
     assert await ids(store, history) == ""
     assert await store.query(hosted.revisions, [history]) == {}
     with pytest.raises(ThreadError, match="deleted"):
@@ -176,10 +176,10 @@ async def test_erasing_from_an_earlier_thread_erases_the_summary_of_it(store, st
     for _ in range(2):
         assert [each.content for each in await resolve()] == ["so far", "question 5", "é 5"]
     assert len(seen) == 1
-    await store.transact(hosted.redact_messages, old, ["a0"])
+    await store.transact(erasing.redact_messages, old, ["a0"])
     assert b"so far" not in (await store.query(contents.get, range(100))).values()
     await resolve()
-    await store.transact(hosted.invalidate, own)
+    await store.transact(erasing.invalidate, own)
     assert b"so far" not in (await store.query(contents.get, range(100))).values()
     assert len(seen) == 2
 
@@ -207,7 +207,7 @@ async def test_the_library_never_creates_or_tombstones_a_thread_of_the_gateway(s
                 await attempt()
         history = await open_history(store)
         revisions.add(await chat.revision())
-        await store.transact(hosted.close_history, history)
+        await store.transact(erasing.close_history, history)
     assert len(revisions) == 3
 
 
@@ -230,7 +230,7 @@ async def test_a_batch_of_turns_takes_as_many_statements_as_one_turn(store, monk
         for name in ("_fetch", "_execute", "_execute_many"):
             run = getattr(tx, name)
             monkeypatch.setattr(tx, name, lambda *a, run=run: statements.append(a) or run(*a))
-        hosted.read_views(tx, [ViewRequest(history, Recent(4)) for history in histories])
+        read_views(tx, [ViewRequest(history, Recent(4)) for history in histories])
         hosted.revisions(tx, histories)
         hosted.append_groups(tx, [Group(history, exchange(n)) for history in histories])
         return len(statements)

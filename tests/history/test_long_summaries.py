@@ -12,11 +12,11 @@ from sqlalchemy import update
 import bridge
 import bridge.testing
 from bridge import Recent, Summary, SummaryError
-from bridge.history import Storage, hosted, summaries, views
+from bridge.history import Storage, erasing, hosted, summaries, views
 from bridge.history.codec import NewMessage
 from bridge.history.handle import Handle
 from bridge.history.publishing import Group
-from bridge.history.views import ViewRequest
+from bridge.history.views import ViewRequest, read_views
 from bridge.store import Tx
 from bridge.store.sql import prepare
 from bridge.store.tables.history import summaries as summaries_table
@@ -140,9 +140,9 @@ def change(tx, rng, history, written, number):
         with suppress(bridge.ThreadError):
             hosted.select_beside(tx, history, rng.choice(written[-12:])[0])
     elif kind == "remove":
-        hosted.remove_group(tx, history, rng.choice(rng.choice(written)))
+        erasing.remove_group(tx, history, rng.choice(rng.choice(written)))
     else:
-        hosted.redact_messages(tx, history, [rng.choice(rng.choice(written))])
+        erasing.redact_messages(tx, history, [rng.choice(rng.choice(written))])
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ async def test_whatever_changes_a_summary_and_its_tail_are_the_whole_history(
 
     async def resolved(read_with, projection):
         requests = [ViewRequest(each, read_with) for each in histories]
-        *earlier, own = await store.query(hosted.read_views, requests)
+        *earlier, own = await store.query(read_views, requests)
         return await hosted.resolve_view(
             storage, own, projection, summarise=ledger, earlier=earlier
         )
@@ -186,7 +186,7 @@ async def test_a_persons_summary_does_not_serve_an_earlier_thread_read_alone(sto
         names = [f"{role}{history}.{n}" for n in range(2) for role in "qa"]
         group = [NewMessage(name, ROLES[name[0]], "words") for name in names]
         await store.transact(hosted.append_groups, [Group(history, group)])
-    first, second, own = await store.query(hosted.read_views, [ViewRequest(each) for each in ids])
+    first, second, own = await store.query(read_views, [ViewRequest(each) for each in ids])
 
     for *earlier, last in ([first, second, own], [second, own], [second], [own]):
         sent = await hosted.resolve_view(storage, last, settings, summarise=ledger, earlier=earlier)

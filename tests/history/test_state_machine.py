@@ -15,8 +15,8 @@ from hypothesis.stateful import (
 )
 
 import bridge
-from bridge.history import hosted
 from bridge.history.handle import Handle
+from bridge.history.views import ViewRequest, read_views
 from tests.history.model import ModelThread, Refusal, require
 from tests.history.talk import remove
 
@@ -167,8 +167,8 @@ class Histories(RuleBasedStateMachine):
         async def views():
             def read(tx):
                 history = Handle(self.chat.id).existing(tx).id
-                requests = [hosted.ViewRequest(history, bridge.Recent(cap)) for cap in caps]
-                return hosted.read_views(tx, requests)
+                requests = [ViewRequest(history, bridge.Recent(cap)) for cap in caps]
+                return read_views(tx, requests)
 
             return await self.storage.store.query(read)
 

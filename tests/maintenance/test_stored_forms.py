@@ -10,9 +10,9 @@ from bridge.channels.discord.backfill import Cursor
 from bridge.config.routes import RouteConfig
 from bridge.delivery.outbox import decode_part
 from bridge.erasure import plans
+from bridge.erasure.receipts import Receipt
 from bridge.history import codec
 from bridge.maintenance.archive import Manifest
-from bridge.people.views import Receipt
 from bridge.threads.envelopes import Envelope
 from bridge.threads.work import Asked, Work
 from bridge.values import history

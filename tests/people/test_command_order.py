@@ -55,13 +55,13 @@ async def test_a_message_waits_behind_its_senders_link_and_nobody_elses_does(
     office, agent, monkeypatch
 ):
     monkeypatch.setattr("bridge.people.commands._WAIT_FOR_QUIET_S", 60)
-    code, taken, link = await new_code(office), [], office.gateway.intake.commands["/link"]
+    code, taken, link = await new_code(office), [], office.gateway.intake.intake.commands["/link"]
 
     async def noted(*arguments):
         taken.append(True)
         return await link(*arguments)
 
-    office.gateway.intake.commands["/link"] = noted
+    office.gateway.intake.intake.commands["/link"] = noted
     await office.say("b", "ann", "hold", wait=0)
     linking = asyncio.create_task(office.say("b", "ann", f"/link {code}"))
     await eventually(lambda: taken)

@@ -8,8 +8,8 @@ from sqlalchemy import update
 
 from bridge.agents.python import PythonAgentConfig
 from bridge.erasure import plans, redaction, teardown
+from bridge.erasure.receipts import Receipt
 from bridge.history.objects import Folder
-from bridge.people.views import Receipt
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError
 from bridge.values.messages import Attachment

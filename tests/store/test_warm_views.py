@@ -5,10 +5,10 @@ import random
 import pytest
 
 import bridge
-from bridge.history import hosted
+from bridge.history import erasing, hosted
 from bridge.history.codec import NewMessage
 from bridge.history.publishing import Group
-from bridge.history.views import ViewRequest
+from bridge.history.views import ViewRequest, read_views
 from bridge.store import contents
 from bridge.testing import gateway
 from bridge.turn.history_cache import HistoryCache
@@ -45,9 +45,9 @@ def disturb(tx, chance, history_id, openers):
     target = chance.choice(openers)
     match chance.choice(["redact", "remove", "send", "branch"]):
         case "redact":
-            hosted.redact_messages(tx, history_id, [target])
+            erasing.redact_messages(tx, history_id, [target])
         case "remove":
-            hosted.remove_group(tx, history_id, target)
+            erasing.remove_group(tx, history_id, target)
         case "send":
             append(tx, chance, history_id)
         case "branch":
@@ -64,7 +64,7 @@ async def test_a_warm_view_equals_a_fresh_read(store, projection):
         for _ in range(20):
             if openers and chance.random() < 0.12:
                 await store.transact(disturb, chance, history_id, openers)
-            seen = await store.read(hosted.read_views, ViewRequest(history_id, projection))
+            seen = await store.read(read_views, ViewRequest(history_id, projection))
             if kept := warm.take(history_id, seen.revision, projection):
                 # `whole` decides whether a person's earlier threads may be put ahead of it.
                 assert (kept.messages, kept.whole) == (seen.messages, seen.whole)
@@ -89,7 +89,7 @@ async def redact(chat, entries):
 async def remove(chat, entries):
     thread = bridge.thread(chat.thread_id(), storage=chat.gateway.storage)
     history_id = int((await thread.revision()).partition(".")[0])
-    await chat.gateway.store.transact(hosted.remove_group, history_id, entries[0].id)
+    await chat.gateway.store.transact(erasing.remove_group, history_id, entries[0].id)
     return "two 2"
 
 
