@@ -15,18 +15,16 @@ from bridge.admin.branching import Branching
 from bridge.admin.deliveries import Deliveries
 from bridge.admin.keys import Keys
 from bridge.admin.monitoring import Monitoring, Role
-from bridge.admin.records import Records
+from bridge.admin.records import Records, Streams
 from bridge.admin.rerunning import Reruns
 from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
-from bridge.admin.streams import Streams
 from bridge.admin.takeover import Takeover
 from bridge.agents.base import AgentContext
 from bridge.agents.registry import Agents
 from bridge.channels.network import Network
 from bridge.config.route_file import RouteFile, load_route_file
-from bridge.config.secrets import Secrets, load_secrets
-from bridge.config.settings import Settings
+from bridge.config.settings import Secrets, Settings, load_secrets
 from bridge.delivery.sender import Delivery
 from bridge.erasure.command import ForgetCommand
 from bridge.erasure.eraser import Eraser

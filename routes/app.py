@@ -14,24 +14,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from bridge.gateway import Gateway
 
 from . import (
-    activity,
     audit,
     chat,
     console,
     erasures,
-    failures,
     files,
-    health,
     history,
     hooks,
     messages,
     monitoring,
     operating,
     people,
-    search,
     senders,
     setup,
-    streams,
     threads,
 )
 from .budgets import SCOPE_KEY
@@ -43,22 +38,17 @@ from .problems import problem_response
 # In the order that the OpenAPI document lists their doors.
 _MODULES = [
     messages,
-    streams,
     chat,
     threads,
     history,
     audit,
     operating,
-    failures,
     setup,
     senders,
     people,
     erasures,
     files,
-    health,
     monitoring,
-    search,
-    activity,
     console,
 ]
 _own = Doors()

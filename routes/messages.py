@@ -1,22 +1,31 @@
-"""The doors of the `api` channel: submit a message, and read its record."""
+"""The doors that take a message, and read or stream its reply."""
 
 import base64
+import re
 import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Annotated
 
 from pydantic import Base64Encoder, EncodedBytes, Field, StringConstraints
+from starlette.responses import Response
 
+from bridge.admin.records import Delta, Notice, Position, Reset, Streams
 from bridge.runtime.routing import Route
 from bridge.threads.views import Record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.messages import Attachment, Inbound, Sender
 
 from .door import CONVERSATION, Call, Doors, Input, row_id
+from .events import EventStream, event
 
 doors = Doors()
 
 Short = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 WaitSeconds = Annotated[float, Field(ge=0, le=600)]
+
+_END = "end"
+_POSITION = re.compile(r"([0-9]{1,9}):([0-9]{1,9})")
 
 
 class IdReusedError(ConflictError):
@@ -128,3 +137,37 @@ async def get_message(call: Call, route: str, message_id: str, query: Wait) -> R
     if record is None or record.route != route:
         raise NotFoundError("there is no such message")
     return record
+
+
+@doors("GET", f"{CONVERSATION}/messages/{{message_id}}/stream", "send", "read", statuses=(200, 204))
+async def stream_message(call: Call, route: str, message_id: str) -> Response:
+    """Stream a message's reply as server-sent events, ending with its record."""
+    record = await call.gateway.records.get(row_id(message_id, "message"))
+    if record is None or record.route != route:
+        raise NotFoundError("there is no such message")
+    last = call.request.headers.get("last-event-id", "").strip() or "0:0"
+    if last == _END:
+        # The standard's way to stop an EventSource from reconnecting for ever.
+        return Response(status_code=204)
+    if not (found := _POSITION.fullmatch(last)):
+        raise InvalidRequestError("Last-Event-ID is not an id that this door gave")
+    streams = call.gateway.streams
+    shown = Position(int(found[1]), int(found[2]))
+    return EventStream(_events(streams, record, shown), streams.closing)
+
+
+async def _events(streams: Streams, first: Record, shown: Position) -> AsyncGenerator[bytes]:
+    record_id = int(first.message_id)
+    last = erased_record(record_id, first.thread_id)
+    async with aclosing(streams.follow(record_id, shown)) as steps:
+        async for step in steps:
+            match step:
+                case Delta(text, (attempt, offset)):
+                    yield event("delta", {"text": text}, f"{attempt}:{offset}")
+                case Reset():
+                    yield event("reset", {}, "0:0")
+                case Notice(text):
+                    yield event("notice", {"text": text})
+                case Record():
+                    last = step
+    yield event("record", last, _END)

@@ -1,16 +1,20 @@
-"""Status for people, and metrics for Prometheus."""
+"""Liveness and readiness, status and charts for people, and metrics for Prometheus."""
 
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
+from bridge.admin.activity import Activity, count_activity
 from bridge.admin.monitoring import Report, Status
 from bridge.runtime.metrics import BUCKETS_S
+from bridge.store import Tx
 from bridge.values.errors import ForbiddenError
+from bridge.values.threads import check_route_name
 
-from .door import Call, Doors
+from .door import Call, Doors, Input, RowId
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -32,25 +36,8 @@ _HISTOGRAMS = {
 _BACKLOGS = ("waiting", "retrying", "paused", "unsent", "failed", "held")
 
 
-async def _look(call: Call) -> tuple[Status, list[Report]]:
-    if call.caller.routes is not None:
-        raise ForbiddenError("this door needs a key that is not limited to routes")
-    return await call.gateway.monitoring.look()
-
-
-@doors("GET", "/api/status", "read")
-async def get_status(call: Call) -> Status:
-    """Show the workers, the listeners and what is waiting."""
-    status, _ = await _look(call)
-    return status
-
-
-@doors("GET", "/metrics", "read")
-async def get_metrics(call: Call) -> Response:
-    """Give every process's metrics, as Prometheus text."""
-    from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-
-    return Response(generate_latest(_Collector(*await _look(call))), media_type=CONTENT_TYPE_LATEST)
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
 
 
 class _Collector:
@@ -112,3 +99,67 @@ class _Collector:
                     buckets = list(zip(bounds, accumulate(counts), strict=False))
                     histograms[name].add_metric([report.name, *labels], buckets, total)
         yield from (*counters.values(), *histograms.values())
+
+
+class Period(Input):
+    route: str | None = None
+    """By default, every route that the key reaches."""
+    step_seconds: int = Field(60, ge=1, le=86_400)
+    steps: int = Field(60, ge=1, le=500)
+    cursor: RowId | None = None
+
+
+@doors("GET", "/healthz")
+async def get_health(call: Call) -> Health:
+    """The process is running."""
+    return Health()
+
+
+@doors("GET", "/readyz")
+async def get_readiness(call: Call) -> Health:
+    """Intake can store a message. That needs the database, and not Redis."""
+    await call.gateway.store.write(_write_something, None)
+    return Health()
+
+
+def _write_something(tx: Tx, probes: list[None]) -> list[None]:
+    tx.new_ids(1)
+    return probes
+
+
+async def _look(call: Call) -> tuple[Status, list[Report]]:
+    if call.caller.routes is not None:
+        raise ForbiddenError("this door needs a key that is not limited to routes")
+    return await call.gateway.monitoring.look()
+
+
+@doors("GET", "/api/status", "read")
+async def get_status(call: Call) -> Status:
+    """Show the workers, the listeners and what is waiting."""
+    status, _ = await _look(call)
+    return status
+
+
+@doors("GET", "/metrics", "read")
+async def get_metrics(call: Call) -> Response:
+    """Give every process's metrics, as Prometheus text."""
+    from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+    return Response(generate_latest(_Collector(*await _look(call))), media_type=CONTENT_TYPE_LATEST)
+
+
+@doors("GET", "/api/activity", "read")
+async def get_activity(call: Call, query: Period) -> Activity:
+    """Count recent messages, their waits and their failures, in steps of time."""
+    if query.route is None:
+        routes = list(filter(call.caller.reaches, call.gateway.routing.known))
+    else:
+        call.caller.require_routes([check_route_name(query.route)])
+        routes = [(await call.gateway.routing.get(query.route)).name]
+    return await call.gateway.store.query(
+        count_activity,
+        routes,
+        step_s=query.step_seconds,
+        steps=query.steps,
+        cursor=int(query.cursor or 0),
+    )

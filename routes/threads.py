@@ -1,10 +1,20 @@
-"""The doors that read threads, and the one that deletes them."""
+"""The doors that list, search and read threads, and the one that deletes them."""
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from bridge.admin.threads import ThreadStatus, ThreadSummary, list_threads, thread_status
+from bridge.admin.threads import (
+    Hit,
+    Search,
+    ThreadStatus,
+    ThreadSummary,
+    Within,
+    list_threads,
+    search,
+    thread_status,
+    tidy,
+)
 from bridge.store.pages import Page
 from bridge.threads.generations import Mode
 from bridge.threads.views import Record
@@ -31,6 +41,20 @@ class ThreadDeleted(BaseModel):
     route_name: str
     thread_id: str
     states_erased: int
+
+
+def _not_blank(text: str) -> str:
+    if not tidy(text):
+        raise ValueError("is blank")
+    return text
+
+
+class SearchRequest(Paged):
+    """A body and not a query, so that the text stays out of proxies' logs."""
+
+    text: Annotated[str, Field(min_length=1, max_length=400), AfterValidator(_not_blank)]
+    within: Annotated[Within, BeforeValidator(fold)] = "messages"
+    mode: Annotated[Mode, BeforeValidator(fold)] | None = None
 
 
 @doors("GET", f"{CONVERSATION}/threads", "read")
@@ -79,3 +103,22 @@ async def delete_thread(call: Call, route: str, query: InThread) -> ThreadDelete
         thread_id=thread.thread_id,
         states_erased=erased.states,
     )
+
+
+@doors("POST", f"{CONVERSATION}/search", "read", action=AuditAction.SEARCH_THREADS)
+async def search_threads(call: Call, route: str, body: SearchRequest) -> Page[Hit]:
+    """Search messages or addresses, newest first. Go on while there is a cursor."""
+    wanted = Search(
+        route=route,
+        text=body.text,
+        within=body.within,
+        mode=body.mode,
+        cursor=body.start,
+        limit=body.limit,
+    )
+    page = await call.gateway.store.query(
+        search, call.caller, wanted, call.gateway.settings.answer_retention_seconds
+    )
+    if not page.items and not page.next_cursor and not body.cursor:
+        await call.route()
+    return page

@@ -85,7 +85,8 @@ class Reruns:
                 sender=record.sender,
             ):
                 raise ConflictError(
-                    "its sender has been answered since; if it still needs a run, retry it by its id",
+                    "its sender has been answered since; "
+                    "if it still needs a run, retry it by its id",
                     code="answered_since",
                 )
             _reopen(tx, record, news := News(thread.digest))

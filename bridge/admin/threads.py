@@ -1,22 +1,35 @@
-"""Listing threads, and saying why one is waiting."""
+"""Listing and searching a route's threads, and saying why one is waiting.
 
+There is no text index, since it would be a second copy of every text for an erasure to find.
+"""
+
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import accumulate
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from bridge.admin.deliveries import DeliveryPart, blocked_part
 from bridge.agents.turn import Question
 from bridge.lanes.base import Lanes
-from bridge.store import Store, Tx, contents
+from bridge.runtime.callers import Caller
+from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records, thread_index
+from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_records
-from bridge.threads.names import ThreadName
+from bridge.threads.names import ThreadName, find_person, person_routes
 from bridge.threads.questions import open_question
+from bridge.threads.views import UNEXPIRED
 from bridge.threads.work import Work
+from bridge.values.threads import PERSON_PREFIX
 from bridge.values.times import maybe_moment, moment
 
 LISTED = newest_first(
@@ -38,6 +51,31 @@ _LISTS = {
     (True, True): _LISTED.where(_IN_MODE, _IS_PAUSED),
 }
 _PAUSED_WORK = _PAUSED.add_columns(records.c.work).where(among(records.c.generation_id, "ids"))
+
+Within = Literal["messages", "addresses"]
+
+MOST_ROWS = 1_000
+MOST_BYTES = 1_000_000
+_CHARS_BEFORE, _CHARS_AFTER = 30, 90
+_PHONE = re.compile(r"\+?[0-9 ().-]*[0-9][0-9 ().-]*")
+
+
+_TEXT_REFS = records.c["text_ref", "answer_ref", "envelope_ref"]
+_NEWEST = newest_first(select(records.c.id), records.c.id).subquery()
+_STRETCH = select(func.min(_NEWEST.c.id), func.count())
+_text_bytes, _answer_bytes, _envelope_bytes = map(contents.size_of, _TEXT_REFS)
+_MESSAGES = (
+    select(
+        *records.c["id", "accepted_at"],
+        *_TEXT_REFS,
+        *generations.c["thread_id_ref", "mode"],
+        (_text_bytes + _answer_bytes + _envelope_bytes).label("size"),
+    )
+    .join(generations, generations.c.id == records.c.generation_id)
+    .where(records.c.id >= bindparam("oldest"), records.c.id < bindparam("cursor"))
+    .where(records.c.route == bindparam("route"), IS_OPEN, UNEXPIRED)
+    .order_by(records.c.id.desc())
+)
 
 
 class ThreadSummary(BaseModel):
@@ -64,6 +102,34 @@ class ThreadStatus(BaseModel):
     """Why it does."""
     question: Question | None = None
     blocked_reply: DeliveryPart | None = None
+
+
+class Excerpt(BaseModel):
+    before: str
+    match: str
+    after: str
+
+
+class Hit(BaseModel):
+    thread_id: str
+    mode: Mode
+    at: datetime
+    message_id: str | None = None
+    excerpt: Excerpt
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Search:
+    route: str
+    text: str
+    within: Within
+    mode: Mode | None
+    cursor: int | None
+    limit: int
+
+
+_Hits = Iterator[tuple[int, Hit]]
+"""Each hit, with the cursor that goes on after it."""
 
 
 def list_threads(
@@ -103,3 +169,99 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
         status.retry_at, status.reason = maybe_moment(head.retry_at), head.reason
         status.question = open_question(tx, head) if head.status == "paused" else None
     return status
+
+
+def search(tx: Tx, caller: Caller, wanted: Search, retention_s: float) -> Page[Hit]:
+    """A page may be empty and still have a cursor: only the lack of one ends the search."""
+    hits, last = (
+        _in_addresses(tx, wanted)
+        if wanted.within == "addresses"
+        else _in_messages(tx, wanted, tx.now - retention_s)
+    )
+    items = []
+    for cursor, hit in hits:
+        if wanted.mode in (None, hit.mode) and _may_read(tx, caller, hit.thread_id):
+            items.append(hit)
+            if len(items) == wanted.limit:
+                return Page(items=items, next_cursor=str(cursor))
+    return Page(items=items, next_cursor=str(last) if last else None)
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
+def _in_messages(tx: Tx, wanted: Search, since: float) -> tuple[_Hits, int | None]:
+    # No index leads from a route to its records, so the stretch is one of every route's.
+    cursor = wanted.cursor or NO_CURSOR
+    [(oldest, count)] = tx.all(_STRETCH, cursor=cursor, most=MOST_ROWS)
+    rows = tx.all(_MESSAGES, route=wanted.route, oldest=oldest or 0, cursor=cursor, since=since)
+    last = oldest if count == MOST_ROWS else None
+    fitting = max(1, bisect_right(list(accumulate(row.size for row in rows)), MOST_BYTES))
+    if fitting < len(rows):
+        rows, last = rows[:fitting], rows[fitting - 1].id
+    return _message_hits(tx, rows, tidy(wanted.text).casefold()), last
+
+
+def _message_hits(tx: Tx, rows: Sequence[Row], needle: str) -> _Hits:
+    refs = {r for m in rows for r in (m.text_ref, m.answer_ref, m.envelope_ref, m.thread_id_ref)}
+    values = contents.get(tx, refs)
+    for row in rows:
+        texts = [values[ref].decode() for ref in (row.text_ref, row.answer_ref) if ref in values]
+        if stored_envelope := values.get(row.envelope_ref):
+            envelope = Envelope.decode(stored_envelope)
+            texts += [envelope.sender.name or "", *(each.name for each in envelope.attachments)]
+        excerpt = next(filter(None, (_find(needle, text) for text in texts)), None)
+        if excerpt and (name := values.get(row.thread_id_ref)):
+            hit = Hit(
+                thread_id=name.decode(),
+                mode=row.mode,
+                at=moment(row.accepted_at),
+                message_id=str(row.id),
+                excerpt=excerpt,
+            )
+            yield row.id, hit
+
+
+def _in_addresses(tx: Tx, wanted: Search) -> tuple[_Hits, int | None]:
+    rows = tx.all(LISTED, route=wanted.route, cursor=wanted.cursor or NO_CURSOR, most=MOST_ROWS)
+    last = rows[-1].position if len(rows) == MOST_ROWS else None
+    return _address_hits(tx, rows, wanted), last
+
+
+def _address_hits(tx: Tx, rows: Sequence[Row], wanted: Search) -> _Hits:
+    typed = tidy(wanted.text).casefold()
+    needles = [typed, re.sub("[^0-9]", "", typed)] if _PHONE.fullmatch(typed) else [typed]
+    names = contents.get(tx, [row.thread_id_ref for row in rows])
+    for row in rows:
+        name = names.get(row.thread_id_ref, b"").decode()
+        # The prefix is the same in every id, so it counts only when a whole id was pasted.
+        text = name if typed.startswith("bridge:") else name.split(":", 2)[-1]
+        if excerpt := next(filter(None, (_find(needle, text) for needle in needles)), None):
+            at = moment(row.active_at)
+            yield row.position, Hit(thread_id=name, mode=row.mode, at=at, excerpt=excerpt)
+
+
+def _find(needle: str, text: str) -> Excerpt | None:
+    text = tidy(text)
+    folded = text.casefold()
+    if (start := folded.find(needle)) < 0:
+        return None
+    stop = start + len(needle)
+    if len(folded) != len(text):
+        # Folding lengthened a letter, as it does ß, so the places differ between the two.
+        ends = list(accumulate(len(letter.casefold()) for letter in text))
+        start, stop = bisect_right(ends, start), bisect_left(ends, stop) + 1
+    first, last = max(0, start - _CHARS_BEFORE), stop + _CHARS_AFTER
+    return Excerpt(
+        before=("…" if first else "") + text[first:start],
+        match=text[start:stop],
+        after=text[stop:last] + ("…" if last < len(text) else ""),
+    )
+
+
+def _may_read(tx: Tx, caller: Caller, thread_id: str) -> bool:
+    if caller.routes is None or not thread_id.startswith(PERSON_PREFIX):
+        return True
+    person = find_person(tx, thread_id.removeprefix(PERSON_PREFIX))
+    return person is not None and all(map(caller.reaches, person_routes(tx, person)))

@@ -1,14 +1,18 @@
-"""`threadbridge threads`: reading, steering and deleting threads."""
+"""`threadbridge threads`: list, read, steer, redact and delete them."""
 
-from collections.abc import Sequence
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
-from bridge.cli import history
 from bridge.cli.doors import (
     at,
     call,
+    client,
     in_thread,
     json_option,
     paged,
@@ -18,15 +22,130 @@ from bridge.cli.doors import (
     typed_time,
     yes_option,
 )
-from bridge.cli.records import print_record, report_record
-from bridge.cli.terminal import Json, confirm, counted, local_time, progress, report
+from bridge.cli.records import print_record, report_record, say
+from bridge.cli.terminal import (
+    Json,
+    confirm,
+    counted,
+    line,
+    local_time,
+    note,
+    print_json,
+    progress,
+    report,
+    wants_json,
+)
 
 _MODES = click.Choice(["agent", "manual"], case_sensitive=False)
 
+_wait = click.option(
+    "--wait",
+    type=click.FloatRange(0, 600),
+    default=30,
+    show_default=True,
+    help="Seconds, for the new reply.",
+)
+_key = click.option("--id", "key", help="Makes a repeat of this command safe.")
 
-@click.group(commands=history.COMMANDS)
+
+@click.group()
 def threads() -> None:
     """Read, steer, redact and delete threads."""
+
+
+@threads.command()
+@in_thread
+@click.option("--at", "tip", help="Read the path to this message, on any branch.")
+@click.option("--before", help="Read what comes ahead of an earlier page.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@click.option("--all", "everything", is_flag=True, help="Read the whole path.")
+def history(
+    route: str, thread_id: str, tip: str | None, before: str | None, limit: int, everything: bool
+) -> None:
+    """Show what the agent remembers, with the ids that redact and edit take."""
+    query: Json = {"at": tip, "before": before, "limit": None if everything else limit}
+    page = call("GET", at(route, "thread/history"), thread_id=thread_id, **query)
+    if wants_json():
+        print_json(page)
+        return
+    for entry in page["entries"]:
+        _print_entry(entry)
+    if page["cursor"]:
+        note(f"There are earlier messages: add --all, or --before {page['cursor']}")
+    elif not page["entries"]:
+        note("No messages.")
+
+
+@threads.command()
+@in_thread
+def tree(route: str, thread_id: str) -> None:
+    """Show every branch of the history, without content. A star marks the selected path."""
+    outline = call("GET", at(route, "thread/tree"), thread_id=thread_id)
+    if wants_json():
+        print_json(outline)
+    else:
+        click.echo("\n".join(map(line, _draw(outline["groups"]))) or "No messages.")
+
+
+@threads.command()
+@click.argument("route")
+@click.argument("thread_id")
+@click.argument("message_id")
+@click.argument("part", type=click.IntRange(0))
+@click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
+def file(route: str, output: Path, **query: str) -> None:
+    """Save one of a message's files to OUTPUT, a new file."""
+    with client().open("GET", at(route, "thread/file"), query=query) as response:
+        output.touch(0o600, exist_ok=False)
+        try:
+            with output.open("wb") as saved:
+                shutil.copyfileobj(response, saved)
+        except BaseException:
+            output.unlink()
+            raise
+
+
+@threads.command()
+@in_thread
+@click.argument("message_ids", nargs=-1, required=True)
+@yes_option
+def redact(route: str, thread_id: str, message_ids: Sequence[str]) -> None:
+    """Erase some messages, wherever they are held."""
+    confirm(f"Erase {counted(len(message_ids), 'message')} of {thread_id} for good?")
+    body = {"thread_id": thread_id, "message_ids": message_ids}
+    with progress("Redacting"):
+        redacted = call("POST", at(route, "thread/redact"), body)
+    report(redacted, f"Redacted {', '.join(redacted['message_ids'])}.")
+
+
+@threads.command()
+@in_thread
+@click.argument("message_id")
+def select(route: str, **body: str) -> None:
+    """Switch to another version of a turn. Nothing is sent."""
+    selected = call("POST", at(route, "thread/select"), body)
+    report(selected, f"The selected path now ends at {selected['head']}.")
+
+
+@threads.command()
+@in_thread
+@click.argument("message_id")
+@click.argument("text", callback=text_or_stdin)
+@_wait
+@_key
+def edit(route: str, wait: float, key: str | None, **body: str) -> None:
+    """Run a turn again with another text, and send the new reply."""
+    _rerun(route, "edit", {**body, "wait_seconds": wait, "id": key})
+
+
+@threads.command()
+@in_thread
+@click.argument("message_id", required=False)
+@_wait
+@_key
+def regenerate(route: str, wait: float, key: str | None, **body: str) -> None:
+    """Run a turn again, by default the last, and send the new reply."""
+    _rerun(route, "regenerate", {**body, "wait_seconds": wait, "id": key})
 
 
 @threads.command("list")
@@ -149,3 +268,61 @@ def mode(route: str, thread_id: str, mode: str) -> None:
     changed = call("PUT", at(route, "thread/mode"), {"thread_id": thread_id, "mode": mode})
     who = "an operator" if mode == "manual" else "the agent"
     report(changed, f"{changed['thread_id']} is now answered by {who}.")
+
+
+def _print_entry(entry: Json) -> None:
+    facts = [entry["id"], local_time(entry["timestamp"])]
+    if entry["kind"] != "message":
+        facts.append(entry["kind"])
+    if isinstance(entry["metadata"], dict) and entry["metadata"].get("by") == "operator":
+        facts.append("written by an operator")
+    if (variant := entry["variant"]) and variant["count"] > 1:
+        others = ", ".join(filter(None, (variant["previous"], variant["next"])))
+        facts.append(f"one of {variant['count']} versions; beside it: {others}")
+    click.secho(line("  ".join(facts)), dim=True)
+    content = entry["content"] or ()
+    for text in [content] if isinstance(content, str) else map(_part_text, content):
+        say(entry["role"], text)
+
+
+def _part_text(part: Json) -> str:
+    match part["type"]:
+        case "media":
+            held = "" if part["part"] is None else f", part {part['part']}"
+            return f"[file {part['name'] or part['url'] or ''} ({part['media_type']}{held})]"
+        case "tool_call":
+            return f"[calls {part['name']} with {json.dumps(part['arguments'])}]"
+        case "tool_result":
+            return f"[{'error' if part['is_error'] else 'result'}: {json.dumps(part['output'])}]"
+        case "reasoning":
+            return f"[thinks: {part['text']}]"
+    return str(part["text"])
+
+
+def _draw(groups: Sequence[Json]) -> Iterator[str]:
+    """Only a fork indents, and nothing recurses, so that a long thread stays one column."""
+    children = defaultdict(list)
+    for group in groups:
+        children[group["parent_id"]].append(group)
+
+    def below(parent_id: str | None, indent: str) -> list[tuple[Json, str, str]]:
+        if len(found := children[parent_id]) == 1:
+            return [(found[0], indent, indent)]
+        last = [(group, f"{indent}└─ ", f"{indent}   ") for group in found[-1:]]
+        return last + [(group, f"{indent}├─ ", f"{indent}│  ") for group in found[-2::-1]]
+
+    waiting = below(None, "")
+    while waiting:
+        group, opening, indent = waiting.pop()
+        messages = group["messages"]
+        named = (
+            f"{m['id']} ({m['role'] if m['state'] == 'live' else m['state']})" for m in messages
+        )
+        yield f"{'*' if group['selected'] else ' '} {opening}{', '.join(named)}"
+        waiting += below(messages[-1]["id"], indent)
+
+
+def _rerun(route: str, door: str, body: Json) -> None:
+    with progress("Waiting for the new reply"):
+        record = call("POST", at(route, f"thread/{door}"), body)
+    report_record(record)

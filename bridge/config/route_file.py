@@ -12,8 +12,7 @@ from pydantic import BeforeValidator, PrivateAttr, ValidationError, model_valida
 
 from bridge.agents.base import AgentConfig
 from bridge.agents.python import ECHO
-from bridge.config.plugins import parse_kind
-from bridge.config.routes import RouteConfig, Table
+from bridge.config.routes import RouteConfig, Table, parse_kind
 from bridge.values.errors import ConfigError
 from bridge.values.threads import SLUG_RULE, is_slug
 from bridge.values.validation import explain

@@ -1,7 +1,11 @@
-"""A route's configuration, from the route file or the doors."""
+"""A route's configuration, from the route file or the doors.
 
-from functools import partial
-from typing import Annotated, Literal
+A table's `kind` names an entry point. Only the kinds in use are imported."""
+
+import sys
+from functools import cache, partial
+from importlib.metadata import EntryPoints, entry_points
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -17,7 +21,6 @@ from pydantic import (
 )
 
 from bridge.channels.base import ChannelConfig
-from bridge.config.plugins import parse_kind
 from bridge.config.settings import Seconds
 from bridge.values.validation import fold, not_true
 
@@ -25,22 +28,6 @@ AnyCase = BeforeValidator(fold)
 Tokens = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(not_true)]
 
 ALLOW_CHOICES = 'a list of senders, "pairing" or "everyone"'
-
-
-def _zone(typed: object) -> object:
-    if not isinstance(typed, str):
-        return typed
-    names = {name.lower(): name for name in available_timezones()}
-    if not (name := names.get(typed.strip().lower().replace(" ", "_"))):
-        raise ValueError("must be the name of a time zone, such as Europe/Berlin or UTC")
-    return name
-
-
-def _allow(typed: object, validate: ValidatorFunctionWrapHandler) -> object:
-    try:
-        return validate(fold(typed))
-    except ValidationError:
-        raise ValueError(f"must be {ALLOW_CHOICES}") from None
 
 
 class Table(BaseModel):
@@ -103,6 +90,38 @@ class Notices(Table):
         } | typed
 
 
+def _zone(typed: object) -> object:
+    if not isinstance(typed, str):
+        return typed
+    names = {name.lower(): name for name in available_timezones()}
+    if not (name := names.get(typed.strip().lower().replace(" ", "_"))):
+        raise ValueError("must be the name of a time zone, such as Europe/Berlin or UTC")
+    return name
+
+
+def _allow(typed: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(fold(typed))
+    except ValidationError:
+        raise ValueError(f"must be {ALLOW_CHOICES}") from None
+
+
+def parse_kind(group: str, table: object) -> Any:
+    if isinstance(table, BaseModel):
+        return table
+    if not isinstance(table, dict):
+        raise ValueError("must be a table")
+    known = _installed(group, *sys.path)
+    kind = fold(table.get("kind"))
+    if not isinstance(kind, str) or kind not in known.names:
+        raise ValueError(f"kind must be one of {', '.join(sorted(known.names))}")
+    try:
+        model = known[kind].load()
+    except ImportError as error:
+        raise ValueError(f"the kind {kind} needs the package {error.name}") from error
+    return model.model_validate({**table, "kind": kind})
+
+
 class RouteConfig(Table):
     agent: str
     channel: Annotated[
@@ -126,3 +145,9 @@ class RouteConfig(Table):
     question_expiry_seconds: Seconds = 86_400
     forget_idle_seconds: Seconds | None = None
     notices: Notices = Notices()
+
+
+@cache
+def _installed(group: str, *search_path: str) -> EntryPoints:
+    """A scan reads a file of every package, which is too slow to repeat for each route."""
+    return entry_points(group=group)

@@ -1,21 +1,23 @@
-"""The transaction that publishes a redaction: in the history, the records and the outbox."""
+"""The transactions that publish a redaction: in the history, the records and the outbox."""
 
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import BigInteger, bindparam, delete, select
 
 from bridge.delivery.outbox import locked_parts, withdraw_parts, withdraw_records
 from bridge.history import erasing, hosted
-from bridge.runtime.news import News
+from bridge.people.reach import AUTHORS
+from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.store import Tx, contents
 from bridge.store.tables.history import messages
+from bridge.store.tables.threads import records, states
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.copies import with_copies
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs
-from bridge.threads.records import RecordRow, amend_records, delete_records, live_records
+from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
 from bridge.threads.work import Work
 from bridge.values.errors import NotFoundError
 from bridge.values.messages import Sender, Target
@@ -25,6 +27,17 @@ REDACTED = "redacted"
 # Of the ids from "7" up to "7.", all but "7" itself start with "7-".
 _OF_RECORD = select(messages.c.id, messages.c.history, messages.c.content_ref).where(
     messages.c.id >= bindparam("first"), messages.c.id < bindparam("past")
+)
+
+_ID = bindparam("generation_id", type_=BigInteger)
+_RECORDS = RECORDS.where(records.c.generation_id == _ID)
+_MESSAGES = select(messages.c.id, messages.c.role, messages.c.place).where(
+    messages.c.history == _ID, messages.c.content_ref.is_not(None)
+)
+_DROP_STATES = (
+    delete(states)
+    .where(states.c.subject == _ID, states.c.value_ref > bindparam("first"))
+    .returning(states.c.value_ref)
 )
 
 
@@ -133,3 +146,36 @@ def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
     work = Work.decode(record.work)
     refs.update(work.interim_refs, scratch_refs(work))
     return refs - {*messages_of(tx, record.generation_id, record.id).values()}
+
+
+def blank_departed(
+    tx: Tx, generation: GenerationRow, senders: Collection[str], left_id: int, before_id: int
+) -> tuple[News, int]:
+    """Erase their turns in a locked generation, and whatever the agent has said or kept there
+    since, which may repeat them. What others wrote stays. Also counts their turns."""
+    where = {"generation_id": generation.id}
+    author = dict(tx.all(AUTHORS, **where))
+    rows = [(record_of(row.id) or 0, row) for row in tx.all(_MESSAGES, **where)]
+    stored = {row.id for row in tx.all(_RECORDS, **where)} | {record_id for record_id, _ in rows}
+    # A turn from before they left may be theirs if nothing says whose it is.
+    theirs = {
+        each
+        for each in stored
+        if each < before_id and (author[each] in senders if each in author else each < left_id)
+    }
+    news = News(generation.thread, changed=(WHOLE_THREAD,))
+    first = min(theirs, default=before_id)
+    blank_turns(tx, generation, theirs, news)
+    # A record has the address that its reply goes to.
+    drop_records(tx, [row for row in tx.all(_RECORDS, **where) if row.id in theirs])
+    # An operator's words open a group of their own.
+    echoes = {
+        message_id
+        for record_id, row in rows
+        if first < record_id < before_id and row.role != "user" and row.place
+        for message_id in (row.id, history_id(record_id, "reply"))
+    }
+    blank_ids(tx, generation, echoes)
+    if theirs:
+        contents.erase(tx, tx.scalars(_DROP_STATES, first=first, **where))
+    return news, len(theirs)

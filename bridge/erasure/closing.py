@@ -1,18 +1,19 @@
-"""Closing generations, which publishes their deletion and marks their teardown as owed."""
+"""Closing generations, which publishes their deletion and owes a teardown, and dropping people."""
 
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, func, null, or_, select, update
+from sqlalchemy import bindparam, delete, func, null, or_, select, update
 
 from bridge.delivery.outbox import locked_parts, withdraw_parts
 from bridge.history import erasing
 from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.senders import pairings
-from bridge.store import Tx
+from bridge.store import Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.people import people
-from bridge.store.tables.threads import generations, records
+from bridge.store.tables.people import former_links, links, people
+from bridge.store.tables.threads import generations, records, states
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
+from bridge.threads.links import PersonRow
 from bridge.threads.locking import check_not_paused
 from bridge.threads.records import OPEN, cancel_generations
 from bridge.threads.staleness import forget_later, forgetting_with, lose_context
@@ -52,6 +53,13 @@ _DROP_CONTEXT = (
     .values(context_of=null())
 )
 _OPEN_BY_ID = GENERATIONS.where(IS_OPEN)
+
+_DELETE_STATES = delete(states).where(among(states.c.subject, "ids")).returning(states.c.value_ref)
+_DELETE_LINKS = delete(links).where(among(links.c.person_id, "ids")).returning(links.c.address_ref)
+_DELETE_REST = [
+    delete(former_links).where(among(former_links.c.person_id, "ids")),
+    delete(people).where(among(people.c.id, "ids")),
+]
 
 
 class TurnInFlightError(ConflictError):
@@ -120,3 +128,20 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
         erasing.close_history(tx, row.id)
     readers = {reader.id: reader for row in rows for reader in forgetting_with(tx, row)}
     return [*news.values(), *(lose_context(tx, each, turn_timeout_s) for each in readers.values())]
+
+
+def erase_person_states(tx: Tx, ids: list[int]) -> int:
+    # By ref, since a value that came with one of the person's addresses has kept its owner.
+    contents.erase(tx, refs := tx.scalars(_DELETE_STATES, ids=ids))
+    return len(refs)
+
+
+def drop_people(tx: Tx, rows: Sequence[PersonRow]) -> None:
+    """The caller has closed their threads in this transaction, or a message could reopen one that
+    nothing leads to."""
+    ids = [row.id for row in rows]
+    erase_person_states(tx, ids)
+    contents.erase(tx, tx.scalars(_DELETE_LINKS, ids=ids))
+    contents.erase_owned(tx, ids)
+    for statement in _DELETE_REST:
+        tx.run(statement, ids=ids)

@@ -9,9 +9,8 @@ from sqlalchemy import bindparam, delete, select
 
 from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
-from bridge.erasure.closing import close_threads
+from bridge.erasure.closing import close_threads, erase_person_states
 from bridge.erasure.eraser import Eraser, TeardownIncompleteError
-from bridge.erasure.persons import erase_person_states
 from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, Verdict
 from bridge.runtime.audit import note_deed

@@ -1,4 +1,4 @@
-"""The one routine behind every way of forgetting a thread."""
+"""The one routine behind every way of forgetting a thread. Any part of it can be repeated."""
 
 import asyncio
 import time
@@ -7,22 +7,32 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import structlog
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, func, select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
-from bridge.erasure import teardown
 from bridge.erasure.closing import close_threads, guard, guard_and_close
-from bridge.erasure.teardown import Erased
 from bridge.history import erasing
 from bridge.history.storage import Storage
 from bridge.lanes.base import Lanes
 from bridge.runtime.news import Announcer, News
-from bridge.store import Store
-from bridge.store.tables.threads import late_forgets
-from bridge.threads.generations import GenerationRow
+from bridge.store import Store, Tx, contents
+from bridge.store.sql import among
+from bridge.store.tables.copies import copies
+from bridge.store.tables.threads import (
+    aliases,
+    authors,
+    generations,
+    late_forgets,
+    records,
+    states,
+    thread_index,
+)
+from bridge.threads.generations import GENERATIONS, IS_OPEN, GenerationRow
 from bridge.threads.locking import ThreadLocks
 from bridge.threads.names import ThreadName
+from bridge.threads.records import delete_generations_records
+from bridge.threads.staleness import forgetting_with
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
@@ -33,9 +43,38 @@ _LONGEST_REST_S = 1.0
 _LATE_FORGET = select(late_forgets).where(late_forgets.c.id == bindparam("id"))
 _DELETE_LATE_FORGET = delete(late_forgets).where(late_forgets.c.id == bindparam("id"))
 
+_OWED = GENERATIONS.where(~IS_OPEN)
+_DELETE_STATES = (
+    delete(states)
+    .where(among(states.c.subject, "ids"))
+    .returning(states.c.subject, states.c.sender)
+)
+_UNEXPIRED = (
+    select(records.c.generation_id, func.count())
+    .where(among(records.c.generation_id, "ids"), records.c.closed_at > bindparam("since"))
+    .group_by(records.c.generation_id)
+)
+_DELETE_INDEXES = [
+    delete(table).where(among(table.c.generation_id, "ids"))
+    for table in (authors, copies, thread_index)
+]
+_DELETE_ALIASES = delete(aliases).where(among(aliases.c.generation_id, "ids"))
+_DELETE_GENERATIONS = delete(generations).where(among(generations.c.id, "ids"), ~IS_OPEN)
+
 
 class TeardownIncompleteError(UnavailableError):
     code = "teardown_incomplete"
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    records: int = 0
+    """Unexpired ones."""
+    states: int = 0
+    """Those whose subject was the thread."""
+
+    def __add__(self, other: "Erased") -> "Erased":
+        return Erased(self.records + other.records, self.states + other.states)
 
 
 @dataclass(eq=False, repr=False)
@@ -76,18 +115,18 @@ class Eraser:
     async def tear_down(self, generation_id: int) -> Erased:
         """Finish a closed generation. An open one is never touched."""
         store = self.store
-        if not (checkpoints := await store.write(teardown.checkpoints, generation_id)):
+        if not (forgetting := await store.write(checkpoints, generation_id)):
             return Erased()
         # The checkpoint goes first, while the indexes still name the thread.
-        for generation in checkpoints:
+        for generation in forgetting:
             await self.forget(generation)
-        if not await store.write(teardown.erase_short_histories, generation_id):
+        if not await store.write(erase_short_histories, generation_id):
             await erasing.erase_history(self.storage, generation_id)
         retention_s = self.settings.answer_retention_seconds
-        erased = await store.write(teardown.erase_rows, (generation_id, retention_s))
+        erased = await store.write(erase_rows, (generation_id, retention_s))
         await store.scrub()
-        await store.write(teardown.discharge, generation_id)
-        log.info("thread.erased", thread=checkpoints[0].thread, records=erased.records)
+        await store.write(discharge, generation_id)
+        log.info("thread.erased", thread=forgetting[0].thread, records=erased.records)
         return erased
 
     async def forget(self, generation: GenerationRow) -> None:
@@ -121,3 +160,36 @@ async def then_rest() -> AsyncIterator[None]:
     began = time.monotonic()
     yield
     await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST_S))
+
+
+def checkpoints(tx: Tx, ids: list[int]) -> list[list[GenerationRow]]:
+    """For each id that is still owed: its generation, then any that forget with it."""
+    owed = {row.id: row for row in tx.all(_OWED, ids=ids)}
+    return [[owed[each], *forgetting_with(tx, owed[each])] if each in owed else [] for each in ids]
+
+
+def erase_short_histories(tx: Tx, ids: list[int]) -> list[bool]:
+    """Most histories are short, and can share a commit."""
+    return [erasing.erase_if_short(tx, each) for each in ids]
+
+
+def erase_rows(tx: Tx, items: list[tuple[int, float]]) -> list[Erased]:
+    """State, then records, then indexes. Each item is (generation, retention in seconds)."""
+    tx.lock(row.thread for row in tx.all(_OWED, ids=[each for each, _ in items]))
+    ids = [row.id for row in tx.all(_OWED, ids=[each for each, _ in items])]
+    subjects = [row.subject for row in tx.all(_DELETE_STATES, ids=ids) if not row.sender]
+    unexpired = dict(tx.all(_UNEXPIRED, ids=ids, since=tx.now - items[0][1]))
+    delete_generations_records(tx, ids)
+    for statement in _DELETE_INDEXES:
+        tx.run(statement, ids=ids)
+    contents.erase_owned(tx, ids)
+    # Two callers for one generation must not both claim the count.
+    counts = {each: Erased(unexpired.get(each, 0), subjects.count(each)) for each in ids}
+    return [counts.pop(each, Erased()) for each, _ in items]
+
+
+def discharge(tx: Tx, ids: list[int]) -> list[None]:
+    """Drop the mark. Aliases stay until now so that a retry under any of the ids finds it."""
+    tx.run(_DELETE_ALIASES, ids=ids)
+    tx.run(_DELETE_GENERATIONS, ids=ids)
+    return [None] * len(ids)

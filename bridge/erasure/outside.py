@@ -14,8 +14,7 @@ from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
 from bridge.erasure.receipts import WRITTEN_BEFORE
 from bridge.history.assets import object_key
-from bridge.history.objects import Objects
-from bridge.history.storage import Storage
+from bridge.history.storage import Objects, Storage
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.history import DOOMED, assets

@@ -1,34 +1,43 @@
-"""The transactions of an erasure request. Any can be repeated, by any worker.
+"""What an erasure request is to erase, and its transactions. Any worker can repeat any.
 
 A request is resolved to digests and row ids as it is made, so it never stores an address.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, delete, select, true, update
+from sqlalchemy import bindparam, delete, func, select, true, update
 
 from bridge.erasure import receipts
-from bridge.erasure.closing import close_generations
-from bridge.erasure.departed import blank_departed
+from bridge.erasure.blanking import blank_departed
+from bridge.erasure.closing import close_generations, drop_context, drop_people, erase_person_states
 from bridge.erasure.eraser import THREADS_A_STEP
 from bridge.erasure.outside import Findings, NotErasedError, Outside
-from bridge.erasure.persons import drop_people, erase_person_states
-from bridge.erasure.receipts import Counts, Receipt
-from bridge.people.reach import LINKS_OF_PEOPLE, OF_THREADS, Reach, former_people
+from bridge.erasure.receipts import Counts, Digests, Receipt
+from bridge.people import reach as reaching
+from bridge.people.reach import (
+    ALIASED,
+    FORMER_MEMBERS,
+    LINKS_OF_PEOPLE,
+    OF_SENDERS,
+    OF_THREADS,
+    Reach,
+    former_people,
+)
 from bridge.runtime.news import News
 from bridge.senders import pairings
 from bridge.store import Tx, contents
 from bridge.store.sql import among, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.people import erasures, former_links, link_codes, links, numbers, people
-from bridge.store.tables.threads import generations, states
-from bridge.threads.generations import GENERATIONS, lock_open_generation
-from bridge.threads.links import lock_people, note_departures
+from bridge.store.tables.threads import authors, generations, records, states
+from bridge.threads.generations import GENERATIONS, GenerationRow, lock_open_generation
+from bridge.threads.links import PersonRow, lock_people, note_departures
+from bridge.threads.names import ThreadName, person_by_id, with_absorbed
 from bridge.threads.staleness import forgetting_with
 from bridge.values.times import moment
 
@@ -66,6 +75,19 @@ _FORGET_NUMBERS = delete(numbers).where(
     among(numbers.c.sender, "senders"),
     ~select(generations.c.id).where(generations.c.sender == numbers.c.sender).exists(),
     ~select(links.c.thread).where(links.c.thread == numbers.c.thread).exists(),
+)
+
+_PEOPLE_OF_THREADS = select(people).where(among(people.c.thread, "threads"))
+_LEAVE_OTHERS = (
+    delete(links)
+    .where(among(links.c.sender, "senders"), links.c.linked_at <= bindparam("cutoff"))
+    .where(~among(links.c.person_id, "ids"))
+    .returning(links)
+)
+_FIRST_LATER = (
+    select(func.min(authors.c.record_id))
+    .join(records, records.c.id == authors.c.record_id)
+    .where(among(authors.c.sender, "senders"), records.c.accepted_at > bindparam("cutoff"))
 )
 
 
@@ -192,6 +214,14 @@ class Planner:
         return news
 
 
+@dataclass(frozen=True, slots=True)
+class Scope:
+    digests: Digests
+    plan: Plan
+    routes: set[str]
+    unread_routes: Sequence[str] = ()
+
+
 def verify(tx: Tx, row_id: int) -> None:
     """Read the database back."""
     plan = Plan.model_validate_json(read(tx, row_id).work)
@@ -243,3 +273,66 @@ def _erase_states(tx: Tx, plan: Plan) -> None:
     refs = tx.scalars(_DELETE_STATES, senders=plan.senders, cutoff=plan.cutoff)
     contents.erase(tx, refs)
     plan.counts["states"] += len(refs) + erase_person_states(tx, plan.people)
+
+
+def of_thread(tx: Tx, thread: ThreadName) -> Scope:
+    tx.lock(thread.family)
+    drop_context(tx, thread.family)
+    rows = tx.all(OF_THREADS, threads=list(thread.family))
+    plan = Plan(generations=_in_order(rows), cutoff=tx.now)
+    return Scope(Digests(threads=sorted(thread.family)), plan, set(thread.routes))
+
+
+def of_reach(tx: Tx, reach: Reach, searched: Iterable[str] = ()) -> Scope:
+    """Its routes include those of the person threads that they have written in and left."""
+    persons, left = reach.people | _deserted(tx, reach), reaching.left_behind(tx, reach)
+    # A teardown that is owed may still hold their words.
+    rows = [*reach.generations.values(), *(row for row in left if row.closed_at)]
+    rows += tx.all(OF_THREADS, threads=[person.thread for person in persons.values()])
+    digests = Digests(
+        threads=sorted(reach.threads | {row.thread for row in rows}),
+        senders=sorted(reach.senders),
+        people=sorted(person.thread for person in persons.values()),
+    )
+    drop_context(tx, digests.people)
+    plan = Plan(
+        generations=_in_order(rows), people=list(persons), senders=digests.senders, cutoff=tx.now
+    )
+    return Scope(digests, plan, {*searched, *reaching.spanned_routes(tx, reach, rows + left)})
+
+
+def of_receipt(tx: Tx, receipt: Receipt) -> Plan:
+    """What a receipt's digests led to when it was asked for, in a database that never saw it."""
+    digests, cutoff = receipt.digests, receipt.asked_at.timestamp()
+    threads = digests.threads + digests.people
+    rows = tx.all(OF_THREADS, threads=threads) + tx.all(ALIASED, threads=threads)
+    rows += tx.all(OF_SENDERS, senders=digests.senders)
+    persons = tx.all(_PEOPLE_OF_THREADS, threads=digests.people)
+    drop_context(tx, digests.people)
+    # They left these people after the backup was taken.
+    staying = {"senders": digests.senders, "cutoff": cutoff, "ids": [each.id for each in persons]}
+    note_departures(tx, tx.all(_LEAVE_OTHERS, **staying))
+    return Plan(
+        generations=_in_order(row for row in rows if row.opened_at <= cutoff),
+        people=[person.id for person in persons],
+        senders=digests.senders,
+        cutoff=cutoff,
+        before_id=tx.scalars(_FIRST_LATER, senders=digests.senders, cutoff=cutoff)[0] or 0,
+        reapplied=True,
+    )
+
+
+def _deserted(tx: Tx, reach: Reach) -> dict[int, PersonRow]:
+    """People whom they have left, and whom no other address would find."""
+    ids = {row.merged_into or row.id for row in reaching.former_people(tx, reach)}
+    ids -= {link.person_id for link in tx.all(LINKS_OF_PEOPLE, ids=list(ids))}
+    ids -= {
+        r.person_id for r in tx.all(FORMER_MEMBERS, ids=list(ids)) if r.sender not in reach.senders
+    }
+    survivors = filter(None, (person_by_id(tx, each) for each in ids))
+    return {row.id: row for person in survivors for row in with_absorbed(tx, person)}
+
+
+def _in_order(rows: Iterable[GenerationRow]) -> list[int]:
+    """Person threads first, so that none is rebuilt from the threads that are still to go."""
+    return list(dict.fromkeys(row.id for row in sorted(rows, key=lambda row: not row.person_id)))

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import Column, ColumnElement, Select, bindparam, func, select
 
-from bridge.people.describing import WRITTEN_IN_GROUPS
+from bridge.people.views import WRITTEN_IN_GROUPS
 from bridge.senders.pairings import ASKED_BEFORE
 from bridge.store import Tx
 from bridge.store.contents import count_owned

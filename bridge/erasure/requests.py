@@ -11,17 +11,15 @@ from sqlalchemy import bindparam, select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
-from bridge.erasure import outside, plans, scoping
+from bridge.erasure import outside, plans
 from bridge.erasure.eraser import Eraser, then_rest
-from bridge.erasure.plans import ErasureRow, Plan, Planner
+from bridge.erasure.plans import ErasureRow, Plan, Planner, Scope
 from bridge.erasure.receipts import Erasure, Progress, Receipt, Subject
 from bridge.erasure.redaction import Redactor
-from bridge.erasure.scoping import Scope
 from bridge.history.storage import Storage
 from bridge.people import reach
-from bridge.people.candidates import choose
-from bridge.people.describing import require_person
-from bridge.people.spellings import spellings
+from bridge.people.candidates import choose, spellings
+from bridge.people.views import require_person
 from bridge.runtime.callers import ADMIN, Caller, reached_since
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Routing
@@ -57,12 +55,12 @@ class Erasures:
     async def of_thread(self, caller: Caller, route: str, thread_id: str) -> Erasure:
         caller.require_routes([route])
         thread = await name_thread(self.store, self.routing, route, thread_id)
-        return await self._request(caller, "thread", lambda tx: scoping.of_thread(tx, thread))
+        return await self._request(caller, "thread", lambda tx: plans.of_thread(tx, thread))
 
     async def of_person(self, caller: Caller, person_id: str) -> Erasure:
         def scope(tx: Tx) -> Scope:
             lock_people(tx)
-            return scoping.of_reach(tx, reach.of_person(tx, require_person(tx, caller, person_id)))
+            return plans.of_reach(tx, reach.of_person(tx, require_person(tx, caller, person_id)))
 
         return await self._request(caller, "person", scope)
 
@@ -75,7 +73,7 @@ class Erasures:
         def scope(tx: Tx) -> Scope:
             lock_people(tx)
             chosen = choose(tx, caller, spelled, candidate)
-            found = scoping.of_reach(tx, chosen.reach, chosen.searched)
+            found = plans.of_reach(tx, chosen.reach, chosen.searched)
             return replace(found, unread_routes=sorted({*spelled.unread_routes} - found.routes))
 
         return await self._request(caller, "address", scope)
@@ -92,7 +90,7 @@ class Erasures:
             lock_people(tx)
             if row := tx.first(_BY_KEY, key=receipt.id):
                 return row.id, []
-            return self.planner.begin(tx, receipt, scoping.of_receipt(tx, receipt))
+            return self.planner.begin(tx, receipt, plans.of_receipt(tx, receipt))
 
         row_id, news = await self.store.transact(begin)
         await self.announcer.tell(*news)

@@ -12,9 +12,8 @@ from bridge.delivery.outbox import (
     stop_parts,
     withdraw_records,
 )
-from bridge.erasure.closing import close_threads
+from bridge.erasure.closing import close_threads, drop_people
 from bridge.erasure.eraser import THREADS_A_STEP, Eraser, then_rest
-from bridge.erasure.persons import drop_people
 from bridge.lanes.leases import Leases
 from bridge.runtime.news import Announcer, News
 from bridge.senders import pairings

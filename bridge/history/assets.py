@@ -11,8 +11,7 @@ from contextlib import suppress
 from sqlalchemy import bindparam, delete, null, or_, select, update
 
 from bridge.history.codec import Asset, NewMessage, StoredMedia, invalid
-from bridge.history.objects import MARKS, Objects
-from bridge.history.storage import Storage
+from bridge.history.storage import MARKS, Objects, Storage
 from bridge.history.tree import deleted, history_row
 from bridge.store import Row, Tx, contents
 from bridge.store.contents import value_of

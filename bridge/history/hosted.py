@@ -14,8 +14,7 @@ from sqlalchemy import false, select
 from bridge.history import assets
 from bridge.history.codec import NewMessage, check_tool_pairs, encode
 from bridge.history.projection import Projector
-from bridge.history.publishing import Group, publish_at_heads
-from bridge.history.selection import publish_beside, select_message
+from bridge.history.publishing import Group, publish_at_heads, publish_beside, select_message
 from bridge.history.storage import Storage
 from bridge.history.tree import (
     EMPTY,

@@ -1,4 +1,8 @@
-"""Putting groups into the tree. The caller holds the lock and has checked them."""
+"""Putting checked groups into the tree, and moving its main head. The caller holds the lock.
+
+A group that the selected path leaves remembers which branch the head was on. Its continuation is
+the tip of that branch: what was appended there meanwhile came first, and so carried the branch on.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,11 +11,11 @@ from sqlalchemy import bindparam, false, select, true, update
 
 from bridge.history import assets
 from bridge.history.codec import NewMessage, encode, invalid
-from bridge.history.tree import AT_DEPTH, Path, Tree, deleted
+from bridge.history.tree import AT_DEPTH, MessageRow, Path, Tree, deleted, path_to
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.history import branches, histories, messages
-from bridge.values.history import ToolCallPart
+from bridge.values.history import ThreadError, ToolCallPart
 
 _THE_HISTORY = histories.c.id == bindparam("history_id")
 _TOUCH = update(histories).where(_THE_HISTORY).values(revision=histories.c.revision + 1)
@@ -28,6 +32,9 @@ _HEADS = select(
     histories.c.id, histories.c.branch, histories.c.length, _child.scalar_subquery().is_not(None)
 ).where(among(histories.c.id, "ids"), histories.c.gone == false())
 
+_REMEMBER = update(messages).where(AT_DEPTH).values(resume=bindparam("resume_on"))
+_RESUME = select(messages.c.resume).where(AT_DEPTH)
+
 
 class Slot(NamedTuple):
     """Where a group's first message goes. `fork` is set if it has siblings."""
@@ -43,6 +50,9 @@ class Group(NamedTuple):
     history_id: int
     messages: Sequence[NewMessage]
     beside: str | None = None
+
+
+_Placed = tuple[int, Slot, Sequence[NewMessage]]
 
 
 def touch(tree: Tree) -> None:
@@ -92,9 +102,6 @@ def _slot_after(tree: Tree, parent: Path) -> Slot:
     row |= {"level": above.level + 1, "jump": jump.id, "jump_start": jump.start}
     tx.insert(branches, [row])
     return Slot(branch, depth, fork)
-
-
-_Placed = tuple[int, Slot, Sequence[NewMessage]]
 
 
 def _insert(tx: Tx, placed: Sequence[_Placed]) -> None:
@@ -160,3 +167,60 @@ def _call_depth(
         return call_depth
     parts = () if isinstance(message.content, str) else message.content
     return depth if any(isinstance(part, ToolCallPart) for part in parts) else None
+
+
+def select_message(tree: Tree, head: Path, target: MessageRow) -> Path:
+    """Select a sibling of a group on the path, and return the new head."""
+    if tree.holds(head, path_to(target)):
+        return head
+    if (
+        target.place
+        or target.depth >= head.length
+        or not tree.holds(head, tree.path_before(target))
+    ):
+        raise ThreadError(
+            f"message {target.id!r} does not open a sibling of a group on the selected path",
+            "invalid_group",
+        )
+    head = _switch(tree, head, path_to(target))
+    move_head(tree, head)
+    return head
+
+
+def publish_beside(tree: Tree, head: Path, opener: MessageRow, group: Sequence[NewMessage]) -> Path:
+    """Add a sibling of the group that `opener` opens, on any branch, and select it."""
+    parent = tree.path_before(opener)
+    # Fork by fork, so that each group that is left on the way remembers its continuation.
+    while not tree.holds(head, parent):
+        head = _switch(tree, head, tree.cut(parent, _shared_length(tree, head, parent) + 1))
+    _leave(tree, head, opener.depth)
+    head = publish(tree, parent, group)
+    move_head(tree, head)
+    return head
+
+
+def _switch(tree: Tree, head: Path, opener: Path) -> Path:
+    depth = opener.length - 1
+    _leave(tree, head, depth)
+    [resume] = tree.tx.scalars(_RESUME, history_id=tree.id, branch_id=opener.branch, at=depth)
+    return tree.tip(opener.branch if resume is None else resume)
+
+
+def _leave(tree: Tree, head: Path, depth: int) -> None:
+    if depth < head.length:
+        branch = tree.cut(head, depth + 1).branch
+        tree.tx.run(
+            _REMEMBER, history_id=tree.id, branch_id=branch, at=depth, resume_on=head.branch
+        )
+
+
+def _shared_length(tree: Tree, one: Path, other: Path) -> int:
+    """How many messages two paths start with in common, found by halving."""
+    shared, unshared = 0, min(one.length, other.length) + 1
+    while unshared - shared > 1:
+        middle = (shared + unshared) // 2
+        if tree.cut(one, middle) == tree.cut(other, middle):
+            shared = middle
+        else:
+            unshared = middle
+    return shared

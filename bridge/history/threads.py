@@ -7,13 +7,13 @@ from typing import Any
 
 from opentelemetry.trace import Span
 
-from bridge.history import assets, erasing, owners, pages, tracing, turns, writes
+from bridge.history import access, assets, erasing, owners, pages, turns, writes
 from bridge.history.access import Access, storage_failures
 from bridge.history.codec import check_id, invalid
 from bridge.history.exchanges import estimate_tokens
 from bridge.history.handle import Handle, revision_of
 from bridge.history.projection import Projected
-from bridge.history.selection import select_message
+from bridge.history.publishing import select_message
 from bridge.history.storage import Storage
 from bridge.history.tree import Tree, head_of
 from bridge.history.views import View
@@ -109,7 +109,7 @@ class Thread:
             if not (ids := list(given) if isinstance(given, Iterable) else []):
                 raise invalid("name at least one message to redact")
             history_id = await self._access.change(_redact, ids)
-            tracing.note_messages(span, ids)
+            access.note_messages(span, ids)
             await erasing.finish_erasure(self._access.storage, history_id)
 
     async def delete(self) -> None:
@@ -162,9 +162,9 @@ class Thread:
         return turns.result_of(turns.accepted(await turns.reply_of(model_call, sent)), sent)
 
     async def _run(self, model_call: turns.ModelCall, request: turns.Request) -> TurnResult:
-        with tracing.operation("run", self._access.digest) as span:
+        with access.traced("run", self._access.digest) as span:
             pinned, sent = await self._project(request)
-            tracing.note_request(span, len(sent.messages), pinned.revision, sent.warning)
+            access.note_request(span, len(sent.messages), pinned.revision, sent.warning)
             write = writes.prepare(self._access.storage, self._handle, request.inputs)
             await self._access.query(turns.check_before_dispatch, pinned.revision, write)
             reply = await turns.reply_of(model_call, sent)
@@ -177,7 +177,7 @@ class Thread:
                 failure = ThreadCommitError(f"the turn was not committed: {error}")
                 failure.messages, failure.after = group, after
                 raise failure from error
-            tracing.note_receipt(span, receipt)
+            access.note_receipt(span, receipt)
             return replace(turns.result_of(group[1:], sent), thread_commit=receipt)
 
     async def _project(self, request: turns.Request) -> tuple[turns.Pinned, Projected]:
@@ -186,15 +186,15 @@ class Thread:
             return pinned, await request.around(self._access.storage, pinned.view)
 
     async def _loaded(self, span: Span, page: pages.Page) -> Snapshot:
-        tracing.note_snapshot(span, page.snapshot)
+        access.note_snapshot(span, page.snapshot)
         return await pages.with_files(self._access.storage, page)
 
     async def _publish(self, span: Span, write: writes.Write) -> Receipt:
-        tracing.note_messages(span, write.ids, [message.role for message in write.group])
+        access.note_messages(span, write.ids, [message.role for message in write.group])
         # Appends that start together are looked at together, and so see the same head.
         begun = await self._access.storage.store.read(_begin_each, write)
         receipt = begun if isinstance(begun, Receipt) else await self._commit(write, begun)
-        tracing.note_receipt(span, receipt)
+        access.note_receipt(span, receipt)
         return receipt
 
     async def _commit(self, write: writes.Write, begun: writes.Begun) -> Receipt:

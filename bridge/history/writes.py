@@ -20,8 +20,7 @@ from bridge.history.codec import (
     stated_id,
 )
 from bridge.history.handle import Handle
-from bridge.history.publishing import move_head, publish, touch
-from bridge.history.selection import publish_beside
+from bridge.history.publishing import move_head, publish, publish_beside, touch
 from bridge.history.storage import Storage
 from bridge.history.tree import AT_DEPTH, EMPTY, Path, Tree, deleted, head_of
 from bridge.store import Row, Tx

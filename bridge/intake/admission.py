@@ -1,4 +1,6 @@
-"""Storing new messages: dedupe, the queue's depth and senders' caps, all in one write."""
+"""Storing messages: dedupe, the depth of a line, and senders' hourly caps.
+
+The hour starts with a sender's first message."""
 
 import time
 from collections import Counter
@@ -10,12 +12,11 @@ from sqlalchemy import bindparam, select
 
 from bridge.config.routes import RouteConfig
 from bridge.delivery.queueing import Queued, queue_notice
-from bridge.intake.allowances import Allowances
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
-from bridge.store.sql import among
-from bridge.store.tables.threads import authors, records, seen
+from bridge.store.sql import among, upsert
+from bridge.store.tables.threads import allowances, authors, records, seen
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import (
     OpenGeneration,
@@ -37,6 +38,10 @@ _LATEST_REASON = (
     .order_by(records.c.id.desc())
     .limit(1)
 )
+
+_HOUR_S = 3600
+_READ = select(allowances).where(among(allowances.c.sender, "senders"))
+_WRITE = upsert(allowances)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +81,91 @@ class Accepted:
     """For the sender's eyes, this once. It is stored nowhere."""
     afterwards: Callable[[], Awaitable[None]] | None = None
     """The rest of a command's work, which later events need not wait for."""
+
+
+@dataclass(slots=True)
+class _New:
+    arrival: Arrival
+    sender: str
+    verdict: Verdict | None
+    news: News
+
+
+class _Gate:
+    def __init__(
+        self,
+        tx: Tx,
+        found: dict[str, OpenGeneration],
+        arrivals: Sequence[Arrival],
+        senders: list[str],
+    ) -> None:
+        self._tx, self._found = tx, found
+        self._waiting = Counter({thread: row.waiting for thread, row in found.items()})
+        self._latest_reason: dict[str, str | None] = {}
+        pairs = zip(arrivals, senders, strict=True)
+        self.allowances = Allowances(
+            tx, [s for a, s in pairs if a.place.route.config.turns_per_hour]
+        )
+
+    def judge(self, arrival: Arrival, sender: str) -> Verdict | BridgeError | None:
+        """None lets a message into the line."""
+        thread = arrival.place.thread
+        verdict = arrival.verdict or self._refusal(arrival, sender)
+        if isinstance(verdict, BridgeError):
+            return verdict
+        if verdict is None:
+            self._waiting[thread] += 1
+        elif verdict.once and self._previous_reason(thread) == verdict.reason:
+            verdict = replace(verdict, notice="")
+        self._latest_reason[thread] = verdict.reason if verdict else None
+        return verdict
+
+    def _refusal(self, arrival: Arrival, sender: str) -> Verdict | BridgeError | None:
+        config = arrival.place.route.config
+        if self._waiting[arrival.place.thread] >= arrival.depth:
+            reason = f"the thread already has {arrival.depth} messages waiting"
+            if arrival.retries_full:
+                return QueueFullError(reason)
+            return Verdict("refused", reason, config.notices.queue_full, once=True)
+        if config.turns_per_hour:
+            return _spend(self.allowances, sender, config, arrival.retries_capped)
+        return None
+
+    def _previous_reason(self, thread: str) -> str | None:
+        if thread in self._latest_reason or thread not in self._found:
+            return self._latest_reason.get(thread)
+        latest = self._tx.first(_LATEST_REASON, generation_id=self._found[thread].id)
+        return latest.reason if latest else None
+
+
+class Allowances:
+    """The allowances of one batch's senders."""
+
+    def __init__(self, tx: Tx, senders: list[str]) -> None:
+        self._tx = tx
+        # One sender can write in several threads at once.
+        tx.lock(senders)
+        rows = tx.all(_READ, senders=senders) if senders else []
+        self._rows: dict[str, dict[str, Any]] = {
+            sender: {"sender": sender, "renews_at": tx.now + _HOUR_S, "used": 0, "told": False}
+            for sender in senders
+        }
+        self._rows.update({row.sender: row._asdict() for row in rows if row.renews_at > tx.now})
+
+    def spend(self, sender: str, cap: int) -> float:
+        """Use one turn, or else return the seconds until there is one."""
+        row = self._rows[sender]
+        if row["used"] >= cap:
+            return float(row["renews_at"] - self._tx.now)
+        row["used"] += 1
+        return 0
+
+    def first_refusal(self, sender: str) -> bool:
+        told, self._rows[sender]["told"] = self._rows[sender]["told"], True
+        return not told
+
+    def save(self) -> None:
+        self._tx.each(_WRITE, list(self._rows.values()))
 
 
 def seen_digest(tx: Tx, route: str, message_id: str) -> str:
@@ -143,61 +233,6 @@ def _spend(
     return Verdict(
         "refused", reason, config.notices.capped if allowances.first_refusal(sender) else ""
     )
-
-
-@dataclass(slots=True)
-class _New:
-    arrival: Arrival
-    sender: str
-    verdict: Verdict | None
-    news: News
-
-
-class _Gate:
-    def __init__(
-        self,
-        tx: Tx,
-        found: dict[str, OpenGeneration],
-        arrivals: Sequence[Arrival],
-        senders: list[str],
-    ) -> None:
-        self._tx, self._found = tx, found
-        self._waiting = Counter({thread: row.waiting for thread, row in found.items()})
-        self._latest_reason: dict[str, str | None] = {}
-        pairs = zip(arrivals, senders, strict=True)
-        self.allowances = Allowances(
-            tx, [s for a, s in pairs if a.place.route.config.turns_per_hour]
-        )
-
-    def judge(self, arrival: Arrival, sender: str) -> Verdict | BridgeError | None:
-        """None lets a message into the line."""
-        thread = arrival.place.thread
-        verdict = arrival.verdict or self._refusal(arrival, sender)
-        if isinstance(verdict, BridgeError):
-            return verdict
-        if verdict is None:
-            self._waiting[thread] += 1
-        elif verdict.once and self._previous_reason(thread) == verdict.reason:
-            verdict = replace(verdict, notice="")
-        self._latest_reason[thread] = verdict.reason if verdict else None
-        return verdict
-
-    def _refusal(self, arrival: Arrival, sender: str) -> Verdict | BridgeError | None:
-        config = arrival.place.route.config
-        if self._waiting[arrival.place.thread] >= arrival.depth:
-            reason = f"the thread already has {arrival.depth} messages waiting"
-            if arrival.retries_full:
-                return QueueFullError(reason)
-            return Verdict("refused", reason, config.notices.queue_full, once=True)
-        if config.turns_per_hour:
-            return _spend(self.allowances, sender, config, arrival.retries_capped)
-        return None
-
-    def _previous_reason(self, thread: str) -> str | None:
-        if thread in self._latest_reason or thread not in self._found:
-            return self._latest_reason.get(thread)
-        latest = self._tx.first(_LATEST_REASON, generation_id=self._found[thread].id)
-        return latest.reason if latest else None
 
 
 def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> list[int]:
@@ -277,3 +312,10 @@ def _with_files(tx: Tx, owner: int, arrival: Arrival) -> Work:
         return arrival.work
     refs = contents.put_some(tx, [(owner, each.data) for each in attachments])
     return replace(arrival.work, file_refs=tuple(refs))
+
+
+def spend_one(tx: Tx, name: str, cap: int) -> bool:
+    allowances = Allowances(tx, [name])
+    wait_s = allowances.spend(name, cap)
+    allowances.save()
+    return not wait_s

@@ -11,8 +11,7 @@ from bridge.agents.registry import Agents
 from bridge.channels.base import Checks
 from bridge.config.route_file import RouteFile, load_route_file
 from bridge.config.routes import ALLOW_CHOICES
-from bridge.config.secrets import load_secrets
-from bridge.config.settings import Settings
+from bridge.config.settings import Settings, load_secrets
 from bridge.gateway import wire
 from bridge.history import Storage
 from bridge.maintenance.files import check_marks

@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, null, select, update
 
 from bridge.history import Storage
 from bridge.history.assets import load, object_key
-from bridge.history.objects import MARKS
-from bridge.maintenance.rows import Progress
+from bridge.history.storage import MARKS
+from bridge.maintenance.archive import Progress
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.history import KEPT, assets
 from bridge.values.errors import BridgeError, ConfigError

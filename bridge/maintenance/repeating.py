@@ -15,11 +15,10 @@ from sqlalchemy import bindparam, delete, or_, select
 
 from bridge.admin.audit import AuditEntry
 from bridge.admin.keys import withdraw_route
-from bridge.erasure.closing import drop_context
-from bridge.erasure.persons import erase_person_states
+from bridge.erasure.closing import drop_context, erase_person_states
 from bridge.erasure.receipts import Receipt
 from bridge.gateway import Gateway
-from bridge.maintenance.rows import Progress
+from bridge.maintenance.archive import Progress
 from bridge.people.linking import unlink
 from bridge.people.reach import of_link
 from bridge.senders import opt_outs

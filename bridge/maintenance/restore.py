@@ -1,4 +1,4 @@
-"""Restoring a backup into an empty database.
+"""Restoring a backup, and stopping what it caught under way: the lost database may have done it.
 
 Erasures are repeated, and work under way is held, in a private copy. Only then is the copy loaded,
 in one transaction. So the new database never has an erased person's bytes, not even in its log, and
@@ -10,29 +10,35 @@ import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import SecretStr
 from sqlalchemy import Boolean, bindparam, delete, func, literal_column, select, text, update
 
-from bridge.config.secrets import load_secrets
-from bridge.config.settings import Settings
+from bridge.config.settings import Settings, load_secrets
+from bridge.delivery.outbox import hold_everything
 from bridge.gateway import open_gateway
 from bridge.maintenance import archive, files
+from bridge.maintenance.archive import Progress, batches
 from bridge.maintenance.auditing import DONE
-from bridge.maintenance.halting import Halted, describe_halted, halt
 from bridge.maintenance.repeating import Deed, repeat_erasures
-from bridge.maintenance.rows import Progress, batches
 from bridge.runtime.audit import Action, open_entries
+from bridge.runtime.news import News
 from bridge.runtime.routing import Routing
-from bridge.store import Store, Tx, open_store
+from bridge.store import Store, Tx, contents, open_store
 from bridge.store.sqlite import SqliteTx
 from bridge.store.tables import metadata
 from bridge.store.tables.base import installation
+from bridge.store.tables.outbox import outbox
 from bridge.store.tables.processes import processes
-from bridge.store.tables.routes import routes
+from bridge.store.tables.routes import cursors, routes
+from bridge.store.tables.threads import records
+from bridge.threads.closing import cancel_record
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.records import OPEN, RECORDS, amend_records, live_records
 from bridge.values.actions import AuditAction
 from bridge.values.errors import ConflictError, UnavailableError
 
@@ -49,6 +55,35 @@ _SKIP_IDS = update(installation).values(last_id=installation.c.last_id + bindpar
 _SET_SEQUENCE = select(func.setval(literal_column("'row_ids'"), installation.c.last_id))
 _STORED_ROUTES = select(routes.c.name).where(~routes.c.deleting)
 
+_MAY_BE_SENT = "restored from a backup; it may have been sent since"
+_MAY_BE_ANSWERED = "restored from a backup; it may have been answered since"
+
+_COUNT_HELD = select(func.count()).where(outbox.c.reason == _MAY_BE_SENT, outbox.c.status == "held")
+# By now a draft has become the reply, which taking it back would delete.
+_DRAFTED = select(records.c.id).where(records.c.draft.is_not(None))
+_OPEN = RECORDS.where(OPEN, IS_OPEN).order_by(records.c.id)
+_SCHEDULED = (records.c.kind == "operator") & records.c.closed_at.is_(None)
+_OVERDUE = RECORDS.where(_SCHEDULED, records.c.due_at <= bindparam("now"))
+_STILL_SCHEDULED = select(records.c.id).where(_SCHEDULED).order_by(records.c.id)
+# From an old cursor a listener would fetch every later message again, erased ones included.
+_DROP_CURSORS = delete(cursors)
+
+
+@dataclass(frozen=True, slots=True)
+class RecordName:
+    route: str
+    thread_id: str
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Halted:
+    parts: int = 0
+    cancelled_messages: list[RecordName] = field(default_factory=list)
+    cancelled_sends: list[RecordName] = field(default_factory=list)
+    scheduled_sends: list[RecordName] = field(default_factory=list)
+    """Not due yet, so they cannot have been sent. They stay scheduled."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Restored:
@@ -57,6 +92,11 @@ class Restored:
     receipts: int
     held: Halted
     unusable_routes: list[str]
+
+
+class Stopped(NamedTuple):
+    messages: list[int]
+    sends: list[int]
 
 
 async def restore(
@@ -175,3 +215,32 @@ def load_rows(tx: Tx, copy: Path, progress: Progress) -> int:
         for table in _TABLES:
             tx.run(text(f'ANALYZE "{table.name}"'))
     return loaded
+
+
+def halt(tx: Tx) -> Stopped:
+    """Afterwards nothing that the lost database may have done runs again without an operator."""
+    hold_everything(tx, _MAY_BE_SENT)
+    amend_records(tx, "draft", dict.fromkeys(tx.scalars(_DRAFTED)))
+    tx.run(_DROP_CURSORS)
+    # Paused turns too: a second answer to the question would approve its action twice.
+    unanswered, overdue = tx.all(_OPEN), tx.all(_OVERDUE, now=tx.now)
+    for reason, rows in ((_MAY_BE_ANSWERED, unanswered), (_MAY_BE_SENT, overdue)):
+        for record in rows:
+            cancel_record(tx, record, reason, News(record.thread))
+    return Stopped([record.id for record in unanswered], [record.id for record in overdue])
+
+
+def describe_halted(tx: Tx, stopped: Stopped) -> Halted:
+    """Called after erasures are repeated, so that the report names nobody who was erased."""
+    return Halted(
+        parts=tx.scalars(_COUNT_HELD)[0],
+        cancelled_messages=_named(tx, stopped.messages),
+        cancelled_sends=_named(tx, stopped.sends),
+        scheduled_sends=_named(tx, tx.scalars(_STILL_SCHEDULED)),
+    )
+
+
+def _named(tx: Tx, ids: list[int]) -> list[RecordName]:
+    rows = [row for _, row in sorted(live_records(tx, ids).items())]
+    names = contents.get(tx, [row.thread_id_ref for row in rows])
+    return [RecordName(row.route, names[row.thread_id_ref].decode(), str(row.id)) for row in rows]

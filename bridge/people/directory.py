@@ -9,12 +9,11 @@ from sqlalchemy import select
 from bridge.config.settings import Settings
 from bridge.history.storage import Storage
 from bridge.people import candidates, linking, reach
-from bridge.people.describing import describe_person, require_person
+from bridge.people.candidates import spellings
 from bridge.people.exporting import export
 from bridge.people.linking import Participant
 from bridge.people.reach import Reach
-from bridge.people.spellings import spellings
-from bridge.people.views import Address, Export, Found, Person
+from bridge.people.views import Address, Export, Found, Person, describe_person, require_person
 from bridge.runtime.callers import Caller
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Routing

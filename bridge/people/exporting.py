@@ -10,15 +10,17 @@ from sqlalchemy import bindparam, select
 from bridge.history import hosted
 from bridge.history.storage import Storage
 from bridge.history.tree import IN_HISTORY, LOADED, MessageRow, as_message
-from bridge.people.describing import WRITTEN_IN_GROUPS, describe_person, person_states
 from bridge.people.reach import AUTHORS, Reach, former_members, left_behind
 from bridge.people.views import (
+    WRITTEN_IN_GROUPS,
     Export,
     ExportedFile,
     ExportedMessage,
     ExportedState,
     ExportedStep,
     ExportedThread,
+    describe_person,
+    person_states,
 )
 from bridge.senders.views import opt_outs_of, pairings_of
 from bridge.store import Store, Tx, contents

@@ -1,18 +1,19 @@
-"""What a message that may opt its sender out, or in again, does."""
+"""The words that opt out and in, as people type them, and what such a message does."""
 
+import re
+import unicodedata
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from bridge.agents.turn import Question
 from bridge.intake.accepting import accept_one
-from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest
-from bridge.intake.allowances import spend_one
+from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest, spend_one
 from bridge.runtime.audit import note_deed
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route
 from bridge.senders import opt_outs
 from bridge.senders.opt_outs import OptOutRow
-from bridge.senders.words import Sense, bare
 from bridge.store import Tx
 from bridge.store.tables.threads import seen
 from bridge.threads.closing import end_turn
@@ -21,6 +22,18 @@ from bridge.threads.questions import open_question
 from bridge.threads.records import RecordRow
 from bridge.values.actions import AuditAction
 from bridge.values.messages import Inbound
+
+Sense = Literal["out", "out, unless an answer", "in", "yes"]
+
+_OUT = (
+    *("stop", "stop all", "stop messages", "stop messaging me", "stop texting me"),
+    # The label that Meta gives a marketing template's opt-out button.
+    "stop promotions",
+    *("unsubscribe", "unsubscribe me", "opt out", "opt me out", "arret", "stopp"),
+)
+_IN = ("start", "unstop", "opt in", "resubscribe")
+_COURTESIES = re.compile(r"\b(please|pls|plz|thanks|thank you|thx)\b")
+LONGEST_CHARS = 64
 
 NOTICES_AN_HOUR = 6
 
@@ -34,6 +47,34 @@ class Heeded:
     news: tuple[News, ...] = ()
     unstored_notice: str = ""
     """The notice for a sender whose messages the route does not store."""
+
+
+def meaning(route: Route, text: str) -> Sense | None:
+    """A word counts only as the whole message. `/stop` is a command, which ends one turn."""
+    if len(text := text.strip()) > LONGEST_CHARS or text.startswith("/"):
+        return None
+    config = route.config
+    known = _known(route.opt_out_words or (), config.opt_out_words, config.opt_in_words)
+    return known.get(bare(text))
+
+
+def bare(text: str) -> str:
+    """Its letters and digits, without case, accents or courtesies."""
+    plain = _COURTESIES.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return "".join(filter(str.isalnum, plain))
+
+
+@lru_cache(maxsize=256)
+def _known(
+    of_channel: tuple[str, ...], more_out: tuple[str, ...], more_in: tuple[str, ...]
+) -> dict[str, Sense]:
+    lists: list[tuple[tuple[str, ...], Sense]] = [
+        (("yes",), "yes"),
+        (of_channel, "out, unless an answer"),
+        ((*_IN, *more_in), "in"),
+        ((*_OUT, *more_out), "out"),
+    ]
+    return {bare(word): means for words, means in lists for word in words if bare(word)}
 
 
 def heed(

@@ -14,7 +14,7 @@ from bridge.intake.events import Meaning, Told, meaning_of
 from bridge.intake.intake import Intake
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Route
-from bridge.senders import consent, opt_outs, pairings, words
+from bridge.senders import consent, opt_outs, pairings
 from bridge.senders.pairings import Who
 from bridge.store import Store
 from bridge.threads.work import NO_WORK, Work
@@ -106,7 +106,7 @@ class Screening:
         if not (message := _direct_words(event)):
             return True
         heard = not route.pairing or await self._is_approved(_who(route, message))
-        meaning = words.meaning(route, message.text)
+        meaning = consent.meaning(route, message.text)
         try:
             arrival = self.intake.arrival_of(route, event, message) if heard else None
             heeded = await self.store.transact(consent.heed, route, message, meaning, arrival)
@@ -129,7 +129,7 @@ def _touches_consent(route: Route, event: Meaning) -> bool:
         return True
     if not route.opt_outs or message.attachments:
         return False
-    return words.meaning(route, message.text) not in (None, "yes")
+    return consent.meaning(route, message.text) not in (None, "yes")
 
 
 def _author(route: Route, event: Told) -> Who | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sqlalchemy import and_, bindparam, or_
 
-from bridge.admin.streams import Streams
+from bridge.admin.records import Streams
 from bridge.channels.web import to_html
 from bridge.config.settings import Settings
 from bridge.history import assets, hosted

@@ -9,8 +9,7 @@ from ipaddress import IPv6Address, ip_address, ip_network
 
 from bridge.channels.web import WebConfig
 from bridge.intake.accepting import is_stop
-from bridge.intake.admission import already_seen, seen_digest
-from bridge.intake.allowances import Allowances
+from bridge.intake.admission import Allowances, already_seen, seen_digest
 from bridge.runtime.routing import Route
 from bridge.runtime.sealing import Sealer
 from bridge.store import Store, Tx

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.agents.base import AgentContext
 from bridge.channels.network import Network
-from bridge.config.plugins import parse_kind
+from bridge.config.routes import parse_kind
 from tests.agents.bench import Bench
 from tests.agents.desks import Desk
 from tests.agents.relays import http_relay, python_relay

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bridge.testing
-from bridge.config.plugins import parse_kind
+from bridge.config.routes import parse_kind
 from tests.support import cases
 from tests.support.served_cases import EmailCase, MatrixCase
 

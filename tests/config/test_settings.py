@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.config.secrets import Secrets, load_secrets
-from bridge.config.settings import Settings
+from bridge.config.settings import Secrets, Settings, load_secrets
 from bridge.values.errors import ConfigError
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.admin import search
+from bridge.admin import threads
 
 
 async def find(bridge, text, key=None, **more):
@@ -40,7 +40,7 @@ async def test_an_address_is_found_by_a_part_or_by_a_phone_spelling(two_routes):
 async def test_a_call_does_bounded_work_and_its_cursor_misses_nothing(
     two_routes, monkeypatch, bound, within
 ):
-    monkeypatch.setattr(search, bound, 2)
+    monkeypatch.setattr(threads, bound, 2)
     for user in ("pin-1", "hay-1", "hay-2", "hay-3", "pin-2", "pin-3"):
         await two_routes.say(user, user=user)
     pages = await every_page(two_routes, "pin", within=within)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import bridge
-from bridge.maintenance import rows
+from bridge.maintenance import archive
 from bridge.maintenance.backup import back_up
 from bridge.maintenance.restore import restore
 from bridge.store import open_store
@@ -41,8 +41,8 @@ def file(tmp_path):
 @pytest.mark.parametrize("target", KINDS)
 @pytest.mark.parametrize("source", KINDS)
 async def test_a_conversation_goes_on_after_a_restore(place, file, source, target, monkeypatch):
-    monkeypatch.setattr(rows, "_BATCH_ROWS", 3)
-    monkeypatch.setattr(rows, "_BATCH_BYTES", 40)
+    monkeypatch.setattr(archive, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(archive, "_BATCH_BYTES", 40)
     old, new = place("old", source), place("new", target)
     async with old.gateway(counting) as gateway:
         for user in ("user", "other"):

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import JSON, Boolean, Float, Integer, LargeBinary, String, select
 
-from bridge.maintenance import archive, rows
+from bridge.maintenance import archive
 from bridge.maintenance.backup import back_up
 from bridge.maintenance.restore import load_rows
 from bridge.store import open_store
@@ -42,7 +42,7 @@ def fill(tx):
 @pytest.mark.parametrize(("source", "target"), [("sqlite", "postgres"), ("postgres", "sqlite")])
 async def test_every_column_of_every_table_comes_back(place, tmp_path, source, target, monkeypatch):
     # Rows are paged by their primary key, so every table needs one.
-    monkeypatch.setattr(rows, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(archive, "_BATCH_ROWS", 2)
     old, new = place("old", source).settings, place("new", target).settings
     async with open_store(old.store_url) as store:
         await store.transact(fill)

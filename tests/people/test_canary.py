@@ -12,7 +12,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from bridge.history.objects import Folder
+from bridge.history.storage import Folder
 from tests.people.office import until
 
 ERASED, KEPT = "xcanaryx", "xbystanderx"

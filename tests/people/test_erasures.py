@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import update
 
 from bridge.agents.python import PythonAgentConfig
-from bridge.erasure import plans, redaction, teardown
+from bridge.erasure import eraser, plans, redaction
 from bridge.erasure.receipts import Receipt
-from bridge.history.objects import Folder
+from bridge.history.storage import Folder
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError
 from bridge.values.messages import Attachment
@@ -139,7 +139,7 @@ async def test_a_failing_agent_keeps_the_erasure_pending_and_its_person_unlinkab
 
 async def test_no_receipt_is_given_while_a_store_still_holds_something(office, monkeypatch):
     await office.say("a", "ann", "hello")
-    monkeypatch.setattr(teardown, "_DELETE_INDEXES", [])
+    monkeypatch.setattr(eraser, "_DELETE_INDEXES", [])
     asked = await office.ok("POST", "/api/erasures", json={"address": "ann"})
 
     async def stopped():
@@ -154,10 +154,10 @@ async def test_no_receipt_is_given_while_a_store_still_holds_something(office, m
     ("owner", "step"),
     [
         (plans.Planner, "next_threads"),
-        (teardown, "checkpoints"),
-        (teardown, "erase_short_histories"),
-        (teardown, "erase_rows"),
-        (teardown, "discharge"),
+        (eraser, "checkpoints"),
+        (eraser, "erase_short_histories"),
+        (eraser, "erase_rows"),
+        (eraser, "discharge"),
         (redaction, "blank_turns"),
         (plans.Planner, "release"),
         (plans, "verify"),
