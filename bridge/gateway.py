@@ -21,6 +21,7 @@ from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
 from bridge.admin.takeover import Takeover
 from bridge.agents.base import AgentContext
+from bridge.agents.pools import ByCaller
 from bridge.agents.registry import Agents
 from bridge.channels.network import Network
 from bridge.config.route_file import RouteFile, load_route_file
@@ -45,6 +46,7 @@ from bridge.runtime.news import Announcer, Subject
 from bridge.runtime.routing import Routing
 from bridge.runtime.sealing import Sealer
 from bridge.runtime.tracing import Tracing
+from bridge.runtime.watchdog import Watchdog
 from bridge.senders.deciding import Senders
 from bridge.senders.opt_outs import withheld
 from bridge.senders.screening import Screening
@@ -85,6 +87,7 @@ class Gateway:
         )
         self.leases = leases = Leases(lanes, settings.lease_seconds, metrics.count_lost_lease)
         stack.push_async_callback(leases.close)
+        self.watchdog = Watchdog(settings, leases.keep_from_thread)
         locks = ThreadLocks(settings, store, leases)
         try:
             routing.add_from_file(route_file.routes)
@@ -194,7 +197,11 @@ def wire(
     trusted = Network(allow_private=True)
     guarded = Network(allow_private=settings.allow_private_urls)
     folder = route_file.path.absolute().parent if route_file.path else Path.cwd()
-    agents = Agents(route_file.agents, AgentContext(folder=folder, network=trusted))
+    agents = Agents(
+        route_file.agents,
+        AgentContext(folder=folder, network=trusted),
+        2 * settings.max_concurrent_turns,
+    )
     for resource in (trusted, guarded, agents):
         stack.push_async_callback(resource.close)
     routing = Routing(
@@ -223,8 +230,9 @@ async def host(
     gateway: Gateway, stopping: asyncio.Event, *, listener: socket.socket | None, worker: bool
 ) -> None:
     """Each half is started by its import string, so a process imports only the half it runs."""
+    asyncio.get_running_loop().set_default_executor(ByCaller())
     try:
-        async with asyncio.TaskGroup() as group:
+        async with gateway.watchdog.watching(), asyncio.TaskGroup() as group:
             role: Role = "web+worker" if listener and worker else "worker" if worker else "web"
             group.create_task(gateway.monitoring.report_until(stopping, role))
             if worker:

@@ -38,6 +38,7 @@ async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
                 gateway.metrics,
                 gateway.tracing,
                 gateway.delivery,
+                gateway.watchdog,
             ),
         ),
         JobRunner(gateway),

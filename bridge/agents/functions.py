@@ -11,7 +11,9 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from bridge.agents.pools import AGENTS_POOL, Pool, current_pool, settle
 from bridge.values.errors import AgentError, ConfigError
+from bridge.values.failures import describe
 
 AsyncFunction = Callable[..., Awaitable[Any]]
 
@@ -62,16 +64,16 @@ def wait_from_thread(
 
     async def here() -> Any:
         outcome: Future[Any] = Future()
-        calls.put(partial(contextvars.copy_context().run, _settle, outcome, function, arguments))
+        calls.put(partial(settle, outcome, _in_context(function, arguments)))
         result = await asyncio.wrap_future(outcome)
         return await result if inspect.isawaitable(result) else result
 
     async def on_loop() -> Any:
         try:
             return await work(here)
-        except SystemExit as error:
-            # Raised out of a task, it would end the event loop.
-            raise RuntimeError("the function raised SystemExit") from error
+        except (SystemExit, KeyboardInterrupt) as error:
+            # Raised out of a task, it would stop the event loop.
+            raise RuntimeError(f"the function raised {type(error).__name__}") from error
 
     done = asyncio.run_coroutine_threadsafe(on_loop(), loop)
     done.add_done_callback(lambda _: calls.put(None))
@@ -81,23 +83,29 @@ def wait_from_thread(
 
 
 def in_thread(function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
-    """Call on a daemon thread of its own.
-
-    A thread cannot be stopped. In a pool, a few that hang would starve every other conversation,
-    and one would keep the process from exiting.
-    """
-    outcome: Future[Any] = Future()
-    run = partial(contextvars.copy_context().run, _settle, outcome, function, arguments)
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(outcome)
+    """Call on one of the running agent's threads."""
+    return asyncio.wrap_future(current_pool().submit(_in_context(function, arguments)))
 
 
-def _settle(outcome: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    if outcome.set_running_or_notify_cancel():
+def contained(function: AsyncFunction, pool: Pool) -> AsyncFunction:
+    """For a hook, whose callers are the gateway's own tasks and expect only an Exception."""
+
+    async def call(*arguments: Any) -> Any:
+        token = AGENTS_POOL.set(pool)
         try:
-            outcome.set_result(function(*arguments))
-        except StopIteration as error:
-            # An asyncio future refuses to carry this one, and its waiter would hang.
-            outcome.set_exception(RuntimeError().with_traceback(error.__traceback__))
+            return await function(*arguments)
+        except (Exception, GeneratorExit):
+            raise
         except BaseException as error:
-            outcome.set_exception(error)
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            raise AgentError(f"a hook raised {describe(error)}") from error
+        finally:
+            AGENTS_POOL.reset(token)
+
+    return call
+
+
+def _in_context(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[[], Any]:
+    return partial(contextvars.copy_context().run, function, *arguments)

@@ -14,12 +14,17 @@ from bridge.agents.base import (
     Remembers,
     Summarises,
 )
-from bridge.agents.functions import AsyncFunction, as_async
+from bridge.agents.functions import AsyncFunction, as_async, contained
+from bridge.agents.pools import AGENTS_POOL, Pool
 from bridge.agents.python import ECHO, PythonAgentConfig, echo
+from bridge.agents.turn import Turn
 from bridge.values.errors import ConfigError
+from bridge.values.failures import describe
 from bridge.values.history import Recent, Summary
 
 log = structlog.get_logger()
+
+_THREADS_FOR_ERASING = 64
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,23 +36,35 @@ class LoadedAgent:
     summarise: AsyncFunction | None
     transcribe: AsyncFunction | None
     close: AsyncFunction | None
+    pool: Pool
+
+    async def run(self, turn: Turn) -> str | None:
+        token = AGENTS_POOL.set(self.pool)
+        try:
+            return await self.agent.run(turn)
+        finally:
+            AGENTS_POOL.reset(token)
 
 
 class Agents:
     """Each is imported on first use, so a web process pays only for those it must call."""
 
-    def __init__(self, configs: Mapping[str, AgentConfig], context: AgentContext) -> None:
+    def __init__(
+        self, configs: Mapping[str, AgentConfig], context: AgentContext, threads: int
+    ) -> None:
         built_in = PythonAgentConfig(kind="python", target=echo, history=Recent(messages=1))
         self.configs: Mapping[str, AgentConfig] = {ECHO: built_in, **configs}
-        self._context = context
+        self._context, self._threads = context, threads
         self._loaded: dict[str, LoadedAgent] = {}
 
     def __getitem__(self, name: str) -> LoadedAgent:
         if name not in self._loaded:
             try:
-                self._loaded[name] = self._load(self.configs[name])
+                self._loaded[name] = self._load(name, self.configs[name])
             except ConfigError as error:
                 raise ConfigError(f"agents.{name}: {error}") from error
+            except (SystemExit, KeyboardInterrupt) as error:
+                raise ConfigError(f"agents.{name}: loading it raised {describe(error)}") from error
         return self._loaded[name]
 
     def load_all(self, wrap: Callable[[Agent], Agent] = lambda agent: agent) -> None:
@@ -73,10 +90,15 @@ class Agents:
             if loaded.close:
                 await loaded.close()
 
-    def _load(self, config: AgentConfig) -> LoadedAgent:
+    def _load(self, name: str, config: AgentConfig) -> LoadedAgent:
         def hook(target: str | None) -> AsyncFunction | None:
             return as_async(self._context.load(target), target) if target else None
 
+        def on(pool: Pool, function: AsyncFunction | None) -> AsyncFunction | None:
+            return contained(function, pool) if function else None
+
+        # Turns that hang must not hold up a delete.
+        turns, erasing = Pool(name, self._threads), Pool(name, _THREADS_FOR_ERASING)
         agent = config.open(self._context)
         own_forget = agent.forget if isinstance(agent, Forgets) else None
         own_summarise = agent.summarise if isinstance(agent, Summarises) else None
@@ -86,9 +108,10 @@ class Agents:
         return LoadedAgent(
             config=config,
             agent=agent,
-            forgetters=tuple(filter(None, (own_forget, hook(config.forget)))),
-            remembers=agent.remembers if isinstance(agent, Remembers) else None,
-            summarise=summarise,
-            transcribe=hook(config.transcribe),
-            close=agent.close if isinstance(agent, Closes) else None,
+            forgetters=tuple(contained(f, erasing) for f in (own_forget, hook(config.forget)) if f),
+            remembers=on(erasing, agent.remembers if isinstance(agent, Remembers) else None),
+            summarise=on(turns, summarise),
+            transcribe=on(turns, hook(config.transcribe)),
+            close=on(erasing, agent.close if isinstance(agent, Closes) else None),
+            pool=turns,
         )

@@ -80,7 +80,12 @@ _STEP: TypeAdapter[Step] = TypeAdapter(
 
 
 def encode_step(step: Step) -> bytes:
-    return _STEP.dump_json(step)
+    """One that could not be read back would keep every later run from beginning."""
+    try:
+        decode_step(encoded := _STEP.dump_json(step))
+    except ValueError:
+        raise AgentError("a step is not JSON, or is nested too deeply") from None
+    return encoded
 
 
 def decode_step(stored: bytes) -> Step:

@@ -99,10 +99,19 @@ class State(MutableMapping[str, Any]):
 def json_of(value: object, name: str) -> bytes:
     """Refuses what could be written but never read back, such as a number of 5,000 digits."""
     try:
-        from_json(encoded := to_json(value), cache_strings=False)
+        # With room to spare, since a step or a door's answer holds it a few levels down.
+        from_json(b"[[[[[[[[%b]]]]]]]]" % (encoded := to_json(value)), cache_strings=False)
     except (PydanticSerializationError, ValueError):
         raise AgentError(f"{name} is not JSON, or is nested too deeply") from None
     return encoded
+
+
+def stored_json(encoded: bytes) -> Any:
+    """Version 0.1.0 stored what `json_of` refuses. Such a value is read as its text."""
+    try:
+        return from_json(encoded)
+    except ValueError:
+        return encoded.decode()
 
 
 @dataclass(slots=True)

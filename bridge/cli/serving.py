@@ -5,8 +5,13 @@ import gc
 import os
 import shlex
 import signal
+import socket
 import sys
+import threading
+from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import structlog
 import uvloop
@@ -16,12 +21,13 @@ from bridge.config.route_file import RouteFile, load_route_file
 from bridge.config.settings import ADMIN_KEY_FILE, Settings
 from bridge.gateway import bind, host, open_gateway
 from bridge.runtime.tracing import export_traces
-from bridge.values.errors import ConfigError
+from bridge.values.errors import BridgeError, ConfigError
 
 log = structlog.get_logger()
 
 # Turns make many short-lived objects and few cycles.
 _GC_THRESHOLD = 20_000
+_EXIT_S = 5
 # Set by Heroku, Fly.io, Cloud Run, Railway and Render.
 _PASSING_DISKS = ("DYNO", "FLY_APP_NAME", "K_SERVICE", "RAILWAY_REPLICA_ID", "RENDER")
 
@@ -37,10 +43,37 @@ def run(address: tuple[str, int] | None, *, worker: bool) -> None:
     _require_a_lasting_disk(settings)
     export_traces()
     route_file = load_route_file(settings.config)
+    status, stopping = 1, asyncio.Event()
+    try:
+        with suppress(asyncio.CancelledError):
+            _run_to_its_end(_run(settings, route_file, address, worker, stopping))
+        if not stopping.is_set():
+            raise BridgeError("the gateway's own tasks were cancelled, perhaps by an agent")
+        status = 0
+    finally:
+        # Python waits for every thread that is no daemon, and meanwhile the database stays locked.
+        last_resort = threading.Timer(_EXIT_S, os._exit, [status])
+        last_resort.daemon = True
+        last_resort.start()
+
+
+class _Loop(uvloop.Loop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        """On the caller's threads. libuv has two for all look-ups, which an agent could use up."""
+        return await self.run_in_executor(None, partial(socket.getaddrinfo, host, port, **options))
+
+
+def _run_to_its_end(main: Coroutine[Any, Any, None]) -> None:
     # Not `uvloop.run`: its clean-up waits for every task, even an agent's that will not end.
-    loop = uvloop.new_event_loop()
-    with suppress(asyncio.CancelledError):
-        loop.run_until_complete(_run(settings, route_file, address, worker))
+    loop = _Loop()
+    task = loop.create_task(main)
+    task.add_done_callback(lambda _: loop.stop())
+    while not task.done():
+        # asyncio gives these to whoever awaits the task that raised them, but also stops the loop.
+        # They are an agent's, since signals have handlers.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+    task.result()
 
 
 def _require_a_lasting_disk(settings: Settings) -> None:
@@ -54,9 +87,13 @@ def _require_a_lasting_disk(settings: Settings) -> None:
 
 
 async def _run(
-    settings: Settings, route_file: RouteFile, address: tuple[str, int] | None, worker: bool
+    settings: Settings,
+    route_file: RouteFile,
+    address: tuple[str, int] | None,
+    worker: bool,
+    stopping: asyncio.Event,
 ) -> None:
-    loop, stopping, starting = asyncio.get_running_loop(), asyncio.Event(), asyncio.current_task()
+    loop, starting = asyncio.get_running_loop(), asyncio.current_task()
 
     def stop(number: int) -> None:
         if starting:
@@ -80,6 +117,7 @@ async def _run(
         gc.set_threshold(_GC_THRESHOLD)
         # By then each half has been imported.
         loop.call_later(0.1, gc.freeze)
+        gateway.watchdog.own_process()
         await host(gateway, stopping, listener=listener, worker=worker)
 
 

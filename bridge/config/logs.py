@@ -66,7 +66,7 @@ class _Handler(logging.Handler):
         self._processors = processors
 
     def emit(self, record: logging.LogRecord) -> None:
-        users = record.name.partition(".")[0] not in _DRIVEN and _is_users(record.pathname)
+        users = record.name.partition(".")[0] not in _DRIVEN and is_users(record.pathname)
         if not users and record.levelno < logging.WARNING:
             return
         try:
@@ -103,7 +103,7 @@ def configure_logs(level: str) -> None:
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
 
 
-def _is_users(path: str) -> bool:
+def is_users(path: str) -> bool:
     if installed := _INSTALLED.match(path):
         return installed[1] in named_packages
     return not path.startswith(_STANDARD_LIBRARY)
@@ -114,7 +114,7 @@ def _lines_of_caller(*_: object) -> _Lines:
     for frame in _callers():
         module = frame.f_globals.get("__name__", "")
         if module != __name__ and (package := module.partition(".")[0]) != "structlog":
-            return _Lines(users=package != "bridge" and _is_users(frame.f_code.co_filename))
+            return _Lines(users=package != "bridge" and is_users(frame.f_code.co_filename))
     return _Lines(users=False)
 
 

@@ -84,6 +84,9 @@ class Lanes(Protocol):
     async def renew(self, leases: Sequence[Lease]) -> list[Lease]:
         """Extend the holds in one call, and return those that were lost."""
 
+    def renew_from_thread(self, leases: Sequence[Lease]) -> None:
+        """Extend the holds without the event loop, which may be blocked."""
+
     async def release(self, lease: Lease, *, more: bool = False) -> None:
         """End a hold and pass the lane on, atomically. A lost hold changes no other's.
 

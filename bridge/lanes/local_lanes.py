@@ -117,6 +117,12 @@ class LocalLanes:
             self._settle(lease.lane, state)
         return lost
 
+    def renew_from_thread(self, leases: Sequence[Lease]) -> None:
+        # It only moves times on, so the loop may be anywhere in another method.
+        for lease in leases:
+            if (state := self._lanes.get(lease.lane)) and state.held_by(lease.token):
+                self._extend(state, self._clock())
+
     async def release(self, lease: Lease, *, more: bool = False) -> None:
         state, now = self._open(lease.lane)
         if more and not state.turns:

@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import aclosing
 from importlib.resources import files
 from typing import Any
 
@@ -27,7 +28,7 @@ def read_script() -> str:
 
 class RedisLanes:
     def __init__(self, link: RedisLink, namespace: str, lease_s: float) -> None:
-        self._link = link
+        self._link, self._namespace, self._lease_s = link, namespace, lease_s
         self._script = read_script()
         self._sha = hashlib.sha1(self._script.encode(), usedforsecurity=False).hexdigest()
         self._worker, self._bell = secrets.token_hex(8), f"{namespace}:bell"
@@ -67,6 +68,13 @@ class RedisLanes:
             *(self._calls.submit(("renew", lease.lane, lease.token, 0, "")) for lease in leases)
         )
         return [lease for lease, kept in zip(leases, held, strict=True) if not kept]
+
+    def renew_from_thread(self, leases: Sequence[Lease]) -> None:
+        async def renew() -> None:
+            async with aclosing(RedisLink(self._link.url)) as link:
+                await RedisLanes(link, self._namespace, self._lease_s).renew(leases)
+
+        asyncio.run(renew())
 
     async def release(self, lease: Lease, *, more: bool = False) -> None:
         await self._calls.submit(("release", lease.lane, lease.token, bool(more), lease.route))

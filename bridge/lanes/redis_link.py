@@ -29,6 +29,7 @@ class ClusterModeError(LanesUnavailableError):
 
 class RedisLink:
     def __init__(self, url: str) -> None:
+        self.url = url
         try:
             self._options = _connection_options(url)
             self.pool = self.new_pool()

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
+from bridge.agents.turn import stored_json
 from bridge.history import hosted
 from bridge.history.storage import Storage
 from bridge.history.tree import IN_HISTORY, LOADED, MessageRow, as_message
@@ -93,7 +94,7 @@ def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
         threads=[],
         shared_threads=[],
         person_state=[
-            ExportedState(route=route, key=key, value=from_json(values[ref]))
+            ExportedState(route=route, key=key, value=stored_json(values[ref]))
             for route, key, ref in rows
         ],
         pairings=pairings_of(tx, reach.senders),
@@ -157,7 +158,7 @@ def _read(
         texts = tx.scalars(_SUMMARIES, history_id=generation_id)
         thread.summaries = [text.decode() for text in texts if text]
     if share.whole:
-        thread.state = {k: from_json(v) for k, v in tx.all(_STATE, history_id=generation_id)}
+        thread.state = {k: stored_json(v) for k, v in tx.all(_STATE, history_id=generation_id)}
     own = [row for row in tx.all(_RECORDS, history_id=generation_id) if theirs(row.id)]
     thread.records = describe_records(tx, own)
     if share.whole:

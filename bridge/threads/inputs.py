@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from bridge.agents.turn import Answered, Question
+from bridge.agents.turn import Answered, Question, stored_json
 from bridge.history.codec import NewMessage
 from bridge.store import Tx, contents
 from bridge.threads.envelopes import Envelope
@@ -102,7 +102,7 @@ def read_inputs(tx: Tx, rows: Sequence[RecordRow], works: Sequence[Work]) -> lis
                 for each in work.asked
                 if each.answer_ref
             ]
-            inputs.memo = from_json(values[work.memo_ref]) if work.memo_ref else None
+            inputs.memo = stored_json(values[work.memo_ref]) if work.memo_ref else None
         found.append(inputs)
     return found
 

@@ -14,6 +14,7 @@ The caller has locked the record's thread. A change to a record in another state
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -192,6 +193,8 @@ def report_back(tx: Tx, ids: list[int]) -> None:
 
 def shut_out(tx: Tx, record: RecordRow, work: str | None, news: News) -> None:
     """No run so far may commit, and the next starts at once, with this work."""
+    if (decoded := Work.decode(work)).wasted_runs:
+        work = replace(decoded, wasted_runs=0).encode()
     tx.run(_SHUT_OUT, id=record.id, work=work)
     news.stops += ((record.id, record.attempt),)
     if record.due_at:
@@ -209,7 +212,7 @@ def release_records(tx: Tx, ids: list[int]) -> None:
 
 
 def pause_record(tx: Tx, record_id: int, work: Work, expires_at: float) -> None:
-    tx.run(_PAUSE, id=record_id, work=work.encode(), due_at=expires_at)
+    tx.run(_PAUSE, id=record_id, work=_cleared(work), due_at=expires_at)
 
 
 def resume_record(tx: Tx, record_id: int, work: Work) -> None:
@@ -235,7 +238,12 @@ def cancel_generations(tx: Tx, news: Mapping[int, News]) -> None:
 
 
 def reopen_record(tx: Tx, record_id: int, work: Work) -> None:
-    tx.run(_REOPEN, id=record_id, work=work.encode())
+    tx.run(_REOPEN, id=record_id, work=_cleared(work))
+
+
+def _cleared(work: Work) -> str | None:
+    """For a record whose count of deaths starts again."""
+    return replace(work, trial=None, wasted_runs=0).encode()
 
 
 def add_usage(tx: Tx, used: Sequence[tuple[int, tuple[int, int]]]) -> None:

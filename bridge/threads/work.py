@@ -1,7 +1,7 @@
 """What a record keeps of a turn that is more than one message and one reply."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -14,6 +14,15 @@ class Asked:
     answer_ref: int | None = None
     answer_record: int | None = None
     key: str | None = None
+
+
+class Trial(NamedTuple):
+    """A suspect's latest run, or the first of those that it has had alone."""
+
+    deaths: int
+    """How many it had had before."""
+    group: int
+    """How many suspects ran together."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,6 +53,9 @@ class Work:
     """Of a failed turn that runs again: the messages that it has in the history."""
     told: tuple[str, ...] = ()
     """And the keys of the calls whose results are among those."""
+    trial: Trial | None = None
+    wasted_runs: int = 0
+    """Those that could not commit, since the turn last paused, waited or was started over."""
 
     def encode(self) -> str | None:
         if self is NO_WORK:

@@ -1,16 +1,15 @@
 """From a begun turn to its result: read the history, fetch the files, call the agent."""
 
+import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-
-from pydantic_core import from_json
 
 from bridge.agents.fitting import WAITED_S, Fitting, ModelError
 from bridge.agents.prompts import Prompt
 from bridge.agents.registry import Agents
 from bridge.agents.steps import Returned, Step, Steps, encode_step
-from bridge.agents.turn import Paused, Question, State, Turn, json_of
+from bridge.agents.turn import Paused, Question, State, Turn, json_of, stored_json
 from bridge.agents.usage import RUNNING, Usage
 from bridge.config.settings import Settings
 from bridge.history import hosted
@@ -71,9 +70,13 @@ class Answering:
                     self._settings, self._store, self._agents, begun, heard, seen, presence, usage
                 )
                 result = await run.result(history)
-        except (StoreUnavailableError, ShutOut):
+        except StoreUnavailableError:
+            return Result(begun, excused=True)
+        except ShutOut:
             return Result(begun)
-        except (Exception, SystemExit, BaseExceptionGroup) as error:
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:
             if isinstance(error, BaseExceptionGroup) and error.subgroup(ShutOut):
                 return Result(begun)
             result = endings.raised(begun, error, said, began, self._store.clock())
@@ -160,7 +163,7 @@ class _Run:
             route=record.route,
             message_id=str(work.corrects[0] if work.corrects else record.id),
             history=history,
-            state=State(route.agent.state, {k: from_json(v) for k, v in stored.items()}),
+            state=State(route.agent.state, {k: stored_json(v) for k, v in stored.items()}),
             group=envelope.group,
             files=self._heard.files,
             answers=inputs.answers,
@@ -182,7 +185,7 @@ class _Run:
         begun, presence = self._begun, self._presence
         streamed_before = presence.length
         try:
-            text = await self._agents[begun.route.config.agent].agent.run(turn)
+            text = await self._agents[begun.route.config.agent].run(turn)
         except (Paused, BaseExceptionGroup):
             # A task group wraps the pause of a question that was asked inside it.
             if turn.question is None:

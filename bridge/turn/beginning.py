@@ -18,14 +18,22 @@ from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
 from bridge.threads.generations import IS_OPEN, open_records
 from bridge.threads.inputs import Inputs, read_inputs
-from bridge.threads.records import RECORDS, RecordRow, live_records, merge_records, start_runs
+from bridge.threads.records import (
+    RECORDS,
+    RecordRow,
+    amend_records,
+    live_records,
+    merge_records,
+    start_runs,
+)
 from bridge.threads.state import StoredState, load_states, slots_for
 from bridge.threads.steps import close_steps, read_steps
 from bridge.threads.work import NO_WORK, Work
 from bridge.turn import budgets, outages
+from bridge.turn.suspects import DEATHS_TO_SUSPECT, Suspect
 from bridge.values.history import Message
 
-DEATHS_TO_RUN_APART = 2
+MOST_WASTED_RUNS = 10
 ALBUM_QUIET_S = 1.0
 # A sender who never pauses is still answered, after this many quiet times.
 _LONGEST_GATHERING = 4
@@ -73,14 +81,13 @@ class Surroundings(NamedTuple):
 class Bid:
     thread: str
     routes: Mapping[str, Route]
-    apart: bool = False
-    """Whether this worker is running no other suspect."""
+    group: int = 0
+    """The size of the group of suspects that it has a place in, if it has."""
 
 
 class Obstacle(Enum):
     NOTHING_TO_RUN = "the line is empty, or its head is paused or put back"
     UNKNOWN_ROUTE = "this worker does not know the route"
-    SUSPECT = "workers have died running it"
 
 
 @dataclass(slots=True)
@@ -124,11 +131,17 @@ class Begun:
         return (self.inputs.work.waiting_since or now) + self.route.agent.retry_for_seconds
 
     @property
-    def poisonous(self) -> bool:
-        return bool(self.record.unfinished_runs > DEATHS_TO_RUN_APART)
+    def hopeless(self) -> str | None:
+        """Why it is not to run again, if so."""
+        deaths, work = self.record.unfinished_runs, self.inputs.work
+        if work.trial and Suspect(deaths, work.trial).guilty:
+            return "workers died every time that it ran"
+        if work.wasted_runs >= MOST_WASTED_RUNS:
+            return f"it ran {MOST_WASTED_RUNS} times, and lost its lease or its history every time"
+        return None
 
 
-def begin(tx: Tx, bids: list[Bid]) -> list[Begun | Gathering | Obstacle]:
+def begin(tx: Tx, bids: list[Bid]) -> list[Begun | Gathering | Suspect | Obstacle]:
     threads = [bid.thread for bid in bids]
     tx.lock(threads)
     heads = _heads(tx, threads)
@@ -160,23 +173,34 @@ def _heads(tx: Tx, threads: list[str]) -> dict[str, _Head]:
     return {pair[0].thread: pair for pair in pairs}
 
 
-def _choose(tx: Tx, bid: Bid, found: _Head | None) -> _Head | Gathering | Obstacle:
+def _choose(tx: Tx, bid: Bid, found: _Head | None) -> _Head | Gathering | Suspect | Obstacle:
     if found is None or (head := found[0]).status == "paused" or (head.due_at or 0) > tx.now:
         return Obstacle.NOTHING_TO_RUN
     if (route := bid.routes.get(head.route)) is None:
         return Obstacle.UNKNOWN_ROUTE
-    if head.unfinished_runs == DEATHS_TO_RUN_APART and not bid.apart:
-        return Obstacle.SUSPECT
+    if head.unfinished_runs >= DEATHS_TO_SUSPECT:
+        # Nothing is gathered: new messages must not share a suspect's fate.
+        return _try_suspect(tx, bid, found)
     if head.album or route.config.overlap != "queue":
         return _gather(tx, head, found[1].last_id, route) or _heads(tx, [head.thread])[head.thread]
     return found
 
 
+def _try_suspect(tx: Tx, bid: Bid, found: _Head) -> _Head | Suspect:
+    head, work = found[0], Work.decode(found[0].work)
+    if (suspect := Suspect(head.unfinished_runs, work.trial)).guilty:
+        return found
+    if not bid.group:
+        return suspect
+    tried = replace(work, trial=suspect.tried_in(bid.group)).encode()
+    amend_records(tx, "work", {head.id: tried})
+    return head._replace(work=tried), found[1]
+
+
 def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | None:
     """Fold the messages that make one turn into the last of them."""
     work, overlap = Work.decode(head.work), route.config.overlap
-    # New messages must not share a suspect's fate.
-    if work.asked or work.beside or work.published or head.unfinished_runs >= DEATHS_TO_RUN_APART:
+    if work.asked or work.beside or work.published:
         return None
     line = open_records(tx, head.thread) if last_id != head.id else [head]
 

@@ -84,6 +84,8 @@ class Result:
     wait: Wait | None = None
     ran: bool = False
     """Whether it shows if the agent is up: it answered, asked, or asked to be tried again."""
+    excused: bool = False
+    """Whether it is handed back for an outage or a shutdown, which the cap on runs leaves out."""
     error: Error | None = None
     usage: Usage | None = None
 
@@ -123,7 +125,7 @@ class Committing:
     def commit(self, tx: Tx, results: list[Result]) -> list[Committed]:
         rows = standing(tx, [result.begun for result in results])
         revisions = hosted.revisions(tx, [result.begun.record.generation_id for result in results])
-        outcomes, good, back = [], [], []
+        outcomes, good, back, wasted = [], [], [], {}
         for result in results:
             begun, record = result.begun, result.begun.record
             row = rows.get(record.id)
@@ -143,8 +145,12 @@ class Committing:
                 good.append(_Good(result, row, outcome, inputs))
             if row and (result.wait or outcome.fate != "committed"):
                 back.append(record.id)
+                if outcome.fate != "committed" and row.status == "accepted" and not result.excused:
+                    work = Work.decode(row.work)
+                    wasted[row.id] = replace(work, wasted_runs=work.wasted_runs + 1).encode()
         if back:
             report_back(tx, back)
+            amend_records(tx, "work", wasted)
         if good:
             self._write(tx, good)
             revisions = hosted.revisions(tx, [g.result.begun.record.generation_id for g in good])
@@ -207,7 +213,10 @@ def _note_waits(tx: Tx, good: list[_Good]) -> None:
         if wait := each.result.wait:
             record, work = each.result.begun.record, each.inputs.work
             work = replace(
-                work, waiting_since=wait.since, notice_ref=each.text_ref or work.notice_ref
+                work,
+                wasted_runs=0,
+                waiting_since=wait.since,
+                notice_ref=each.text_ref or work.notice_ref,
             )
             # While the agent is down, it is the outage that lets a turn go.
             due_at = wait.look_at if record.route in down else min(wait.retry_at, wait.look_at)

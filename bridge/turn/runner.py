@@ -19,6 +19,7 @@ from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Routing
 from bridge.runtime.tracing import Tracing
+from bridge.runtime.watchdog import Watchdog
 from bridge.store import Store
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
@@ -26,6 +27,7 @@ from bridge.turn.committing import Committed, Committing, Result
 from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
+from bridge.turn.suspects import Groups, Suspect
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
@@ -105,37 +107,44 @@ class Runner:
         metrics: Metrics,
         tracing: Tracing,
         delivery: Delivery,
+        watchdog: Watchdog,
     ) -> None:
         self._settings, self._store, self._storage = settings, store, storage
         self._signals, self._announcer, self._routing = signals, announcer, routing
         self._agents, self._metrics, self._tracing = agents, metrics, tracing
-        self._delivery = delivery
+        self._delivery, self._watchdog = delivery, watchdog
         self._answering = Answering(settings, store, storage, agents)
         self._commit = Committing(delivery.claim_s).commit
-        self._apart = asyncio.Lock()
+        self._groups = Groups(settings.lease_seconds, settings.max_concurrent_turns)
         self._strays: set[asyncio.Task[Result]] = set()
         self._typing_from = 0.0
         self._storing, self._gate = 0, asyncio.Semaphore(_COMMITS_AT_ONCE_IN_A_CROWD)
 
     async def run(self, run: Run) -> bool:
         """Run the lane's next turn and send its reply. Say whether it may have another."""
-        begun = await self._begin(run, apart=False)
-        if begun is Obstacle.SUSPECT:
-            return await self._run_apart(run)
+        begun = await self._begin(run)
+        if isinstance(begun, Suspect):
+            return await self._run_in_group(run, begun)
         return await self._see_through(run, begun)
 
-    async def _run_apart(self, run: Run) -> bool:
-        with run.parked():
-            await self._apart.acquire()
-        try:
-            return await self._see_through(run, await self._begin(run, apart=True))
-        finally:
-            self._apart.release()
+    async def _run_in_group(self, run: Run, suspect: Suspect) -> bool:
+        async with self._groups.place(suspect) as start:
+            start.add_done_callback(run.end_wait)
+            with run.parked():
+                await run.wait()
+            if not start.done():
+                return True
+            begun = await self._begin(run, start.result())
+            if not isinstance(begun, Begun):
+                return begun is None
+            ran = await self._run_and_commit(run, begun)
+        # The next group does not wait for a provider.
+        return await self._follow_up(run, begun, *ran)
 
-    async def _begin(self, run: Run, *, apart: bool) -> Begun | Obstacle | None:
+    async def _begin(self, run: Run, group: int = 0) -> Begun | Suspect | Obstacle | None:
         refreshed = False
         while not run.abandoned and not self._delivery.leaving:
-            begun = await self._store.write(begin, Bid(run.lease.lane, self._routing.known, apart))
+            begun = await self._store.write(begin, Bid(run.lease.lane, self._routing.known, group))
             if isinstance(begun, Gathering):
                 await asyncio.sleep(begun.wait_s)
             elif begun is Obstacle.UNKNOWN_ROUTE and not refreshed:
@@ -151,8 +160,12 @@ class Runner:
                 # During a rolling upgrade another worker may know it; the sweep offers it again.
                 log.warning("turn.route_unknown", thread=run.lease.lane)
             return begun is None
-        run.begun, record = begun, begun.record
-        result, committed = await self._run_and_commit(run, begun)
+        return await self._follow_up(run, begun, *await self._run_and_commit(run, begun))
+
+    async def _follow_up(
+        self, run: Run, begun: Begun, result: Result, committed: Committed
+    ) -> bool:
+        record = begun.record
         if committed.fate != "committed":
             await self._clean_up(result, committed)
             return committed.fate == "uncommitted"
@@ -172,7 +185,7 @@ class Runner:
         return begun.generation.last_id != record.id and result.status not in ("paused", "waiting")
 
     async def _run_and_commit(self, run: Run, begun: Begun) -> tuple[Result, Committed]:
-        record, metrics = begun.record, self._metrics
+        run.begun, record, metrics = begun, begun.record, self._metrics
         began = self._store.clock()
         if begun.attempt == 1:
             metrics.observe(("turn_wait_seconds", record.route), began - record.accepted_at)
@@ -204,8 +217,8 @@ class Runner:
     async def _answer(self, run: Run, begun: Begun, usage: Usage) -> Result:
         """The agent runs in a task of its own, so that one which ignores its cancellation can be
         left behind."""
-        if begun.poisonous:
-            return failure(begun, "workers died every time that it ran")
+        if reason := begun.hopeless:
+            return failure(begun, reason)
         if begun.over_budget:
             return over_budget(begun, begun.over_budget)
         if begun.must_wait:
@@ -217,10 +230,19 @@ class Runner:
         task.add_done_callback(run.end_wait)
 
         timer: asyncio.TimerHandle
+        began = time.monotonic()
+
+        def look_at_deadline() -> None:
+            nonlocal timer
+            deadline = began + timeout_s + self._watchdog.delay_s(begun.record.id, began)
+            if (left_s := deadline - time.monotonic()) > 0:
+                timer = loop.call_later(left_s, look_at_deadline)
+            else:
+                run.end_wait()
 
         def slow() -> None:
             nonlocal timer
-            timer = loop.call_later(max(0, timeout_s - TYPING_AFTER_S), run.end_wait)
+            timer = loop.call_later(max(0, timeout_s - TYPING_AFTER_S), look_at_deadline)
             if begun.route.typing and begun.generation.mode == "agent" and self._may_show_typing():
                 presence.start_typing()
 
@@ -240,7 +262,7 @@ class Runner:
                 failure(begun, "the agent cancelled itself") if task.cancelled() else task.result()
             )
         if run.stopped:
-            return Result(begun)
+            return Result(begun, excused=self._delivery.leaving)
         return failure(begun, f"the turn passed its deadline of {timeout_s:g} s")
 
     async def _store_in_turn(self, result: Result) -> Committed:

@@ -1,9 +1,11 @@
 """What may be said of an exception."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from traceback import format_exception, walk_tb
+from types import FrameType
 
 from bridge.values.errors import BridgeError
 
@@ -11,6 +13,11 @@ _SHOWN_FRAMES = 3
 _MESSAGE_CHARS, _TRACEBACK_CHARS = 4000, 16_000
 # A provider's refusal may quote the key, and a client's error the URL that it was given.
 _CREDENTIAL = re.compile(r"\bsk-[\w*-]{6,}|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s@]{1,256}(?=@)")
+
+
+class BlockedTooLong(BaseException):
+    """Raised in a call that blocks the event loop. Not an Exception, so that it ends a loop which
+    tries again on any error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +52,11 @@ def describe(error: BaseException) -> str:
     """
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, BridgeError):
+    if isinstance(error, BridgeError | BlockedTooLong):
         return str(error)
-    frames = [
-        (Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)
-    ]
-    places = [f"{path.name}:{line}" for path, line in reversed(frames[-_SHOWN_FRAMES:])]
-    return f"{type(error).__name__} at {' < '.join(places)}" if places else type(error).__name__
+    where = places(list(walk_tb(error.__traceback__))[: -_SHOWN_FRAMES - 1 : -1])
+    return f"{type(error).__name__} at {where}" if where else type(error).__name__
+
+
+def places(frames: Iterable[tuple[FrameType, int]]) -> str:
+    return " < ".join(f"{Path(frame.f_code.co_filename).name}:{line}" for frame, line in frames)

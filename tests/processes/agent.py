@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from tests.processes import traps
+from tests.processes.misbehaviour import MISBEHAVIOUR
 
 
 def note(event, text):
@@ -19,6 +20,8 @@ async def reply(turn):
         # Long enough for its neighbours to be running too.
         await asyncio.sleep(0.2)
         traps.die()
+    if misbehave := MISBEHAVIOUR.get(turn.text):
+        await misbehave()
     if turn.text == "raise" or turn.text.startswith("raise "):
         raise RuntimeError(f"{turn.text} in {turn.thread_id}")
     if turn.text == "stream":

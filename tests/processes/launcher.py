@@ -2,10 +2,13 @@
 
 import functools
 import inspect
+import os
 from pkgutil import resolve_name
 
 from bridge.cli import main
+from bridge.lanes.leases import Leases
 from bridge.lanes.redis_lanes import RedisLanes
+from bridge.runtime import watchdog
 from tests.processes import traps
 
 POINTS = {
@@ -49,8 +52,14 @@ async def enter(lanes, ticket, *, room, enter=RedisLanes.enter):
     return held
 
 
+def keep_from_thread(leases, keep=Leases.keep_from_thread):
+    if not traps.stalled():
+        keep(leases)
+
+
 if __name__ == "__main__":
-    RedisLanes.enter = enter
+    RedisLanes.enter, Leases.keep_from_thread = enter, keep_from_thread
+    watchdog.GRACE_S = float(os.environ.get("GRACE_S", watchdog.GRACE_S))
     for point, target in POINTS.items():
         owner, _, name = target.replace(":", ".").rpartition(".")
         setattr(resolve_name(owner), name, trapped(resolve_name(target), point))

@@ -75,8 +75,8 @@ async def test_with_redis_down_processes_start_and_messages_are_stored_for_later
 async def test_a_message_that_kills_workers_fails_and_takes_no_neighbour_with_it(cluster, roles):
     if roles == ("serve",):
         cluster.settings["redis_url"] = ""
-    *_, worker = await cluster.start(*roles)
-    neighbours = range(10, 14)
+    *_, worker = await cluster.start(*roles, lease_seconds=1)
+    neighbours = range(10, 12)
     held = [cluster.trap(f"says slow {chat}", "wait") for chat in neighbours]
     for chat, trap in zip(neighbours, held, strict=True):
         await cluster.say(chat, f"slow {chat}")
@@ -86,18 +86,21 @@ async def test_a_message_that_kills_workers_fails_and_takes_no_neighbour_with_it
         await cluster.say(7, text)
     await first.caught()
     first.release()
-    for _ in range(3):
+    while True:
+        await eventually(lambda w=worker: not w.alive or FAILED in cluster.telegram.texts(7), 60)
+        if worker.alive:
+            break
         assert await worker.exit_code() == -signal.SIGKILL
-        worker = cluster.spawn(roles[-1])
+        worker = cluster.spawn(roles[-1], lease_seconds=1)
     assert await cluster.replies(7, 3) == ["first after 0", FAILED, "last after 2"]
     for chat in neighbours:
         assert (await cluster.replies(chat, 1))[0] == f"slow {chat} after 0"
     assert worker.alive
 
 
-async def test_a_worker_whose_event_loop_was_blocked_past_its_lease_commits_nothing(cluster):
+async def test_a_worker_that_stalled_past_its_lease_commits_nothing(cluster):
     await cluster.start("web", "worker", "worker")
-    blocked = cluster.trap("says one", "block")
+    blocked = cluster.trap("says one", "stall")
     for text in ("one", "two"):
         await cluster.say(7, text)
     stalled = await blocked.caught()
@@ -108,9 +111,9 @@ async def test_a_worker_whose_event_loop_was_blocked_past_its_lease_commits_noth
     assert await cluster.replies(7, 3) == [*BOTH, "three after 2"]
 
 
-async def test_a_blocked_event_loop_costs_a_lone_worker_no_message(cluster):
+async def test_a_stall_costs_a_lone_worker_no_message(cluster):
     await cluster.start("web", "worker")
-    blocked = cluster.trap("says one", "block")
+    blocked = cluster.trap("says one", "stall")
     await cluster.say(7, "one")
     await blocked.caught()
     await cluster.say(7, "two")

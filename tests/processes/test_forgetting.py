@@ -119,7 +119,7 @@ async def test_a_persons_erasure_killed_ahead_of_every_step_is_finished_by_the_w
 async def test_a_worker_frozen_through_a_delete_wakes_and_changes_nothing(any_cluster, point):
     cluster = any_cluster
     await cluster.start("web", "worker")
-    blocked = cluster.trap(point, "block")
+    blocked = cluster.trap(point, "stall")
     await cluster.say(CHAT, TEXT)
     worker = await blocked.caught()
     await cluster.freeze(worker)
@@ -135,7 +135,7 @@ async def test_a_worker_frozen_through_a_delete_wakes_and_changes_nothing(any_cl
 
 async def test_what_a_stalled_agent_remembered_is_forgotten_though_its_worker_dies(cluster):
     await cluster.start("web", "worker", turn_timeout_seconds=5)
-    blocked, killed = cluster.trap(f"says {TEXT}", "block"), cluster.trap("commit", "kill")
+    blocked, killed = cluster.trap(f"says {TEXT}", "stall"), cluster.trap("commit", "kill")
     await cluster.say(CHAT, TEXT)
     await blocked.caught()
     assert (await cluster.delete_when_quiet(CHAT)).status == 200

@@ -2,7 +2,7 @@
 
 A test arms one by making the file `traps/POINT.ACTION`. The first process to reach the point adds
 its pid to the name, and then dies (`kill`), or stays until the file is gone: with its event loop
-running (`wait`) or not (`block`).
+running (`wait`), with its loop blocked (`block`), or as if frozen, renewing no lease (`stall`).
 """
 
 import asyncio
@@ -23,10 +23,14 @@ def _spring(point, action):
         return None
 
 
+def stalled():
+    return any(Path("traps").glob(f"*.stall.{os.getpid()}"))
+
+
 def reach_sync(point):
     if _spring(point, "kill"):
         die()
-    sprung = _spring(point, "block")
+    sprung = _spring(point, "block") or _spring(point, "stall")
     while sprung and sprung.exists():
         time.sleep(0.01)
 

@@ -1,11 +1,9 @@
 """The `model` kind's tools and MCP servers, through Pydantic AI's toolsets."""
 
-import inspect
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +14,10 @@ from pydantic_ai.models import Model
 from pydantic_ai.tool_manager import ToolManager
 
 from bridge.agents.base import AgentContext
-from bridge.agents.functions import as_async
 from bridge.agents.lifetimes import loaded, made_for, turn_hook
 from bridge.agents.model import McpServer, ModelAgentConfig
 from bridge.agents.model.protocol import ToolDefinition
+from bridge.agents.pools import current_pool
 from bridge.agents.pydantic_ai import deferring
 from bridge.agents.pydantic_ai.messages import to_model, to_prompt, to_returned
 from bridge.agents.pydantic_ai.responses import close_mcp_with, model_errors
@@ -63,8 +61,9 @@ class Tools:
                 run_id=turn.message_id,
                 max_retries=1,
             )
-            async with await self._toolset.for_run(run) as toolset:
-                yield _Toolkit(self, turn, run, ToolManager(toolset))
+            with ai.Agent.using_thread_executor(current_pool()):
+                async with await self._toolset.for_run(run) as toolset:
+                    yield _Toolkit(self, turn, run, ToolManager(toolset))
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:
@@ -134,19 +133,7 @@ def _tool(given: Any) -> ai.Tool[Any]:
         return given
     if not callable(given):
         raise ConfigError(f"tools: a {type(given).__name__} is not a function, Tool or toolset")
-    return ai.Tool(_off_the_pool(given) if inspect.isfunction(given) else given)
-
-
-def _off_the_pool(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Pydantic AI runs plain functions in a shared pool, which a few that hang would use up."""
-    if inspect.iscoroutinefunction(function):
-        return function
-
-    @wraps(function)
-    async def call(*arguments: Any, **named: Any) -> Any:
-        return await as_async(partial(function, *arguments, **named), function.__name__)()
-
-    return call
+    return ai.Tool(given)
 
 
 def _mcp_toolset(server: McpServer, folder: Path) -> ai.AbstractToolset[Any]:

@@ -17,6 +17,7 @@ from bridge.agents import pauses
 from bridge.agents.fitting import PROBE, Fitting, ModelError, blank, summarise_with
 from bridge.agents.functions import AsyncFunction
 from bridge.agents.lifetimes import Kept, made_for
+from bridge.agents.pools import current_pool
 from bridge.agents.prompts import SUMMARY_INSTRUCTIONS, Prompt, prompt_for
 from bridge.agents.pydantic_ai import RunConfig, deferring
 from bridge.agents.pydantic_ai.messages import files_in, to_model, to_prompt
@@ -64,10 +65,12 @@ class PydanticAiAgent:
         fitting = Fitting(turn, prompt_for(turn, self._config.files), probe)
         async with made_for(turn, self._deps, turn) as deps:
             try:
-                while True:
-                    fitting.prompt = replace(fitting.prompt, steps=_finished_rounds(turn))
-                    if result := await fitting.send(partial(self._run, turn, deps, speech)):
-                        return _reply(turn, result)
+                # Left to itself it uses AnyIO's pool, which all agents and the doors share.
+                with ai.Agent.using_thread_executor(current_pool()):
+                    while True:
+                        fitting.prompt = replace(fitting.prompt, steps=_finished_rounds(turn))
+                        if result := await fitting.send(partial(self._run, turn, deps, speech)):
+                            return _reply(turn, result)
             except (Paused, BaseExceptionGroup):
                 turn.lead_in = pauses.unsent_words(turn)
                 raise
