@@ -77,7 +77,8 @@ class ByCaller(ThreadPoolExecutor):
     and `asyncio.to_thread` in an agent, get that agent's pool."""
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
-        return (AGENTS_POOL.get() or super()).submit(function, *arguments, **named)
+        submit = pool.submit if (pool := AGENTS_POOL.get()) else super().submit
+        return submit(function, *arguments, **named)
 
 
 def settle(outcome: Future[Any], call: Callable[[], Any]) -> None:

@@ -54,7 +54,7 @@ async def test_fifty_plain_functions_run_at_once_and_hold_up_nobody(embedded, ki
 
         async def say(route, user):
             body = {"user": user, "text": "hi", "wait_seconds": 30}
-            return (await chat.call("POST", f"/api/conversations/{route}/messages", json=body)).json
+            return (await chat.call("POST", f"/api/conversations/{route}/messages", json=body)).body
 
         hanging = [say("hangs", f"u{n}") for n in range(50)]
         hanging = asyncio.gather(*hanging)
