@@ -167,7 +167,7 @@ def _count(ledger):
             "steps": sum(len({run["name"] for run in m.journal["step"]}) for m in messages),
             "repeated replies": sum(len(m.replies) - len(set(m.replies)) for m in messages),
             "replies held for an operator": sum(m.held for m in messages),
-            "turns failed after three deaths": sum(
+            "turns failed after repeated deaths": sum(
                 any(each["reason"] == checker.DIED for each in m.journal["failed"])
                 for m in messages
             ),
