@@ -163,7 +163,7 @@ async def test_tools_reach_the_turn_and_plain_ones_stay_off_the_shared_pool(benc
     await chat.answer("monthly")
     assert (chat.state, chat.turn.handed_off) == ({"plan": "monthly"}, True)
     assert chat.turn.attached == [File(data=b"bill")]
-    assert chat.steps[1].content[0].output["thread"].startswith("Thread-")
+    assert chat.steps[1].content[0].output["thread"] == "unnamed"
     assert server.requests[0]["tools"][0]["function"]["description"] == "Change the plan."
 
 
