@@ -6,7 +6,7 @@ import pytest
 import uvicorn.server
 from hypothesis import HealthCheck, settings
 
-from bridge.store import open_store
+from bridge.store import open_store, sqlite
 from tests.support.servers import PostgresServer, RedisServer
 
 pytest_plugins = ["tests.support.databases", "tests.support.quick"]
@@ -27,11 +27,16 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _brisk_uvicorn():
-    """It polls every 0.1 s, twice at each stop, which is longer than most tests take."""
+def _no_needless_waits():
+    """Each of these is longer than most tests take. A test's own processes keep them."""
     brisk = SimpleNamespace(**vars(asyncio) | {"sleep": lambda s: asyncio.sleep(s / 10)})
     with pytest.MonkeyPatch.context() as patch:
+        # It polls every 0.1 s, twice at each stop.
         patch.setattr(uvicorn.server, "asyncio", brisk)
+        # No signal says that a provider's message has been answered.
+        patch.setattr("bridge.admin.records._LOOK_AGAIN_S", 0.1)
+        # Only a power cut would show the difference.
+        patch.setattr(sqlite, "_PRAGMAS", (*sqlite._PRAGMAS, "synchronous=OFF"))
         yield
 
 
@@ -39,6 +44,12 @@ def _brisk_uvicorn():
 def postgres():
     with PostgresServer() as server:
         yield server
+
+
+@pytest.fixture
+def short_backoff(monkeypatch):
+    """A send that failed with no wait of its own is made again at once, and not a second later."""
+    monkeypatch.setattr("bridge.delivery.settling._LONGEST_BACKOFF_S", 0.02)
 
 
 @pytest.fixture

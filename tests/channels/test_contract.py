@@ -6,6 +6,8 @@ from bridge.testing import contract
 from tests.support import cases
 from tests.support.served_cases import EmailCase, MatrixCase
 
+pytestmark = pytest.mark.usefixtures("short_backoff")
+
 FAKED = [
     cases.Api,
     cases.TelegramWebhook,

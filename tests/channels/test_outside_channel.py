@@ -72,7 +72,7 @@ class PagerCase(contract.WebhookCase):
 
 
 @pytest.fixture
-async def case(tmp_path, monkeypatch):
+async def case(tmp_path, monkeypatch, short_backoff):
     """The package is laid out as an installer would leave it."""
     shutil.copy(SOURCE, tmp_path)
     (info := tmp_path / "pager_channel-1.0.dist-info").mkdir()

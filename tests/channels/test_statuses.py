@@ -15,6 +15,8 @@ from bridge.values.waits import LONGEST_WAIT_S
 from tests.gateway.driving import deferred, deliveries
 from tests.support import cases
 
+pytestmark = pytest.mark.usefixtures("short_backoff")
+
 KINDS = [
     cases.Api,
     cases.TelegramWebhook,

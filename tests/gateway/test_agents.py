@@ -2,12 +2,14 @@ import asyncio
 import re
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from bridge.agents.turn import UndeclaredStateError
 from tests.gateway.driving import delete, ended, hook, post, remembered, settled, transcript
+from tests.support.scripting import eventually
 
 
 def plain(turn):
@@ -111,9 +113,18 @@ async def test_a_hung_agent_is_shut_out_at_the_deadline(gateway):
 
 
 async def test_a_turn_longer_than_its_lease_keeps_its_thread(embedded, agent):
-    async with embedded(agent.reply, lease_seconds=1.5) as chat:
+    async with embedded(agent.reply, lease_seconds=0.3) as chat:
+        lanes, renewals, began = chat.gateway.lanes, [], time.monotonic()
+
+        async def renew_and_move_on(leases, renew=lanes.renew):
+            renewals.append(await renew(leases))
+            return renewals[-1]
+
+        # The lanes' clock moves by half a lease at each renewal, and by nothing else.
+        lanes.renew, lanes._clock = renew_and_move_on, lambda: began + 0.15 * len(renewals)
         await post(chat, "slow")
-        await asyncio.sleep(1.7)
+        await eventually(lambda: len(renewals) > 3)
+        assert not any(renewals)
         await post(chat, "two")
         assert (await delete(chat)).status == 409
         agent.gate.set()

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import asynccontextmanager
 from io import BytesIO
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,6 +26,24 @@ async def serving(**settings):
     async with testing.gateway(config={"routes": ROUTES}, **settings) as bot:
         with Wires() as wires:
             yield bot, lambda *pieces: wires.open(bot.url, *pieces)
+
+
+@pytest.fixture
+def tick(monkeypatch):
+    """The connections' clock, which moves by a second at each call and at no other time."""
+    barrier = asyncio.Barrier(2)
+
+    async def second(_):
+        await barrier.wait()
+
+    async def tick(bot):
+        # An answer shows that the server has read what was sent before.
+        await bot.call("GET", "/healthz")
+        await barrier.wait()
+
+    paused = SimpleNamespace(**vars(asyncio) | {"sleep": second})
+    monkeypatch.setattr("bridge.routes.server.asyncio", paused)
+    return tick
 
 
 async def visitor(bot):
@@ -91,24 +110,20 @@ async def test_what_is_not_http_gets_400():
         assert await (await connect(b"\x16\x03\x01 hello")).answer() == (400, "invalid_request")
 
 
-async def test_a_stalled_or_dripping_request_runs_out_of_time_and_a_steady_one_does_not():
-    async def drip(wire, pieces):
-        for piece in pieces:
-            await wire.send(piece)
-            await asyncio.sleep(0.2)
-
+async def test_a_stalled_or_dripping_request_runs_out_of_time_and_a_steady_one_does_not(tick):
     async with serving(request_read_seconds=2) as (bot, connect):
         token, body = await visitor(bot), padded(100_000)
         async with open_events(f"{bot.url}/chat/web/events", token) as events:
             await anext(events)
             idle, early = await connect(HEALTH), await connect(head(API, 10))
             slow = [await connect(start) for start in (b"POST /ho", head(CHAT, 99), head(CHAT, 99))]
-            dripping = asyncio.create_task(drip(slow[-1], [b" "] * 98))
             steady = await connect(head(CHAT, len(body), Authorization=f"Bearer {token}"))
-            await drip(steady, (body[n : n + 4000] for n in range(0, len(body), 4000)))
+            for start in range(0, len(body), 20_000):
+                await tick(bot)
+                await slow[-1].send(b" " * 5)
+                await steady.send(body[start : start + 20_000])
             assert await steady.answer() == (202, None)
             assert [await wire.answer() for wire in slow] == [(408, "request_timeout")] * 3
-            dripping.cancel()
             assert await early.answer() == (401, "unauthorized")
             assert await early.rest() == b""
             await idle.send(HEALTH)
@@ -116,11 +131,12 @@ async def test_a_stalled_or_dripping_request_runs_out_of_time_and_a_steady_one_d
             assert (await anext(events)).data["bubbles"]
 
 
+@pytest.mark.slow
 async def test_a_blocked_event_loop_costs_a_client_no_time():
     async with serving(request_read_seconds=2) as (bot, connect):
         wire = await keyed_start(bot, connect, 100)
         time.sleep(3.5)
-        await asyncio.sleep(0.1)
+        await bot.call("GET", "/healthz")
         await wire.send(padded(100, user="amy"))
         assert await wire.answer() == (202, None)
 
@@ -209,13 +225,13 @@ async def test_visitors_streams_take_at_most_half_of_the_connections():
         assert await (await connect(HEALTH)).answer() == OK
 
 
-async def test_a_client_that_takes_no_answers_is_cut_off():
-    async with serving(request_read_seconds=1) as (_, connect):
+async def test_a_client_that_takes_no_answers_is_cut_off(tick):
+    async with serving(request_read_seconds=1) as (bot, connect):
         wire = await connect()
         wire.writer.transport.pause_reading()
         async with asyncio.timeout(40):
             while await wire.send(head("/openapi.json", method="GET")):
-                await asyncio.sleep(0.05)
+                await tick(bot)
         assert await (await connect(HEALTH)).answer() == OK
 
 

@@ -18,7 +18,7 @@ from tests.gateway.driving import (
     remembered,
     settled,
     transcript,
-    until,
+    travel,
 )
 from tests.support.scripting import eventually
 
@@ -80,10 +80,9 @@ async def test_any_valid_id_succeeds(gateway, route):
 
 
 async def test_the_checkpoint_goes_even_when_the_records_have_expired(gateway, memory):
-    async with gateway(memory.table, answer_retention_seconds=0.001) as chat:
-        await post(chat, "hi")
-        await until(chat.history)
-        await asyncio.sleep(0.01)
+    async with gateway(memory.table, answer_retention_seconds=60) as chat:
+        await chat.say("hi")
+        travel(chat, 61)
         assert (await delete(chat)).json["removed"] == 0
         assert (memory.kept, await remembered(chat)) == ({}, [])
 

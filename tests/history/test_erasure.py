@@ -281,7 +281,10 @@ async def test_erased_text_and_files_leave_no_byte_on_sqlite(sqlite_url, tmp_pat
     assert b"<thread-" not in left
 
 
-async def test_a_redaction_is_not_done_while_a_reader_pins_the_text(sqlite_url, tmp_path):
+async def test_a_redaction_is_not_done_while_a_reader_pins_the_text(
+    sqlite_url, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("bridge.store.sqlite._SCRUB_TRIES", 1)
     async with bridge.open_storage(sqlite_url) as storage:
         chat = bridge.thread("chat", storage=storage)
         await say(chat, "q1")

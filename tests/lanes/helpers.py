@@ -3,6 +3,8 @@ import inspect
 import signal
 from contextlib import contextmanager
 
+import redis
+
 from bridge.lanes.base import Offer
 from bridge.values.errors import LanesUnavailableError
 
@@ -19,6 +21,14 @@ async def until(condition):
             if await met if inspect.isawaitable(met) else met:
                 return
             await asyncio.sleep(0.01)
+
+
+def is_blocked(lanes, url):
+    """Whether a claim has found nothing, and waits."""
+    if url is None:
+        return lanes._became_ready._waiters
+    with redis.Redis.from_url(url) as admin:
+        return admin.info("clients")["blocked_clients"]
 
 
 async def answers(lanes):

@@ -7,7 +7,7 @@ import pytest
 from bridge.lanes.base import LaneState, Lease, Offer
 from bridge.values.errors import QueueFullError
 from tests.lanes.clocked import LEASE_S, clocked_lanes
-from tests.lanes.helpers import claim, on_one_route, soon
+from tests.lanes.helpers import claim, is_blocked, on_one_route, soon, until
 
 DOOR, NEXT_DOOR = Lease("a", "door"), Lease("a", "next door")
 
@@ -175,7 +175,7 @@ async def test_a_waiting_claim_is_woken_and_finds_a_lapse_by_itself(
 ):
     lanes = (await connect(backend_url, lease_s=0.2)).lanes
     waiting = background(claim(lanes, 1))
-    await asyncio.sleep(0.05)
+    await until(lambda: is_blocked(lanes, backend_url))
     await lanes.wake("a", "main")
     [abandoned] = await soon(waiting)
     [recovered] = await soon(claim(lanes, 1))

@@ -68,11 +68,12 @@ async def test_concurrent_callers_share_one_call(process, admin):
 
 
 async def test_an_idle_claim_blocks_instead_of_polling(process, background, admin):
-    waiting = background(claim(process.lanes, 1))
-    await until(lambda: admin.info("clients")["blocked_clients"])
-    admin.config_resetstat()
-    await asyncio.sleep(0.3)
-    assert calls(admin, "evalsha") == calls(admin, "xread") == 0
+    with admin.monitor() as monitor:
+        waiting = background(claim(process.lanes, 1))
+        await until(lambda: admin.info("clients")["blocked_clients"])
+        commands = (entry["command"].split() for entry in monitor.listen())
+        read = next(words for words in commands if words[0] == "XREAD")
+    assert int(read[read.index("BLOCK") + 1]) >= 1000
     await process.lanes.wake("a", "main")
     assert len(await soon(waiting)) == 1
 

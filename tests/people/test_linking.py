@@ -1,6 +1,11 @@
 import asyncio
+import itertools
+from functools import partial
+
+import pytest
 
 from tests.people.office import until, without_questions
+from tests.support.races import collide
 
 
 async def test_linked_addresses_share_one_thread_behind_their_earlier_ones(office):
@@ -134,36 +139,47 @@ async def test_an_unlinked_address_and_its_person_no_longer_see_each_other(offic
     await until(lambda: asyncio.sleep(0, agent.generations[person["thread_id"]] in agent.forgotten))
 
 
-async def test_messages_that_race_a_link_are_each_answered_after_all_earlier_ones(office):
-    async def race(user, head_start):
-        async def talk():
-            return [await office.say("a", user, str(n)) for n in range(4)]
+async def link_at_each_write(office, prepare, action, together):
+    """Yields a new user each time, with what their `action` gave and the status of the link."""
+    for write in itertools.count():
+        await prepare(user := f"u{write}")
+        link = partial(office.try_link, f"a:{user}", f"b:{user}")
+        result, linked = await collide(
+            office.gateway.store, partial(action, user), link, write=write, together=together
+        )
+        if linked is None:
+            return
+        assert linked.status in (200, 409)
+        await office.link(f"a:{user}", f"b:{user}")
+        yield user, result, linked.status
 
-        talking = asyncio.create_task(talk())
-        await asyncio.sleep(head_start)
-        while (linked := await office.try_link(f"a:{user}", f"b:{user}")).status != 200:
-            assert linked.status == 409
-        answers = [without_questions(record["answer"]) for record in await talking]
-        assert answers == [list("0123"[:n]) for n in range(4)]
-        assert await office.recalled("b", user) == list("0123")
 
-    await asyncio.gather(*(race(f"u{n}", n * 0.015) for n in range(10)))
+@pytest.mark.parametrize("together", [False, True])
+async def test_messages_that_race_a_link_are_each_answered_after_all_earlier_ones(office, together):
+    async def talk(user):
+        return [await office.say("a", user, text) for text in "12"]
+
+    statuses = set()
+    greet = partial(office.say, "a", text="0")
+    async for user, records, status in link_at_each_write(office, greet, talk, together):
+        assert [without_questions(each["answer"]) for each in records] == [["0"], ["0", "1"]]
+        assert await office.recalled("b", user) == list("012")
+        statuses.add(status)
+    assert together or statuses == {200, 409}
 
 
-async def test_a_thread_whose_delete_races_a_link_is_never_read_again(office):
-    async def race(user, head_start):
-        await office.say("a", user, "secret")
+@pytest.mark.parametrize("together", [False, True])
+async def test_a_thread_whose_delete_races_a_link_is_never_read_again(office, together):
+    def delete(user):
+        return office.delete("a", f"bridge:a:{user}")
 
-        async def link():
-            await asyncio.sleep(head_start)
-            while (linked := await office.try_link(f"a:{user}", f"b:{user}")).status != 200:
-                assert linked.status == 409
-
-        deleted, _ = await asyncio.gather(office.delete("a", f"bridge:a:{user}"), link())
+    statuses = set()
+    confide = partial(office.say, "a", text="secret")
+    async for user, deleted, status in link_at_each_write(office, confide, delete, together):
         assert deleted.json["removed"] == 1
         assert await office.recalled("b", user) == []
-
-    await asyncio.gather(*(race(f"u{n}", n * 0.005) for n in range(10)))
+        statuses.add(status)
+    assert together or statuses == {200, 409}
 
 
 async def test_links_that_race_each_other_make_one_person(office):

@@ -1,6 +1,7 @@
 """Each answer of the delete door."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -62,10 +63,15 @@ async def test_a_turn_in_flight_is_a_409_for_as_long_as_its_worker_lives(any_clu
     held = cluster.trap("says one", "wait")
     await cluster.say(7, "one")
     worker = await held.caught()
-    # Past the lease that the message came with.
-    await asyncio.sleep(3.5)
-    refused = await cluster.delete(7)
-    assert (refused.problem, refused.headers["Retry-After"]) == ((409, "turn_in_flight"), "1")
+    first_lease_ends = time.monotonic() + 3
+
+    async def refused_after_the_lease_that_the_message_came_with():
+        late = time.monotonic() > first_lease_ends
+        refused = await cluster.delete(7)
+        assert (refused.problem, refused.headers["Retry-After"]) == ((409, "turn_in_flight"), "1")
+        return late
+
+    await until(refused_after_the_lease_that_the_message_came_with)
     worker.kill()
     assert (await cluster.delete_when_quiet(7)).json["removed"] == 1
 

@@ -163,23 +163,45 @@ async def test_a_message_that_arrives_during_a_teardown_opens_the_next_generatio
 
 
 async def test_a_message_that_races_a_delete_is_never_lost(any_cluster):
-    cluster, chance = any_cluster, random.Random(1)
+    cluster = any_cluster
     first, second, *_ = await cluster.start("web", "web", "worker", "worker", lease_seconds=600)
 
-    async def after(seconds, action):
-        await asyncio.sleep(seconds)
-        return await action
+    async def message_while_a_delete_is_at(point, chat, together):
+        held = cluster.trap(point, "wait")
+        deleting = asyncio.create_task(cluster.delete(chat, first))
+        await held.caught()
+        if together:
+            held.release()
+        await cluster.say(chat, "racing", second)
+        held.release()
+        assert (await deleting).status in ((200, 409) if point == "lane" else (200,))
 
-    async def race(chat):
-        for n in range(15):
-            deleted, _ = await asyncio.gather(
-                after(chance.random() / 50, cluster.delete(chat, first)),
-                after(chance.random() / 50, cluster.say(chat, str(n), second)),
-            )
-            assert deleted.status in (200, 409)
-            assert (await cluster.replies(chat, n + 1))[n].startswith(f"{n} after ")
+    async def delete_while_a_message_is_at(point, chat, together):
+        held = cluster.trap(point, "wait")
+        saying = asyncio.create_task(cluster.say(chat, "racing", second))
+        await held.caught()
+        if together:
+            held.release()
+        assert (await cluster.delete(chat, first)).status in ((200, 409) if together else (409,))
+        held.release()
+        await saying
 
-    await asyncio.gather(*map(race, range(1, 11)))
+    races = [
+        (race, point, together)
+        for race, points in [
+            (message_while_a_delete_is_at, ["lane", "teardown", "forget"]),
+            (delete_while_a_message_is_at, ["ticket", "turn", "commit"]),
+        ]
+        for point in points
+        for together in (False, True)
+    ]
+    for chat, (race, point, together) in enumerate(races, 1):
+        await cluster.say(chat, "before")
+        await cluster.replies(chat, 1)
+        await cluster.settled(chat)
+        await race(point, chat, together)
+        assert (await cluster.replies(chat, 2))[1].startswith("racing after ")
+        await cluster.settled(chat)
 
 
 async def test_no_byte_of_a_deleted_thread_is_left_among_hundreds(cluster, telegram, tmp_path):
