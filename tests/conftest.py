@@ -48,7 +48,8 @@ def postgres():
 
 @pytest.fixture
 def short_backoff(monkeypatch):
-    """A send that failed with no wait of its own is made again at once, and not a second later."""
+    """A send or a turn that fails with no wait of its own is tried again almost at once."""
+    monkeypatch.setattr("bridge.turn.endings.backoff_s", lambda waited_s: 0.05 + waited_s / 3)
     monkeypatch.setattr("bridge.delivery.settling._LONGEST_BACKOFF_S", 0.02)
 
 

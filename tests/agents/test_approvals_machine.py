@@ -289,6 +289,7 @@ class Walk:
 
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize("kind", ["python", "model"])
+@pytest.mark.slow
 async def test_an_action_runs_only_on_an_entitled_yes_to_what_was_shown(
     kind, seed, database_url, tmp_path
 ):

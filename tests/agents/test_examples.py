@@ -33,6 +33,7 @@ async def test_the_python_example_remembers_a_name_and_hands_off(example):
         assert (await chat.say("Hello?")).status == "silent"
 
 
+@pytest.mark.slow
 async def test_the_model_example_uses_its_tools_and_asks_the_operator(example, server):
     server.script(
         calls(("look_up", {"order": 14}), ("in_stock", {"tea": "Assam"})),

@@ -271,6 +271,7 @@ async def test_a_missing_extra_is_named(bench, table, monkeypatch):
         bench(table)
 
 
+@pytest.mark.slow
 def test_reading_a_route_file_imports_no_framework():
     code = (
         "import sys, bridge.agents.model, bridge.agents.langgraph, bridge.agents.http;"

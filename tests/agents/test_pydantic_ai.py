@@ -34,6 +34,7 @@ def model(desk):
     return {**desk.table("model"), "approve": {}}
 
 
+@pytest.mark.slow
 async def test_an_mcp_server_is_kept_restarted_guarded_and_ended(bench, model, server, capfd):
     chat = bench(
         model, mcp={"shop": {**STOCK, "prefix": "shop"}}, approve={"shop_stock": "operator"}
@@ -84,6 +85,7 @@ async def test_an_mcp_server_at_a_url_gets_its_headers(bench, model, server, mon
     assert keys == {b"k"}
 
 
+@pytest.mark.slow
 async def test_concurrent_turns_share_one_mcp_server(bench, model, server):
     chat = bench(model, mcp={"shop": STOCK})
     others = [bench(model) for _ in range(3)]

@@ -25,7 +25,7 @@ each_status = pytest.mark.parametrize("status", REFUSALS)
 
 
 @pytest.fixture(autouse=True)
-def soon_in_doubt(monkeypatch):
+def soon_in_doubt(monkeypatch, short_backoff):
     monkeypatch.setattr(fitting, "_DOUBT_AFTER_S", 0.01)
     monkeypatch.setattr(fitting, "_DOUBT_A_LIMIT_AFTER_S", 0.01)
 

@@ -83,6 +83,7 @@ def test_what_is_no_number_is_refused(typed):
         address(typed, "US")
 
 
+@pytest.mark.slow
 def test_opening_a_route_does_not_load_the_numbering_plans():
     program = """
 import sys, bridge.channels.whatsapp

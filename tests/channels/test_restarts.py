@@ -51,6 +51,7 @@ async def test_a_mailbox_is_caught_up_with(running, mail):
     await outlast_a_restart(running, EmailCase(mail))
 
 
+@pytest.mark.slow
 async def test_discord_direct_messages_outlast_a_lost_session(running, monkeypatch):
     monkeypatch.setattr(backfill, "_FIRST_IDENTIFY_GAP_S", 0)
     wrote, greeted, erased = 7, 8, 9

@@ -122,6 +122,7 @@ class TestVerification:
         assert (await read(form, url=f"{HOOK}?x=%2F", query="x=%2F")).text == form["Body"]
 
     @given(st.dictionaries(st.text(min_size=1), st.text(), max_size=5))
+    @pytest.mark.slow
     def test_any_form_that_the_sdk_signs_is_read_back(self, form):
         verifier = Verifier(TwilioConfig(account_sid=ACCOUNT_SID, token=TOKEN, number=NUMBER), HOOK)
         form |= {"MessageSid": "SM1"}

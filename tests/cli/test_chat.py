@@ -1,10 +1,13 @@
 import asyncio
 import signal
 
+import pytest
+
 import bridge
 from bridge.turn import endings
 
 
+@pytest.mark.quick
 async def test_questions_to_the_sender_and_to_an_operator_are_answered_in_line(run):
     async def desk(turn):
         size = await turn.ask("Which size?", choices=["small", "large"])

@@ -38,6 +38,7 @@ async def findings(run, code, **env):
     return {item["check"]: item for item in items}
 
 
+@pytest.mark.quick
 async def test_what_init_writes_answers_in_the_terminal_and_serves_the_web_chat(run):
     assert "/chat/web" in (await run("init")).out
     await run("doctor")

@@ -165,6 +165,7 @@ async def test_tiny_headers_count_for_the_memory_that_they_take():
         assert await crowd[0].answer() == OVERLOADED
 
 
+@pytest.mark.slow
 async def test_an_idle_connection_is_closed(monkeypatch):
     monkeypatch.setattr("bridge.routes.server._KEEP_ALIVE_S", 1)
     async with serving() as (_, connect):

@@ -161,6 +161,7 @@ async def test_a_teardown_that_fails_is_an_error_and_is_finished_later(gateway, 
         await eventually(lambda: not memory.kept)
 
 
+@pytest.mark.slow
 async def test_an_agent_that_writes_after_its_thread_is_deleted_is_told_to_forget_again(
     embedded, memory
 ):
@@ -205,6 +206,7 @@ async def test_a_retry_at_the_messages_door_is_told_that_its_message_is_erased(e
         )
 
 
+@pytest.mark.slow
 async def test_a_send_on_the_wire_is_never_repeated_and_unsent_ones_never_leave(
     gateway, application
 ):

@@ -1,6 +1,8 @@
 import time
 from datetime import datetime
 
+import pytest
+
 from tests.gateway.driving import (
     THREAD,
     deferred,
@@ -102,6 +104,7 @@ async def test_only_the_part_with_an_unknown_outcome_is_sent_again(gateway, tele
         assert [text[0] for text in await telegram.wait_for_texts(5, 4)] == list("abbc")
 
 
+@pytest.mark.slow
 async def test_a_callback_that_times_out_is_sent_again_under_the_same_id(embedded, application):
     application.hang()
     async with embedded(route={"channel": application.config()}, settle_seconds=0.5) as chat:
@@ -122,6 +125,7 @@ async def test_a_route_may_hold_an_unknown_outcome_for_the_operator(gateway, app
         assert [part["text"] for part in await deliveries(chat, "held")] == ["one"]
 
 
+@pytest.mark.slow
 async def test_a_reply_that_was_waiting_leaves_after_a_restart(gateway, application):
     application.rate_limit(1)
     async with gateway(route={"channel": application.config()}) as chat:
@@ -131,6 +135,7 @@ async def test_a_reply_that_was_waiting_leaves_after_a_restart(gateway, applicat
         assert await application.wait_for_texts("user", 1) == ["hi"]
 
 
+@pytest.mark.slow
 async def test_sends_to_one_chat_are_paced_after_a_burst(gateway, telegram):
     async with gateway(route={"channel": telegram.config(), "pace_sends": True}) as chat:
         began = time.monotonic()

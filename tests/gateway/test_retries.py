@@ -176,6 +176,7 @@ async def test_a_waiting_turn_takes_in_later_messages_at_its_next_try(gateway, f
         assert (first["reason"], first["error"], second["answer"]) == (None, None, "re one\ntwo")
 
 
+@pytest.mark.slow
 async def test_while_an_agent_is_down_few_turns_probe_it_and_all_are_answered_after(gateway, flaky):
     async with gateway(flaky.reply) as chat:
         sent = [await post(chat, f"m{n}", f"u{n}") for n in range(outages.FAILURES_TO_BE_DOWN)]
@@ -222,6 +223,7 @@ async def test_a_new_turn_does_not_wait_behind_all_that_keep_polling(gateway, fl
         assert flaky.runs.index("fine") - before < 30
 
 
+@pytest.mark.slow
 async def test_a_notice_that_never_arrived_does_not_void_an_answer(embedded, telegram, monkeypatch):
     monkeypatch.setattr(endings, "DELAYED_AFTER_S", 0)
 

@@ -187,6 +187,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 async def test_of_processes_appending_at_one_head_exactly_one_is_selected(database_url, storage):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     racers = [

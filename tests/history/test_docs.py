@@ -16,6 +16,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_the_opening_example_is_a_whole_program(tmp_path):
     command = [sys.executable, "-W", "error", "-c", examples("history.md")[0]]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "user Hello\n"

@@ -86,6 +86,7 @@ async def test_a_library_turn_reads_the_same_at_any_length(storage, reading, on_
 
 
 @pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.slow
 async def test_a_gateway_turn_reads_the_same_at_any_length(database_url, reading, linked):
     agent = {"target": lambda turn: turn.history[0].text if turn.history else "Hello"}
     agent |= {"history": {"summary": BUDGET}, "summarise": f"{__name__}:summarise"}
@@ -150,6 +151,7 @@ def change(tx, rng, history, written, number):
     [Summary(100), Summary(60, tail=Recent(2)), Summary(40, tail=Recent(11)), Summary(5)],
 )
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.slow
 async def test_whatever_changes_a_summary_and_its_tail_are_the_whole_history(
     store, monkeypatch, settings, threads
 ):

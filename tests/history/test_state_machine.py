@@ -4,6 +4,7 @@ import random
 from contextlib import AsyncExitStack
 from dataclasses import astuple, replace
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -176,6 +177,7 @@ class Histories(RuleBasedStateMachine):
         assert seen == [self.model.recent(cap) for cap in caps]
 
 
+@pytest.mark.slow
 def test_random_operations_agree_with_a_plain_model(database_url, clock):
     thread_ids, stack = map(str, itertools.count()), AsyncExitStack()
     with asyncio.Runner() as runner:

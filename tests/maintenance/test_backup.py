@@ -221,6 +221,7 @@ async def test_a_planned_move_resumes_what_was_under_way(place, file):
         assert [r["status"] for r in await transcript(gateway, "paused")] == ["paused"]
 
 
+@pytest.mark.slow
 async def test_old_replies_wait_for_an_operator(place, file):
     old, new = place("old"), place("new")
     async with FakeTelegram() as telegram:

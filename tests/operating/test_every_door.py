@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 import bridge.testing
 from bridge.routes.app import DOORS
 
@@ -66,6 +68,7 @@ async def test_a_key_for_another_route_learns_nothing_of_this_one():
         assert len(await chat.history("amber-heron")) == 2
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error_and_no_mismatch(database_url, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(
         '[parameters]\n"path.route" = "test"\n"query.thread_id" = "bridge:test:user"\n'

@@ -245,6 +245,7 @@ class Walk:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PEOPLE_SEEDS", "6"))))
+@pytest.mark.slow
 async def test_words_stay_with_whoever_wrote_them(
     open_office, phone_routes, telegram, seed, monkeypatch
 ):

@@ -1,7 +1,10 @@
+import pytest
+
 import bridge.testing
 from benchmarks.space import FILE_BYTES, canaries_in, churn
 
 
+@pytest.mark.slow
 async def test_a_state_that_grows_every_turn_reuses_its_space():
     async def note(turn):
         turn.state["notes"] = [*turn.state.get("notes", []), "<otternote0-0>".ljust(197)]
@@ -19,6 +22,7 @@ async def test_a_state_that_grows_every_turn_reuses_its_space():
         assert max(sizes) < 10_000_000
 
 
+@pytest.mark.slow
 async def test_under_churn_the_file_follows_its_live_data_and_keeps_no_trace():
     result = await churn(threads=40, rounds=48, scale=7, patient=True)
 

@@ -53,7 +53,8 @@ async def test_a_newer_database_is_refused(store, database_url):
             pass
 
 
-async def test_an_open_reader_keeps_the_scrub_owed(sqlite_url):
+async def test_an_open_reader_keeps_the_scrub_owed(sqlite_url, monkeypatch):
+    monkeypatch.setattr("bridge.store.sqlite._SCRUB_TRIES", 1)
     async with open_store(sqlite_url) as store:
         path = store.engine.path
         refs = await store.transact(put, ["violet-otter-42"])
