@@ -46,7 +46,7 @@ class VisitorToken(BaseModel):
 
 class Taken(BaseModel):
     message_id: str
-    unstored_notice: str | None = None
+    aside: str | None = None
     """HTML for the visitor's eyes, this once. It is stored nowhere."""
 
 
@@ -101,7 +101,7 @@ async def submit_chat_message(call: Call, body: Written) -> Taken:
     await call.gateway.visitors.charge(visitor, message)
     accepted = await call.gateway.intake.submit(visitor.route, message)
     aside = accepted.unstored_notice and await html_of(accepted.unstored_notice)
-    return Taken(message_id=str(accepted.record_id), unstored_notice=aside)
+    return Taken(message_id=str(accepted.record_id), aside=aside)
 
 
 @doors("POST", f"{CHAT}/presses", statuses=(204,))
