@@ -34,7 +34,7 @@ def _no_needless_waits():
         # It polls every 0.1 s, twice at each stop.
         patch.setattr(uvicorn.server, "asyncio", brisk)
         # No signal says that a provider's message has been answered.
-        patch.setattr("bridge.admin.records._LOOK_AGAIN_S", 0.1)
+        patch.setattr("bridge.admin.records.LOOK_AGAIN_S", 0.1)
         # Only a power cut would show the difference.
         patch.setattr(sqlite, "_PRAGMAS", (*sqlite._PRAGMAS, "synchronous=OFF"))
         yield

@@ -250,7 +250,7 @@ async def test_words_stay_with_whoever_wrote_them(
     open_office, phone_routes, telegram, seed, monkeypatch
 ):
     # No signal says that a provider's message has been answered.
-    monkeypatch.setattr(records, "_LOOK_AGAIN_S", 0.005)
+    monkeypatch.setattr(records, "LOOK_AGAIN_S", 0.005)
     desk = {"kind": "python", "target": noting, "state": {"last": "person", "all": "thread"}}
     async with open_office(phone_routes | {"tg": telegram.config()}, desk) as office:
         walk = Walk(office, seed)
