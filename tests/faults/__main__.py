@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import signal
 import statistics
 import tempfile
 import time
@@ -33,6 +34,9 @@ def main(faults, messages, seed, database, route, conversations, only, without):
     """Serve mixed traffic under faults, and check the promises. Exits with 1 if one is broken."""
     # A full collection of the ledger would stall the provider, which lives in this process.
     gc.set_threshold(700, 10, 10**9)
+    # An interrupt unwinds the run, which ends its processes. A shell's background job ignores it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     broken = False
     for name in database:
         share = {"faults": -(-faults // len(database)), "messages": -(-messages // len(database))}

@@ -12,7 +12,9 @@ from bridge.agents.steps import Returned, Steps
 from bridge.cli import main
 from bridge.delivery.sender import Delivery
 from bridge.erasure import closing
+from bridge.store.sql import among
 from bridge.store.tables.threads import records
+from bridge.threads.records import RECORDS
 from bridge.turn import committing
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun
@@ -72,7 +74,7 @@ def watch_for_stalls():
 def without_fencing():
     """Any run of a turn may commit, whatever has happened since it began."""
     commit = committing.Committing.commit
-    committing._STANDING = select(*committing._STANDING.selected_columns).where(committing._THESE)
+    committing.live_records = lambda tx, ids: {row.id: row for row in tx.all(_ANY, ids=ids)}
     Begun.is_latest = lambda _, row: bool(row)
 
     def unfenced(self, tx, results):
@@ -103,6 +105,7 @@ def without_steps():
     Steps.place_of = lambda *_: None
 
 
+_ANY = RECORDS.where(among(records.c.id, "ids"))
 _CLOSED = records.c.closed_at.is_not(None)
 SAFEGUARDS = {
     "fencing": without_fencing,
