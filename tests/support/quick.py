@@ -8,6 +8,8 @@ import pytest
 from tests.support.servers import Server
 
 SLOW_FIXTURES = {"browser", "cluster", "dovecot", "postgres", "redis_server", "run", "synapse"}
+# A test with a timeout of its own has asked for minutes.
+SLOW_MARKERS = {"slow", "timeout"}
 SLOW_PARAMETERS = {"postgres", "redis", "s3"}
 # Each case of an async test starts a store or a fake. A plain table of cases costs nothing.
 ONE_CASE_IN = 3
@@ -19,9 +21,12 @@ def pytest_addoption(parser):
 
 def is_slow(item):
     parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else []
-    if SLOW_PARAMETERS.intersection(parameters) or item.get_closest_marker("slow"):
-        return True
-    return SLOW_FIXTURES.intersection(item.fixturenames) and not item.get_closest_marker("quick")
+    markers = {marker.name for marker in item.iter_markers()}
+    return (
+        SLOW_MARKERS & markers
+        or SLOW_PARAMETERS.intersection(parameters)
+        or (SLOW_FIXTURES.intersection(item.fixturenames) and "quick" not in markers)
+    )
 
 
 def pytest_collection_modifyitems(config, items):
