@@ -18,18 +18,18 @@ from bridge.lanes.base import Signals
 from bridge.runtime.news import Subject
 from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, paginate
-from bridge.store.sql import among
+from bridge.store.sql import among, checked
 from bridge.store.tables.threads import records
-from bridge.threads.generations import OPEN_ID
-from bridge.threads.records import RecordRow, live_records
-from bridge.threads.views import VISIBLE, Record, describe_records
+from bridge.threads.generations import IS_OPEN, OPEN_ID
+from bridge.threads.records import RECORDS, RecordRow, live_records
+from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
 from bridge.threads.work import Work
 
 # Signals can be lost, so a waiting caller also looks this often.
 LOOK_AGAIN_S = 1.0
 
 
-_BY_ID = VISIBLE.where(among(records.c.id, "ids"))
+_BY_ID = RECORDS.where(among(records.c.id, "ids"), checked(IS_OPEN), UNEXPIRED)
 
 # By one id and not by a join, or PostgreSQL sorts the whole thread to find a page of it.
 _OF_THREAD = VISIBLE.where(

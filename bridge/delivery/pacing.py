@@ -20,5 +20,5 @@ def book_slots(tx: Tx, wanted: list[tuple[str, Rate]]) -> list[float]:
     for digest, (_, rate) in zip(digests, wanted, strict=True):
         drained_at[digest] = max(drained_at.get(digest, 0), tx.now) + rate.interval_s
         waits.append(max(0.0, drained_at[digest] - rate.burst * rate.interval_s - tx.now))
-    tx.each(_WRITE, [{"digest": digest, "drained_at": at} for digest, at in drained_at.items()])
+    tx.together(_WRITE, [{"digest": digest, "drained_at": at} for digest, at in drained_at.items()])
     return waits

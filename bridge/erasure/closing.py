@@ -9,7 +9,7 @@ from bridge.history import erasing
 from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.senders import pairings
 from bridge.store import Tx, contents
-from bridge.store.sql import among
+from bridge.store.sql import among, checked
 from bridge.store.tables.people import former_links, links, people
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
@@ -52,7 +52,7 @@ _DROP_CONTEXT = (
     )
     .values(context_of=null())
 )
-_OPEN_BY_ID = GENERATIONS.where(IS_OPEN)
+_OPEN_BY_ID = GENERATIONS.where(checked(IS_OPEN))
 
 _DELETE_STATES = delete(states).where(among(states.c.subject, "ids")).returning(states.c.value_ref)
 _DELETE_LINKS = delete(links).where(among(links.c.person_id, "ids")).returning(links.c.address_ref)

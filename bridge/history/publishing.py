@@ -84,7 +84,7 @@ def publish_at_heads(tx: Tx, groups: Sequence[Group]) -> None:
         slots[history] = Slot(slot.branch, slot.depth + len(group))
     _insert(tx, placed)
     heads = [{"history_id": h, "branch_id": s.branch, "to": s.depth} for h, s in slots.items()]
-    tx.each(_MOVE_HEAD, heads)
+    tx.together(_MOVE_HEAD, heads)
 
 
 def _slot_after(tree: Tree, parent: Path) -> Slot:

@@ -22,10 +22,9 @@ from bridge.values.messages import Inbound
 
 STOP_COMMAND = "/stop"
 
-_PAUSED = (
-    select(generations.c.thread)
-    .join(records, OPEN_HERE)
-    .where(among(generations.c.thread, "threads"), IS_OPEN, records.c.status == "paused")
+_paused = select(records.c.id).where(OPEN_HERE, records.c.status == "paused").limit(1)
+_PAUSED = select(generations.c.thread).where(
+    among(generations.c.thread, "threads"), IS_OPEN, _paused.scalar_subquery().is_not(None)
 )
 
 

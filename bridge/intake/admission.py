@@ -165,7 +165,7 @@ class Allowances:
         return not told
 
     def save(self) -> None:
-        self._tx.each(_WRITE, list(self._rows.values()))
+        self._tx.together(_WRITE, list(self._rows.values()))
 
 
 def seen_digest(tx: Tx, route: str, message_id: str) -> str:

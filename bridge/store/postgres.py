@@ -3,14 +3,27 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import asyncpg
-from sqlalchemy import ARRAY, Insert, NullPool, Table, bindparam, func, select
+from sqlalchemy import (
+    ARRAY,
+    BindParameter,
+    ClauseElement,
+    Insert,
+    NullPool,
+    Table,
+    bindparam,
+    func,
+    select,
+)
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.visitors import replacement_traverse
 from sqlalchemy.util import await_only, greenlet_spawn
 
 from bridge.store.postgres_link import PostgresLink, outages_translated
+from bridge.store.sql import Statement, for_dialect
 from bridge.store.transaction import Rows, Tx
 
 if TYPE_CHECKING:
@@ -18,6 +31,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
+_ALL = "all_"
 _CONFLICT_TRIES = 5
 _MIGRATION_LOCK = (0x7462, 1)
 
@@ -40,6 +54,12 @@ class PostgresTx(Tx):
         if keys := sorted({int(digest[:15], 16) for digest in digests} - self._locked):
             self._locked.update(keys)
             self._execute("SELECT pg_advisory_xact_lock(k) FROM unnest($1::bigint[]) k", [keys])
+
+    def together(self, statement: Statement, rows: Rows) -> None:
+        if rows:
+            names = tuple(rows[0])
+            columns = {_ALL + name: [row[name] for row in rows] for name in names}
+            self.run(_set_wise(statement, names), **columns)
 
     def _fetch(self, sql: str, arguments: list[Any]) -> Iterable[Sequence[Any]]:
         rows: list[Sequence[Any]] = await_only(self._connection.fetch(sql, *arguments))
@@ -64,6 +84,24 @@ def _insert_columns(table: Table, names: tuple[str, ...]) -> Insert:
     arrays = [bindparam(name, type_=ARRAY(table.c[name].type)) for name in names]
     source = func.unnest(*arrays).table_valued(*names).render_derived()
     return table.insert().from_select(names, select(source), include_defaults=False).inline()
+
+
+@lru_cache(maxsize=512)
+def _set_wise(statement: Statement, names: tuple[str, ...]) -> ClauseElement:
+    """The same statement, with an array for each of these parameters."""
+    one = for_dialect(statement, PostgresTx.dialect)
+    binds = cast(SQLCompiler, one.compile(dialect=PostgresTx.dialect, column_keys=[])).binds
+    arrays = [bindparam(_ALL + name, type_=ARRAY(binds[name].type)) for name in names]
+    if isinstance(one, Insert):
+        # A single row of VALUES is a select list, where unnest makes many.
+        columns = dict(zip(names, map(func.unnest, arrays), strict=True))
+    else:
+        columns = dict(func.unnest(*arrays).table_valued(*names).render_derived().c)
+
+    def column(element: Any, **_: Any) -> Any:
+        return columns.get(element.key) if isinstance(element, BindParameter) else None
+
+    return replacement_traverse(one, {}, column)
 
 
 class PostgresEngine:

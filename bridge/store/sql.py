@@ -14,6 +14,8 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     bindparam,
+    false,
+    func,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -48,6 +50,12 @@ def _among_json(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
 def _among_array(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(clause, **options) for clause in element.clauses)
     return f"{column} = ANY({values})"
+
+
+def checked(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """A condition on rows that are found by their keys. Given it bare, PostgreSQL may scan all of a
+    partial index that was small when it made its plan."""
+    return func.coalesce(condition, false())
 
 
 class _Packed(FunctionElement[bytes]):
@@ -111,12 +119,17 @@ def typed_row(kind: type[RowType]) -> type[RowType]:
     return kind
 
 
+def for_dialect(statement: Statement, dialect: Dialect) -> ClauseElement:
+    if isinstance(statement, ClauseElement):
+        return statement
+    return statement(sqlite.insert if dialect.name == "sqlite" else postgresql.insert)
+
+
 class Prepared:
     """A statement compiled once, to be run on the driver with no further work by SQLAlchemy."""
 
     def __init__(self, statement: Statement, dialect: Dialect, columns: tuple[str, ...]) -> None:
-        if not isinstance(statement, ClauseElement):
-            statement = statement(sqlite.insert if dialect.name == "sqlite" else postgresql.insert)
+        statement = for_dialect(statement, dialect)
         compiled = cast(
             SQLCompiler,
             statement.compile(

@@ -60,6 +60,10 @@ class Tx(ABC):
             prepared = prepare(statement, self.dialect, ())
             self._execute_many(prepared.sql, [prepared.arguments(row) for row in rows])
 
+    def together(self, statement: Statement, rows: Rows) -> None:
+        """`each`, for an update or an upsert whose sets of values all name different rows."""
+        self.each(statement, rows)
+
     def insert(self, table: Table, rows: Rows) -> None:
         """Insert rows that all name the same columns. Only server defaults fill in the rest."""
         if not rows:

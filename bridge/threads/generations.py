@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, func, null, select, update
 from bridge.history import hosted
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
-from bridge.store.sql import among, typed_row, upsert
+from bridge.store.sql import among, checked, typed_row, upsert
 from bridge.store.tables.threads import aliases, generations, records, thread_index
 from bridge.threads.links import LinkRow, add_links, extend_link, linked
 from bridge.threads.numbers import NumberUse, note_holders
@@ -40,7 +40,7 @@ _OPEN_RECORDS = RECORDS.where(generations.c.thread == bindparam("thread"), IS_OP
 ALIASES = select(aliases.c.thread.label("alias"), generations.c.thread).join(
     generations, generations.c.id == aliases.c.generation_id
 )
-_ALIASED = ALIASES.where(among(aliases.c.thread, "threads"), IS_OPEN)
+_ALIASED = ALIASES.where(among(aliases.c.thread, "threads"), checked(IS_OPEN))
 _CHANGE = update(generations).where(generations.c.id == bindparam("id"))
 _SET_AGENTS = _CHANGE.values(agents=bindparam("agents"))
 _SET_SENDER = _CHANGE.values(sender=bindparam("sender"))
@@ -295,7 +295,7 @@ def list_under_routes(tx: Tx, positions: dict[tuple[int, str], int]) -> None:
         {"generation_id": generation_id, "route": route, "position": position, "active_at": tx.now}
         for (generation_id, route), position in positions.items()
     ]
-    tx.each(_INDEX, rows)
+    tx.together(_INDEX, rows)
 
 
 def lock_open_generation(tx: Tx, thread: str) -> GenerationRow | None:

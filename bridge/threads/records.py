@@ -22,7 +22,7 @@ from sqlalchemy import Update, and_, bindparam, case, delete, func, null, select
 
 from bridge.runtime.news import News
 from bridge.store import Tx
-from bridge.store.sql import among, bound, typed_row
+from bridge.store.sql import among, bound, checked, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, records
 from bridge.store.transaction import Rows
@@ -38,7 +38,7 @@ OPEN = and_(records.c.closed_at.is_(None), records.c.kind == "message")
 RECORDS = select(records, generations.c.thread, generations.c.thread_id_ref).join(
     generations, generations.c.id == records.c.generation_id
 )
-_BY_ID = RECORDS.where(among(records.c.id, "ids"), generations.c.closed_at.is_(None))
+_BY_ID = RECORDS.where(among(records.c.id, "ids"), checked(generations.c.closed_at.is_(None)))
 
 
 _NOW = bindparam("now", type_=Time)
@@ -50,11 +50,11 @@ _ACCEPTED, _PAUSED = records.c.status == "accepted", records.c.status == "paused
 _NEXT_ATTEMPT, _RUNS = records.c.attempt + 1, records.c.unfinished_runs
 _START = _SOME.where(_ACCEPTED).values(attempt=_NEXT_ATTEMPT, unfinished_runs=_RUNS + 1)
 _REPORT_BACK = _SOME.where(_RUNS > 0).values(unfinished_runs=_RUNS - 1)
-_SHUT_OUT = _ONE.where(OPEN).values(
+_SHUT_OUT = _ONE.where(checked(OPEN)).values(
     status="accepted", attempt=_NEXT_ATTEMPT, due_at=null(), **bound("work")
 )
 _PUT_BACK = _ONE.where(_ACCEPTED).values(bound("work", "reason", "retry_at", "due_at"))
-_RELEASE = _SOME.where(records.c.retry_at.is_not(None)).values(due_at=_NOW)
+_RELEASE = _SOME.where(checked(records.c.retry_at.is_not(None))).values(due_at=_NOW)
 _PAUSE = _ONE.where(_ACCEPTED).values(
     status="paused", unfinished_runs=0, retry_at=null(), reason=null(), **bound("work", "due_at")
 )
@@ -67,8 +67,8 @@ _MERGE = _SOME.values(
     closed_at=func.coalesce(records.c.closed_at, _NOW),
     **_NO_WAIT,
 )
-_CARRY = _ONE.where(OPEN).values(bound("work", "draft", "unfinished_runs", "retry_at"))
-_CLOSE = _ONE.where(_UNCLOSED).values(
+_CARRY = _ONE.where(checked(OPEN)).values(bound("work", "draft", "unfinished_runs", "retry_at"))
+_CLOSE = _ONE.where(checked(_UNCLOSED)).values(
     closed_at=_NOW, **bound("status", "reason", "answer_ref", "history_ids"), **_NO_WAIT
 )
 _CANCEL_ALL = (
@@ -203,7 +203,7 @@ def shut_out(tx: Tx, record: RecordRow, work: str | None, news: News) -> None:
 
 
 def put_back(tx: Tx, waits: Sequence[Waiting]) -> None:
-    tx.each(_PUT_BACK, [wait._asdict() for wait in waits])
+    tx.together(_PUT_BACK, [wait._asdict() for wait in waits])
 
 
 def release_records(tx: Tx, ids: list[int]) -> None:
@@ -227,7 +227,7 @@ def merge_records(tx: Tx, head: RecordRow, carrier_id: int, work: Work) -> None:
 
 def close_records(tx: Tx, endings: Sequence[Ending]) -> None:
     fields = (*Ending._fields, "now")
-    tx.each(_CLOSE, [dict(zip(fields, (*each, tx.now), strict=True)) for each in endings])
+    tx.together(_CLOSE, [dict(zip(fields, (*each, tx.now), strict=True)) for each in endings])
 
 
 def cancel_generations(tx: Tx, news: Mapping[int, News]) -> None:
@@ -253,7 +253,7 @@ def add_usage(tx: Tx, used: Sequence[tuple[int, tuple[int, int]]]) -> None:
 
 def amend_records(tx: Tx, column: str, values: Mapping[int, object]) -> None:
     """Set a column that is no part of a record's state, by record id."""
-    tx.each(_amending(column), [{"id": n, column: value} for n, value in values.items()])
+    tx.together(_amending(column), [{"id": n, column: value} for n, value in values.items()])
 
 
 @cache

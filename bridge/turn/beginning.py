@@ -14,7 +14,7 @@ from bridge.intake.steering import MAX_CARRIED
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.store.contents import value_of
-from bridge.store.sql import among
+from bridge.store.sql import among, checked
 from bridge.store.tables.threads import generations, records
 from bridge.threads.generations import IS_OPEN, open_records
 from bridge.threads.inputs import Inputs, read_inputs
@@ -60,7 +60,7 @@ _HEADS = (
 )
 _CONTEXT = (
     select(generations.c.context_of, generations.c.id)
-    .where(among(generations.c.context_of, "people"), IS_OPEN)
+    .where(among(generations.c.context_of, "people"), checked(IS_OPEN))
     .order_by(generations.c.id)
 )
 

@@ -13,7 +13,7 @@ from sqlalchemy import bindparam, delete, select
 
 from bridge.runtime.news import Announcer, Job, News
 from bridge.store import Row, Store, Tx
-from bridge.store.sql import among, upsert
+from bridge.store.sql import among, checked, upsert
 from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, outages, records
 from bridge.threads.generations import IS_OPEN
@@ -46,7 +46,7 @@ _ANY_WAITING = _WAITING.limit(1)
 _THREADS = (
     select(generations.c.thread, records.c.route)
     .join(records, records.c.generation_id == generations.c.id)
-    .where(among(records.c.id, "ids"), IS_OPEN)
+    .where(among(records.c.id, "ids"), checked(IS_OPEN))
 )
 
 

@@ -51,6 +51,5 @@ def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
 
 def _stored_already(tx: Tx, item: NewSteps, row: RecordRow) -> bool:
     tried, item.tried = item.tried, True
-    return tried and {*item.encoded} <= {
-        *contents.get(tx, Work.decode(row.work).step_refs).values()
-    }
+    refs = Work.decode(row.work).step_refs if tried else ()
+    return {*item.encoded} <= {*contents.get(tx, refs).values()}
