@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from bridge.admin.audit import AuditEntry, Wanted, list_entries
+from bridge.admin.audit import AuditEntry, list_entries
 from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 from bridge.values.errors import InvalidRequestError
@@ -33,11 +33,7 @@ async def get_audit_log(call: Call, query: AuditFilter) -> Page[AuditEntry]:
         actions = list(map(AuditAction, query.action.lower().replace(",", " ").split()))
     except ValueError:
         raise InvalidRequestError(f"action: must be among {', '.join(AuditAction)}") from None
-    wanted = Wanted(
-        route=query.route and check_route_name(query.route),
-        actions=actions,
-        actor=query.actor,
-        cursor=query.start,
-        limit=query.limit,
+    route = query.route and check_route_name(query.route)
+    return await call.gateway.store.query(
+        list_entries, call.caller, route, actions, query.actor, query.start, query.limit
     )
-    return await call.gateway.store.query(list_entries, call.caller, wanted)

@@ -41,6 +41,7 @@ from .problems import problem_response
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 CONVERSATION = "/api/conversations/{route}"
+THREAD = f"{CONVERSATION}/thread"
 _NOBODY = Caller(None, frozenset(), frozenset())
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

@@ -10,13 +10,13 @@ from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.history import Outline
 
-from .door import CONVERSATION, Call, Doors, InThread
+from .door import THREAD, Call, Doors, InThread
 from .files import file_response
 from .messages import Short, Wait, own_or_erased
 
 doors = Doors()
 
-THREAD = f"{CONVERSATION}/thread"
+
 MessageId = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=256, pattern=r"^[^\x00]*$"),

@@ -14,10 +14,12 @@ from bridge.values.errors import ConflictError, ForbiddenError, NotFoundError
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.validation import fold
 
-from .door import CONVERSATION, Call, Doors, Input, InThread, Paged, RowId, row_id
+from .door import CONVERSATION, THREAD, Call, Doors, Input, InThread, Paged, RowId, row_id
 from .messages import IdReusedError, Short, own_or_erased
 
 doors = Doors()
+
+DELIVERY = f"{CONVERSATION}/deliveries/{{delivery_id}}"
 
 
 class OperatorSend(Input):
@@ -110,7 +112,7 @@ def _number(message_id: str | None) -> int | None:
 
 @doors(
     "POST",
-    f"{CONVERSATION}/thread/messages",
+    f"{THREAD}/messages",
     "operate",
     statuses=(200, 202),
     action=AuditAction.SEND_AS_OPERATOR,
@@ -135,7 +137,7 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
     return record
 
 
-@doors("POST", f"{CONVERSATION}/thread/cancel", "operate", action=AuditAction.CANCEL_TURN)
+@doors("POST", f"{THREAD}/cancel", "operate", action=AuditAction.CANCEL_TURN)
 async def cancel_turn(call: Call, body: Cancel) -> Cancelled:
     """End the running or paused turn."""
     thread = await call.thread(body.thread_id)
@@ -144,7 +146,7 @@ async def cancel_turn(call: Call, body: Cancel) -> Cancelled:
     return Cancelled(thread_id=thread.thread_id, cancelled=bool(ended), message_id=message_id)
 
 
-@doors("POST", f"{CONVERSATION}/thread/answer", "operate", action=AuditAction.ANSWER_QUESTION)
+@doors("POST", f"{THREAD}/answer", "operate", action=AuditAction.ANSWER_QUESTION)
 async def answer_question(call: Call, body: Answer) -> AnswerTaken:
     """Answer the question that the paused turn has put to an operator."""
     thread = await call.thread(body.thread_id)
@@ -154,7 +156,7 @@ async def answer_question(call: Call, body: Answer) -> AnswerTaken:
     return AnswerTaken(thread_id=thread.thread_id, message_id=str(resumed), answer_id=answer_id)
 
 
-@doors("PUT", f"{CONVERSATION}/thread/mode", "operate", action=AuditAction.SET_MODE)
+@doors("PUT", f"{THREAD}/mode", "operate", action=AuditAction.SET_MODE)
 async def set_mode(call: Call, body: SetMode) -> ModeSet:
     """Take a thread over, or give it back to the agent."""
     thread = await call.thread(body.thread_id)
@@ -171,23 +173,13 @@ async def get_deliveries(call: Call, route: str, query: DeliveryFilter) -> Page[
     )
 
 
-@doors(
-    "POST",
-    f"{CONVERSATION}/deliveries/{{delivery_id}}/retry",
-    "operate",
-    action=AuditAction.RETRY_DELIVERY,
-)
+@doors("POST", f"{DELIVERY}/retry", "operate", action=AuditAction.RETRY_DELIVERY)
 async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Send a failed, held or waiting part now."""
     return await call.gateway.deliveries.decide(route, row_id(delivery_id, "delivery"), retry=True)
 
 
-@doors(
-    "POST",
-    f"{CONVERSATION}/deliveries/{{delivery_id}}/discard",
-    "operate",
-    action=AuditAction.DISCARD_DELIVERY,
-)
+@doors("POST", f"{DELIVERY}/discard", "operate", action=AuditAction.DISCARD_DELIVERY)
 async def discard_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
     """Give up a failed, held or waiting part."""
     return await call.gateway.deliveries.decide(route, row_id(delivery_id, "delivery"), retry=False)
@@ -198,13 +190,7 @@ async def _page(call: Call, route: str, wanted: Failures) -> Page[Record]:
     return await call.gateway.reruns.list_failed(route, since, wanted.start, wanted.limit)
 
 
-@doors(
-    "POST",
-    f"{CONVERSATION}/thread/retry",
-    "operate",
-    statuses=(202,),
-    action=AuditAction.RETRY_TURN,
-)
+@doors("POST", f"{THREAD}/retry", "operate", statuses=(202,), action=AuditAction.RETRY_TURN)
 async def retry_turn(call: Call, body: RetryTurn) -> Resumed:
     """Run a failed turn again, with its stored steps."""
     thread = await call.thread(body.thread_id)

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, StringConstraints, model_valida
 
 from bridge.senders.pairings import Status
 from bridge.senders.views import Consent, OptOut, Pairing, list_opt_outs, list_pairings
-from bridge.store.pages import NO_CURSOR, Page, paginate
+from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
 from bridge.values.errors import NotFoundError
 from bridge.values.threads import check_route_name
@@ -58,11 +58,7 @@ async def get_senders(call: Call, query: SenderQuery) -> Page[Pairing]:
         await call.gateway.routing.refresh()
         routes = list(filter(call.caller.reaches, call.gateway.routing.known))
     statuses = [query.status] if query.status else get_args(Status)
-    found = await call.gateway.store.query(
-        list_pairings, routes, statuses, query.start or NO_CURSOR, query.limit + 1
-    )
-    items, next_cursor = paginate(found, query.limit)
-    return Page(items=list(items), next_cursor=next_cursor)
+    return await call.gateway.store.query(list_pairings, routes, statuses, query.start, query.limit)
 
 
 @doors("POST", "/api/senders/approve", "write", action=AuditAction.APPROVE_SENDER)
@@ -96,11 +92,7 @@ async def revoke_sender(call: Call, route: str, body: NamedSender) -> Revoked:
 @doors("GET", OPT_OUTS, "read")
 async def get_opt_outs(call: Call, route: str, query: Paged) -> Page[OptOut]:
     """List a route's opt-outs, newest first."""
-    found = await call.gateway.store.query(
-        list_opt_outs, route, query.start or NO_CURSOR, query.limit + 1
-    )
-    items, next_cursor = paginate(found, query.limit)
-    return Page(items=list(items), next_cursor=next_cursor)
+    return await call.gateway.store.query(list_opt_outs, route, query.start, query.limit)
 
 
 @doors("POST", f"{OPT_OUTS}/lookup", "read", "operate", action=AuditAction.LOOK_UP_OPT_OUT)

@@ -21,7 +21,7 @@ from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
 
-from .door import CONVERSATION, Call, Doors, InThread, Paged
+from .door import CONVERSATION, THREAD, Call, Doors, InThread, Paged
 
 doors = Doors()
 
@@ -84,7 +84,7 @@ async def get_transcript(call: Call, query: TranscriptPage) -> Page[Record]:
     )
 
 
-@doors("GET", f"{CONVERSATION}/thread/status", "read")
+@doors("GET", f"{THREAD}/status", "read")
 async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
     """Say why a thread is waiting."""
     return await thread_status(
@@ -92,7 +92,7 @@ async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
     )
 
 
-@doors("DELETE", f"{CONVERSATION}/thread", "write", action=AuditAction.DELETE_THREAD)
+@doors("DELETE", THREAD, "write", action=AuditAction.DELETE_THREAD)
 async def delete_thread(call: Call, route: str, query: InThread) -> ThreadDeleted:
     """Forget a thread: its checkpoint, its records and its indexes."""
     thread = await call.thread(query.thread_id)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from typing import Any, Literal
@@ -61,34 +60,31 @@ class AuditEntry(BaseModel):
     such as a scheduled send, is `accepted`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Wanted:
-    route: str | None
-    actions: Sequence[AuditAction]
-    actor: str | None
-    cursor: int | None
-    limit: int
-
-
-def list_entries(tx: Tx, caller: Caller, wanted: Wanted) -> Page[AuditEntry]:
-    routes = [wanted.route] if wanted.route else caller.routes
+def list_entries(
+    tx: Tx,
+    caller: Caller,
+    route: str | None,
+    actions: Sequence[AuditAction],
+    actor: str | None,
+    cursor: int | None,
+    limit: int,
+) -> Page[AuditEntry]:
+    routes = [route] if route else caller.routes
     caller.require_routes(routes or ())
-    key_id = int(wanted.actor) if wanted.actor and wanted.actor.isdigit() else None
-    everywhere, *on_a_route = _pages(
-        bool(wanted.actions), wanted.actor if key_id is None else "key"
-    )
+    key_id = int(actor) if actor and actor.isdigit() else None
+    everywhere, *on_a_route = _pages(bool(actions), actor if key_id is None else "key")
     values = {
-        "actions": [each.value for each in wanted.actions],
+        "actions": [each.value for each in actions],
         "key_id": key_id,
-        "cursor": wanted.cursor or NO_CURSOR,
-        "most": wanted.limit + 1,
+        "cursor": cursor or NO_CURSOR,
+        "most": limit + 1,
     }
     found = tx.all(everywhere, **values) if routes is None else []
     since = reached_since(tx, caller)
-    for route in routes or ():
+    for name in routes or ():
         for page in on_a_route:
-            found += tx.all(page, route=route, since=since.get(route, 0), **values)
-    rows, next_cursor = paginate(sorted(set(found), key=lambda row: -row.id), wanted.limit)
+            found += tx.all(page, route=name, since=since.get(name, 0), **values)
+    rows, next_cursor = paginate(sorted(set(found), key=lambda row: -row.id), limit)
     return Page(items=_describe(tx, caller, rows), next_cursor=next_cursor)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import AnyHttpUrl, ConfigDict, model_validator
+from pydantic import AnyHttpUrl, model_validator
 from pydantic_core import to_json
 from yarl import URL
 
@@ -27,8 +27,6 @@ _UNPACED = Pace()
 
 
 class ApiConfig(ChannelConfig):
-    model_config = ConfigDict(hide_input_in_errors=True)
-
     kind: Literal["api"] = "api"
     callback_url: AnyHttpUrl | None = None
     callback_secret: SigningSecret | None = None

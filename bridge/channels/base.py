@@ -4,11 +4,12 @@ A channel only translates. Dedupe, order, retries and pacing belong to the gatew
 ability is a protocol of its own, which a channel has by having its methods.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 
 from bridge.values.errors import BridgeError
 from bridge.values.messages import Attachment, Event, File, Part, Reply, Target
@@ -72,7 +73,11 @@ class ChannelConfig(BaseModel):
     named by `kind`, and keep credentials in `SecretStr` fields."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
     )
 
     kind: str
@@ -243,3 +248,17 @@ class HasOptOuts(Protocol):
 class FetchesFiles(Protocol):
     async def fetch(self, attachment: Attachment) -> File:
         """Download an attachment, from the provider's own hosts only."""
+
+
+def credential(pattern: str, must: str) -> AfterValidator:
+    """Checks a `SecretStr` field, trimmed. If the pattern has a group, that is what is kept."""
+
+    def check(given: SecretStr | None) -> SecretStr | None:
+        if given is None:
+            return None
+        found = re.fullmatch(pattern, given.get_secret_value().strip(), re.ASCII)
+        if not (found and found[0].isprintable()):
+            raise ValueError(f"must {must}")
+        return SecretStr(found[found.lastindex or 0])
+
+    return AfterValidator(check)

@@ -4,13 +4,18 @@ import io
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import aiohttp
+from pydantic import BaseModel, ValidationError
 from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Refused, ServerFault, UnknownOutcome
 from bridge.values import waits
+from bridge.values.json_text import json_value
 from bridge.values.messages import File
+
+Model = TypeVar("Model", bound=BaseModel)
 
 # A proxy that gave up waiting has already passed the request on. 524 is Cloudflare's.
 _TIMED_OUT = {504, 524}
@@ -28,6 +33,12 @@ class Response:
     @property
     def retry_after_s(self) -> float | None:
         return waits.retry_after_s(self.headers)
+
+    def parsed(self, model: type[Model]) -> Model | None:
+        try:
+            return model.model_validate(json_value(self.body))
+        except ValidationError:
+            return None
 
     def failure(
         self,

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bridge.cli.doors import json_option, paged, print_pages, table_of
+from bridge.cli.doors import paged, print_pages, table_of
 from bridge.cli.terminal import Json, excerpt, local_time
 
 # An erasure has one for each route. --json gives them all.
@@ -16,7 +16,6 @@ _TWO_DIGESTS = 66
 @click.option("--action", "actions", multiple=True, help="Such as search_threads. May be repeated.")
 @click.option("--actor", help="Only those of admin, participant or the key with this id.")
 @paged
-@json_option
 def audit(actions: tuple[str, ...], **query: Any) -> None:
     """List admin actions, newest first."""
 

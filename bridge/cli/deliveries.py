@@ -36,7 +36,6 @@ def deliveries() -> None:
 @click.argument("route")
 @click.option("--status", type=_STATUSES, help="[default: failed and held]")
 @paged
-@json_option
 def list_deliveries(route: str, **query: Any) -> None:
     """List parts of replies, newest first."""
 

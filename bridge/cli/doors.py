@@ -28,6 +28,14 @@ json_option = _remembered("--json", key=JSON_FLAG, summary="Print JSON, for scri
 yes_option = _remembered("-y", "--yes", key=YES_FLAG, summary="Do not ask first.")
 
 
+id_option = click.option("--id", "key", help="Makes a repeat of this command safe.")
+
+
+def waits(default_s: float, why: str, most_s: float | None = None) -> Callable[[Any], Any]:
+    seconds, summary = click.FloatRange(0, most_s), f"Seconds to wait {why}."
+    return click.option("--wait", type=seconds, default=default_s, show_default=True, help=summary)
+
+
 def in_thread(command: Any) -> Any:
     return click.argument("route")(click.argument("thread_id")(json_option(command)))
 
@@ -35,6 +43,7 @@ def in_thread(command: Any) -> Any:
 def paged(command: Any) -> Any:
     """The options that `print_pages` takes."""
     for option in (
+        json_option,
         click.option("--cursor", help="Go on from where an earlier list ended."),
         click.option("--all", "everything", is_flag=True, help="List every item."),
         click.option("--limit", type=click.IntRange(1), default=50, show_default=True),

@@ -18,6 +18,7 @@ from bridge.cli.doors import (
     print_pages,
     segment,
     table_of,
+    waits,
     yes_option,
 )
 from bridge.cli.failures import Exit, Failure
@@ -41,13 +42,7 @@ _KEPT_OF_AN_ENTRY = ("id", "at", "actor", "action", "route", "digests", "ids", "
 # An action is logged as it starts, so one that ends late lies behind others already exported.
 _LONGEST_ACTION_S = 86_400
 
-wait_option = click.option(
-    "--wait",
-    type=click.FloatRange(0),
-    default=600,
-    show_default=True,
-    help="Seconds to wait for the receipt.",
-)
+wait_option = waits(600, "for the receipt")
 candidate_option = click.option(
     "--candidate", help="Whom the address means, where it matches several. `lookup` lists them."
 )
@@ -117,7 +112,7 @@ def request(wait: float, **body: str | None) -> None:
 
 @erasures.command()
 @click.argument("erasure_id")
-@click.option("--wait", type=click.FloatRange(0), default=0, help="Seconds to wait for it to end.")
+@waits(0, "for it to end")
 @json_option
 def show(erasure_id: str, wait: float) -> None:
     """Show an erasure's progress, or its receipt."""
@@ -126,7 +121,6 @@ def show(erasure_id: str, wait: float) -> None:
 
 @erasures.command("list")
 @paged
-@json_option
 def list_erasures(**query: Any) -> None:
     """List erasures, newest first."""
 

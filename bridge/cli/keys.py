@@ -35,7 +35,6 @@ def create(name: str, grants: Sequence[str], routes: Sequence[str]) -> None:
 
 @keys.command("list")
 @paged
-@json_option
 def list_keys(**query: Any) -> None:
     """List keys."""
 

@@ -10,6 +10,7 @@ import click
 from bridge.cli.doors import (
     at,
     call,
+    id_option,
     json_option,
     paged,
     print_pages,
@@ -17,6 +18,7 @@ from bridge.cli.doors import (
     table_of,
     text_or_stdin,
     typed_time,
+    waits,
     yes_option,
 )
 from bridge.cli.records import print_record, report_record, say
@@ -33,7 +35,6 @@ from bridge.cli.terminal import (
     wants_json,
 )
 
-_WAIT = click.FloatRange(0, 600)
 # What fits a request body of 4 MB, once it is base64.
 _MOST_UPLOAD_BYTES = 3_000_000
 _since = click.option(
@@ -72,8 +73,8 @@ def uploads(paths: Sequence[Path]) -> list[Json]:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Attach a file. May be repeated.",
 )
-@click.option("--wait", type=_WAIT, default=30, show_default=True, help="Seconds, for the answer.")
-@click.option("--id", "key", help="Makes a repeat of this command safe.")
+@waits(30, "for the answer", 600)
+@id_option
 @json_option
 def send(
     route: str, user: str, text: str, files: Sequence[Path], wait: float, key: str | None
@@ -88,7 +89,7 @@ def send(
 @messages.command()
 @click.argument("route")
 @click.argument("message_id")
-@click.option("--wait", type=_WAIT, default=0, help="Seconds to wait for its turn to end.")
+@waits(0, "for its turn to end", 600)
 @json_option
 def show(route: str, message_id: str, wait: float) -> None:
     """Show a message's record."""
@@ -102,7 +103,6 @@ def show(route: str, message_id: str, wait: float) -> None:
 @click.argument("route")
 @_since
 @paged
-@json_option
 def failed(route: str, **query: Any) -> None:
     """List failed turns, oldest first."""
 

@@ -66,7 +66,6 @@ def _person_row(person: Json) -> Json:
 
 @people.command("list")
 @paged
-@json_option
 def list_people(**query: Any) -> None:
     """List people, newest first."""
     print_pages("/api/people", table_of(_person_row), "No people.", **query)

@@ -22,7 +22,6 @@ def senders() -> None:
     show_default=True,
 )
 @paged
-@json_option
 def list_senders(status: str, **query: Any) -> None:
     """List who waits, newest first."""
 
@@ -92,7 +91,6 @@ def opt_outs() -> None:
 @opt_outs.command("list")
 @click.argument("route")
 @paged
-@json_option
 def list_opt_outs(route: str, **query: Any) -> None:
     """List opt-outs, newest first. An address shows only while its thread is stored."""
 

@@ -13,6 +13,7 @@ from bridge.cli.doors import (
     at,
     call,
     client,
+    id_option,
     in_thread,
     json_option,
     paged,
@@ -20,6 +21,7 @@ from bridge.cli.doors import (
     table_of,
     text_or_stdin,
     typed_time,
+    waits,
     yes_option,
 )
 from bridge.cli.records import print_record, report_record, say
@@ -38,14 +40,7 @@ from bridge.cli.terminal import (
 
 _MODES = click.Choice(["agent", "manual"], case_sensitive=False)
 
-_wait = click.option(
-    "--wait",
-    type=click.FloatRange(0, 600),
-    default=30,
-    show_default=True,
-    help="Seconds, for the new reply.",
-)
-_key = click.option("--id", "key", help="Makes a repeat of this command safe.")
+_wait = waits(30, "for the new reply", 600)
 
 
 @click.group()
@@ -132,7 +127,7 @@ def select(route: str, **body: str) -> None:
 @click.argument("message_id")
 @click.argument("text", callback=text_or_stdin)
 @_wait
-@_key
+@id_option
 def edit(route: str, wait: float, key: str | None, **body: str) -> None:
     """Run a turn again with another text, and send the new reply."""
     _rerun(route, "edit", {**body, "wait_seconds": wait, "id": key})
@@ -142,7 +137,7 @@ def edit(route: str, wait: float, key: str | None, **body: str) -> None:
 @in_thread
 @click.argument("message_id", required=False)
 @_wait
-@_key
+@id_option
 def regenerate(route: str, wait: float, key: str | None, **body: str) -> None:
     """Run a turn again, by default the last, and send the new reply."""
     _rerun(route, "regenerate", {**body, "wait_seconds": wait, "id": key})
@@ -153,7 +148,6 @@ def regenerate(route: str, wait: float, key: str | None, **body: str) -> None:
 @click.option("--mode", type=_MODES, help="Only threads in this mode.")
 @click.option("--paused", flag_value="true", help="Only threads whose turn waits for an answer.")
 @paged
-@json_option
 def list_threads(route: str, **query: Any) -> None:
     """List a route's threads, most recently active first."""
 
@@ -174,7 +168,6 @@ def list_threads(route: str, **query: Any) -> None:
 @click.option("--addresses", is_flag=True, help="Search addresses, and not messages.")
 @click.option("--mode", type=_MODES, help="Only threads in this mode.")
 @paged
-@json_option
 def search(route: str, addresses: bool, **query: Any) -> None:
     """Find text in a route's messages, newest first."""
 
@@ -191,7 +184,8 @@ def search(route: str, addresses: bool, **query: Any) -> None:
 
 
 @threads.command()
-@in_thread
+@click.argument("route")
+@click.argument("thread_id")
 @click.option("--newest", is_flag=True, help="Start from the newest record.")
 @paged
 def transcript(route: str, newest: bool, **query: Any) -> None:
@@ -225,7 +219,7 @@ def delete(route: str, thread_id: str) -> None:
 @click.argument("to")
 @click.argument("text", callback=text_or_stdin)
 @click.option("--at", "send_at", callback=typed_time, help="Send later; local time unless zoned.")
-@click.option("--id", "key", help="Makes a repeat of this command safe.")
+@id_option
 @json_option
 def send(route: str, to: str, text: str, send_at: str | None, key: str | None) -> None:
     """Write as the operator. TO is a thread id or an address; a TEXT of - is read from stdin."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from bridge.cli.doors import json_option
+from bridge.cli.doors import json_option, waits
 from bridge.cli.failures import Exit, Failure
 from bridge.cli.terminal import (
     block,
@@ -173,13 +173,7 @@ def _describe(done: "Restored") -> Iterator[str]:
 
 
 @click.command()
-@click.option(
-    "--wait",
-    type=click.FloatRange(0),
-    default=60,
-    show_default=True,
-    help="Seconds to wait for gateways to stop.",
-)
+@waits(60, "for gateways to stop")
 @json_option
 def compact(wait: float) -> None:
     """Give back the space of what was erased. No gateway may be running."""

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, select, union_all
 from bridge.senders.opt_outs import Source
 from bridge.senders.pairings import LIVE, OF_SENDERS, PairingRow, Status
 from bridge.store import Tx, contents
-from bridge.store.pages import newest_first
+from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.sql import among
 from bridge.store.tables.people import links
 from bridge.store.tables.senders import opt_outs, pairings
@@ -69,10 +69,11 @@ _ADDRESSES = {
 
 
 def list_pairings(
-    tx: Tx, routes: list[str], statuses: Sequence[Status], cursor: int, most: int
-) -> list[Pairing]:
-    chosen = {"routes": routes, "statuses": list(statuses), "cursor": cursor, "most": most}
-    return describe_pairings(tx, tx.all(_PAIRINGS, now=tx.now, **chosen))
+    tx: Tx, routes: list[str], statuses: Sequence[Status], cursor: int | None, limit: int
+) -> Page[Pairing]:
+    chosen = {"routes": routes, "statuses": list(statuses), "cursor": cursor or NO_CURSOR}
+    rows, next_cursor = paginate(tx.all(_PAIRINGS, now=tx.now, most=limit + 1, **chosen), limit)
+    return Page(items=describe_pairings(tx, rows), next_cursor=next_cursor)
 
 
 def pairings_of(tx: Tx, senders: Collection[str]) -> list[Pairing]:
@@ -96,8 +97,10 @@ def describe_pairings(tx: Tx, rows: Sequence[PairingRow]) -> list[Pairing]:
     ]
 
 
-def list_opt_outs(tx: Tx, route: str, cursor: int, most: int) -> list[OptOut]:
-    return _describe_opt_outs(tx, tx.scalars(_OPT_OUT_IDS, route=route, cursor=cursor, most=most))
+def list_opt_outs(tx: Tx, route: str, cursor: int | None, limit: int) -> Page[OptOut]:
+    found = tx.scalars(_OPT_OUT_IDS, route=route, cursor=cursor or NO_CURSOR, most=limit + 1)
+    ids, next_cursor = paginate(found, limit, int)
+    return Page(items=_describe_opt_outs(tx, list(ids)), next_cursor=next_cursor)
 
 
 def opt_outs_of(tx: Tx, threads: Collection[str]) -> list[OptOut]:

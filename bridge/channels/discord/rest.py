@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 import aiohttp
-from pydantic import BaseModel, Field, SecretStr, ValidationError
+from pydantic import BaseModel, Field, SecretStr
 from pydantic_core import to_json
 from yarl import URL
 
@@ -131,11 +131,8 @@ class Rest:
 
     def _error(self, response: Response, route: str) -> ChannelError:
         status, wait_s = response.status, None
-        try:
-            failure = _Failure.model_validate(json_value(response.body))
-        except ValidationError:
-            # A 429 that is not JSON comes from Discord's proxy, and is the ban.
-            failure = _Failure.model_validate({"global": True})
+        # A 429 that is not JSON comes from Discord's proxy, and is the ban.
+        failure = response.parsed(_Failure) or _Failure.model_validate({"global": True})
         message = f"Discord answered {status}" + (f", code {failure.code}" if failure.code else "")
         if status == 429:
             asked_s = safe_wait_s(failure.retry_after) or response.retry_after_s

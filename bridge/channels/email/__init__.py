@@ -33,8 +33,6 @@ _BURST = 10
 
 
 class EmailConfig(ChannelConfig):
-    model_config = ConfigDict(hide_input_in_errors=True)
-
     kind: Literal["email"] = "email"
     address: str
     name: str = Field("", max_length=100)

@@ -1,11 +1,11 @@
 """Matrix, as an ordinary client of a homeserver. It reads no end-to-end encryption."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AnyHttpUrl, ConfigDict, Field, SecretStr, field_validator
 
-from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate
+from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate, credential
 from bridge.channels.matrix.client import Client
 from bridge.channels.matrix.rooms import Inviters
 from bridge.channels.matrix.syncing import SyncingChannel
@@ -13,12 +13,13 @@ from bridge.channels.matrix.syncing import SyncingChannel
 __all__ = ["MatrixConfig"]
 
 
-class MatrixConfig(ChannelConfig):
-    model_config = ConfigDict(hide_input_in_errors=True)
+_TOKEN = credential(r"[!-~]+", "be the access_token that the homeserver gave at login")
 
+
+class MatrixConfig(ChannelConfig):
     kind: Literal["matrix"] = "matrix"
     homeserver: AnyHttpUrl
-    token: SecretStr
+    token: Annotated[SecretStr, _TOKEN]
     invitations: Inviters = "anyone"
     # Synapse's defaults, under its names for them.
     messages_per_second: float = Field(0.2, gt=0, allow_inf_nan=False)
@@ -28,14 +29,6 @@ class MatrixConfig(ChannelConfig):
         "and invite me to it.",
         min_length=1,
     )
-
-    @field_validator("token")
-    @classmethod
-    def _is_a_token(cls, token: SecretStr) -> SecretStr:
-        value = token.get_secret_value().strip()
-        if not re.fullmatch(r"[!-~]+", value):
-            raise ValueError("must be the access_token that the homeserver gave at login")
-        return SecretStr(value)
 
     def open(self, context: ChannelContext) -> Channel:
         client = Client(context.network, str(self.homeserver), self.token.get_secret_value())

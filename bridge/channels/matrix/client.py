@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 from yarl import URL
 
@@ -120,11 +120,7 @@ def _may_be_a_cdn(hop: URL) -> bool:
 
 
 def _error(response: Response) -> ChannelError:
-    status = response.status
-    try:
-        failure = _Failure.model_validate(json_value(response.body))
-    except ValidationError:
-        failure = _Failure()
+    status, failure = response.status, response.parsed(_Failure) or _Failure()
     code = failure.errcode if re.fullmatch(r"M_[A-Z_]{1,40}", failure.errcode) else ""
     message = f"the homeserver answered {status} {code}".strip()
     if code in _MEANINGS and (code or status in {301, 302, 307, 308, 404, 405}):

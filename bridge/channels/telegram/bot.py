@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import aiohttp
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 from yarl import URL
 
@@ -112,11 +112,7 @@ def _accepted(response: Response) -> bytes:
 
 
 def _error(response: Response) -> ChannelError:
-    status = response.status
-    try:
-        failure = _Failure.model_validate(json_value(response.body))
-    except ValidationError:
-        failure = _Failure()
+    status, failure = response.status, response.parsed(_Failure) or _Failure()
     message = f"Telegram answered {status}"
     if known := _KNOWN.search(failure.description):
         message += f": {known[0]}"

@@ -3,14 +3,15 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AnyHttpUrl, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import AnyHttpUrl, Field, SecretStr, field_validator, model_validator
 
 from bridge.channels import phones, whatsapp_rules
-from bridge.channels.base import ChannelConfig
+from bridge.channels.base import ChannelConfig, credential
 
 WHATSAPP = "whatsapp:"
 SHORT_CODE = re.compile(r"[0-9]{3,6}")
 
+_SECRET = credential(".+", "not be empty, and must be one line")
 ContentSid = Annotated[str, Field(pattern=r"^HX[0-9a-fA-F]{32}$")]
 
 
@@ -20,15 +21,13 @@ class Template(whatsapp_rules.Template):
 
 
 class Settings(ChannelConfig):
-    model_config = ConfigDict(hide_input_in_errors=True)
-
     kind: Literal["twilio"] = "twilio"
     account_sid: str = Field(pattern=r"^AC[0-9a-zA-Z]+$")
-    token: SecretStr
+    token: Annotated[SecretStr, _SECRET]
     number: str
     """E.164 or a short code for SMS, or `whatsapp:` and E.164."""
     messaging_service_sid: str | None = Field(default=None, pattern=r"^MG[0-9a-fA-F]{32}$")
-    signing_key: SecretStr | None = None
+    signing_key: Annotated[SecretStr | None, _SECRET] = None
     webhook_url: AnyHttpUrl | None = None
     region: phones.Region | None = None
     template: Template | None = None
@@ -46,15 +45,6 @@ class Settings(ChannelConfig):
     @property
     def on_whatsapp(self) -> bool:
         return self.number.startswith(WHATSAPP)
-
-    @field_validator("token", "signing_key")
-    @classmethod
-    def _is_a_secret(cls, secret: SecretStr | None) -> SecretStr | None:
-        if secret is None:
-            return None
-        if not (value := secret.get_secret_value().strip()):
-            raise ValueError("must not be empty")
-        return SecretStr(value)
 
     @field_validator("number")
     @classmethod

@@ -3,10 +3,12 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, AnyHttpUrl, ConfigDict, Field, SecretStr, field_validator
+from pydantic import AfterValidator, AnyHttpUrl, Field, SecretStr, field_validator
 
 from bridge.channels import phones, whatsapp_rules
-from bridge.channels.base import ChannelConfig
+from bridge.channels.base import ChannelConfig, credential
+
+_Secret = Annotated[SecretStr, credential(".+", "be one line, and not empty")]
 
 
 class Template(whatsapp_rules.Template):
@@ -17,13 +19,11 @@ class Template(whatsapp_rules.Template):
 
 
 class Settings(ChannelConfig):
-    model_config = ConfigDict(hide_input_in_errors=True)
-
     kind: Literal["whatsapp"] = "whatsapp"
     phone_number_id: str
-    token: SecretStr
-    app_secret: SecretStr
-    verify_token: SecretStr
+    token: _Secret
+    app_secret: _Secret
+    verify_token: _Secret
     business_account_id: str | None = None
     number: Annotated[str, AfterValidator(phones.configured)] | None = None
     region: phones.Region | None = None
@@ -40,11 +40,3 @@ class Settings(ChannelConfig):
         if value is not None and not re.fullmatch(r"[0-9]{1,32}", value):
             raise ValueError("must be the numeric id on Meta's API Setup page, not a phone number")
         return value
-
-    @field_validator("token", "app_secret", "verify_token")
-    @classmethod
-    def _is_a_secret(cls, secret: SecretStr) -> SecretStr:
-        value = secret.get_secret_value().strip()
-        if not value or not value.isprintable():
-            raise ValueError("must be one line, and not empty")
-        return SecretStr(value)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 from yarl import URL
 
@@ -141,10 +141,7 @@ def _answer(response: Response) -> dict[str, Any]:
 
 
 def _error(response: Response) -> ChannelError:
-    try:
-        error = _Failure.model_validate(json_object(response.body)).error
-    except ValidationError:
-        error = _Error(code=-1)
+    error = failure.error if (failure := response.parsed(_Failure)) else _Error(code=-1)
     message = explain(error.code) if error.code >= 0 else f"WhatsApp answered {response.status}"
     if "appsecret_proof" in error.message:
         message = "app_secret is not the secret of the app that the token belongs to"
