@@ -11,12 +11,11 @@ from pkgutil import resolve_name
 
 import structlog
 
-from bridge.admin.branching import Branching
 from bridge.admin.deliveries import Deliveries
 from bridge.admin.keys import Keys
 from bridge.admin.monitoring import Monitoring, Role
 from bridge.admin.records import Records, Streams
-from bridge.admin.rerunning import Reruns
+from bridge.admin.rerunning import Branching, Reruns
 from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
 from bridge.admin.takeover import Takeover

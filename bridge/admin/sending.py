@@ -19,7 +19,6 @@ from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_ou
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, seen
-from bridge.threads.addressing import open_thread, reach
 from bridge.threads.closing import cancel_record
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
@@ -29,7 +28,7 @@ from bridge.threads.generations import (
 )
 from bridge.threads.ids import history_id
 from bridge.threads.locking import ThreadLocks, check_not_paused
-from bridge.threads.names import ThreadName
+from bridge.threads.names import ThreadName, open_thread, reach
 from bridge.threads.records import (
     Ending,
     RecordRow,

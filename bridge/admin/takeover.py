@@ -10,7 +10,6 @@ from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
-from bridge.threads.addressing import open_thread
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.generations import (
     SET_MODE,
@@ -20,7 +19,7 @@ from bridge.threads.generations import (
     open_generations,
     open_records,
 )
-from bridge.threads.names import ThreadName
+from bridge.threads.names import ThreadName, open_thread
 from bridge.threads.questions import follows_another, match_answer, open_question, resume
 from bridge.threads.records import RecordRow, live_records, lock_record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError

@@ -16,8 +16,7 @@ from bridge.erasure import receipts
 from bridge.erasure.blanking import blank_departed
 from bridge.erasure.closing import close_generations, drop_context, drop_people, erase_person_states
 from bridge.erasure.eraser import THREADS_A_STEP
-from bridge.erasure.outside import Findings, NotErasedError, Outside
-from bridge.erasure.receipts import Counts, Digests, Receipt
+from bridge.erasure.receipts import Counts, Digests, Findings, NotErasedError, Outside, Receipt
 from bridge.people import reach as reaching
 from bridge.people.reach import (
     ALIASED,

@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
-from bridge.erasure import outside, plans
+from bridge.erasure import plans, receipts
 from bridge.erasure.eraser import Eraser, then_rest
 from bridge.erasure.plans import ErasureRow, Plan, Planner, Scope
 from bridge.erasure.receipts import Erasure, Progress, Receipt, Subject
@@ -151,7 +151,7 @@ class Erasures:
         plan = await self._erase_threads(row_id)
         await store.scrub()
         await store.query(plans.verify, row_id)
-        findings = await outside.read_back(self.settings, self.storage, self.agents, plan.outside)
+        findings = await receipts.read_back(self.settings, self.storage, self.agents, plan.outside)
         await store.transact(self.planner.complete, row_id, findings)
 
     async def _erase_threads(self, row_id: int) -> Plan:

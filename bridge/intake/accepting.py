@@ -10,13 +10,13 @@ from bridge.intake.events import Act
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
-from bridge.threads.addressing import deleted_routes
 from bridge.threads.generations import (
     IS_OPEN,
     OPEN_HERE,
     Place,
     locate,
 )
+from bridge.threads.names import deleted_routes
 from bridge.values.errors import BridgeError, NotFoundError
 from bridge.values.messages import Inbound
 

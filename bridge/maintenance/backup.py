@@ -18,9 +18,8 @@ from bridge.config.settings import Settings
 from bridge.history import Storage
 from bridge.maintenance import archive
 from bridge.maintenance.archive import Manifest, Progress, batches, kept_rows
-from bridge.maintenance.auditing import DONE, audited
 from bridge.maintenance.files import copy_in
-from bridge.maintenance.formats import CURRENT, open_existing, sqlite_path
+from bridge.maintenance.formats import CURRENT, DONE, audited, open_existing, sqlite_path
 from bridge.store import Tx
 from bridge.store.tables import metadata
 from bridge.values.actions import AuditAction

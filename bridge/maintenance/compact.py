@@ -11,8 +11,7 @@ from typing import TypeVar
 
 from bridge.config.settings import Settings
 from bridge.maintenance.archive import Progress
-from bridge.maintenance.auditing import audited
-from bridge.maintenance.formats import open_existing, sqlite_path
+from bridge.maintenance.formats import audited, open_existing, sqlite_path
 from bridge.store.tables import metadata
 from bridge.values.actions import AuditAction
 from bridge.values.errors import UnavailableError

@@ -1,18 +1,22 @@
-"""Opening a database as it is, and bringing its format up to date."""
+"""Opening a database as it is, migrating it, and logging the commands that pass no door."""
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.config.settings import Settings
+from bridge.runtime.audit import Action, close_entries, open_entries
 from bridge.store import Store, open_store
 from bridge.store.database import open_engine
 from bridge.store.migrations import REVISIONS, current_format
+from bridge.values.actions import AuditAction
 from bridge.values.errors import ConfigError, NotFoundError
 
 CURRENT = REVISIONS[-1]
+
+DONE, FAILED = 200, 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +61,25 @@ async def migrate(settings: Settings) -> Migration:
     before = await stored_format(settings)
     async with open_store(settings.store_url):
         return Migration(before, CURRENT)
+
+
+@asynccontextmanager
+async def audited(settings: Settings, name: AuditAction) -> AsyncIterator[int]:
+    """Gives the entry's id. The database is closed meanwhile, as compacting needs it alone."""
+    action = Action(None, name, None)
+
+    async def close(status: int) -> None:
+        action.status = status
+        async with open_existing(settings) as store:
+            await store.transact(close_entries, [action])
+
+    async with open_existing(settings) as store:
+        [action.row_id] = await store.transact(open_entries, [action])
+    try:
+        yield action.row_id
+    except Exception:
+        # The first failure is the one to report.
+        with suppress(Exception):
+            await close(FAILED)
+        raise
+    await close(DONE)

@@ -23,7 +23,7 @@ from bridge.delivery.outbox import hold_everything
 from bridge.gateway import open_gateway
 from bridge.maintenance import archive, files
 from bridge.maintenance.archive import Progress, batches
-from bridge.maintenance.auditing import DONE
+from bridge.maintenance.formats import DONE
 from bridge.maintenance.repeating import Deed, repeat_erasures
 from bridge.runtime.audit import Action, open_entries
 from bridge.runtime.news import News

@@ -15,7 +15,6 @@ from bridge.store.sql import among
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import authors, generations, records
-from bridge.threads.addressing import deleted_routes, open_thread
 from bridge.threads.closing import cancel_record
 from bridge.threads.generations import (
     IS_OPEN,
@@ -28,7 +27,7 @@ from bridge.threads.generations import (
     sender_digest,
 )
 from bridge.threads.links import PersonRow, add_links, lock_people, note_departures
-from bridge.threads.names import person_digest
+from bridge.threads.names import deleted_routes, open_thread, person_digest
 from bridge.threads.records import RECORDS
 from bridge.threads.staleness import context_readers, forget_later, lose_context
 from bridge.threads.state import adopt_states

@@ -15,9 +15,8 @@ from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads.ids import history_id, record_of
-from bridge.threads.inputs import Inputs, read_inputs, scratch_refs
+from bridge.threads.inputs import Inputs, read_inputs, read_steps, scratch_refs, unfinished
 from bridge.threads.records import Ending, RecordRow, Status, amend_records, close_records
-from bridge.threads.steps import read_steps, unfinished
 from bridge.threads.work import NO_WORK, Work
 
 _ERRORS = select(records.c.error_ref).where(among(records.c.id, "ids"))

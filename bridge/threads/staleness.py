@@ -24,9 +24,9 @@ from bridge.threads.generations import (
     open_records,
     read_generations,
 )
+from bridge.threads.inputs import strip_steps
 from bridge.threads.names import person_by_id, with_absorbed
 from bridge.threads.records import OPEN, RECORDS, amend_records, shut_out
-from bridge.threads.steps import strip_steps
 from bridge.threads.work import Work
 
 _MAY_RUN = RECORDS.where(

@@ -17,7 +17,7 @@ from bridge.store.contents import value_of
 from bridge.store.sql import among, checked
 from bridge.store.tables.threads import generations, records
 from bridge.threads.generations import IS_OPEN, open_records
-from bridge.threads.inputs import Inputs, read_inputs
+from bridge.threads.inputs import Inputs, close_steps, read_inputs, read_steps
 from bridge.threads.records import (
     RECORDS,
     RecordRow,
@@ -27,7 +27,6 @@ from bridge.threads.records import (
     start_runs,
 )
 from bridge.threads.state import StoredState, load_states, slots_for
-from bridge.threads.steps import close_steps, read_steps
 from bridge.threads.work import NO_WORK, Work
 from bridge.turn import budgets, outages
 from bridge.turn.suspects import DEATHS_TO_SUSPECT, Suspect

@@ -22,7 +22,7 @@ from bridge.store.sql import among
 from bridge.store.tables.threads import generations
 from bridge.threads.closing import Closing, close_turns
 from bridge.threads.ids import history_id
-from bridge.threads.inputs import Inputs
+from bridge.threads.inputs import Inputs, has_acted
 from bridge.threads.records import (
     RecordRow,
     Waiting,
@@ -34,7 +34,6 @@ from bridge.threads.records import (
     report_back,
 )
 from bridge.threads.state import StateChange, save_states
-from bridge.threads.steps import has_acted
 from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun

@@ -29,7 +29,7 @@ POINTS = {
     "groups": "bridge.erasure.redaction:Redactor.redact_sender",
     "release": "bridge.erasure.plans:Planner.release",
     "verify": "bridge.erasure.plans:verify",
-    "read_back": "bridge.erasure.outside:read_back",
+    "read_back": "bridge.erasure.receipts:read_back",
     "complete": "bridge.erasure.plans:Planner.complete",
 }
 

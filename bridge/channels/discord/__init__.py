@@ -1,9 +1,8 @@
 """Discord: messages come over the Gateway, and replies leave through the HTTP API."""
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import AnyHttpUrl, ConfigDict, SecretStr, field_validator
+from pydantic import AnyHttpUrl, SecretStr
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, credential
 from bridge.channels.discord.listening import GatewayChannel

@@ -4,7 +4,7 @@ import ssl
 from ipaddress import ip_address
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate
 from bridge.channels.email import addresses

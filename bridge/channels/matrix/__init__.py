@@ -1,9 +1,8 @@
 """Matrix, as an ordinary client of a homeserver. It reads no end-to-end encryption."""
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import AnyHttpUrl, ConfigDict, Field, SecretStr, field_validator
+from pydantic import AnyHttpUrl, Field, SecretStr
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate, credential
 from bridge.channels.matrix.client import Client

@@ -1,10 +1,8 @@
 """Slack: by the Events API with a signing secret, or by Socket Mode with an app token."""
 
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AnyHttpUrl, ConfigDict, SecretStr, field_validator, model_validator
-from pydantic_core.core_schema import ValidationInfo
+from pydantic import AnyHttpUrl, SecretStr, model_validator
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, credential
 from bridge.channels.slack.events import Reader

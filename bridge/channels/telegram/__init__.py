@@ -1,9 +1,8 @@
 """Telegram, through the Bot API: by webhook when there is a secret, and by polling otherwise."""
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import AnyHttpUrl, ConfigDict, SecretStr, field_validator
+from pydantic import AnyHttpUrl, SecretStr
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, credential
 from bridge.channels.telegram.bot import Bot

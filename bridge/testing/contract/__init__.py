@@ -8,8 +8,7 @@
 It needs no particular test runner: a broken promise is an AssertionError.
 """
 
-from bridge.testing.contract.case import Case, WebhookCase
+from bridge.testing.contract.case import Case, Check, WebhookCase, run
 from bridge.testing.contract.promises import checks
-from bridge.testing.contract.trial import Check, run
 
 __all__ = ["Case", "Check", "WebhookCase", "checks", "run"]

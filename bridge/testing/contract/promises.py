@@ -14,8 +14,7 @@ from pydantic import SecretStr
 from bridge.agents.turn import Turn
 from bridge.channels import base
 from bridge.testing.contract import case as can
-from bridge.testing.contract.case import Case
-from bridge.testing.contract.trial import Check, Trial, eventually, expect
+from bridge.testing.contract.case import Case, Check, Trial, eventually, expect
 from bridge.values.messages import File
 
 _HOSTILE = "crème 1/2 a_b *c* <b>d</b> &amp; \"e\" 'f' 100%41+ \\n ${g} {0}; 👩‍👩‍👧\nsecond line"
