@@ -9,6 +9,7 @@ from functools import partial
 
 import structlog
 
+from bridge.delivery.releasing import Releasing
 from bridge.gateway import Gateway
 from bridge.history import erasing
 from bridge.lanes.base import Handler
@@ -18,6 +19,7 @@ from bridge.turn.presence import drop_draft
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
+from .clock import follow_clock
 from .sweep import sweep, tidy
 
 log = structlog.get_logger()
@@ -34,13 +36,12 @@ class JobRunner:
         rare = (Job.TIDY, Job.EXPIRE_RECORDS, Job.FORGET_IDLE)
         self._periods = {Job.SWEEP: sweep_s} | dict.fromkeys(rare, sweep_s * _SWEEPS_A_TIDY)
         self._handlers: dict[Job, Callable[[int], Awaitable[object]]] = {
-            Job.SWEEP: lambda _: sweep(
-                gateway.settings, gateway.store, gateway.lanes, gateway.jobs, settled_s=sweep_s / 5
-            ),
+            Job.SWEEP: lambda _: self._sweep(settled_s=sweep_s / 5),
             Job.TIDY: lambda _: tidy(gateway.store),
             Job.RETRY_TURN: partial(outages.wake_turn, gateway.store, gateway.announcer),
             Job.PROBE: partial(outages.probe, gateway.store, gateway.announcer),
             Job.DELIVER: gateway.delivery.deliver,
+            Job.RELEASE: Releasing(gateway.store, gateway.routing, gateway.delivery).release,
             Job.EXPIRE_QUESTION: gateway.takeover.expire_question,
             Job.SEND_SCHEDULED: gateway.sending.send_scheduled,
             Job.DROP_DRAFT: partial(drop_draft, gateway.store, gateway.routing),
@@ -60,18 +61,19 @@ class JobRunner:
             for job, period_s in self._periods.items():
                 group.create_task(self._repeat(job, period_s))
             with suppress(UnavailableError):
-                await sweep(
-                    self._gateway.settings,
-                    self._gateway.store,
-                    self._gateway.lanes,
-                    self._gateway.jobs,
-                    settled_s=0,
-                )
+                await self._sweep(settled_s=0)
 
     async def finish_sends(self, timeout_s: float) -> None:
         """Cancelling a send would leave its outcome unknown, and the reply to be repeated."""
         if self._sending:
             await asyncio.wait(self._sending, timeout=timeout_s)
+
+    async def _sweep(self, settled_s: float) -> None:
+        gateway = self._gateway
+        await follow_clock(gateway.store, gateway.delivery.longest_claim_s)
+        await sweep(
+            gateway.settings, gateway.store, gateway.lanes, gateway.jobs, settled_s=settled_s
+        )
 
     async def _repeat(self, job: Job, period_s: float) -> None:
         """Every worker defers the same due times, so each runs once among them all."""
@@ -79,14 +81,16 @@ class JobRunner:
             due_at = (math.floor(time.time() / period_s) + 1) * period_s
             with suppress(UnavailableError):
                 await self._gateway.jobs.defer(job, 0, due_at)
-            await asyncio.sleep(due_at - time.time())
+            await asyncio.sleep(min(due_at - time.time(), period_s))
 
     async def _run(self, job: Job, row_id: int) -> None:
         # Each sweep offers a slow job again. Deliveries are exempt: SQL keeps those apart.
         if job is not Job.DELIVER and (job, row_id) in self._running:
             return
         self._running.add((job, row_id))
-        if job in (Job.DELIVER, Job.SEND_SCHEDULED) and (task := asyncio.current_task()):
+        if job in (Job.DELIVER, Job.RELEASE, Job.SEND_SCHEDULED) and (
+            task := asyncio.current_task()
+        ):
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
         try:

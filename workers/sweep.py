@@ -5,7 +5,8 @@ import asyncio
 from sqlalchemy import Column, Delete, bindparam, delete, func, literal_column, select
 
 from bridge.config.settings import Settings
-from bridge.delivery.outbox import HEAD_IDS
+from bridge.delivery.accounts import TROUBLED_ROUTES, end_idle_outages
+from bridge.delivery.outbox import HEAD_IDS, PARKED
 from bridge.history import erasing
 from bridge.lanes.base import Jobs, Lanes
 from bridge.runtime.news import Job
@@ -40,7 +41,8 @@ _WAITING_THREADS = (
             select(func.min(records.c.id)).where(OPEN).group_by(records.c.generation_id)
         ),
         _first.c.status == "accepted",
-        _first.c.accepted_at <= bindparam("before"),
+        # One from the future was accepted before the clock was set back.
+        (_first.c.accepted_at <= bindparam("before")) | (_first.c.accepted_at > _SOON),
         func.coalesce(_first.c.due_at, 0) <= bindparam("now", type_=Time),
     )
 )
@@ -51,9 +53,13 @@ _CLOSED = generations.c.closed_at
 _DUE = {
     Job.DELIVER: select(outbox.c.id, outbox.c.due_at).where(
         outbox.c.id.in_(HEAD_IDS),
+        ~PARKED,
         (outbox.c.due_at <= bindparam("now"))
         | ((outbox.c.status == "pending") & (outbox.c.due_at <= _SOON)),
     ),
+    Job.RELEASE: select(func.max(outbox.c.id), literal_column("0"))
+    .where(PARKED)
+    .group_by(outbox.c.route),
     Job.EXPIRE_QUESTION: _DUE_RECORDS.where(records.c.status == "paused"),
     Job.RETRY_TURN: _DUE_RECORDS.where(
         records.c.retry_at.is_not(None), records.c.due_at > bindparam("now")
@@ -64,7 +70,9 @@ _DUE = {
         records.c.draft.is_not(None), records.c.status != "accepted"
     ),
     # A door gets one lease to finish its own teardown, and so to report what it erased.
-    Job.TEAR_DOWN: select(generations.c.id, _CLOSED).where(bindparam("lease_ago") >= _CLOSED),
+    Job.TEAR_DOWN: select(generations.c.id, _CLOSED)
+    .where(bindparam("lease_ago") >= _CLOSED)
+    .union_all(select(generations.c.id, literal_column("0")).where(_CLOSED > _SOON)),
     Job.FORGET_AGAIN: select(late_forgets.c.id, late_forgets.c.due_at).where(
         late_forgets.c.due_at <= _SOON
     ),
@@ -107,12 +115,14 @@ async def sweep(
             (str(job), row[0], row[1]) for job, due in _DUE.items() for row in tx.all(due, **times)
         ]
         owed += [(Job.FINISH_REDACTION, each, 0) for each in erasing.owed_erasures(tx, _MOST)]
-        return dict(tx.all(_WAITING_THREADS, before=tx.now - settled_s, now=tx.now)), owed
+        return dict(tx.all(_WAITING_THREADS, before=tx.now - settled_s, **times)), owed
 
     threads, owed = await store.query(look)
     if threads:
         await lanes.revive(threads)
     await asyncio.gather(*(jobs.defer(*job) for job in owed))
+    if await store.query(lambda tx: tx.first(TROUBLED_ROUTES)):
+        await store.transact(end_idle_outages)
 
 
 async def tidy(store: Store) -> None:

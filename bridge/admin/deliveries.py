@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
+from bridge.delivery.accounts import set_probe
 from bridge.delivery.outbox import IN_LINE, UNSENT, retry_part, stop_parts
 from bridge.runtime.news import Announcer, Job, News
 from bridge.store import Row, Store, Tx, contents
@@ -88,6 +89,7 @@ def _decide(tx: Tx, route: str, part_id: int, retry: bool) -> tuple[DeliveryPart
     if retry:
         _check_nothing_later_is_out(tx, row)
         retry_part(tx, row)
+        set_probe(tx, route, tx.now)
     else:
         stop_parts(tx, [row], "discarded", row.reason)
     line, news = tx.all(_LINE_OF, queue=row.queue), News(row.queue)

@@ -1,11 +1,14 @@
 """Operator sends, now or at a set time."""
 
+import asyncio
 import secrets
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from bridge.delivery.claiming import Claim, Due
+from bridge.delivery.outbox import Precedence
 from bridge.delivery.queueing import queue_replies, reply_to
 from bridge.delivery.sender import Delivery
 from bridge.history import hosted
@@ -40,6 +43,10 @@ from bridge.threads.records import (
 )
 from bridge.values.messages import Part, Reply, Target
 
+# Each has a transaction of its own, and a crowd of them must not keep turns from the store.
+_PUBLISHED_AT_ONCE = 4
+_LONGEST_PLACE_S = 0.25
+
 
 @dataclass(frozen=True, slots=True)
 class _Send:
@@ -57,6 +64,11 @@ class Sending:
     announcer: Announcer
     routing: Routing
     delivery: Delivery
+
+    def __post_init__(self) -> None:
+        self._places: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_PUBLISHED_AT_ONCE)
+        )
 
     async def send(
         self,
@@ -100,15 +112,38 @@ class Sending:
         return await self.locks.under_lane(place.thread, commit_and_send), place.thread_id
 
     async def send_scheduled(self, record_id: int) -> None:
-        store = self.store
-        record = (await store.query(live_records, [record_id])).get(record_id)
+        record = await self.store.read(_records, record_id)
         if (
             record is None
             or record.closed_at
             or not (route := await self.routing.find(record.route))
         ):
             return
+        await (places := self._places[route.name]).acquire()
+        placed = True
+
+        def give_place() -> None:
+            nonlocal placed
+            if placed:
+                placed = False
+                places.release()
+
+        # One that waits for a busy thread does not keep the rest waiting.
+        timer = asyncio.get_running_loop().call_later(_LONGEST_PLACE_S, give_place)
+        try:
+            if not self.delivery.leaving:
+                await self._send_due(route, record, on_stored=give_place)
+        finally:
+            timer.cancel()
+            give_place()
+
+    async def _send_due(
+        self, route: Route, record: RecordRow, on_stored: Callable[[], None]
+    ) -> None:
+        store, record_id = self.store, record.id
         stored = await store.query(contents.get, [record.answer_ref])
+        if record.answer_ref not in stored:
+            return
         parts = await route.render(Reply(stored[record.answer_ref].decode()))
 
         def commit(tx: Tx) -> Claim | Due | None:
@@ -123,6 +158,7 @@ class Sending:
 
         async def commit_and_send() -> None:
             head = await store.transact(commit)
+            on_stored()
             await self.announcer.tell(News(record.thread, changed=(record_id,)))
             await self.delivery.drain(head)
 
@@ -137,7 +173,13 @@ class Sending:
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
         close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message_id)])
         reply = reply_to(tx, route, record, parts, text, record.answer_ref)
+        reply.precedence = (Precedence.SCHEDULED if record.due_at else Precedence.OPERATOR).value
         return queue_replies(tx, [reply], self.delivery.claim_s)[0] if parts else None
+
+
+def _records(tx: Tx, ids: list[int]) -> list[RecordRow | None]:
+    found = live_records(tx, ids)
+    return [found.get(record_id) for record_id in ids]
 
 
 def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:

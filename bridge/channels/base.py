@@ -41,10 +41,19 @@ class Refused(ChannelError):
     code = "refused"
 
 
+class BadCredentials(Refused):
+    """The provider refuses the account itself, whoever the recipient: its token is dead, say.
+    No part fails for that. They wait until the account works again."""
+
+
 class Deferred(ChannelError):
     """Nothing happened, and a later try may work: after `retry_after_s`, if the provider said."""
 
     code = "deferred"
+
+
+class Unavailable(Deferred):
+    """The provider cannot be reached, or says that it is out of service."""
 
 
 class UnknownOutcome(ChannelError):
@@ -130,7 +139,7 @@ class Channel(Protocol):
         """The provider's rate limits."""
 
     async def send(self, outgoing: Outgoing) -> str | None:
-        """Send one part, once. Raises Refused, Deferred or UnknownOutcome.
+        """Send one part, once. Raises Refused, Deferred or UnknownOutcome, or a kind of one.
 
         Returns the provider's id if a `DeliveryReport` may later name it, else None.
         """

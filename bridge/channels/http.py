@@ -10,7 +10,14 @@ import aiohttp
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, ServerFault, UnknownOutcome
+from bridge.channels.base import (
+    ChannelError,
+    Deferred,
+    Refused,
+    ServerFault,
+    Unavailable,
+    UnknownOutcome,
+)
 from bridge.values import waits
 from bridge.values.json_text import json_value
 from bridge.values.messages import File
@@ -58,7 +65,9 @@ class Response:
             return UnknownOutcome(message, retry_after_s=wait_s)
         if status in _BROKE:
             return ServerFault(message, retry_after_s=wait_s)
-        if passing or status in _NOT_NOW or status >= 500:
+        if status >= 500:
+            return Unavailable(message, retry_after_s=wait_s)
+        if passing or status in _NOT_NOW:
             return Deferred(message, retry_after_s=wait_s)
         return refusal or Refused(message)
 

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from bridge.channels.base import Deferred, Refused, UnknownOutcome
+from bridge.channels.base import Deferred, Refused, Unavailable, UnknownOutcome
 from bridge.channels.http import Response
 from bridge.values.limits import MAX_FILE_BYTES
 
@@ -95,7 +95,7 @@ class Network:
                         raise
                 else:
                     return link
-        raise Deferred("could not connect")
+        raise Unavailable("could not connect")
 
     async def close(self) -> None:
         if self._session:
@@ -140,5 +140,5 @@ def _translate(error: Exception) -> Refused | Deferred | UnknownOutcome:
     if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
         return Refused("the URL is not a valid HTTP URL")
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return Deferred(f"could not connect: {kind}")
+        return Unavailable(f"could not connect: {kind}")
     return UnknownOutcome(f"no answer: {kind}")

@@ -55,6 +55,7 @@ class Settings(BaseSettings):
     settle_seconds: Seconds = 15
     shutdown_grace_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 25
     max_concurrent_turns: PositiveInt = 500
+    max_concurrent_sends: PositiveInt = 500
     max_connections: Annotated[int, Field(ge=16)] = 10_000
     max_request_megabytes: Annotated[int, Field(ge=16)] = 128
     request_read_seconds: Seconds = 20

@@ -21,6 +21,7 @@ Cause = Literal["credentials", "unavailable"]
 # Enough of a digest to tell a few addresses apart, and too little to name one.
 _NAME_DIGITS = 5
 
+TROUBLED_ROUTES = select(account_outages.c.route)
 _ALL = select(account_outages)
 _WRITE = upsert(account_outages)
 _END = delete(account_outages).where(among(account_outages.c.route, "routes"))
@@ -86,6 +87,10 @@ def note_failure(tx: Tx, outage: Outage | None, part: PartRow, cause: Cause, rea
     return outage._replace(failed=failed, cause=cause, reason=reason)
 
 
+def probe_is_due(tx: Tx, route: str) -> bool:
+    return any(row.route == route and row.probe_at <= tx.now for row in tx.all(_ALL))
+
+
 def save_outages(tx: Tx, outages: Collection[Outage]) -> None:
     tx.each(_WRITE, [outage._asdict() for outage in outages])
 
@@ -97,8 +102,7 @@ def end_outages(tx: Tx, routes: Collection[str]) -> None:
 
 def end_idle_outages(tx: Tx) -> None:
     """With nothing left to send, nothing could ever show that the account is back."""
-    if tx.first(_ALL):
-        tx.run(_END_IDLE)
+    tx.run(_END_IDLE)
 
 
 def set_probe(tx: Tx, route: str, at: float) -> None:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from bridge.delivery.accounts import accounts_down
 from bridge.delivery.outbox import (
     HEAD_IDS,
     PartRow,
     claim_parts,
     decode_part,
     delete_parts,
+    park_parts,
     part_refs,
     stop_parts,
 )
@@ -41,6 +43,7 @@ class Claim:
     draft: str | None
     claimed_at: float
     trace: str | None
+    precedence: int
     paced: int = 0
     """How many of its rate limits it has booked a slot under."""
 
@@ -51,6 +54,8 @@ class Due:
 
     id: int
     at: float
+    parked_on: str | None = None
+    """The route that it waits for instead, if it is parked."""
 
 
 def holds_unknown(row: PartRow) -> bool:
@@ -58,13 +63,17 @@ def holds_unknown(row: PartRow) -> bool:
     return bool(row.hold_on or row.unknown_outcomes + 1 >= MAX_UNKNOWN_OUTCOMES)
 
 
-def claim_heads(tx: Tx, queues: list[str], settle_s: float) -> dict[str, Claim | Due]:
-    """Claim the head of each locked queue, if it is due."""
+def claim_heads(
+    tx: Tx, queues: list[str], settle_s: float, *, probing: bool = False
+) -> dict[str, Claim | Due]:
+    """Claim the head of each locked queue, if it is due. Park it if its account is down."""
     heads: dict[str, Claim | Due] = {}
     while queues:
         rows, queues, claimable = tx.all(_HEADS, queues=queues), [], []
         for row in rows:
-            if row.due_at > tx.now:
+            if row.parked_at is not None:
+                heads[row.queue] = Due(row.id, tx.now, row.route)
+            elif row.due_at > tx.now:
                 # A claim that runs out is the sweep's to notice, or every send would cost a job.
                 if row.status == "pending":
                     heads[row.queue] = Due(row.id, row.due_at)
@@ -76,9 +85,26 @@ def claim_heads(tx: Tx, queues: list[str], settle_s: float) -> dict[str, Claim |
                 queues.append(row.queue)
             else:
                 claimable.append(row)
+        if claimable and not probing and (parked := _park_those_down(tx, claimable)):
+            heads |= parked
+            claimable = [row for row in claimable if row.queue not in parked]
         heads |= (claims := _claim(tx, claimable, settle_s))
         queues += [row.queue for row in claimable if row.queue not in claims]
     return heads
+
+
+def _park_those_down(tx: Tx, rows: list[PartRow]) -> dict[str, Due]:
+    down = accounts_down(tx)
+    parked = [
+        row._replace(
+            reason=f"the account is down: {down[row.route].reason}",
+            unknown_outcomes=row.unknown_outcomes + (row.status == "sending"),
+        )
+        for row in rows
+        if row.route in down
+    ]
+    park_parts(tx, parked)
+    return {row.queue: Due(row.id, tx.now, row.route) for row in parked}
 
 
 def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
@@ -103,6 +129,7 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
             draft=row.draft,
             claimed_at=tx.now,
             trace=record.trace,
+            precedence=row.precedence,
             paced=row.paced,
         )
     claim_parts(tx, [row for row in rows if row.queue in claims], tx.now + settle_s)

@@ -3,6 +3,7 @@
 | Status | In line | Means | Leaves by |
 | --- | --- | --- | --- |
 | `pending` | yes | may be sent at `due_at` | `claim_parts`, `stop_parts`, `retry_part` |
+| `pending`, `parked_at` | yes | due, and waits for its route | `unpark_parts`, and as above |
 | `sending` | yes | claimed until `due_at` | `delete_parts` once sent, `postpone_part`, stopping |
 | `forgotten` | yes | erased while on the wire | `delete_parts`, when its send ends |
 | `accepted` | no | sent, and the provider will report | `stop_parts` |
@@ -13,13 +14,14 @@ The caller has locked the part's queue. A change to a part in another state does
 """
 
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from pydantic_core import from_json
 from sqlalchemy import bindparam, delete, func, null, select, update
 
 from bridge.store import Tx, contents
-from bridge.store.sql import among, bound, typed_row
+from bridge.store.sql import among, bound, rewound, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import outbox
 from bridge.store.transaction import Rows
@@ -27,6 +29,7 @@ from bridge.threads.records import amend_records
 from bridge.values.messages import File, Part
 
 IN_LINE = outbox.c.due_at.is_not(None)
+PARKED = outbox.c.parked_at.is_not(None)
 HEAD_IDS = select(func.min(outbox.c.id)).where(IN_LINE).group_by(outbox.c.queue)
 
 
@@ -45,20 +48,39 @@ _CLAIM = _ONE.where(IN_LINE).values(
     status="sending", attempt=outbox.c.attempt + 1, **bound("due_at", "unknown_outcomes")
 )
 _EXTEND = _ONE.where(_SENDING).values(bound("due_at"))
-_POSTPONE = _ONE.where(_SENDING).values(
-    status="pending", **bound("due_at", "reason", "paced", "unknown_outcomes")
+_POSTPONE = _ONE.where(_SENDING).values(status="pending", **bound("due_at", "reason", "paced"))
+_COUNT_FAILURE = _ONE.values(bound("failures", "unknown_outcomes", "outage_id"))
+_PARK = _ONE.where(IN_LINE).values(
+    status="pending", due_at=_NOW, parked_at=_NOW, **bound("reason", "paced", "unknown_outcomes")
+)
+_UNPARK = _SOME.values(parked_at=null())
+_HASTEN = (
+    update(outbox)
+    .where(outbox.c.queue == bindparam("of"), IN_LINE, outbox.c.precedence > bindparam("to"))
+    .values(precedence=bindparam("to"))
+)
+_REWIND = (
+    update(outbox)
+    .where(IN_LINE, outbox.c.status == "pending", outbox.c.due_at > _NOW)
+    .values(due_at=rewound(outbox.c.due_at))
+)
+_LATEST = bindparam("latest", type_=Time)
+_CUT_CLAIMS = (
+    update(outbox)
+    .where(IN_LINE, outbox.c.status != "pending", outbox.c.due_at > _LATEST)
+    .values(due_at=_LATEST)
 )
 _ACCEPT = _ONE.where(_SENDING).values(
     status="accepted", due_at=null(), reason=null(), **bound("reported_as")
 )
 _STOP = _SOME.where(outbox.c.status != "forgotten").values(
-    due_at=null(), **bound("status", "reason")
+    due_at=null(), parked_at=null(), **bound("status", "reason")
 )
 _HOLD_IF_IT_FAILS = _SOME.where(_SENDING).values(hold_on="any")
 _HOLD_ALL = (
     update(outbox)
     .where(IN_LINE)
-    .values(status="held", due_at=null(), draft=null(), **bound("reason"))
+    .values(status="held", due_at=null(), parked_at=null(), draft=null(), **bound("reason"))
 )
 _RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
     status="pending",
@@ -66,6 +88,8 @@ _RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
     queued_at=_NOW,
     unknown_outcomes=0,
     paced=0,
+    failures=0,
+    parked_at=null(),
     reported_as=null(),
     **bound("hold_on"),
 )
@@ -85,6 +109,14 @@ _DELETE = (
 _DELETE_FORGOTTEN = delete(outbox).where(outbox.c.status == "forgotten")
 
 Stopped = Literal["failed", "held", "discarded", "delivered"]
+
+
+class Precedence(IntEnum):
+    """Which address goes first, when there is not room for all."""
+
+    REPLY = 0
+    OPERATOR = 1
+    SCHEDULED = 2
 
 
 @typed_row
@@ -171,11 +203,34 @@ def extend_claims(tx: Tx, until: Mapping[int, float]) -> None:
     tx.each(_EXTEND, [{"id": part_id, "due_at": at} for part_id, at in until.items()])
 
 
-def postpone_part(
-    tx: Tx, row: PartRow, wait_s: float, reason: str | None, *, paced: int, unknown: bool
-) -> None:
-    counts = {"paced": paced, "unknown_outcomes": row.unknown_outcomes + unknown}
-    tx.run(_POSTPONE, id=row.id, due_at=tx.now + wait_s, reason=reason, **counts)
+def postpone_part(tx: Tx, row: PartRow, wait_s: float, reason: str | None, *, paced: int) -> None:
+    tx.run(_POSTPONE, id=row.id, due_at=tx.now + wait_s, reason=reason, paced=paced)
+
+
+def count_failure(tx: Tx, row: PartRow) -> None:
+    """Store the counts that the row has now."""
+    tx.run(_COUNT_FAILURE, **row._asdict())
+
+
+def park_parts(tx: Tx, rows: Sequence[PartRow]) -> None:
+    """Each with the reason and the counts that its row has now."""
+    tx.each(_PARK, [row._asdict() | {"now": tx.now} for row in rows])
+
+
+def unpark_parts(tx: Tx, ids: list[int]) -> None:
+    if ids:
+        tx.run(_UNPARK, ids=ids)
+
+
+def hasten_queues(tx: Tx, precedence: Mapping[str, int]) -> None:
+    """Whatever a reply waits behind is as pressing as the reply."""
+    tx.each(_HASTEN, [{"of": queue, "to": to} for queue, to in precedence.items()])
+
+
+def rewind_parts(tx: Tx, step_s: float, longest_claim_s: float) -> None:
+    """The clock was set back. A claim may have been made since, and must not end too soon."""
+    tx.run(_REWIND, now=tx.now, step_s=step_s)
+    tx.run(_CUT_CLAIMS, latest=tx.now + longest_claim_s)
 
 
 def accept_part(tx: Tx, row: PartRow, reported_as: str) -> None:

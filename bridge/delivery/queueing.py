@@ -7,8 +7,9 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import select
 
+from bridge.delivery.accounts import TROUBLED_ROUTES, accounts_down
 from bridge.delivery.claiming import Claim, Due
-from bridge.delivery.outbox import IN_LINE, insert_parts
+from bridge.delivery.outbox import IN_LINE, Precedence, hasten_queues, insert_parts
 from bridge.runtime.news import Job, News
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
@@ -20,7 +21,10 @@ from bridge.threads.generations import thread_digest
 from bridge.threads.records import RecordRow
 from bridge.values.messages import Part, Target
 
-_BUSY = select(outbox.c.queue).where(among(outbox.c.queue, "queues"), IN_LINE).distinct()
+# With the routes that have an outage, so that an ordinary reply needs no statement for those.
+_BUSY = (
+    select(outbox.c.queue).where(among(outbox.c.queue, "queues"), IN_LINE).union(TROUBLED_ROUTES)
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,6 +42,7 @@ class Queued:
     text_ref: int | None = None
     draft: str | None = None
     trace: str | None = None
+    precedence: int = Precedence.REPLY.value
 
 
 def reply_to(
@@ -70,6 +75,8 @@ def queue_replies(
     queues = [thread_digest(tx, reply.route.name, reply.target.address) for reply in replies]
     tx.lock(queues)
     busy = set(tx.scalars(_BUSY, queues=queues))
+    down = accounts_down(tx) if busy and any(r.route.name in busy for r in replies) else {}
+    behind: dict[str, int] = {}
     ids = tx.new_ids(sum(len(reply.parts) for reply in replies))
     values = [value for reply in replies for part in reply.parts for value in _values(reply, part)]
     refs = iter(contents.put_some(tx, values))
@@ -85,7 +92,8 @@ def queue_replies(
         row["draft"] = reply.draft
         if queue in busy:
             heads.append(None)
-        elif settle_s is None:
+            behind[queue] = min(reply.precedence, behind.get(queue, reply.precedence))
+        elif settle_s is None or reply.route.name in down:
             heads.append(Due(row["id"], tx.now))
         else:
             row["status"], row["attempt"], row["due_at"] = "sending", 1, tx.now + settle_s
@@ -101,10 +109,12 @@ def queue_replies(
                 draft=reply.draft,
                 claimed_at=tx.now,
                 trace=reply.trace,
+                precedence=reply.precedence,
             )
             heads.append(claim)
         busy.add(queue)
     insert_parts(tx, rows)
+    hasten_queues(tx, behind)
     return heads
 
 
@@ -149,4 +159,5 @@ def _row(
         "file_ref": file_ref,
         "draft": None,
         "queued_at": tx.now,
+        "precedence": reply.precedence,
     }

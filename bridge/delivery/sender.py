@@ -1,16 +1,26 @@
 """Sending claimed parts."""
 
 import asyncio
+import math
 import time
 from typing import Literal
 
 import structlog
 
-from bridge.channels.base import Deferred, Outgoing, Refused, ServerFault, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    Deferred,
+    Outgoing,
+    Refused,
+    ServerFault,
+    Unavailable,
+    UnknownOutcome,
+)
 from bridge.config.settings import Settings
 from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.pacing import book_slots
 from bridge.delivery.settling import Outcome, Settling, confirm
+from bridge.delivery.slots import SendSlots
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
@@ -24,8 +34,11 @@ log = structlog.get_logger()
 
 FILE_PURPOSE = "outgoing file"
 _UPLOAD_FACTOR = 8
-# A longer wait for a slot is left to a job, and holds neither a lane nor a worker.
+# A longer wait is left to a job, and holds neither a lane nor a worker.
 _LONGEST_PAUSE_S = 1.0
+# How far ahead an unprompted send may book the account's rate, and so delay a reply.
+_UNPROMPTED_AHEAD_S = 0.15
+_PACED = "waiting for the provider's rate limit"
 # How long after its deadline the answer to a send is still worth trying to store.
 _SETTLE_FOR_S = 60
 
@@ -51,6 +64,11 @@ class Delivery:
         # A claim is taken on trust for this long, so it is made to last this much longer.
         self._fresh_s = min(settings.lease_seconds, self._settle_s) / 10
         self.claim_s = self._settle_s + self._fresh_s
+        self.longest_claim_s = self._settle_s * _UPLOAD_FACTOR + self._fresh_s
+        self._pause_s = min(_LONGEST_PAUSE_S, self._settle_s / 2)
+        self.slots = SendSlots(settings.max_concurrent_sends)
+        self.parking: dict[str, asyncio.Event] = {}
+        """For each route whose parked parts this process is releasing: set to tell it of more."""
         self._settling = Settling(self.claim_s)
         self.leaving = False
         """Set at shutdown: sends under way end, and no other starts from their queues."""
@@ -60,12 +78,15 @@ class Delivery:
         if not self.leaving:
             await self.drain(await self._store.write(self._settling.claim, part_id))
 
-    async def drain(self, head: Claim | Due | None) -> None:
-        """Send a claimed part and those behind it, until one has to wait."""
+    async def drain(self, head: Claim | Due | None) -> bool:
+        """Send a claimed part and those behind it, until one has to wait. Say if any went."""
+        went = False
         while isinstance(head, Claim):
             outcome = await self._send(head)
             outcome.claim_next = not self.leaving
-            if outcome.kind not in ("sent", "unsent"):
+            if outcome.kind == "sent":
+                went = True
+            elif outcome.kind != "unsent":
                 log.warning(
                     f"delivery.{outcome.kind}",
                     route=head.route,
@@ -74,8 +95,12 @@ class Delivery:
                     reason=outcome.reason,
                 )
             head = await self._settle(outcome)
-        if head:
-            await self._announcer.tell(News("", jobs=((Job.DELIVER, head.id, head.at),)))
+        if head and head.parked_on in self.parking:
+            self.parking[head.parked_on].set()
+        elif head:
+            job = Job.RELEASE if head.parked_on else Job.DELIVER
+            await self._announcer.tell(News("", jobs=((job, head.id, head.at),)))
+        return went
 
     async def _settle(self, outcome: Outcome) -> Claim | Due | None:
         settle = self._settling.settle
@@ -87,12 +112,23 @@ class Delivery:
             return Outcome(claim, "deferred", "this worker does not know the route")
         if route.opt_outs and (reason := await self._store.read(self._withheld, (route, claim))):
             return Outcome(claim, "withheld", reason)
-        if route.config.pace_sends and (wait_s := await self._pace(route, claim)):
-            return Outcome(claim, "unsent", "waiting for the provider's rate limit", wait_s)
+        if route.config.pace_sends and (wait_s := await self._pace(route, claim)) != 0:
+            return Outcome(claim, "unsent", _PACED, wait_s)
+        slots, name = self.slots, route.name
+        if not slots.take(name) and not await slots.wait(
+            name, (claim.precedence, claim.id), self._pause_s
+        ):
+            return Outcome(claim, "unsent", "waiting for the route's other sends")
+        try:
+            return await self._send_now(route, claim)
+        finally:
+            slots.give_back(name)
+
+    async def _send_now(self, route: Route, claim: Claim) -> Outcome:
         slow = claim.part.file or route.sends_slowly
         limit_s = self._settle_s * (_UPLOAD_FACTOR if slow else 1)
         # A worker that was frozen, or has waited, may hold a claim that a delete has since ended.
-        doubtful = slow or self._store.clock() - claim.claimed_at > self._fresh_s
+        doubtful = slow or abs(self._store.clock() - claim.claimed_at) > self._fresh_s
         if doubtful and not await self._store.write(confirm, (claim, limit_s + self._fresh_s)):
             return Outcome(claim, "unsent", wait_s=0)
         began, metrics = time.monotonic(), self._metrics
@@ -106,6 +142,10 @@ class Delivery:
             with self._tracing.span("message.send", claim.trace, route.name, claim.record_id):
                 async with asyncio.timeout(limit_s):
                     provider_id = await route.channel.send(self._outgoing(claim))
+        except BadCredentials as error:
+            return Outcome(claim, "deferred", str(error), cause="credentials")
+        except Unavailable as error:
+            return Outcome(claim, "deferred", str(error), error.retry_after_s, cause="unavailable")
         except Refused as error:
             return Outcome(claim, "refused", str(error))
         except Deferred as error:
@@ -113,20 +153,27 @@ class Delivery:
         except UnknownOutcome as error:
             outage = isinstance(error, ServerFault) and route.config.unknown_outcome != "hold"
             kind: Literal["deferred", "unknown"] = "deferred" if outage else "unknown"
-            return Outcome(claim, kind, str(error), error.retry_after_s)
+            return Outcome(claim, kind, str(error), error.retry_after_s, cause="unavailable")
         except TimeoutError:
-            return Outcome(claim, "unknown", f"no answer within {limit_s:g} s")
+            return Outcome(claim, "unknown", f"no answer within {limit_s:g} s", cause="unavailable")
         except Exception as error:
             return Outcome(claim, "unknown", describe(error))
         return Outcome(claim, "sent", provider_id=provider_id)
 
-    async def _pace(self, route: Route, claim: Claim) -> float:
-        """Book a slot under each limit in turn, and return any wait too long to sit through."""
+    async def _pace(self, route: Route, claim: Claim) -> float | None:
+        """Book a slot under each limit in turn, and return any wait too long to sit through.
+
+        None for an unprompted send that finds the account's rate taken: it books nothing.
+        """
         pace = route.channel.pace(claim.target)
-        for name, rate in ((claim.queue, pace.address), (route.name, pace.account))[claim.paced :]:
+        ahead_s = _UNPROMPTED_AHEAD_S if claim.precedence else math.inf
+        limits = (claim.queue, pace.address, math.inf), (route.name, pace.account, ahead_s)
+        for name, rate, longest_s in limits[claim.paced :]:
+            wait_s = await self._store.write(book_slots, (name, rate, longest_s)) if rate else 0
+            if wait_s is None:
+                return None
             claim.paced += 1
-            wait_s = await self._store.write(book_slots, (name, rate)) if rate else 0
-            if wait_s > min(_LONGEST_PAUSE_S, self._settle_s / 2):
+            if wait_s > self._pause_s:
                 return wait_s
             if wait_s:
                 await asyncio.sleep(wait_s)

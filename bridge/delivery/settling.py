@@ -7,13 +7,23 @@ from typing import Literal
 
 from sqlalchemy import bindparam, delete, select
 
+from bridge.delivery.accounts import (
+    Cause,
+    Outage,
+    end_outages,
+    locked_outages,
+    note_failure,
+    save_outages,
+)
 from bridge.delivery.claiming import Claim, Due, claim_heads, holds_unknown
 from bridge.delivery.outbox import (
     PartRow,
     Stopped,
     accept_part,
+    count_failure,
     delete_parts,
     extend_claims,
+    park_parts,
     postpone_part,
     read_parts,
     stop_parts,
@@ -24,6 +34,8 @@ from bridge.store.tables.outbox import early_reports, outbox
 from bridge.values.messages import DeliveryReport
 
 GIVE_UP_S = 24 * 3600
+# A part that has outlasted a long outage is not given up at its first mishap.
+_FEWEST_FAILURES = 4
 _LONGEST_BACKOFF_S = 300
 
 _REPORTED = select(outbox).where(outbox.c.reported_as == bindparam("reported_as"))
@@ -39,11 +51,12 @@ _TAKE_EARLY = (
 class Outcome:
     claim: Claim
     kind: Literal["sent", "refused", "deferred", "unknown", "unsent", "withheld"]
-    """`unsent`: nothing was tried, because the part must wait for its pace or its worker is
-    leaving."""
+    """`unsent`: nothing was tried, because the part must wait: for `wait_s`, or else parked."""
     reason: str | None = None
     wait_s: float | None = None
     provider_id: str | None = None
+    cause: Cause | None = None
+    """Set if it failed as it would in an outage."""
     claim_next: bool = True
 
 
@@ -59,7 +72,7 @@ class Settling:
             _reported_as(tx, o.claim.route, o.provider_id) for o in outcomes if o.provider_id
         ]
         tx.lock([*(outcome.claim.queue for outcome in outcomes), *digests])
-        done, rest = [], {}
+        done, rest, ended = [], {}, []
         for outcome in outcomes:
             if outcome.kind == "sent" and not outcome.provider_id:
                 done.append(outcome.claim.id)
@@ -70,7 +83,8 @@ class Settling:
             if (late := rest.get((row.id, row.attempt))) and row.status == "forgotten":
                 done.append(row.id)
             elif late and row.status == "sending":
-                _record(tx, row, late)
+                ended.append((row, late))
+        _record_all(tx, ended, {o.claim.route for o in outcomes if o.kind == "sent"})
         if done:
             delete_parts(tx, done)
         heads = claim_heads(tx, [o.claim.queue for o in outcomes if o.claim_next], self._settle_s)
@@ -95,27 +109,64 @@ def confirm(tx: Tx, claims: list[tuple[Claim, float]]) -> list[bool]:
     return stands
 
 
-def _record(tx: Tx, row: PartRow, outcome: Outcome) -> None:
+def _record_all(tx: Tx, ended: list[tuple[PartRow, Outcome]], worked: set[str]) -> None:
+    """`worked` has the routes on which a send has just succeeded."""
+    failing = {row.route for row, outcome in ended if outcome.cause}
+    outages = locked_outages(tx, worked | {row.route for row, _ in ended}, opening=failing)
+    parked = []
+    for row, outcome in ended:
+        if cause := outcome.cause:
+            reason = outcome.reason or ""
+            outages[row.route] = note_failure(tx, outages.get(row.route), row, cause, reason)
+        if outcome.provider_id:
+            _accept(tx, row, outcome.provider_id)
+        elif outcome.kind == "withheld":
+            stop_parts(tx, [row], "discarded", outcome.reason)
+        elif outcome.kind == "refused":
+            stop_parts(tx, [row], "failed", outcome.reason)
+        elif row.hold_on == "any":
+            stop_parts(tx, [row], "held", outcome.reason)
+        elif outcome.kind != "unsent":
+            _retry(tx, row, outcome, outages[row.route] if outcome.cause else None)
+        elif outcome.wait_s is None:
+            parked.append(row._replace(reason=outcome.reason, paced=outcome.claim.paced))
+        else:
+            postpone_part(tx, row, outcome.wait_s, outcome.reason, paced=outcome.claim.paced)
+    park_parts(tx, parked)
+    save_outages(tx, [outages[route] for route in failing - worked])
+    end_outages(tx, worked & outages.keys())
+
+
+def _accept(tx: Tx, row: PartRow, provider_id: str) -> None:
+    digest = _reported_as(tx, row.route, provider_id)
+    accept_part(tx, row, digest)
+    if early := tx.first(_TAKE_EARLY, reported_as=digest):
+        stop_parts(tx, [row], early.status, early.reason)
+
+
+def _retry(tx: Tx, row: PartRow, outcome: Outcome, outage: Outage | None) -> None:
+    """An outage is not counted against a part. So an unknown outcome counts only if some send
+    has succeeded since its last, and nothing counts while the account is down."""
+    down = outage is not None and outage.down
     unknown = outcome.kind == "unknown"
+    own = unknown and not down and not (outage and outage.id == row.outage_id)
     wait_s = outcome.wait_s
     if wait_s is None:
-        wait_s = min(2 ** min(row.attempt - 1, 9), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
-    if outcome.provider_id:
-        digest = _reported_as(tx, row.route, outcome.provider_id)
-        accept_part(tx, row, digest)
-        if early := tx.first(_TAKE_EARLY, reported_as=digest):
-            stop_parts(tx, [row], early.status, early.reason)
-    elif outcome.kind == "withheld":
-        stop_parts(tx, [row], "discarded", outcome.reason)
-    elif outcome.kind == "refused":
-        stop_parts(tx, [row], "failed", outcome.reason)
-    elif row.hold_on == "any" or (unknown and holds_unknown(row)):
+        wait_s = min(2 ** min(row.failures, 9), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
+        wait_s *= not down
+    too_late = tx.now + wait_s > row.queued_at + GIVE_UP_S
+    if (unknown and row.hold_on) or (own and holds_unknown(row)):
         stop_parts(tx, [row], "held", outcome.reason)
-    elif outcome.kind != "unsent" and tx.now + wait_s > row.queued_at + GIVE_UP_S:
+    elif too_late and not down and row.failures >= _FEWEST_FAILURES:
         stop_parts(tx, [row], "failed", f"given up after a day: {outcome.reason}")
     else:
-        paced = outcome.claim.paced if outcome.kind == "unsent" else 0
-        postpone_part(tx, row, max(wait_s, 0), outcome.reason, paced=paced, unknown=unknown)
+        counted = row._replace(
+            failures=row.failures + (not down),
+            unknown_outcomes=row.unknown_outcomes + own,
+            outage_id=outage.id if outage else row.outage_id,
+        )
+        count_failure(tx, counted)
+        postpone_part(tx, row, wait_s, outcome.reason, paced=0)
 
 
 def apply_reports(tx: Tx, reports: Sequence[tuple[str, DeliveryReport]]) -> list[None]:

@@ -33,6 +33,7 @@ class Job(StrEnum):
     RETRY_TURN = "retry_turn"
     PROBE = "probe"
     DELIVER = "deliver"
+    RELEASE = "release"
     EXPIRE_QUESTION = "expire_question"
     SEND_SCHEDULED = "send_scheduled"
     DROP_DRAFT = "drop_draft"

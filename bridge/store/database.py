@@ -51,12 +51,12 @@ class Store:
         self, operation: Operation[Item, R], item: Item, for_s: float
     ) -> R:
         """Repeat a guarded write, so that an outage throws away no work that is already done."""
-        until = self.clock() + for_s
+        until = time.monotonic() + for_s
         while True:
             try:
                 return await self.write(operation, item)
             except StoreUnavailableError:
-                if self.clock() >= until:
+                if time.monotonic() >= until:
                     raise
                 await asyncio.sleep(_RETRY_S)
 

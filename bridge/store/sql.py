@@ -14,6 +14,7 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     bindparam,
+    case,
     false,
     func,
 )
@@ -158,6 +159,12 @@ prepare = lru_cache(maxsize=1024)(Prepared)
 def bound(*columns: str) -> dict[str, Any]:
     """Values for these columns, each from the parameter of its name."""
     return {name: bindparam(name) for name in columns}
+
+
+def rewound(time: ColumnElement[float]) -> ColumnElement[float]:
+    """A time that is after `now`, made `step_s` earlier but no earlier than now."""
+    now, earlier = bindparam("now", type_=time.type), time - bindparam("step_s", type_=time.type)
+    return case((earlier > now, earlier), (time > now, now), else_=time)
 
 
 def upsert(table: Table) -> Upsert:

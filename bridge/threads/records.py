@@ -22,7 +22,7 @@ from sqlalchemy import Update, and_, bindparam, case, delete, func, null, select
 
 from bridge.runtime.news import News
 from bridge.store import Tx
-from bridge.store.sql import among, bound, checked, typed_row
+from bridge.store.sql import among, bound, checked, rewound, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, records
 from bridge.store.transaction import Rows
@@ -54,6 +54,11 @@ _SHUT_OUT = _ONE.where(checked(OPEN)).values(
     status="accepted", attempt=_NEXT_ATTEMPT, due_at=null(), **bound("work")
 )
 _PUT_BACK = _ONE.where(_ACCEPTED).values(bound("work", "reason", "retry_at", "due_at"))
+_REWIND = (
+    update(records)
+    .where(records.c.retry_at.is_not(None), _ACCEPTED)
+    .values(retry_at=rewound(records.c.retry_at), due_at=rewound(records.c.due_at))
+)
 _RELEASE = _SOME.where(checked(records.c.retry_at.is_not(None))).values(due_at=_NOW)
 _PAUSE = _ONE.where(_ACCEPTED).values(
     status="paused", unfinished_runs=0, retry_at=null(), reason=null(), **bound("work", "due_at")
@@ -209,6 +214,11 @@ def put_back(tx: Tx, waits: Sequence[Waiting]) -> None:
 def release_records(tx: Tx, ids: list[int]) -> None:
     """Those that were put back are due now."""
     tx.run(_RELEASE, ids=ids, now=tx.now)
+
+
+def rewind_records(tx: Tx, step_s: float) -> None:
+    """The clock was set back, and those that were put back must wait no longer for that."""
+    tx.run(_REWIND, now=tx.now, step_s=step_s)
 
 
 def pause_record(tx: Tx, record_id: int, work: Work, expires_at: float) -> None:

@@ -1,6 +1,8 @@
+import time
 from functools import partial
 
 import pytest
+import time_machine
 
 import bridge.testing
 from tests.gateway.driving import Gated
@@ -20,6 +22,13 @@ def gateway(database_url, tmp_path):
 def embedded(tmp_path):
     """The same on SQLite alone, for what does not depend on the database."""
     return partial(bridge.testing.gateway, data_dir=tmp_path / "data")
+
+
+@pytest.fixture
+def clock():
+    """The wall clock, which a test may `shift`."""
+    with time_machine.travel(time.time()) as travelling:
+        yield travelling
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, SecretStr
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
 from bridge.channels.http import Origins, Response, add_upload, upload_name
 from bridge.channels.network import Network
 from bridge.values.json_text import json_value
@@ -138,6 +138,8 @@ class Rest:
             asked_s = safe_wait_s(failure.retry_after) or response.retry_after_s
             wait_s = asked_s or (_BANNED_S if failure.everywhere else 1)
             self._spend(_EVERY_ROUTE if failure.everywhere else route, wait_s)
-        meaning = "the token is wrong" if status == 401 else _MEANINGS.get(failure.code)
+        if status == 401:
+            return BadCredentials(f"{message}: the token is wrong")
+        meaning = _MEANINGS.get(failure.code)
         refusal = Rejection(f"{message}: {meaning}" if meaning else message, failure.code)
         return response.failure(message, refusal=refusal, wait_s=wait_s)

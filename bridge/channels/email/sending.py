@@ -12,7 +12,15 @@ from email.utils import formatdate
 
 from aiosmtplib import SMTP, SMTPException, SMTPResponseException
 
-from bridge.channels.base import ChannelError, Deferred, Outgoing, Refused, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelError,
+    Deferred,
+    Outgoing,
+    Refused,
+    Unavailable,
+    UnknownOutcome,
+)
 from bridge.channels.email import addresses
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import one_line
@@ -29,6 +37,8 @@ _OPENING_S = 10
 _DATA_S = 600
 _QUIT_S = 1
 _STATUS = re.compile(r"[45]\.\d{1,3}\.\d{1,3}\b")
+_BAD_LOGIN = {530, 534, 535}
+_OUT_OF_SERVICE = {421, 454}
 _MEANINGS = {
     421: "the server is busy",
     450: "the mailbox is unavailable for now",
@@ -169,4 +179,8 @@ def _refusal(error: SMTPResponseException) -> ChannelError:
     message = f"the SMTP server answered {error.code} {status[0] if status else ''}".strip()
     if meaning := _MEANINGS.get(error.code):
         message += f": {meaning}"
+    if error.code in _BAD_LOGIN:
+        return BadCredentials(message)
+    if error.code in _OUT_OF_SERVICE:
+        return Unavailable(message)
     return Refused(message) if error.code >= 500 else Deferred(message)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import SecretStr
 
-from bridge.channels.base import Deferred
+from bridge.channels.base import Deferred, Unavailable
 from bridge.channels.network import Network
 
 Security = Literal["tls", "starttls", "none"]
@@ -28,7 +28,7 @@ class Server:
         return ssl.create_default_context(cadata=self.ca_certificates)
 
 
-def unreachable(protocol: str, error: BaseException) -> Deferred:
+def unreachable(protocol: str, error: BaseException) -> Unavailable:
     """Names the kind of failure alone, since a server's own words can quote an address."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLError):
@@ -40,4 +40,4 @@ def unreachable(protocol: str, error: BaseException) -> Deferred:
         hint = f"{type(cause or error).__name__}; check {setting}_port and {setting}_security"
     else:
         hint = str(error) if isinstance(error, Deferred) else type(error).__name__
-    return Deferred(f"the connection to the {protocol} server failed: {hint}")
+    return Unavailable(f"the connection to the {protocol} server failed: {hint}")

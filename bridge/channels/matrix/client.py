@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
 from bridge.channels.http import Response
 from bridge.channels.network import Network, is_public
 from bridge.values.json_text import json_value
@@ -126,5 +126,7 @@ def _error(response: Response) -> ChannelError:
     if code in _MEANINGS and (code or status in {301, 302, 307, 308, 404, 405}):
         message += f": {_MEANINGS[code]}"
     wait_s = response.retry_after_s or (failure.retry_after_ms or 0) / 1000
-    lasting = Refused if status == 401 or not code else Denied
+    if status == 401 or code == "M_USER_DEACTIVATED":
+        return BadCredentials(message)
+    lasting = Denied if code else Refused
     return response.failure(message, refusal=lasting(message), wait_s=wait_s)

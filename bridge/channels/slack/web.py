@@ -10,7 +10,14 @@ from pydantic import SecretStr
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelError,
+    Deferred,
+    Refused,
+    Unavailable,
+    UnknownOutcome,
+)
 from bridge.channels.http import Origins, Response
 from bridge.channels.network import Network
 from bridge.values.json_text import json_object
@@ -35,13 +42,13 @@ _DOMAINS = ("slack.com", "slack-edge.com", "slack-files.com")
 _RETRIABLE = {
     "ratelimited",
     "rate_limited",
-    "service_unavailable",
     "request_timeout",
     "team_added_to_org",
     "org_login_required",
 }
 # Slack says of these that part of the operation may have succeeded.
 _UNCLEAR = {"internal_error", "fatal_error"}
+_DEAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
 _NEW_TOKEN = "copy the token again from the app's settings"
 _ADVICE = {
     "invalid_auth": _NEW_TOKEN,
@@ -160,4 +167,8 @@ def _error(response: Response, code: str) -> ChannelError:
     advised = f"{message}: {advice}" if advice else message
     if not code and response.status == 200:
         return UnknownOutcome(advised)
+    if code in _DEAD_TOKEN:
+        return BadCredentials(advised)
+    if code == "service_unavailable":
+        return Unavailable(message, retry_after_s=response.retry_after_s)
     return response.failure(message, refusal=Refused(advised), passing=code in _RETRIABLE)

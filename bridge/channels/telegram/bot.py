@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
 from bridge.channels.http import Response, add_upload
 from bridge.channels.network import Network
 from bridge.values.json_text import json_value
@@ -117,7 +117,7 @@ def _error(response: Response) -> ChannelError:
     if known := _KNOWN.search(failure.description):
         message += f": {known[0]}"
     elif status in {401, 404}:
-        message += ": the token or api_url is wrong"
+        return BadCredentials(f"{message}: the token or api_url is wrong")
     if status == 200:
         return UnknownOutcome("the answer is not the Bot API's; check api_url")
     refusal = Rejection(message, status, failure)

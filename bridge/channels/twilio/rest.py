@@ -7,7 +7,7 @@ from urllib.parse import quote_plus
 
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Refused, UnknownOutcome
+from bridge.channels.base import BadCredentials, ChannelError, Refused, UnknownOutcome
 from bridge.channels.http import Origins, Response
 from bridge.channels.network import Network
 from bridge.channels.twilio.config import Settings
@@ -113,4 +113,6 @@ def _answer(response: Response) -> dict[str, Any]:
 def _error(response: Response, given: object) -> ChannelError:
     code = int(str(given)) if str(given).isdecimal() else None
     message = explain(code) if code else f"Twilio answered {response.status}"
+    if response.status == 401:
+        return BadCredentials(message)
     return response.failure(message, refusal=Rejection(message, code), passing=code in _PASSING)

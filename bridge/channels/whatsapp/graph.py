@@ -9,7 +9,14 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.channels.base import ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelError,
+    Deferred,
+    Refused,
+    Unavailable,
+    UnknownOutcome,
+)
 from bridge.channels.http import Origins, Response
 from bridge.channels.network import Network
 from bridge.channels.whatsapp.config import Settings
@@ -17,6 +24,9 @@ from bridge.values.json_text import json_object
 
 WINDOW_CLOSED = 131047
 
+# The token has expired or been revoked, or Meta has locked the account.
+_DEAD_ACCOUNT = {0, 190, 368, 131031}
+_OUT_OF_SERVICE = {2, 131016, 131057, 133004}
 _PER_RECIPIENT = 131056
 _PER_RECIPIENT_WAIT_S = 6
 _BAD_TOKEN = "the token is wrong or has expired; use a system user's permanent token"
@@ -145,6 +155,10 @@ def _error(response: Response) -> ChannelError:
     message = explain(error.code) if error.code >= 0 else f"WhatsApp answered {response.status}"
     if "appsecret_proof" in error.message:
         message = "app_secret is not the secret of the app that the token belongs to"
+    if error.code in _DEAD_ACCOUNT or response.status == 401:
+        return BadCredentials(message)
+    if error.code in _OUT_OF_SERVICE and response.status < 500:
+        return Unavailable(message, retry_after_s=response.retry_after_s)
     # Throttling comes as HTTP 400 and some refusals as 500, so a known code decides.
     refusal = Rejection(message, error.code)
     if error.code in _LASTING:
