@@ -51,7 +51,7 @@ _EXTEND = _ONE.where(_SENDING).values(bound("due_at"))
 _POSTPONE = _ONE.where(_SENDING).values(status="pending", **bound("due_at", "reason", "paced"))
 _COUNT_FAILURE = _ONE.values(bound("failures", "unknown_outcomes", "outage_id"))
 _PARK = _ONE.where(IN_LINE).values(
-    status="pending", due_at=_NOW, parked_at=_NOW, **bound("reason", "paced", "unknown_outcomes")
+    due_at=_NOW, parked_at=_NOW, **bound("status", "reason", "paced", "unknown_outcomes")
 )
 _UNPARK = _SOME.values(parked_at=null())
 _HASTEN = (
@@ -214,7 +214,7 @@ def count_failure(tx: Tx, row: PartRow) -> None:
 
 def park_parts(tx: Tx, rows: Sequence[PartRow]) -> None:
     """Each with the reason and the counts that its row has now."""
-    tx.each(_PARK, [row._asdict() | {"now": tx.now} for row in rows])
+    tx.each(_PARK, [row._asdict() | {"status": "pending", "now": tx.now} for row in rows])
 
 
 def unpark_parts(tx: Tx, ids: list[int]) -> None:

@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 from yarl import URL
 
 from bridge.channels import base
-from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome
+from bridge.channels.base import BadCredentials, Deferred, Refused, ServerFault, UnknownOutcome
 from bridge.channels.discord import DiscordConfig, backfill
 from bridge.channels.discord import listening as stream
 from bridge.values.errors import InvalidRequestError, UnavailableError
@@ -439,7 +439,7 @@ class TestSending:
         ("status", "code", "expected"),
         [
             (403, 50007, Refused),
-            (401, 0, Refused),
+            (401, 0, BadCredentials),
             (400, 200000, Refused),
             (503, 0, Deferred),
             (500, 0, ServerFault),

@@ -7,7 +7,15 @@ import pytest
 from pydantic import ValidationError
 
 from bridge.channels import base
-from bridge.channels.base import ChannelContext, Deferred, Rate, Refused, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelContext,
+    Deferred,
+    Rate,
+    Refused,
+    Unavailable,
+    UnknownOutcome,
+)
 from bridge.channels.email import EmailConfig
 from bridge.channels.network import Network
 from bridge.values.errors import InvalidRequestError
@@ -315,7 +323,8 @@ class TestSending:
 
     @pytest.mark.parametrize("at", ["RCPT", "DATA"])
     @pytest.mark.parametrize(
-        ("code", "failure"), [(421, Deferred), (451, Deferred), (550, Refused)]
+        ("code", "failure"),
+        [(421, Unavailable), (451, Deferred), (530, BadCredentials), (550, Refused)],
     )
     async def test_refusals_are_classed_and_quote_nothing(self, mail, channel, at, code, failure):
         status = f"{code // 100}.1.1"

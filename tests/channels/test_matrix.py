@@ -6,6 +6,7 @@ from structlog.testing import capture_logs
 
 from bridge.channels import base
 from bridge.channels.base import (
+    BadCredentials,
     ChannelContext,
     Deferred,
     Rate,
@@ -190,7 +191,7 @@ class TestSync:
             assert (await inbox.next()).text == "hi"
 
     async def test_a_logged_out_token_is_refused(self, open_channel):
-        with pytest.raises(Refused, match="M_UNKNOWN_TOKEN"):
+        with pytest.raises(BadCredentials, match="M_UNKNOWN_TOKEN"):
             async with listening(open_channel(token="violet")):
                 pass
 

@@ -13,7 +13,14 @@ from slack_sdk.web.async_client import AsyncWebClient
 from structlog.testing import capture_logs
 
 from bridge.channels import base
-from bridge.channels.base import ChannelContext, Deferred, Refused, UnknownOutcome, Webhook
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelContext,
+    Deferred,
+    Refused,
+    UnknownOutcome,
+    Webhook,
+)
 from bridge.channels.http import Response
 from bridge.channels.network import Network
 from bridge.channels.slack import SlackConfig, manifest, sending
@@ -295,7 +302,7 @@ class TestSending:
         ("error", "status", "expected"),
         [
             ("channel_not_found", 200, Refused),
-            ("token_revoked", 200, Refused),
+            ("token_revoked", 200, BadCredentials),
             ("said violet", 400, Refused),
             ("rate_limited", 200, Deferred),
             ("service_unavailable", 200, Deferred),

@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 
 from bridge.channels import base
 from bridge.channels.base import (
+    BadCredentials,
     Deferred,
     Refused,
     ServerFault,
@@ -340,7 +341,7 @@ class TestSending:
         [
             (403, "Forbidden: bot was blocked by the user", Refused, "blocked by the user"),
             (400, "Bad Request: 'violet' is odd", Refused, "400"),
-            (401, "Unauthorized", Refused, "token"),
+            (401, "Unauthorized", BadCredentials, "token"),
             (502, "Bad Gateway", ServerFault, "502"),
             (504, "Gateway Timeout", UnknownOutcome, "504"),
         ],

@@ -11,7 +11,14 @@ from twilio.base.exceptions import TwilioRestException
 from twilio.rest import Client
 
 from bridge.channels import base
-from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome, Webhook
+from bridge.channels.base import (
+    BadCredentials,
+    Deferred,
+    Refused,
+    ServerFault,
+    UnknownOutcome,
+    Webhook,
+)
 from bridge.channels.twilio import TwilioConfig
 from bridge.channels.twilio.messaging import Verifier
 from bridge.values.errors import ConfigError, InvalidRequestError, TooLargeError, UnauthorizedError
@@ -218,7 +225,7 @@ class TestSms:
             (20500, 500, ServerFault),
             (20504, 504, UnknownOutcome),
             (21211, 400, Refused),
-            (20003, 401, Refused),
+            (20003, 401, BadCredentials),
         ],
     )
     async def test_errors_are_sorted_by_code(self, channel, twilio, code, status, failure):

@@ -9,7 +9,14 @@ from pydantic import ValidationError
 from structlog.testing import capture_logs
 
 from bridge.channels import base
-from bridge.channels.base import Deferred, Refused, ServerFault, UnknownOutcome, Webhook
+from bridge.channels.base import (
+    BadCredentials,
+    Deferred,
+    Refused,
+    ServerFault,
+    UnknownOutcome,
+    Webhook,
+)
 from bridge.channels.http import Origins
 from bridge.channels.whatsapp import WhatsAppConfig
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
@@ -296,7 +303,7 @@ class TestSending:
             (999, 503, Deferred),
             (999, 504, UnknownOutcome),
             (131026, 400, Refused),
-            (190, 401, Refused),
+            (190, 401, BadCredentials),
             (999, 400, Refused),
         ],
     )

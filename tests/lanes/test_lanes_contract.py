@@ -39,6 +39,15 @@ def names(leases):
     return "".join(lease.lane for lease in leases)
 
 
+async def test_a_dead_workers_lease_lapses_though_redis_clock_is_set_back(redis_server):
+    async with clocked_lanes(redis_server.url) as (lanes, advance):
+        await hold(lanes)
+        advance(-3600)
+        await lanes.revive({"a": "main"})
+        advance(LEASE_S)
+        assert names(await soon(claim(lanes, 10))) == "a"
+
+
 async def test_lanes_are_claimed_longest_ready_first(lanes):
     for lane in "cabc":
         await lanes.wake(lane, "main")

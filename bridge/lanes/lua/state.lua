@@ -17,13 +17,16 @@ local function decode(packed)
     turns, doors, holder, token, held_until, intake_until, listed, expiry, route =
       cmsgpack.unpack(packed)
   end
+  -- Nothing is granted for more than a lease. Anything later shows that the clock was set back.
+  local latest = now + lease
+  for _, door in ipairs(doors or {}) do door.expires_at = math.min(door.expires_at, latest) end
   return {
     turns = turns or 0,
     doors = doors or {}, -- each is {token, expires_at, turns_ahead}
     holder = holder or false, -- or "turn", or "door"
     token = token or "",
-    held_until = held_until or 0,
-    intake_until = intake_until or 0,
+    held_until = math.min(held_until or 0, latest),
+    intake_until = math.min(intake_until or 0, latest),
     route = route or "",
     listed = listed and has_queue(route) or false,
     expiry = expiry or false, -- the lane's score in EXPIRIES
