@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 
 from bridge.agents.turn import Turn
 from bridge.values.errors import BridgeError, ConfigError
-from bridge.values.history import Message, Projection, Recent, Summary
+from bridge.values.history import Message, Projection, Recent, Summary, UnreadMedia
 from bridge.values.log_context import named_packages
 from bridge.values.validation import fold, not_true
 
@@ -108,6 +108,13 @@ class AgentConfig(BaseModel):
     def calls_tools(self) -> bool:
         """Whether a model can act on a sender's words, so that a route must say who may write."""
         return False
+
+    def earlier_files_sent(
+        self, files: Sequence[tuple[Message, UnreadMedia]]
+    ) -> Sequence[UnreadMedia] | None:
+        """Which of the history's files, given newest first, to read ahead of a run. None if only
+        the agent's own code knows."""
+        return None
 
     def open(self, context: AgentContext) -> Agent:
         """Build the agent, with no network calls. Raises ConfigError."""

@@ -20,6 +20,7 @@ from bridge.values.history import (
     TextPart,
     ToolCallPart,
     ToolResultPart,
+    UnreadMedia,
 )
 from bridge.values.validation import fold
 
@@ -39,11 +40,20 @@ _NO_MESSAGE = Message("", "user", "[No message]")
 # It claims nothing, and is in plain words: a small model would copy a note in brackets.
 _NO_REPLY = Message("", "assistant", "Please go on.")
 _CLIPPED_CHARS = 2000
+_EARLIER_FILE_BYTES = 32 * 2**20
 
 
 class ModelCallingConfig(AgentConfig):
     files: tuple[Annotated[str, BeforeValidator(fold)], ...] = (*_READ_BY_MOST, *_TEXT_TYPES)
     """The media types that the model is sent. Of any other file it is told the name."""
+
+    def earlier_files_sent(
+        self, files: Sequence[tuple[Message, UnreadMedia]]
+    ) -> Sequence[UnreadMedia]:
+        sent = [
+            f for message, f in files if message.role == "user" and _among(_type_of(f), self.files)
+        ]
+        return UnreadMedia.within(_EARLIER_FILE_BYTES, sent)
 
     @model_validator(mode="after")
     def _history_is_chosen(self) -> Self:
@@ -188,13 +198,17 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
 
 
 def _file_or_note(file: MediaPart, accepted: Sequence[str], message: Message) -> ContentPart:
-    media_type = file.media_type.partition(";")[0].strip().lower()
+    media_type = _type_of(file)
     label = f"{quoted(file.name or 'file')} ({media_type})"
     if message.role != "user":
         return TextPart(f"[Sent the file {label}]")
-    if file.data and _among(media_type, accepted):
+    if not isinstance(file, UnreadMedia) and file.data and _among(media_type, accepted):
         return MediaPart(media_type=media_type, name=file.name or "file", data=file.data)
     return TextPart(f"[Attached: {label}. You cannot open this file.]")
+
+
+def _type_of(file: MediaPart) -> str:
+    return file.media_type.partition(";")[0].strip().lower()
 
 
 def _among(media_type: str, patterns: Sequence[str]) -> bool:

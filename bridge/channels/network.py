@@ -5,6 +5,7 @@ import ipaddress
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import aiohttp
@@ -18,6 +19,9 @@ _CONNECT_S = 5
 _CALL_S = 120
 _MAX_REDIRECTS = 5
 _PRIVATE = "the host is a private address, which BRIDGE_ALLOW_PRIVATE_URLS does not allow"
+
+BEFORE_READING: ContextVar[Callable[[int], None] | None] = ContextVar("reading", default=None)
+"""Told how large an answer is at least, as that becomes known. It may raise."""
 
 
 class Network:
@@ -126,8 +130,10 @@ def is_public(host: str) -> bool:
 
 async def read_capped(response: aiohttp.ClientResponse) -> bytes:
     size = response.content_length or 0
-    chunks, read = [], 0
+    chunks, read, tell = [], 0, BEFORE_READING.get()
     while max(size, read) <= MAX_FILE_BYTES:
+        if tell:
+            tell(max(size, read))
         chunks.append(await response.content.readany())
         read += len(chunks[-1])
         if response.content.at_eof() and read <= MAX_FILE_BYTES:

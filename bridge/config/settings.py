@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     max_concurrent_sends: PositiveInt = 500
     max_connections: Annotated[int, Field(ge=16)] = 10_000
     max_request_megabytes: Annotated[int, Field(ge=16)] = 128
+    max_file_megabytes: PositiveInt = 96
     request_read_seconds: Seconds = 20
     answer_retention_seconds: Seconds = 30 * 86_400
     log_level: LogLevel = "info"

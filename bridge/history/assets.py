@@ -7,6 +7,7 @@ before the upload, so that whatever crashes there is never an object that no row
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, null, or_, select, update
 
@@ -14,7 +15,7 @@ from bridge.history.codec import Asset, NewMessage, StoredMedia, invalid
 from bridge.history.storage import MARKS, Objects, Storage
 from bridge.history.tree import deleted, history_row
 from bridge.store import Row, Tx, contents
-from bridge.store.contents import value_of
+from bridge.store.contents import size_of, value_of
 from bridge.store.sql import among
 from bridge.store.tables.history import DOOMED, KEPT, STAGED, assets
 from bridge.values.errors import BridgeError
@@ -46,6 +47,9 @@ _KEPT = select(assets.c.key, assets.c.mark, value_of(assets.c.data_ref).label("d
     _WITH_KEYS, assets.c.state == KEPT
 )
 _KEPT_KEYS = _KEPT.with_only_columns(assets.c.key)
+_SIZES = _KEPT.with_only_columns(
+    assets.c.key, assets.c.mark, size_of(assets.c.data_ref).label("size")
+)
 UNSETTLED = select(assets.c.history).where(_SETTLED).limit(bindparam("most"))
 
 
@@ -158,6 +162,24 @@ def stored_keys(content: Content | None) -> list[str]:
     if content is None or isinstance(content, str):
         return []
     return [part.key for part in content if isinstance(part, StoredMedia)]
+
+
+class Place(NamedTuple):
+    history_id: int
+    size: int
+
+
+async def locate(storage: Storage, history_id: int, keys: list[str]) -> dict[str, Place]:
+    """Which of these keys the history has, and how large each is, without reading any."""
+    rows = await storage.store.query(lambda tx: tx.all(_SIZES, history_id=history_id, keys=keys))
+    sizes = {row.key: row.size for row in rows}
+    if objects := storage.objects:
+        outside = [row.key for row in rows if row.mark]
+        for start in range(0, len(outside), _DOWNLOADS_AT_ONCE):
+            some = outside[start : start + _DOWNLOADS_AT_ONCE]
+            found = await asyncio.gather(*(objects.size(object_key(key)) for key in some))
+            sizes.update(zip(some, found, strict=True))
+    return {key: Place(history_id, size) for key, size in sizes.items()}
 
 
 async def load(storage: Storage, history_id: int, keys: list[str]) -> dict[str, bytes]:

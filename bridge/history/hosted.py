@@ -13,7 +13,7 @@ from sqlalchemy import false, select
 
 from bridge.history import assets
 from bridge.history.codec import NewMessage, check_tool_pairs, encode
-from bridge.history.projection import Projector
+from bridge.history.projection import OfferFiles, Projector
 from bridge.history.publishing import Group, publish_at_heads, publish_beside, select_message
 from bridge.history.storage import Storage
 from bridge.history.tree import (
@@ -128,13 +128,14 @@ async def resolve_view(
     *,
     summarise: Summarise | None = None,
     earlier: Sequence[View] = (),
+    offer_files: OfferFiles | None = None,
 ) -> Sequence[Message]:
     """The messages for an agent. `earlier` are older threads, oldest first, that were read with
     the same projection."""
     if view.plain and not earlier and not isinstance(projection, Summary):
         return view.messages
-    projected = await Projector(storage, [*earlier, view], summarise).project(projection)
-    return projected.messages
+    projector = Projector(storage, [*earlier, view], summarise, offer_files=offer_files)
+    return (await projector.project(projection)).messages
 
 
 async def load_files(storage: Storage, history_id: int, message: Message) -> Message:

@@ -29,6 +29,9 @@ from bridge.values.history import (
     SummaryError,
 )
 
+OfferFiles = Callable[[Sequence[int], Sequence[Message]], Awaitable[Sequence[Message]]]
+"""Stands in for reading the files of messages that come from these histories."""
+
 SUMMARY_ID = "summary"
 _NEAR_BUDGET = 0.8
 _REFRESH_MESSAGES, _REFRESH_SHARE = 4, 0.25
@@ -49,6 +52,7 @@ class Projector:
     summarise: Summarise | None = None
     count: CountTokens = estimate_tokens
     reserved: int = 0
+    offer_files: OfferFiles | None = None
 
     async def project(self, projection: Projection) -> Projected:
         leading, body = self._joined()
@@ -79,6 +83,8 @@ class Projector:
         keys = [key for message in messages for key in assets.stored_keys(message.content)]
         if not keys or self.storage is None:
             return messages
+        if self.offer_files:
+            return await self.offer_files([view.history_id for view in self.views], messages)
         found: dict[str, bytes] = {}
         for view in self.views:
             found |= await assets.load(self.storage, view.history_id, keys)

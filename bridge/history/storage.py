@@ -47,6 +47,10 @@ class Objects(ABC):
     async def get(self, key: str) -> bytes | None: ...
 
     @abstractmethod
+    async def size(self, key: str) -> int:
+        """0 if it is missing."""
+
+    @abstractmethod
     async def delete(self, keys: Sequence[str]) -> None:
         """A key that is missing counts as deleted."""
 
@@ -66,6 +70,11 @@ class Folder(Objects):
         with _failures_translated(), suppress(FileNotFoundError):
             return await asyncio.to_thread((self._root / key).read_bytes)
         return None
+
+    async def size(self, key: str) -> int:
+        with _failures_translated(), suppress(FileNotFoundError):
+            return (await asyncio.to_thread((self._root / key).stat)).st_size
+        return 0
 
     async def delete(self, keys: Sequence[str]) -> None:
         with _failures_translated():
@@ -111,6 +120,11 @@ class S3(Objects):
         with _failures_translated(), suppress(FileNotFoundError):
             return bytes(await (await self._bucket.get_async(key)).bytes_async())
         return None
+
+    async def size(self, key: str) -> int:
+        with _failures_translated(), suppress(FileNotFoundError):
+            return (await self._bucket.head_async(key))["size"]
+        return 0
 
     async def delete(self, keys: Sequence[str]) -> None:
         with _failures_translated():

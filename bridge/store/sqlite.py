@@ -45,6 +45,8 @@ _PRAGMAS = (
     "temp_store=MEMORY",
     # Busy threads rewrite the same pages, so a longer log (32 MB) is copied back less often.
     "wal_autocheckpoint=8000",
+    # Large files stretch the log, which would otherwise keep its greatest length.
+    f"journal_size_limit={64 * 2**20}",
 )
 _TAKE_IDS = (
     update(installation)

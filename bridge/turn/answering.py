@@ -25,13 +25,15 @@ from bridge.threads.state import StateChange
 from bridge.turn import endings
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
+from bridge.turn.earlier_files import EarlierFiles
+from bridge.turn.file_budget import FileRoom
 from bridge.turn.files import Heard, hear, with_files
 from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError
 from bridge.values.failures import describe
-from bridge.values.history import Message
+from bridge.values.history import Message, Summary
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.log_context import current_record
 from bridge.values.messages import Reply
@@ -48,14 +50,16 @@ class Answering:
             projection = result.begun.route.agent.history
             self._cache.keep(result.seen, projection, committed.added, committed.revision)
 
-    async def answer(self, begun: Begun, presence: Presence, usage: Usage) -> Result:
+    async def answer(
+        self, begun: Begun, presence: Presence, usage: Usage, room: FileRoom
+    ) -> Result:
         current_record.set(begun.record.id)
         RUNNING.set(usage)
         since, began = begun.inputs.work.waiting_since, self._store.clock()
         WAITED_S.set(began - since if since else 0)
         said: Sequence[NewMessage] = ()
         try:
-            heard = await hear(self._store, self._agents, begun)
+            heard = await hear(self._store, self._agents, begun, room)
             said = heard.messages
             if begun.generation.mode == "manual":
                 result = Result(begun, "silent", messages=begun.inputs.opening(said))
@@ -65,11 +69,13 @@ class Answering:
                     await forget_stale(
                         self._store, self._agents, begun.record.generation_id, begun.revision
                     )
-                seen, history = await self._read_history(begun)
+                seen, history = await self._read_history(begun, room)
                 run = _Run(
                     self._settings, self._store, self._agents, begun, heard, seen, presence, usage
                 )
                 result = await run.result(history)
+                if result.messages and not result.plain_reply:
+                    room.add(_bytes_made(result, heard))
         except StoreUnavailableError:
             return Result(begun, excused=True)
         except ShutOut:
@@ -87,7 +93,7 @@ class Answering:
             return endings.failure(begun, f"the turn could not be stored: {describe(error)}")
         return result
 
-    async def _read_history(self, begun: Begun) -> tuple[View, Sequence[Message]]:
+    async def _read_history(self, begun: Begun, room: FileRoom) -> tuple[View, Sequence[Message]]:
         projection = begun.route.agent.history
         request = ViewRequest(begun.record.generation_id, projection, begun.inputs.work.beside)
         view = self._cache.take(request.history_id, begun.revision, projection)
@@ -101,11 +107,21 @@ class Answering:
             for history in begun.context
         ]
         summarise = self._agents[begun.route.config.agent].summarise
+        files = None
+        if earlier or not view.plain or isinstance(projection, Summary):
+            files = EarlierFiles(self._settings, self._storage, room)
         messages = await hosted.resolve_view(
-            self._storage, view, projection, summarise=summarise, earlier=earlier
+            self._storage,
+            view,
+            projection,
+            summarise=summarise,
+            earlier=earlier,
+            offer_files=files.offer if files else None,
         )
         if begun.unanswered:
-            return view, [each for each in messages if each.id not in begun.unanswered]
+            messages = [each for each in messages if each.id not in begun.unanswered]
+        if files:
+            return view, await files.read_ahead(messages, begun.route.agent)
         # A copy, because the agent may change its list.
         return view, list(messages)
 
@@ -207,6 +223,13 @@ class _Run:
         # The turn's deadline ends the wait.
         if not await self._store.write_through_outage(store_steps, new, math.inf):
             raise ShutOut
+
+
+def _bytes_made(result: Result, heard: Heard) -> int:
+    """The agent's own files cannot wait for room, but other turns can wait for them."""
+    given = {id(file.data) for file in heard.files}
+    made = [part.file.data for part in result.parts if part.file]
+    return sum(len(data) for data in made if id(data) not in given)
 
 
 def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result, Reply | None]:

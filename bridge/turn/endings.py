@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from bridge.history.codec import NewMessage
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Result, Wait
+from bridge.turn.files import FileDeferred
 from bridge.values.errors import Retry
 from bridge.values.failures import describe, in_full
 from bridge.values.history import SummaryError
@@ -38,7 +39,7 @@ def raised(
     own_s = min(backoff_s(waited_s) * random.uniform(0.8, 1), begun.deadline(now) - now)
     retry_at = now + max(own_s, retry.retry_after_s or 0)
     result = wait_until(begun, str(retry), retry_at, now, heard, ran_s=now - began)
-    result.error, result.ran = in_full(retry), True
+    result.error, result.ran = in_full(retry), not isinstance(retry, FileDeferred)
     return result
 
 

@@ -2,18 +2,23 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import structlog
+from sqlalchemy import bindparam, select
 
 from bridge.agents.functions import AsyncFunction
 from bridge.agents.registry import Agents
-from bridge.channels.base import Deferred, FetchesFiles, Refused, UnknownOutcome
+from bridge.channels.base import ChannelError, Deferred, FetchesFiles, Refused, UnknownOutcome
+from bridge.channels.network import BEFORE_READING
 from bridge.history.codec import NewMessage
-from bridge.store import Store, contents
+from bridge.store import Store, Tx, contents
 from bridge.threads.inputs import Said
 from bridge.turn.beginning import Begun
-from bridge.values.errors import StoreUnavailableError
+from bridge.turn.file_budget import FileRoom
+from bridge.values.errors import Retry, StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.history import Content, MediaPart, TextPart
 from bridge.values.limits import MAX_FILE_BYTES
@@ -22,8 +27,9 @@ from bridge.values.messages import Attachment, File
 log = structlog.get_logger()
 
 _FETCH_S = 60
-_RETRY_AFTER_S = (0.5, 2)
+_LAST_TRY_S = 0.1
 _MOST_BYTES_A_TURN = 4 * MAX_FILE_BYTES
+_SIZE = select(contents.size_of(bindparam("ref")))
 
 
 @dataclass(slots=True)
@@ -35,14 +41,26 @@ class Heard:
     messages: list[NewMessage]
 
 
-async def hear(store: Store, agents: Agents, begun: Begun) -> Heard:
+class FileDeferred(Retry):
+    """A download may work later. That says nothing about the route's agent."""
+
+
+class _NoRoomError(Exception):
+    """A download has turned out larger than the room that there is for it now."""
+
+
+async def hear(store: Store, agents: Agents, begun: Begun, room: FileRoom) -> Heard:
     texts, heard = [], Heard("", [], [])
+    fetched = None
     for said in begun.inputs.said:
         message, text = said.message(), said.text
         if said.envelope.attachments:
-            held = len(heard.files)
-            text = await _open_attachments(store, agents, begun, said, heard.files)
-            message = message._replace(content=with_files(text, heard.files[held:]), ref=None)
+            # All of them first, so that nothing is transcribed for a turn that is then put back.
+            fetched = fetched or await _fetch_all(store, begun, room)
+            own = fetched[said.record_id]
+            text = await _text_with(said, own, agents[begun.route.config.agent].transcribe)
+            heard.files += (files := list(filter(None, own)))
+            message = message._replace(content=with_files(text, files), ref=None)
         texts.append(text)
         heard.messages.append(message)
     heard.text = "\n".join(filter(None, texts))
@@ -58,28 +76,15 @@ def with_files(text: str, files: Sequence[File]) -> Content:
     return [TextPart(text), *media] if text else media
 
 
-async def _open_attachments(
-    store: Store, agents: Agents, begun: Begun, said: Said, files: list[File]
+async def _text_with(
+    said: Said, files: Sequence[File | None], transcribe: AsyncFunction | None
 ) -> str:
-    """Add the message's files to `files`, and return its text with what they add to it. A file
-    that cannot be had costs the message nothing else."""
-    transcribe = agents[begun.route.config.agent].transcribe
-    inline = await store.query(contents.get, said.file_refs) if said.file_refs else {}
-    refs = dict(enumerate(said.file_refs))
     lines = [said.text]
-    for number, attachment in enumerate(said.envelope.attachments):
-        try:
-            if sum(len(file.data) for file in files) > _MOST_BYTES_A_TURN - MAX_FILE_BYTES:
-                raise Refused(f"a turn takes at most {_MOST_BYTES_A_TURN // 2**20} MB of files")
-            files.append(await _fetch(begun, attachment, inline.get(refs.get(number) or 0)))
-        except StoreUnavailableError:
-            raise
-        except Exception as error:
-            log.warning("file.unreadable", record=said.record_id, error=describe(error))
+    for attachment, file in zip(said.envelope.attachments, files, strict=True):
+        if file is None:
             lines.append(f"[The file {attachment.name} could not be read.]")
-            continue
-        if attachment.voice and transcribe:
-            lines.append(await _transcript(transcribe, files[-1], said.record_id))
+        elif attachment.voice and transcribe:
+            lines.append(await _transcript(transcribe, file, said.record_id))
     return "\n".join(filter(None, lines))
 
 
@@ -91,18 +96,80 @@ async def _transcript(transcribe: AsyncFunction, file: File, record_id: int) -> 
         return "[The voice note could not be transcribed.]"
 
 
-async def _fetch(begun: Begun, attachment: Attachment, inline: bytes | None) -> File:
+async def _fetch_all(store: Store, begun: Begun, room: FileRoom) -> dict[int, list[File | None]]:
+    """Each message's files. One that cannot be had is None, and costs its message nothing else."""
+    messages = begun.inputs.said
+    refs = [ref for said in messages for ref in said.file_refs if ref]
+    sizes = await store.query(_sizes, refs) if refs else []
+    stated = [each.size or 0 for said in messages for each in said.envelope.attachments]
+    # Mail states the size of a file that is stored too.
+    expected = max(sum(sizes), sum(size for size in stated if size <= MAX_FILE_BYTES))
+    await room.take(min(expected, _MOST_BYTES_A_TURN))
+    fetched: dict[int, list[File | None]] = {}
+    held = 0
+    for said in messages:
+        own = fetched[said.record_id] = []
+        for attachment, ref in zip_longest(said.envelope.attachments, said.file_refs):
+            try:
+                if held > _MOST_BYTES_A_TURN - MAX_FILE_BYTES:
+                    raise Refused(f"a turn takes at most {_MOST_BYTES_A_TURN // 2**20} MB of files")
+                if ref and (data := (await store.query(contents.get, [ref])).get(ref)) is not None:
+                    file = File(data=data, name=attachment.name, media_type=attachment.media_type)
+                else:
+                    file = await _download(begun, attachment, room, held)
+            except StoreUnavailableError:
+                raise
+            except Exception as error:
+                _put_back_if_it_may_pass(begun, error, store.clock())
+                log.warning("file.unreadable", record=said.record_id, error=describe(error))
+                own.append(None)
+            else:
+                own.append(file)
+                held += len(file.data)
+    room.add(held - room.size)
+    return fetched
+
+
+def _sizes(tx: Tx, refs: list[int]) -> list[int]:
+    return [size for ref in refs for size in tx.scalars(_SIZE, ref=ref)]
+
+
+def _put_back_if_it_may_pass(begun: Begun, error: Exception, now: float) -> None:
+    """Once the turn's time for retries is up, its text is still worth an answer."""
+    if isinstance(error, MemoryError):
+        raise FileDeferred(reason="there was no memory for a file") from None
+    if isinstance(error, Deferred | UnknownOutcome | TimeoutError):
+        after_s = error.retry_after_s if isinstance(error, ChannelError) else None
+        if now + (after_s or 0) + _LAST_TRY_S < begun.deadline(now):
+            reason = f"a file could not be fetched: {describe(error)}"
+            raise FileDeferred(after_s, reason=reason) from None
+
+
+async def _download(begun: Begun, attachment: Attachment, room: FileRoom, held: int) -> File:
+    """`held` is what the turn's other files take of its room."""
     channel = begun.route.channel
-    if inline is not None:
-        return File(data=inline, name=attachment.name, media_type=attachment.media_type)
     if (attachment.size or 0) > MAX_FILE_BYTES:
         raise Refused(f"the file is larger than {MAX_FILE_BYTES // 2**20} MB")
     if not isinstance(channel, FetchesFiles):
         raise Refused("the channel cannot fetch files")
-    async with asyncio.timeout(_FETCH_S):
-        for wait_s in _RETRY_AFTER_S:
-            try:
-                return await channel.fetch(attachment)
-            except (Deferred, UnknownOutcome) as error:
-                await asyncio.sleep(error.retry_after_s or wait_s)
-        return await channel.fetch(attachment)
+    needed = 0
+
+    def make_room(size: int) -> None:
+        """Some providers state no size. No connection is kept open through a wait for room."""
+        nonlocal needed
+        if (more := held + size - room.size) > 0 and not room.take_now(more):
+            # An answer that has no length may stop here again.
+            needed = MAX_FILE_BYTES if needed else size
+            raise _NoRoomError
+
+    token = BEFORE_READING.set(make_room)
+    try:
+        while True:
+            with suppress(_NoRoomError):
+                async with asyncio.timeout(_FETCH_S):
+                    return await channel.fetch(attachment)
+            # What it has read so far is gone, and so it waits behind the others.
+            room.add(held - room.size)
+            await room.take(needed)
+    finally:
+        BEFORE_READING.reset(token)

@@ -25,6 +25,7 @@ from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
 from bridge.turn.committing import Committed, Committing, Result
 from bridge.turn.endings import failure, over_budget, wait_until
+from bridge.turn.file_budget import FileBudget, FileRoom
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
 from bridge.turn.suspects import Groups, Suspect
@@ -46,12 +47,13 @@ class Slots(Protocol):
 class Run:
     """A worker's handle on a lane that it holds."""
 
-    __slots__ = ("_over", "_shut_out", "_slots", "abandoned", "begun", "lease", "presence")
+    __slots__ = ("_over", "_shut_out", "_slots", "abandoned", "begun", "lease", "presence", "room")
 
     def __init__(self, lease: Lease, slots: Slots) -> None:
         self.lease, self._slots = lease, slots
         self.begun: Begun | None = None
         self.presence: Presence | None = None
+        self.room: FileRoom | None = None
         self.abandoned = False
         self._shut_out: tuple[tuple[int, int], ...] = ()
         self._over: asyncio.Future[None] | None = None
@@ -116,6 +118,7 @@ class Runner:
         self._answering = Answering(settings, store, storage, agents)
         self._commit = Committing(delivery.claim_s).commit
         self._groups = Groups(settings.lease_seconds, settings.max_concurrent_turns)
+        self._files = FileBudget(settings.max_file_megabytes * 2**20)
         self._strays: set[asyncio.Task[Result]] = set()
         self._typing_from = 0.0
         self._storing, self._gate = 0, asyncio.Semaphore(_COMMITS_AT_ONCE_IN_A_CROWD)
@@ -123,9 +126,13 @@ class Runner:
     async def run(self, run: Run) -> bool:
         """Run the lane's next turn and send its reply. Say whether it may have another."""
         begun = await self._begin(run)
-        if isinstance(begun, Suspect):
-            return await self._run_in_group(run, begun)
-        return await self._see_through(run, begun)
+        try:
+            if isinstance(begun, Suspect):
+                return await self._run_in_group(run, begun)
+            return await self._see_through(run, begun)
+        finally:
+            if run.room:
+                run.room.close()
 
     async def _run_in_group(self, run: Run, suspect: Suspect) -> bool:
         async with self._groups.place(suspect) as start:
@@ -226,7 +233,8 @@ class Runner:
             return wait_until(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
         loop, timeout_s = asyncio.get_running_loop(), self._settings.turn_timeout_seconds
         run.presence = presence = Presence(self._store, self._signals, begun)
-        task = loop.create_task(self._answering.answer(begun, presence, usage))
+        run.room = room = FileRoom(self._files, begun.record.route, run.parked)
+        task = loop.create_task(self._answering.answer(begun, presence, usage, room))
         task.add_done_callback(run.end_wait)
 
         timer: asyncio.TimerHandle
@@ -234,7 +242,8 @@ class Runner:
 
         def look_at_deadline() -> None:
             nonlocal timer
-            deadline = began + timeout_s + self._watchdog.delay_s(begun.record.id, began)
+            excused_s = room.waited_s + self._watchdog.delay_s(begun.record.id, began)
+            deadline = began + timeout_s + excused_s
             if (left_s := deadline - time.monotonic()) > 0:
                 timer = loop.call_later(left_s, look_at_deadline)
             else:

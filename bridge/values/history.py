@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from enum import Enum
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, Protocol, Self, get_args
 
 from bridge.values.errors import BridgeError, ConfigError
 
@@ -74,6 +74,58 @@ class MediaPart:
     url: str | None = None
     ref: str | None = None
     type: Literal["media"] = field(default="media", repr=False)
+
+    async def read(self) -> bytes | None:
+        """`data`, without blocking the event loop if it has yet to be read."""
+        return self.data
+
+
+class MediaSource(Protocol):
+    async def read(self) -> bytes: ...
+    def read_now(self) -> bytes: ...
+
+
+class UnreadMedia(MediaPart):
+    """A file in a turn's history. Its `data` is left unset, and is read when it is asked for."""
+
+    __slots__ = ("size", "source")
+    size: int
+    source: MediaSource
+
+    @classmethod
+    def of(cls, part: MediaPart, size: int, source: MediaSource) -> Self:
+        unread = cls(media_type=part.media_type, name=part.name)
+        object.__delattr__(unread, "data")
+        object.__setattr__(unread, "size", size)
+        object.__setattr__(unread, "source", source)
+        return unread
+
+    @staticmethod
+    def within(most_bytes: int, files: "Sequence[UnreadMedia]") -> "list[UnreadMedia]":
+        """Each file in turn that still fits."""
+        chosen = []
+        for file in files:
+            if file.size <= most_bytes:
+                chosen.append(file)
+                most_bytes -= file.size
+        return chosen
+
+    async def read(self) -> bytes | None:
+        # A copy has its bytes, and no source.
+        return await self.source.read() if hasattr(self, "source") else self.data
+
+    def __getattr__(self, name: str) -> bytes:
+        if name != "data":
+            raise AttributeError(name)
+        return self.source.read_now()
+
+    def __eq__(self, other: object) -> bool:
+        names = ("media_type", "name", "url", "ref", "data")
+        return isinstance(other, MediaPart) and all(
+            getattr(self, name) == getattr(other, name) for name in names
+        )
+
+    __hash__ = MediaPart.__hash__
 
 
 @dataclass(frozen=True, slots=True)

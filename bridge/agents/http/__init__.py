@@ -1,6 +1,6 @@
 """The `http` kind: an agent in any language, called with a signed request."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -19,6 +19,7 @@ from bridge.agents.turn import Turn
 from bridge.channels.base import ChannelError
 from bridge.channels.network import Network, read_capped
 from bridge.channels.signing import Signer, SigningSecret
+from bridge.values.history import Message, UnreadMedia
 
 _EVENTS, _LINES = "text/event-stream", "application/x-ndjson"
 _ACCEPT = f"application/json, {_EVENTS}, {_LINES}, text/plain"
@@ -34,6 +35,11 @@ class HttpAgentConfig(AgentConfig):
     forget_url: AnyHttpUrl | None = None
     history_files: bool = False
     """Whether the files of earlier messages are sent again with their bytes."""
+
+    def earlier_files_sent(
+        self, files: Sequence[tuple[Message, UnreadMedia]]
+    ) -> Sequence[UnreadMedia]:
+        return [file for _, file in files] if self.history_files else ()
 
     def open(self, context: AgentContext) -> Agent:
         return (ForgettingHttpAgent if self.forget_url else HttpAgent)(self, context.network)
