@@ -92,16 +92,17 @@ def _set_wise(statement: Statement, names: tuple[str, ...]) -> ClauseElement:
     one = for_dialect(statement, PostgresTx.dialect)
     binds = cast(SQLCompiler, one.compile(dialect=PostgresTx.dialect, column_keys=[])).binds
     arrays = [bindparam(_ALL + name, type_=ARRAY(binds[name].type)) for name in names]
+    columns: dict[str, Any]
     if isinstance(one, Insert):
         # A single row of VALUES is a select list, where unnest makes many.
         columns = dict(zip(names, map(func.unnest, arrays), strict=True))
     else:
-        columns = dict(func.unnest(*arrays).table_valued(*names).render_derived().c)
+        columns = dict(func.unnest(*arrays).table_valued(*names).render_derived().c.items())
 
     def column(element: Any, **_: Any) -> Any:
         return columns.get(element.key) if isinstance(element, BindParameter) else None
 
-    return replacement_traverse(one, {}, column)
+    return cast(ClauseElement, replacement_traverse(one, {}, column))
 
 
 class PostgresEngine:
