@@ -21,9 +21,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    # Every full collection would otherwise walk all the libraries that the tests import.
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The garbage collector would otherwise keep walking the libraries that the tests import."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -37,6 +37,7 @@ def written_tables(source):
 
 
 @pytest.mark.parametrize("table", OWNERS)
+@pytest.mark.slow
 def test_one_module_writes_the_table(table):
     assert [name for name, text in SOURCE.items() if table in written_tables(text)] == [
         OWNERS[table]

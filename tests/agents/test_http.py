@@ -156,6 +156,7 @@ async def test_a_busy_agent_is_tried_again_under_the_same_id_and_no_sooner_than_
     assert remote.ids[0] == remote.ids[1]
 
 
+@pytest.mark.slow
 async def test_an_agent_that_is_down_fails_at_last_without_its_url(remote):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -100,6 +100,7 @@ async def test_after_an_outage_and_a_restart_a_turn_resumes_past_its_approved_ca
     assert desk.ran == [("refund", 40)]
 
 
+@pytest.mark.slow
 async def test_a_turn_that_fails_at_last_leaves_its_call_and_result_in_sight(table, server, desk):
     server.script(calls(REFUND))
     down_after_a_result(server)
@@ -442,6 +443,7 @@ async def test_keep_alives_do_not_hide_a_model_that_has_fallen_silent(desk):
 
 
 @pytest.mark.parametrize("status", [503, 529])
+@pytest.mark.slow
 async def test_a_server_that_sheds_its_larger_requests_is_waited_for(
     desk, server, monkeypatch, status
 ):

@@ -60,6 +60,7 @@ async def test_an_mcp_server_is_kept_restarted_guarded_and_ended(bench, model, s
     assert "otters" not in capfd.readouterr().err
 
 
+@pytest.mark.slow
 async def test_an_mcp_server_at_a_url_gets_its_headers(bench, model, server, monkeypatch):
     monkeypatch.setenv("LEFT", "5")
     app, keys = mcp_server.server.streamable_http_app(json_response=True), set()

@@ -107,6 +107,7 @@ def summarising(server, write):
 
 
 @pytest.mark.parametrize("status", [400, 429, 500])
+@pytest.mark.slow
 async def test_a_message_that_the_summariser_refuses_costs_the_summary_nothing_else(
     table, server, status
 ):
@@ -146,6 +147,7 @@ async def test_an_answered_message_that_is_refused_later_leaves_the_summary_stan
 
 
 @pytest.mark.parametrize("flakiness", ["every other", "half at random"])
+@pytest.mark.slow
 async def test_a_flaky_server_never_costs_a_thread_its_history(
     desk, server, monkeypatch, flakiness
 ):

@@ -37,6 +37,7 @@ async def thread_ids(case):
 
 
 class TestTelegram:
+    @pytest.mark.slow
     async def test_an_album_is_one_turn_with_every_photo(self):
         async def compares(turn):
             return turn.text + b"".join(file.data for file in turn.files).decode()
@@ -67,6 +68,7 @@ class TestTelegram:
             await case.chat.delete(str(named))
             assert await thread_ids(case) == []
 
+    @pytest.mark.slow
     async def test_the_token_is_in_no_log(self):
         with capture_logs() as logs:
             async with running(cases.TelegramWebhook) as (case, fake):

@@ -59,6 +59,7 @@ def test_the_spelling_to_send_to_is_kept_apart_and_landlines_gain_no_digit():
         assert phones.target(landline, None, None) == phones.Target(landline)
 
 
+@pytest.mark.slow
 def test_every_countrys_numbers_agree_with_the_providers_spelling():
     for region in sorted(phonenumbers.SUPPORTED_REGIONS):
         for kind in (PhoneNumberType.MOBILE, PhoneNumberType.FIXED_LINE):

@@ -496,6 +496,7 @@ class TestPolling:
             await telegram.wait_until(lambda: not telegram.pending)
         assert [event.text for event in inbox.events] == ["hi"]
 
+    @pytest.mark.slow
     async def test_update_ids_may_restart_lower(self, open_channel, telegram):
         telegram.push(telegram.message(7, "before"))
         async with listening(open_channel(polling=True), inbox := Inbox()):

@@ -52,7 +52,6 @@ async def test_a_redirect_is_not_followed(run):
     assert asked == ["/api/conversations"]
 
 
-@pytest.mark.quick
 async def test_each_kind_of_failure_has_its_exit_code(run):
     async def asking(turn):
         return await turn.ask("Well?")

@@ -1,3 +1,5 @@
+import pytest
+
 from bridge.agents.http.protocol import describe_turn
 from bridge.agents.prompts import prompt_for, transcript
 from bridge.values.messages import File
@@ -160,6 +162,7 @@ async def test_what_cannot_be_run_again_is_refused_with_the_cause(gateway):
         assert refused.json["code"] == "manual_mode"
 
 
+@pytest.mark.slow
 async def test_the_doors_wait_behind_a_paused_turn(gateway):
     async def asks(turn):
         return await turn.ask("Sure?") if turn.history else "first"

@@ -32,6 +32,7 @@ async def test_merge_makes_one_turn_of_the_messages_that_waited(gateway, agent):
         assert await remembered(chat) == ["slow", "re slow", "two", "three", "re two\nthree"]
 
 
+@pytest.mark.slow
 async def test_merge_waits_a_quiet_time_for_more(embedded, agent):
     async with embedded(agent.reply, route={"overlap": "merge"}) as chat:
         await post(chat, "one")
@@ -135,6 +136,7 @@ def album(telegram, chat, caption, name="album"):
     return [first, *(telegram.photo(chat, data, **fields) for data in (b"2", b"3"))]
 
 
+@pytest.mark.slow
 async def test_an_album_is_one_turn_even_across_a_restart(gateway, agent, telegram):
     async with gateway(agent.reply, route={"channel": telegram.config()}) as chat:
         await asyncio.gather(*(hook(chat, telegram, p) for p in album(telegram, 5, "cheapest?")))
@@ -144,6 +146,7 @@ async def test_an_album_is_one_turn_even_across_a_restart(gateway, agent, telegr
         assert sorted(file.data for file in agent.turns[0].files) == [b"1", b"2", b"3"]
 
 
+@pytest.mark.slow
 async def test_a_group_album_is_heard_whole_if_its_caption_mentions_the_bot(
     gateway, agent, telegram
 ):

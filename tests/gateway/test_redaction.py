@@ -1,6 +1,8 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
+
 from bridge.threads.generations import sender_digest
 from bridge.values.messages import File, Inbound, Sender, Target
 from tests.support.telegram import HEADERS
@@ -101,6 +103,7 @@ async def test_an_unsent_reply_is_cancelled_and_the_next_one_leaves(gateway, tel
         assert records[0]["delivery"] == {"status": "discarded", "reason": "redacted"}
 
 
+@pytest.mark.slow
 async def test_a_forget_that_fails_is_an_error_and_the_sweep_finishes_it(gateway):
     calls = []
 

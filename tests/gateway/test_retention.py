@@ -42,6 +42,7 @@ async def test_a_paused_turn_keeps_the_answers_that_it_has_had(gateway):
         assert [e.content for e in await chat.history()] == ["start", "A?", "a", "B?", "b", "ab"]
 
 
+@pytest.mark.slow
 async def test_the_worker_forgets_idle_threads_by_itself(gateway):
     async with gateway(route={"forget_idle_seconds": 0.2}, lease_seconds=0.5) as chat:
         await chat.call("POST", "messages", json={"user": "CANARY", "text": "CANARY"})

@@ -157,6 +157,7 @@ async def test_a_delete_refuses_a_waiting_turn_and_an_erasure_ends_it(gateway, f
 
 
 @pytest.mark.parametrize("overlap", ["merge", "interrupt"])
+@pytest.mark.slow
 async def test_a_waiting_turn_takes_in_later_messages_at_its_next_try(gateway, flaky, overlap):
     flaky.after_s = 600
     route = {"overlap": overlap, "quiet_seconds": 0}
@@ -205,6 +206,7 @@ async def test_a_few_turns_that_never_succeed_hold_no_other_back(gateway, flaky,
         assert (await chat.say("fine")).answer == "re fine"
 
 
+@pytest.mark.slow
 async def test_a_new_turn_does_not_wait_behind_all_that_keep_polling(gateway, flaky):
     async def poll(turn):
         begun.append(turn)

@@ -21,6 +21,7 @@ def nested(levels):
     return [nested(levels - 1)] if levels else 1
 
 
+@pytest.mark.slow
 async def test_malformed_ids_are_refused_wherever_they_are_given(storage, chat):
     await say(chat, "q1")
     for bad in BAD_IDS:

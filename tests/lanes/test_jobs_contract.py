@@ -87,6 +87,7 @@ async def test_a_job_with_no_handler_is_in_the_way_of_none(jobs, background):
     assert ran == [2]
 
 
+@pytest.mark.slow
 async def test_each_of_a_crowd_of_jobs_runs_once_under_its_own_name_and_none_early(
     jobs, background
 ):

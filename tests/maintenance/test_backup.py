@@ -67,6 +67,7 @@ async def test_a_conversation_goes_on_after_a_restore(place, file, source, targe
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 async def test_a_backup_under_traffic_has_whole_turns(place, file, kind):
     old, new = place("old", kind), place("new")
     users = [f"user{n}" for n in range(8)]

@@ -1,7 +1,9 @@
 """`pytest --quick`: the tests that need no server, no browser and no gateway of another process."""
 
 import inspect
-from collections import Counter
+import zlib
+from itertools import groupby
+from operator import attrgetter
 
 import pytest
 
@@ -9,10 +11,10 @@ from tests.support.servers import Server
 
 SLOW_FIXTURES = {"browser", "cluster", "dovecot", "postgres", "redis_server", "run", "synapse"}
 # A test with a timeout of its own has asked for minutes.
-SLOW_MARKERS = {"slow", "timeout"}
+SLOW_MARKERS = {"hypothesis", "slow", "timeout"}
 SLOW_PARAMETERS = {"postgres", "redis", "s3"}
 # Each case of an async test starts a store or a fake. A plain table of cases costs nothing.
-ONE_CASE_IN = 3
+ONE_CASE_IN = 7
 
 
 def pytest_addoption(parser):
@@ -29,21 +31,20 @@ def is_slow(item):
     )
 
 
+def sample(cases):
+    """Its start depends on the test's name, so that not every test gets the same first channel."""
+    if not inspect.iscoroutinefunction(cases[0].function):
+        return cases
+    start = zlib.crc32(cases[0].originalname.encode()) % min(len(cases), ONE_CASE_IN)
+    return cases[start::ONE_CASE_IN]
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("quick"):
-        return
-    cases, chosen, others = Counter(), [], []
-    for item in items:
-        if is_slow(item):
-            others.append(item)
-            continue
-        passed_over = (
-            inspect.iscoroutinefunction(item.function) and cases[item.function] % ONE_CASE_IN
-        )
-        cases[item.function] += 1
-        (others if passed_over else chosen).append(item)
-    config.hook.pytest_deselected(items=others)
-    items[:] = chosen
+    if config.getoption("quick"):
+        tests = groupby((item for item in items if not is_slow(item)), attrgetter("function"))
+        chosen = [item for _, cases in tests for item in sample(list(cases))]
+        config.hook.pytest_deselected(items=list(set(items).difference(chosen)))
+        items[:] = chosen
 
 
 @pytest.fixture(scope="session", autouse=True)
