@@ -137,9 +137,9 @@ async def get_chat_file(call: Call, message_id: str, number: str) -> Response:
 
 async def _events(gateway: Gateway, visitor: Visitor) -> AsyncGenerator[bytes]:
     with gateway.visitors.connected(visitor):
-        async with aclosing(gateway.bubbles.follow(visitor)) as steps:
-            async for step in steps:
-                yield event("draft" if isinstance(step, Draft) else "update", step)
+        async with aclosing(gateway.bubbles.follow(visitor)) as pieces:
+            async for piece in pieces:
+                yield event("draft" if isinstance(piece, Draft) else "update", piece)
 
 
 async def _chat(call: Call) -> tuple[Route, WebConfig]:

@@ -159,9 +159,9 @@ async def stream_message(call: Call, route: str, message_id: str) -> Response:
 async def _events(streams: Streams, first: Record, shown: Position) -> AsyncGenerator[bytes]:
     record_id = int(first.message_id)
     last = erased_record(record_id, first.thread_id)
-    async with aclosing(streams.follow(record_id, shown)) as steps:
-        async for step in steps:
-            match step:
+    async with aclosing(streams.follow(record_id, shown)) as pieces:
+        async for piece in pieces:
+            match piece:
                 case Delta(text, (attempt, offset)):
                     yield event("delta", {"text": text}, f"{attempt}:{offset}")
                 case Reset():
@@ -169,5 +169,5 @@ async def _events(streams: Streams, first: Record, shown: Position) -> AsyncGene
                 case Notice(text):
                     yield event("notice", {"text": text})
                 case Record():
-                    last = step
+                    last = piece
     yield event("record", last, _END)

@@ -134,7 +134,7 @@ def _shown(entry: Entry) -> HistoryEntry:
 def _shown_part(number: int, part: ContentPart) -> ShownPart:
     if not isinstance(part, MediaPart):
         return part
-    held = number if isinstance(part, StoredMedia) else None
+    stored = number if isinstance(part, StoredMedia) else None
     return MediaNote(
-        media_type=part.media_type, name=part.name, url=part.url, ref=part.ref, part=held
+        media_type=part.media_type, name=part.name, url=part.url, ref=part.ref, part=stored
     )

@@ -310,8 +310,8 @@ def lookup(address: str, route: str | None) -> None:
             print_candidates(found["candidates"])
         if unread := found["unread_routes"]:
             note(f"To look on {', '.join(unread)}, give + and the number's country code.")
-    held = ("threads", "people", "group_messages", "states", "pairings")
-    if not any(found[name] for name in held):
+    counts = ("threads", "people", "group_messages", "states", "pairings")
+    if not any(found[name] for name in counts):
         raise click.exceptions.Exit(Exit.NOT_FOUND)
 
 

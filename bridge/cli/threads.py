@@ -282,8 +282,8 @@ def _print_entry(entry: Json) -> None:
 def _part_text(part: Json) -> str:
     match part["type"]:
         case "media":
-            held = "" if part["part"] is None else f", part {part['part']}"
-            return f"[file {part['name'] or part['url'] or ''} ({part['media_type']}{held})]"
+            number = "" if part["part"] is None else f", part {part['part']}"
+            return f"[file {part['name'] or part['url'] or ''} ({part['media_type']}{number})]"
         case "tool_call":
             return f"[calls {part['name']} with {json.dumps(part['arguments'])}]"
         case "tool_result":

@@ -33,7 +33,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 _MOST_NAMED = 20
 
 
-def _run(work: Coroutine[Any, Any, R]) -> R:
+def _run(action: Coroutine[Any, Any, R]) -> R:
     import asyncio
     import signal
     import sqlite3
@@ -47,7 +47,7 @@ def _run(work: Coroutine[Any, Any, R]) -> R:
         # Unwinding is what removes a half-written copy of everyone's messages.
         if task := asyncio.current_task():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await work
+        return await action
 
     try:
         return asyncio.run(stoppable())
@@ -57,10 +57,10 @@ def _run(work: Coroutine[Any, Any, R]) -> R:
         raise Failure(f"SQLite failed: {error}") from error
 
 
-def _with_settings(work: Callable[["Settings"], Coroutine[Any, Any, R]]) -> R:
+def _with_settings(action: Callable[["Settings"], Coroutine[Any, Any, R]]) -> R:
     from bridge.config.settings import Settings
 
-    return _run(work(Settings.load()))
+    return _run(action(Settings.load()))
 
 
 def _plain(value: Any) -> Any:
@@ -106,7 +106,7 @@ def backup(file: Path, without_files: bool) -> None:
     from bridge.maintenance.backup import back_up
 
     with progress("Backing up") as update:
-        made = _with_settings(lambda s: back_up(s, file, files=not without_files, progress=update))
+        made = _with_settings(lambda s: back_up(s, file, files=not without_files, say=update))
     report(
         _plain(made),
         f"Wrote {file}: {counted(made.rows, 'row')}, {_megabytes(file.stat().st_size)}.",
@@ -141,7 +141,7 @@ def restore(file: Path, receipts: Sequence[Path], no_receipts: bool, resume: boo
 
     read = read_receipts(receipts)
     with progress("Restoring") as update:
-        done = _with_settings(lambda s: load(s, file, read, resume=resume, progress=update))
+        done = _with_settings(lambda s: load(s, file, read, resume=resume, say=update))
     if wants_json():
         print_json(_plain(done))
     else:
@@ -183,7 +183,7 @@ def compact(wait: float) -> None:
         note(f"Waiting for up to {wait:g} s, because {why}.")
 
     with progress("Compacting") as update:
-        sizes = _with_settings(lambda s: rewrite(s, wait_s=wait, on_wait=on_wait, progress=update))
+        sizes = _with_settings(lambda s: rewrite(s, wait_s=wait, on_wait=on_wait, say=update))
     before, after = _megabytes(sizes.bytes_before), _megabytes(sizes.bytes_after)
     report(_plain(sizes), f"Compacted from {before} to {after}.")
 

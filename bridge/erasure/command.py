@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sqlalchemy import bindparam, delete, select
@@ -48,19 +48,19 @@ _DROP_OWN_STATES = (
 _Closed = tuple[list[int], list[News]]
 
 
+@dataclass(eq=False, repr=False)
 class ForgetCommand:
-    def __init__(
-        self, settings: Settings, store: Store, announcer: Announcer, eraser: Eraser
-    ) -> None:
-        self._settings, self._store, self._announcer = settings, store, announcer
-        self._eraser = eraser
+    settings: Settings
+    store: Store
+    announcer: Announcer
+    eraser: Eraser
 
     async def __call__(self, arrival: Arrival, rest: str) -> Accepted:
         # Only the first line, since a mail goes on with a signature.
         confirms = bool(_CONFIRMS.fullmatch(rest.partition("\n")[0]))
         arrival.message = replace(arrival.message, attachments=())
-        accepted, closed = await self._store.transact(self._store_and_close, arrival, confirms)
-        await self._announcer.tell(accepted.news)
+        accepted, closed = await self.store.transact(self._store_and_close, arrival, confirms)
+        await self.announcer.tell(accepted.news)
         if closed:
             accepted.afterwards = partial(self._finish, arrival, accepted, closed)
         return accepted
@@ -69,15 +69,15 @@ class ForgetCommand:
         route = arrival.place.route
         notice = route.config.notices.forgotten
         try:
-            async with asyncio.timeout(self._settings.settle_seconds):
-                await self._eraser.finish(*closed)
+            async with asyncio.timeout(self.settings.settle_seconds):
+                await self.eraser.finish(*closed)
         except (TeardownIncompleteError, TimeoutError):
             notice = route.config.notices.forgetting
         # Not by the outbox, which would store the address again.
         accepted.unstored_notice = notice or None
         target = arrival.message.target
         await send_unstored(
-            self._settings, route, target, notice, accepted.record_id, accepted.thread_id
+            self.settings, route, target, notice, accepted.record_id, accepted.thread_id
         )
 
     def _store_and_close(
@@ -113,7 +113,7 @@ class ForgetCommand:
             threads += [each.thread for each in people] + tx.scalars(_EARLIER_THREADS, id=person.id)
             # A value that lost to another when they were linked is still under its own address.
             senders += tx.scalars(_LINKED_SENDERS, id=person.id)
-        closed = close_threads(tx, threads, self._settings.turn_timeout_seconds)
+        closed = close_threads(tx, threads, self.settings.turn_timeout_seconds)
         erase_person_states(tx, [each.id for each in people])
         contents.erase(tx, tx.scalars(_DROP_OWN_STATES, senders=senders))
         note_deed(tx, AuditAction.FORGET_COMMAND, place.route.name, [*threads, *senders])

@@ -37,7 +37,7 @@ from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
 log = structlog.get_logger()
-THREADS_A_STEP = 50
+THREADS_A_BATCH = 50
 _LONGEST_REST_S = 1.0
 
 _LATE_FORGET = select(late_forgets).where(late_forgets.c.id == bindparam("id"))
@@ -156,7 +156,7 @@ class Eraser:
 
 @asynccontextmanager
 async def then_rest() -> AsyncIterator[None]:
-    """Rest for as long as the step took. A busy store makes steps slower, and so rests longer."""
+    """Rest for as long as the batch took. A busy store makes that slower, and so rests longer."""
     began = time.monotonic()
     yield
     await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST_S))

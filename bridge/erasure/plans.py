@@ -15,7 +15,7 @@ from sqlalchemy import bindparam, delete, func, select, true, update
 from bridge.erasure import receipts
 from bridge.erasure.blanking import blank_departed
 from bridge.erasure.closing import close_generations, drop_context, drop_people, erase_person_states
-from bridge.erasure.eraser import THREADS_A_STEP
+from bridge.erasure.eraser import THREADS_A_BATCH
 from bridge.erasure.receipts import Counts, Digests, Findings, NotErasedError, Outside, Receipt
 from bridge.people import reach as reaching
 from bridge.people.reach import (
@@ -194,7 +194,7 @@ class Planner:
             stored = {"receipt": receipt.model_dump_json(), "work": row.work}
             tx.run(_COMPLETE, id=row_id, now=row.done_at or tx.now, **stored)
 
-    def _close_more(self, tx: Tx, plan: Plan, most: int = THREADS_A_STEP) -> list[News]:
+    def _close_more(self, tx: Tx, plan: Plan, most: int = THREADS_A_BATCH) -> list[News]:
         ids = plan.generations[plan.closed : plan.closed + most]
         if not ids:
             return []

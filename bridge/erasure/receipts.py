@@ -203,11 +203,11 @@ async def read_back(
     settings: Settings, storage: Storage, agents: Agents, outside: Outside
 ) -> Findings:
     """Whatever is still there is erased again, and this raises, so that the next try checks it."""
-    findings, holding = Findings(), []
+    findings, remaining = Findings(), []
     if objects := storage.objects:
         findings.read_back.append("files")
         if await _erase_remaining_files(objects, outside.files):
-            holding.append("files")
+            remaining.append("files")
     for name in sorted({*outside.memories, *outside.rebuilding}):
         if name not in agents.configs:
             findings.unreached_agents.append(name)
@@ -217,13 +217,13 @@ async def read_back(
         if agent.remembers and keys:
             findings.read_back.append(store)
             if await _erase_remaining_memories(agents, name, keys, settings.turn_timeout_seconds):
-                holding.append(store)
+                remaining.append(store)
         # A kind can be asked about its own memory, but not about what a hook beside it erases.
         unchecked = agent.config.forget or name in outside.rebuilding or not agent.remembers
         if agent.forgetters and unchecked:
             findings.told_to_forget.append(store)
-    if holding:
-        raise NotErasedError(f"something remained in {', '.join(holding)}, and was erased again")
+    if remaining:
+        raise NotErasedError(f"something remained in {', '.join(remaining)}, and was erased again")
     return findings
 
 

@@ -37,13 +37,13 @@ from bridge.values.failures import describe
 
 log = structlog.get_logger()
 
-_RECORDS_A_STEP = 100
+_RECORDS_A_BATCH = 100
 
 _WRITTEN = (
     select(authors.c.record_id, authors.c.generation_id, generations.c.thread)
     .outerjoin(generations, generations.c.id == authors.c.generation_id)
     .where(authors.c.sender == bindparam("sender"), authors.c.record_id < bindparam("before_id"))
-    .limit(_RECORDS_A_STEP)
+    .limit(_RECORDS_A_BATCH)
 )
 
 _DROP_AUTHORS = delete(authors).where(among(authors.c.record_id, "ids"))

@@ -37,7 +37,6 @@ log = structlog.get_logger()
 _LOOK_AGAIN_S = 0.05
 _BY_KEY = select(erasures).where(erasures.c.key == bindparam("key"))
 _PAGE = newest_first(select(erasures), erasures.c.id)
-_RECEIPTS = select(erasures.c.receipt).order_by(erasures.c.id)
 
 
 @dataclass(eq=False, repr=False)
@@ -191,11 +190,6 @@ class Erasures:
 def read_receipt(tx: Tx, key: str) -> Receipt:
     """As far as it has got: the routes and digests are there from the start."""
     return _receipt(tx.all(_BY_KEY, key=key)[0])
-
-
-def read_receipts(tx: Tx) -> list[Receipt]:
-    """Those of every request, oldest first. One that is still pending can be applied as well."""
-    return [Receipt.model_validate_json(stored) for stored in tx.scalars(_RECEIPTS)]
 
 
 def _installation(store: Store) -> str:

@@ -9,7 +9,7 @@ from bridge.config.settings import Settings
 from bridge.delivery.outbox import IN_LINE
 from bridge.erasure.blanking import drop_records
 from bridge.erasure.closing import close_generations
-from bridge.erasure.eraser import THREADS_A_STEP, Eraser, then_rest
+from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, then_rest
 from bridge.runtime.news import News
 from bridge.runtime.routing import Routing
 from bridge.store import Row, Store, Tx
@@ -20,7 +20,7 @@ from bridge.threads.generations import GENERATIONS, IS_OPEN, GenerationRow
 from bridge.threads.records import RECORDS
 from bridge.threads.staleness import context_readers
 
-RECORDS_A_STEP = 200
+RECORDS_A_BATCH = 200
 
 # Ids and positions rise with time, so both walks start at the oldest row and stop at the first
 # that is too young. That spares every turn an index on its times.
@@ -28,7 +28,7 @@ _OLDEST_RECORDS = (
     select(records.c.id, records.c.accepted_at.label("at"))
     .where(records.c.id > bindparam("cursor"))
     .order_by(records.c.id)
-    .limit(RECORDS_A_STEP)
+    .limit(RECORDS_A_BATCH)
 )
 _QUIETEST_THREADS = (
     select(*thread_index.c["generation_id", "position"], thread_index.c.active_at.label("at"))
@@ -36,7 +36,7 @@ _QUIETEST_THREADS = (
         thread_index.c.route == bindparam("route"), thread_index.c.position > bindparam("cursor")
     )
     .order_by(thread_index.c.position)
-    .limit(THREADS_A_STEP)
+    .limit(THREADS_A_BATCH)
 )
 
 _carrier = records.alias("carrier")

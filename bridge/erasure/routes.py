@@ -13,7 +13,7 @@ from bridge.delivery.outbox import (
     withdraw_records,
 )
 from bridge.erasure.closing import close_threads, drop_people
-from bridge.erasure.eraser import THREADS_A_STEP, Eraser, then_rest
+from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, then_rest
 from bridge.lanes.leases import Leases
 from bridge.runtime.news import Announcer, News
 from bridge.senders import pairings
@@ -40,7 +40,7 @@ _OWN_THREADS = (
     .join(thread_index, thread_index.c.generation_id == generations.c.id)
     .where(_ON_ROUTE, ~_SHARED)
 )
-_NEXT_THREADS = _OWN_THREADS.limit(THREADS_A_STEP)
+_NEXT_THREADS = _OWN_THREADS.limit(THREADS_A_BATCH)
 _COUNT = select(func.count()).select_from(_OWN_THREADS.distinct().subquery())
 _UNLIST = delete(thread_index).where(_ON_ROUTE)
 _LINKED_HERE = links.c.route == bindparam("route")

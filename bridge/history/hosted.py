@@ -111,7 +111,7 @@ def find_message(tx: Tx, history_id: int, message_id: str) -> Found | None:
         message=_if_live(group[row.place]),
         opens_group=not row.place,
         in_head_group=path_to(group[-1]) == head,
-        on_selected_path=tree.holds(head, path_to(row)),
+        on_selected_path=tree.starts_with(head, path_to(row)),
         group_ids=tuple(each.id for each in group),
     )
 

@@ -64,7 +64,7 @@ def read(tx: Tx, handle: Handle, at: str | None, before: str | None, limit: int 
         path = path_to(tree.get(at))
     head = tree.last_id(path)
     if before is not None:
-        if not tree.holds(path, path_to(tree.get(before))):
+        if not tree.starts_with(path, path_to(tree.get(before))):
             raise ThreadError(f"message {before!r} is not on the path being read", "not_found")
         path = tree.path_before(tree.group_opener(before))
     rows = _whole_groups(tree, path, limit)

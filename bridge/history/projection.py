@@ -15,7 +15,7 @@ from bridge.history.exchanges import (
     tail_caps,
 )
 from bridge.history.storage import Storage
-from bridge.history.summaries import Place, Stored
+from bridge.history.summaries import End, Stored
 from bridge.history.views import View
 from bridge.values.errors import ConfigError
 from bridge.values.history import (
@@ -74,7 +74,7 @@ class Projector:
             body = [*body, *own_body] if view.whole else list(own_body)
         return leading, body
 
-    def _places(self, count: int) -> list[Place]:
+    def _ends(self, count: int) -> list[End]:
         """Those of the last `count` messages of the joined body."""
         bodies = [split_leading(view.messages)[1] for view in self.views]
         return [(number, each.id) for number, body in enumerate(bodies) for each in body][-count:]
@@ -106,12 +106,12 @@ class Projector:
         older, tail = body[:start], body[start:]
         if not older:
             return Projected(tail, warning)
-        places = self._places(len(body))
-        stored = await self._longest(settings, places[start:])
+        ends = self._ends(len(body))
+        stored = await self._longest(settings, ends[start:])
         usable = False
         # One that ends before the views begin leaves more than the budget to be sent exactly.
-        if stored and stored.end in places:
-            covered = places.index(stored.end) + 1
+        if stored and stored.end in ends:
+            covered = ends.index(stored.end) + 1
             reused = [_as_message(stored.text), *body[covered:]]
             used, growth = fixed + self._tokens(reused), start - covered
             usable = used <= settings.tokens or not growth
@@ -119,14 +119,14 @@ class Projector:
             if usable and not (summarise and outgrown and used >= settings.tokens * _NEAR_BUDGET):
                 return Projected(reused, warning)
         if summarise and (usable or settings.on_miss == "summarise"):
-            prepare = partial(self._prepare, settings, summarise, older, places)
-            text = await self._shared(settings, places[start - 1], prepare)
+            prepare = partial(self._prepare, settings, summarise, older, ends)
+            text = await self._shared(settings, ends[start - 1], prepare)
             return Projected([_as_message(text), *tail], warning)
         if settings.on_miss == "tail":
             return Projected(tail, warning)
         raise SummaryError("the history does not fit its budget, and no stored summary makes it")
 
-    async def _longest(self, settings: Summary, tail: Sequence[Place]) -> Stored | None:
+    async def _longest(self, settings: Summary, tail: Sequence[End]) -> Stored | None:
         if self.storage is None:
             return None
         store = self.storage.store
@@ -136,7 +136,7 @@ class Projector:
         return stored
 
     async def _shared(
-        self, settings: Summary, end: Place, prepare: Callable[[], Awaitable[str]]
+        self, settings: Summary, end: End, prepare: Callable[[], Awaitable[str]]
     ) -> str:
         preparing = self.storage.summaries_in_preparation if self.storage else {}
         # By revision, so that no turn gets a summary that was begun before a redaction.
@@ -166,10 +166,10 @@ class Projector:
         settings: Summary,
         summarise: Summarise,
         older: Sequence[Message],
-        places: Sequence[Place],
+        ends: Sequence[End],
     ) -> str:
-        end = places[len(older) - 1]
-        stored = await self._longest(settings, places[len(older) :])
+        end = ends[len(older) - 1]
+        stored = await self._longest(settings, ends[len(older) :])
         text, covers, after = stored[:3] if stored else ("", 0, None)
         if after == end:
             return text

@@ -171,12 +171,12 @@ def _call_depth(
 
 def select_message(tree: Tree, head: Path, target: MessageRow) -> Path:
     """Select a sibling of a group on the path, and return the new head."""
-    if tree.holds(head, path_to(target)):
+    if tree.starts_with(head, path_to(target)):
         return head
     if (
         target.place
         or target.depth >= head.length
-        or not tree.holds(head, tree.path_before(target))
+        or not tree.starts_with(head, tree.path_before(target))
     ):
         raise ThreadError(
             f"message {target.id!r} does not open a sibling of a group on the selected path",
@@ -191,7 +191,7 @@ def publish_beside(tree: Tree, head: Path, opener: MessageRow, group: Sequence[N
     """Add a sibling of the group that `opener` opens, on any branch, and select it."""
     parent = tree.path_before(opener)
     # Fork by fork, so that each group that is left on the way remembers its continuation.
-    while not tree.holds(head, parent):
+    while not tree.starts_with(head, parent):
         head = _switch(tree, head, tree.cut(parent, _shared_length(tree, head, parent) + 1))
     _leave(tree, head, opener.depth)
     head = publish(tree, parent, group)

@@ -43,7 +43,7 @@ _CONFIRM = (
 )
 _DROP = delete(summaries).where(_OF_HISTORY, among(summaries.c.text_ref, "refs"))
 
-Place = tuple[int, str]
+End = tuple[int, str]
 """A message, by the number of its view and its id: two histories may use the same id."""
 
 
@@ -52,14 +52,12 @@ class Stored(NamedTuple):
 
     text: str
     covers: int
-    end: Place
+    end: End
     unconfirmed_ref: int | None = None
     """Set if it took reading all of them to check it. `confirm` spares later turns that."""
 
 
-def longest(
-    tx: Tx, views: Sequence[View], labels: Summary, tail: Container[Place]
-) -> Stored | None:
+def longest(tx: Tx, views: Sequence[View], labels: Summary, tail: Container[End]) -> Stored | None:
     """Of the last view's summaries, the longest that opens the views and stops short of `tail`."""
     ids = [view.history_id for view in views]
     rows = tx.all(_LONGEST_FIRST, ids=ids, strategy=labels.strategy, model=labels.model)
@@ -82,17 +80,15 @@ def longest(
     return None
 
 
-def _on_path(tx: Tx, views: Sequence[View], place: Place) -> bool:
-    view = views[place[0]]
+def _on_path(tx: Tx, views: Sequence[View], end: End) -> bool:
+    view = views[end[0]]
     tree = Tree(tx, view.history_id)
     newest = tree.find(view.messages[-1].id) if view.messages else None
-    row = tree.find(place[1])
-    return bool(newest and row and tree.holds(path_to(newest), path_to(row)))
+    row = tree.find(end[1])
+    return bool(newest and row and tree.starts_with(path_to(newest), path_to(row)))
 
 
-def messages_between(
-    tx: Tx, views: Sequence[View], after: Place | None, end: Place
-) -> list[Message]:
+def messages_between(tx: Tx, views: Sequence[View], after: End | None, end: End) -> list[Message]:
     """Those that follow `after`, or the leading system messages, up to and with `end`."""
     found: list[Message] = []
     for number, last_id in enumerate(_last_ids(views, end)):
@@ -109,7 +105,7 @@ def messages_between(
     return found
 
 
-def _last_ids(views: Sequence[View], end: Place) -> list[str | None]:
+def _last_ids(views: Sequence[View], end: End) -> list[str | None]:
     """For each view, the last of its messages that a summary up to `end` covers."""
     number, message_id = end
     bodies = (split_leading(view.messages)[1] for view in views[:number])
@@ -117,7 +113,7 @@ def _last_ids(views: Sequence[View], end: Place) -> list[str | None]:
     return [*earlier, message_id, *[None] * (len(views) - number - 1)]
 
 
-def _ends_digest(views: Sequence[View], end: Place) -> str:
+def _ends_digest(views: Sequence[View], end: End) -> str:
     pairs = zip(views, _last_ids(views, end), strict=True)
     return _OF_ENDS + _digest(f"{view.history_id} {last}" for view, last in pairs if last)
 
@@ -169,7 +165,7 @@ def drop_covering(tree: Tree, messages: Sequence[Path]) -> None:
     for summary in tree.tx.all(_ALL, history_id=tree.id):
         if summary.last_id is not None:
             covered = path_to(tree.get(summary.last_id))
-            if any(tree.holds(covered, message) for message in messages):
+            if any(tree.starts_with(covered, message) for message in messages):
                 covering.append(summary)
     _drop(tree.tx, tree.id, covering)
 

@@ -200,7 +200,7 @@ class Tree:
         [branch] = self.tx.scalars(_BRANCH_AT, history_id=self.id, branch_id=path.branch, at=at)
         return Path(branch, length)
 
-    def holds(self, path: Path, start: Path) -> bool:
+    def starts_with(self, path: Path, start: Path) -> bool:
         return self.cut(path, start.length) == start
 
     def path_before(self, message: MessageRow) -> Path:

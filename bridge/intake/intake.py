@@ -195,9 +195,9 @@ class Intake:
         return accepted
 
 
-async def _guarded(route: Route, step: Awaitable[T]) -> T | None:
+async def _guarded(route: Route, action: Awaitable[T]) -> T | None:
     try:
-        return await step
+        return await action
     except UnavailableError:
         raise
     except Exception as error:
@@ -208,11 +208,11 @@ async def _guarded(route: Route, step: Awaitable[T]) -> T | None:
         return None
 
 
-async def _all(route: Route, steps: Iterable[Awaitable[T]]) -> list[T | None]:
-    """Every step is taken, even if one of them raises."""
+async def _all(route: Route, actions: Iterable[Awaitable[T]]) -> list[T | None]:
+    """Every action is taken, even if one of them raises."""
     results = []
     for outcome in await asyncio.gather(
-        *(_guarded(route, s) for s in steps), return_exceptions=True
+        *(_guarded(route, s) for s in actions), return_exceptions=True
     ):
         if isinstance(outcome, BaseException):
             raise outcome

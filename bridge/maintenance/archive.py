@@ -27,7 +27,7 @@ from bridge.values.errors import InvalidRequestError
 
 _TABLES = [*metadata.sorted_tables, *sqlite_metadata.sorted_tables]
 
-Progress = Callable[[str], None]
+Say = Callable[[str], None]
 
 _BATCH_ROWS = 5000
 _BATCH_BYTES = 8_000_000

@@ -17,7 +17,7 @@ from sqlalchemy import column, select, table
 from bridge.config.settings import Settings
 from bridge.history import Storage
 from bridge.maintenance import archive
-from bridge.maintenance.archive import Manifest, Progress, batches, kept_rows
+from bridge.maintenance.archive import Manifest, Say, batches, kept_rows
 from bridge.maintenance.files import copy_in
 from bridge.maintenance.formats import CURRENT, DONE, audited, open_existing, sqlite_path
 from bridge.store import Tx
@@ -29,7 +29,7 @@ _LAST_ID = select(table("row_ids", column("last_value")))
 
 
 async def back_up(
-    settings: Settings, path: Path, *, files: bool = True, progress: Progress = lambda _: None
+    settings: Settings, path: Path, *, files: bool = True, say: Say = lambda _: None
 ) -> Manifest:
     """The file appears whole or not at all, and never replaces another."""
     if path.exists():
@@ -40,34 +40,34 @@ async def back_up(
         with _drafted(path) as draft, closing(archive.create(draft)) as copy:
             manifest = Manifest(format=CURRENT, taken_at=datetime.now(UTC), rows=0, has_files=files)
             if settings.on_sqlite:
-                await asyncio.to_thread(_copy_sqlite, sqlite_path(settings), draft, progress)
+                await asyncio.to_thread(_copy_sqlite, sqlite_path(settings), draft, say)
             else:
-                await store.query(_copy_postgres, copy, progress)
+                await store.query(_copy_postgres, copy, say)
             if files:
                 storage = Storage(store, settings.files_url or "database")
-                manifest.files, manifest.files_lost = await copy_in(storage, copy, progress)
+                manifest.files, manifest.files_lost = await copy_in(storage, copy, say)
             # Wherever this copy is read, the backup has succeeded.
             copy.execute("UPDATE audit SET status = ? WHERE id = ?", [DONE, entry_id])
-            progress("Indexing")
+            say("Indexing")
             manifest.rows = archive.count_rows(copy)
             archive.seal(copy, manifest)
     return manifest
 
 
-def _copy_sqlite(source: Path, draft: Path, progress: Progress) -> None:
+def _copy_sqlite(source: Path, draft: Path, say: Say) -> None:
     """Without passing through Python, since no erasure can finish while this snapshot is open."""
     with closing(sqlite3.connect(source, isolation_level=None, timeout=60)) as live:
         live.execute("ATTACH ? AS draft", [str(draft)])
         live.executescript("PRAGMA draft.journal_mode=OFF; PRAGMA draft.synchronous=OFF")
         live.execute("BEGIN")
         for each in metadata.sorted_tables:
-            progress(f"Copying {each.name}")
+            say(f"Copying {each.name}")
             for rows in kept_rows(each):
                 live.execute(f'INSERT INTO draft."{each.name}" {archive.sql(rows)}')
         live.execute("COMMIT")
 
 
-def _copy_postgres(tx: Tx, copy: sqlite3.Connection, progress: Progress) -> None:
+def _copy_postgres(tx: Tx, copy: sqlite3.Connection, say: Say) -> None:
     copied = 0
     copy.execute("BEGIN")
     for each in metadata.sorted_tables:
@@ -75,7 +75,7 @@ def _copy_postgres(tx: Tx, copy: sqlite3.Connection, progress: Progress) -> None
         for rows in batches(tx, each):
             copy.executemany(insert, rows)
             copied += len(rows)
-            progress(f"Copying {each.name}: {copied:,} rows so far")
+            say(f"Copying {each.name}: {copied:,} rows so far")
     copy.execute("UPDATE installation SET last_id = ?", tx.scalars(_LAST_ID))
     copy.execute("COMMIT")
 

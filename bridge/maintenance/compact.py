@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bridge.config.settings import Settings
-from bridge.maintenance.archive import Progress
+from bridge.maintenance.archive import Say
 from bridge.maintenance.formats import audited, open_existing, sqlite_path
 from bridge.store.tables import metadata
 from bridge.values.actions import AuditAction
@@ -42,8 +42,8 @@ async def compact(
     settings: Settings,
     *,
     wait_s: float = 0,
-    on_wait: Progress = lambda _: None,
-    progress: Progress = lambda _: None,
+    on_wait: Say = lambda _: None,
+    say: Say = lambda _: None,
 ) -> Compaction:
     """`on_wait` is told, once, why the work cannot start yet."""
 
@@ -64,10 +64,10 @@ async def compact(
         if settings.on_sqlite:
             path = sqlite_path(settings)
             live = await alone(lambda: asyncio.to_thread(_open_alone, path))
-            return await asyncio.to_thread(_compact_sqlite, live, path, progress)
+            return await asyncio.to_thread(_compact_sqlite, live, path, say)
         async with open_existing(settings) as store:
             await alone(lambda: store.engine.try_deployment_lock(shared=False))
-            return await _compact_postgres(settings.store_url, progress)
+            return await _compact_postgres(settings.store_url, say)
 
 
 def _open_alone(path: Path) -> sqlite3.Connection | None:
@@ -84,23 +84,23 @@ def _open_alone(path: Path) -> sqlite3.Connection | None:
     return live
 
 
-def _compact_sqlite(live: sqlite3.Connection, path: Path, progress: Progress) -> Compaction:
+def _compact_sqlite(live: sqlite3.Connection, path: Path, say: Say) -> Compaction:
     """Deleting rows scatters copies of their neighbours, which no later erasure would reach if the
     VACUUM then failed. So both happen in a nameless file, which is copied back in one commit."""
     with closing(live), closing(sqlite3.connect("", isolation_level=None)) as scratch:
         live.executescript("PRAGMA synchronous=FULL; PRAGMA wal_checkpoint(TRUNCATE)")
         before = path.stat().st_size
-        progress("Copying the database")
+        say("Copying the database")
         live.backup(scratch)
-        progress("Dropping erased rows")
+        say("Dropping erased rows")
         scratch.executescript(_DROP_ERASED)
-        progress("Writing the database back")
+        say("Writing the database back")
         scratch.backup(live)
         live.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return Compaction(before, path.stat().st_size)
 
 
-async def _compact_postgres(url: str, progress: Progress) -> Compaction:
+async def _compact_postgres(url: str, say: Say) -> Compaction:
     import asyncpg
 
     names = [table.name for table in metadata.sorted_tables]
@@ -110,7 +110,7 @@ async def _compact_postgres(url: str, progress: Progress) -> Compaction:
     try:
         before = await connection.fetchval(size, names)
         for name in names:
-            progress(f"Rewriting {name}")
+            say(f"Rewriting {name}")
             await connection.execute(f'VACUUM (FULL, ANALYZE) "{name}"')
         return Compaction(int(before), int(await connection.fetchval(size, names)))
     finally:

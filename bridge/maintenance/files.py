@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, null, select, update
 from bridge.history import Storage
 from bridge.history.assets import load, object_key
 from bridge.history.storage import MARKS
-from bridge.maintenance.archive import Progress
+from bridge.maintenance.archive import Say
 from bridge.store import Row, Tx, contents
 from bridge.store.tables.history import KEPT, assets
 from bridge.values.errors import BridgeError, ConfigError
@@ -30,15 +30,13 @@ _MOVED_OUT = (
 )
 
 
-async def copy_in(
-    storage: Storage, copy: sqlite3.Connection, progress: Progress
-) -> tuple[int, int]:
+async def copy_in(storage: Storage, copy: sqlite3.Connection, say: Say) -> tuple[int, int]:
     """Fetch the files that a backup's rows name. Returns how many were copied, and were lost."""
     await check_marks(storage)
     wanted, copied, lost = copy.execute(_OUTSIDE).fetchall(), 0, 0
     [ref] = copy.execute("SELECT last_id FROM installation").fetchone()
     for history, key in wanted:
-        progress(f"Copying file {copied + 1:,} of {len(wanted):,}")
+        say(f"Copying file {copied + 1:,} of {len(wanted):,}")
         try:
             # One that was erased since the snapshot is left out, as it should be.
             found = await load(storage, history, [key])
@@ -80,7 +78,7 @@ async def check_unused(storage: Storage) -> None:
 
 
 @asynccontextmanager
-async def moved_out(storage: Storage, progress: Progress) -> AsyncIterator[None]:
+async def moved_out(storage: Storage, say: Say) -> AsyncIterator[None]:
     """Move the database's files to an unused store, and take them back out if the block fails."""
     store, objects = storage.store, storage.objects
     inside = await store.query(lambda tx: tx.all(_INSIDE))
@@ -91,7 +89,7 @@ async def moved_out(storage: Storage, progress: Progress) -> AsyncIterator[None]
     written = []
     try:
         for number, row in enumerate(inside, 1):
-            progress(f"Writing file {number:,} of {len(inside):,}")
+            say(f"Writing file {number:,} of {len(inside):,}")
             for data in (await store.query(contents.get, [row.data_ref])).values():
                 written.append(object_key(row.key))
                 await objects.put(written[-1], data)

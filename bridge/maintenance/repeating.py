@@ -18,7 +18,7 @@ from bridge.admin.keys import withdraw_route
 from bridge.erasure.closing import drop_context, erase_person_states
 from bridge.erasure.receipts import Receipt
 from bridge.gateway import Gateway
-from bridge.maintenance.archive import Progress
+from bridge.maintenance.archive import Say
 from bridge.people.linking import unlink
 from bridge.people.reach import of_link
 from bridge.senders import opt_outs
@@ -82,9 +82,9 @@ def _parse(line: str) -> Deed:
     return entry
 
 
-async def repeat_erasures(gateway: Gateway, deeds: Sequence[Deed], progress: Progress) -> None:
+async def repeat_erasures(gateway: Gateway, deeds: Sequence[Deed], say: Say) -> None:
     for number, deed in enumerate(deeds, 1):
-        progress(f"Applying receipt {number:,} of {len(deeds):,}")
+        say(f"Applying receipt {number:,} of {len(deeds):,}")
         if isinstance(deed, Receipt):
             await gateway.erasures.reapply(deed)
         elif not await gateway.store.query(_seen_through, deed):

@@ -22,7 +22,7 @@ from bridge.config.settings import Settings, load_secrets
 from bridge.delivery.outbox import hold_everything
 from bridge.gateway import open_gateway
 from bridge.maintenance import archive, files
-from bridge.maintenance.archive import Progress, batches
+from bridge.maintenance.archive import Say, batches
 from bridge.maintenance.formats import DONE
 from bridge.maintenance.repeating import Deed, repeat_erasures
 from bridge.runtime.audit import Action, open_entries
@@ -105,13 +105,13 @@ async def restore(
     receipts: Sequence[Deed],
     *,
     resume: bool = False,
-    progress: Progress = lambda _: None,
+    say: Say = lambda _: None,
 ) -> Restored:
     """With `resume` nothing is held, which is right only if no gateway has run since the backup."""
     async with open_store(settings.store_url) as target:
         await _claim(target)
         with _workspace(settings) as folder:
-            progress("Checking the backup")
+            say("Checking the backup")
             path = folder / "copy.db"
             manifest = await asyncio.to_thread(archive.unpack, backup, path)
             async with open_gateway(_settings_for_copy(settings, path)) as gateway:
@@ -120,14 +120,14 @@ async def restore(
                 await copy.transact(_skip_ids, manifest.taken_at.timestamp())
                 # First, so that no paused turn is in a redaction's way.
                 stopped = None if resume else await copy.transact(halt)
-                await repeat_erasures(gateway, receipts, progress)
+                await repeat_erasures(gateway, receipts, say)
                 held = await copy.query(describe_halted, stopped) if stopped else Halted()
                 unusable = await unusable_routes(copy, gateway.routing)
                 # In the copy, because a restore that fails must leave the database empty.
                 entry = Action(None, AuditAction.RESTORE, None, status=DONE)
                 await copy.transact(open_entries, [entry])
-                async with files.moved_out(storage, progress):
-                    rows = await target.transact(load_rows, path, progress)
+                async with files.moved_out(storage, say):
+                    rows = await target.transact(load_rows, path, say)
         await target.scrub()
     return Restored(
         taken_at=manifest.taken_at,
@@ -191,7 +191,7 @@ def _skip_ids(tx: Tx, taken_at: float) -> None:
     tx.run(_SKIP_IDS, count=int(seconds * _MOST_IDS_A_SECOND))
 
 
-def load_rows(tx: Tx, copy: Path, progress: Progress) -> int:
+def load_rows(tx: Tx, copy: Path, say: Say) -> int:
     """The salt comes too, since every digest was made with it."""
     _check_empty(tx)
     tx.run(delete(installation))
@@ -208,7 +208,7 @@ def load_rows(tx: Tx, copy: Path, progress: Progress) -> int:
                     row.update({name: bool(row[name]) for name in flags if row[name] is not None})
                 tx.insert(table, named)
                 loaded += len(rows)
-                progress(f"Loading {table.name}: {loaded:,} rows so far")
+                say(f"Loading {table.name}: {loaded:,} rows so far")
     if tx.dialect.name == "postgresql":
         tx.scalars(_SET_SEQUENCE)
         # Until autovacuum came by, the planner would take every table for empty.

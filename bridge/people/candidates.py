@@ -215,14 +215,14 @@ def choose(tx: Tx, caller: Caller, spelled: Spellings, candidate: str | None) ->
 
 def member_of(tx: Tx, person: PersonRow, spelled: Spellings, typed: str) -> tuple[str, str]:
     """The one (route, address) of a person's that is meant: that as typed, before any other."""
-    for each in sorted(_held(tx, spelled), key=lambda each: each.address != typed):
+    for each in sorted(_in_use(tx, spelled), key=lambda each: each.address != typed):
         own = of_participant(tx, [pair := (each.route, each.address)])
         if not each.guessed and {link.person_id for link in own.links.values()} == {person.id}:
             return pair
     raise NotFoundError("the person has no such address")
 
 
-def _held(tx: Tx, spelled: Spellings) -> list[Spelling]:
+def _in_use(tx: Tx, spelled: Spellings) -> list[Spelling]:
     threads = [thread_digest(tx, each.route, each.address) for each in spelled.all]
     senders = [sender_digest(tx, each.route, each.address) for each in spelled.all]
     used = set(tx.scalars(_IN_USE, threads=threads, senders=senders))
@@ -233,7 +233,7 @@ def _held(tx: Tx, spelled: Spellings) -> list[Spelling]:
 def _matches(tx: Tx, spelled: Spellings) -> list[_Match]:
     """One for each participant. Links, and the ids that a provider pairs, make several one."""
     identities = defaultdict(list)
-    for each in _held(tx, spelled):
+    for each in _in_use(tx, spelled):
         identities[each.identity].append(each)
     matches: list[_Match] = []
     for own in identities.values():

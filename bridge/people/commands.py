@@ -49,12 +49,12 @@ class _Outcome:
     code: str | None = None
 
 
+@dataclass(eq=False, repr=False)
 class LinkCommands:
-    def __init__(
-        self, settings: Settings, store: Store, announcer: Announcer, routing: Routing
-    ) -> None:
-        self._settings, self._store, self._announcer = settings, store, announcer
-        self._routing = routing
+    settings: Settings
+    store: Store
+    announcer: Announcer
+    routing: Routing
 
     async def link(self, arrival: Arrival, rest: str) -> Accepted:
         deadline = arrival.arrived + _WAIT_FOR_QUIET_S
@@ -75,8 +75,8 @@ class LinkCommands:
 
     async def _run(self, arrival: Arrival, word: str, act: Callable[[Tx], _Outcome]) -> Accepted:
         arrival.message = replace(arrival.message, text=word, attachments=())
-        accepted, outcome = await self._store.transact(_act_once, arrival, act)
-        await self._announcer.tell(accepted.news, *outcome.news)
+        accepted, outcome = await self.store.transact(_act_once, arrival, act)
+        await self.announcer.tell(accepted.news, *outcome.news)
         if outcome.code:
             accepted.afterwards = partial(self._show_code, arrival, accepted, outcome.code)
         return accepted
@@ -102,7 +102,7 @@ class LinkCommands:
         return _Outcome(Verdict("refused", "the code does not work", notices.link_refused))
 
     def _redeem(self, tx: Tx, arrival: Arrival, code: str) -> bool:
-        routes, digest = self._routing.known, tx.digest("link code", code)
+        routes, digest = self.routing.known, tx.digest("link code", code)
         issued = tx.first(_FIND, digest=digest, now=tx.now)
         if issued is None or issued.sender == _sender(tx, arrival):
             return False
@@ -124,7 +124,7 @@ class LinkCommands:
         if arrival.place.person_id is None:
             return _refusal(tx, arrival) or _Outcome(Verdict("answered", notice=notices.not_linked))
         own = lock_participant(tx, _participant(arrival).addresses)
-        news = unlink(tx, own, self._settings.turn_timeout_seconds)
+        news = unlink(tx, own, self.settings.turn_timeout_seconds)
         note_deed(tx, AuditAction.UNLINK_COMMAND, arrival.place.route.name, own.links)
         return _Outcome(Verdict("answered", notice=notices.unlinked), news)
 
@@ -136,7 +136,7 @@ class LinkCommands:
         accepted.unstored_notice = text
         target = arrival.message.target
         await send_unstored(
-            self._settings, route, target, text, accepted.record_id, accepted.thread_id
+            self.settings, route, target, text, accepted.record_id, accepted.thread_id
         )
 
 

@@ -137,8 +137,8 @@ def _follow_names(tx: Tx, reach: Reach) -> None:
             reach.threads.add(link.thread)
             reach.senders.add(link.sender)
         # A thread that is named after a number may be a former holder's, so goes by its sender.
-        held = holders(tx, known["threads"])
-        rows = [row for row in tx.all(OF_THREADS, **known) if row.thread not in held]
+        in_use = holders(tx, known["threads"])
+        rows = [row for row in tx.all(OF_THREADS, **known) if row.thread not in in_use]
         rows += tx.all(ALIASED, **known) + tx.all(OF_SENDERS, **known)
         reach.generations |= {row.id: row for row in rows}
         names = [row.thread for row in rows] + tx.scalars(_ALIASES, ids=[row.id for row in rows])

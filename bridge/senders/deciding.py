@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sqlalchemy import bindparam
 
@@ -32,12 +33,12 @@ _UNANSWERED = RECORDS.where(
 ).order_by(records.c.id)
 
 
+@dataclass(eq=False, repr=False)
 class Senders:
-    def __init__(
-        self, settings: Settings, store: Store, announcer: Announcer, routing: Routing
-    ) -> None:
-        self._settings, self._store, self._announcer = settings, store, announcer
-        self._routing = routing
+    settings: Settings
+    store: Store
+    announcer: Announcer
+    routing: Routing
 
     async def decide(self, typed: str, status: Status, reaches: Callable[[str], bool]) -> Pairing:
         """Approve or refuse whoever waits under a code."""
@@ -56,7 +57,7 @@ class Senders:
                 )
             return row
 
-        decided = await self._store.transact(decide)
+        decided = await self.store.transact(decide)
         if status == "approved":
             await self._welcome(decided)
         return decided
@@ -77,23 +78,23 @@ class Senders:
             pairings.decide(tx, rows[-1].id, "approved")
             return _describe(tx, rows[-1].id), rows[-1].status == "waiting"
 
-        added, waited = await self._store.transact(add)
+        added, waited = await self.store.transact(add)
         if waited:
             await self._welcome(added)
         return added
 
     async def named(self, route: Route, typed: str) -> list[int]:
-        rows = await self._store.query(pairings.rows_of, route.name, _target(route, typed).address)
+        rows = await self.store.query(pairings.rows_of, route.name, _target(route, typed).address)
         return [row.id for row in rows]
 
     async def revoke(self, route: str, ids: list[int]) -> list[int]:
         """Make these senders strangers again, and end the turns that they have waiting. Gives the
         ids that were found."""
-        found, news = await self._store.transact(_revoke, route, ids)
-        await self._announcer.tell(*news)
+        found, news = await self.store.transact(_revoke, route, ids)
+        await self.announcer.tell(*news)
         # It stands even if the address has to wait in the log for the next scrub.
         with suppress(UnavailableError):
-            await self._store.scrub()
+            await self.store.scrub()
         return found
 
     async def consent(self, route: Route, typed: str, opt_out: bool | None = None) -> Consent:
@@ -103,18 +104,18 @@ class Senders:
                 "only SMS and WhatsApp routes keep opt-outs, and only with opt_outs = true",
                 code="route_without_opt_outs",
             )
-        run = self._store.query if opt_out is None else self._store.transact
+        run = self.store.query if opt_out is None else self.store.transact
         return await run(_consent, route.name, _target(route, typed), opt_out)
 
     async def _welcome(self, pairing: Pairing) -> None:
         """What they wrote was not kept, so they are told to write again."""
-        route = await self._routing.find(pairing.route)
+        route = await self.routing.find(pairing.route)
         if route is None or pairing.address is None:
             return
         with suppress(InvalidRequestError):
             target = route.channel.target(pairing.address)
-            if not await self._store.query(opt_outs.has_opted_out, route, target):
-                await send_unstored(self._settings, route, target, route.config.notices.paired)
+            if not await self.store.query(opt_outs.has_opted_out, route, target):
+                await send_unstored(self.settings, route, target, route.config.notices.paired)
 
 
 def _target(route: Route, typed: str) -> Target:

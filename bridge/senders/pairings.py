@@ -88,8 +88,8 @@ def find(tx: Tx, senders: list[Who]) -> list[PairingRow | None]:
 
 def rows_of(tx: Tx, route: str, address: str) -> list[PairingRow]:
     """The pairings of an address that an operator has typed, under any name of its holder."""
-    held = holders(tx, [thread_digest(tx, route, address)]).values()
-    senders = [sender_digest(tx, route, address), *(row.holder_sender for row in held)]
+    in_use = holders(tx, [thread_digest(tx, route, address)]).values()
+    senders = [sender_digest(tx, route, address), *(row.holder_sender for row in in_use)]
     return tx.all(_NAMED, senders=senders, now=tx.now)
 
 

@@ -17,8 +17,8 @@ from bridge.threads.links import note_departures
 from bridge.threads.records import amend_records
 from bridge.threads.state import refile_states
 
-_HELD = select(numbers).where(among(numbers.c.thread, "threads"))
-_HOLD = upsert(numbers)
+_HOLDERS = select(numbers).where(among(numbers.c.thread, "threads"))
+_NOTE_HOLDER = upsert(numbers)
 _NUMBER, _SENDER = bindparam("number", type_=Text), bindparam("number_sender", type_=Text)
 _HOLDER = bindparam("holder", type_=Text)
 _AMONG_OTHERS = select(authors.c.record_id).where(authors.c.sender == _SENDER)
@@ -56,21 +56,21 @@ class NumberUse(NamedTuple):
 
 
 def holders(tx: Tx, threads: list[str]) -> dict[str, NumberUse]:
-    return {row.thread: row for row in tx.all(_HELD, threads=threads)}
+    return {row.thread: row for row in tx.all(_HOLDERS, threads=threads)}
 
 
 def note_holders(tx: Tx, seen: Sequence[NumberUse], same: Callable[[str, str], bool]) -> None:
     """`same` tells whether the provider has announced that two user ids are one participant."""
-    held, changed = holders(tx, [each.thread for each in seen]), []
+    in_use, changed = holders(tx, [each.thread for each in seen]), []
     for new in seen:
-        old = held.get(new.thread)
+        old = in_use.get(new.thread)
         if old and old.holder_thread == new.holder_thread:
             continue
         if old and not same(old.holder_thread, new.holder_thread):
             _hand_over(tx, old)
-        held[new.thread] = new
+        in_use[new.thread] = new
         changed.append(new._asdict())
-    tx.each(_HOLD, changed)
+    tx.each(_NOTE_HOLDER, changed)
 
 
 def _hand_over(tx: Tx, old: NumberUse) -> None:

@@ -81,8 +81,8 @@ class Draft:
     html: str
 
 
-_Place = tuple[float, int, float]
-_Placed = tuple[_Place, str]
+_Rank = tuple[float, int, float]
+_Ranked = tuple[_Rank, str]
 
 
 @dataclass(slots=True)
@@ -90,27 +90,27 @@ class _Seen:
     """What one connection has been sent. It holds no content."""
 
     rows: dict[int, RecordRow] = field(default_factory=dict)
-    places: dict[int, list[_Placed]] = field(default_factory=dict)
+    ranks: dict[int, list[_Ranked]] = field(default_factory=dict)
     thread: str = ""
 
 
+@dataclass(eq=False, repr=False)
 class Bubbles:
-    def __init__(
-        self, settings: Settings, store: Store, storage: Storage, routing: Routing, streams: Streams
-    ) -> None:
-        self._settings, self._store, self._storage = settings, store, storage
-        self._routing = routing
-        self._streams = streams
+    settings: Settings
+    store: Store
+    storage: Storage
+    routing: Routing
+    streams: Streams
 
     async def follow(self, visitor: Visitor) -> AsyncGenerator[Update | Draft]:
         """The whole conversation, then its changes. It ends if the visitor's thread becomes
         another, or the route changes; the page then connects again."""
         seen, drafted = _Seen(), ""
-        thread = (await self._store.query(visitor.threads))[-1]
-        with self._streams.watch(thread) as watch:
-            while self._routing.known.get(visitor.route.name) is visitor.route:
+        thread = (await self.store.query(visitor.threads))[-1]
+        with self.streams.watch(thread) as watch:
+            while self.routing.known.get(visitor.route.name) is visitor.route:
                 if watch.should_look(_IDLE_LOOK_S):
-                    seen, update = await self._store.query(self._look, visitor, seen)
+                    seen, update = await self.store.query(self._look, visitor, seen)
                     if update:
                         yield replace(update, bubbles=[await _written(b) for b in update.bubbles])
                     if seen.thread != thread:
@@ -133,9 +133,9 @@ class Bubbles:
                 (row.generation_id, _reply_files(tx, row)[number : number + 1]) if row else (0, [])
             )
 
-        history, found = await self._store.query(find)
+        history, found = await self.store.query(find)
         for media in found:
-            for data in (await assets.load(self._storage, history, [media.key])).values():
+            for data in (await assets.load(self.storage, history, [media.key])).values():
                 return File(data=data, name=media.name or "file", media_type=media.media_type)
         return None
 
@@ -144,7 +144,7 @@ class Bubbles:
             "threads": visitor.threads(tx),
             "route": visitor.route.name,
             "sender": sender_digest(tx, visitor.route.name, visitor.address),
-            "since": tx.now - self._settings.answer_retention_seconds,
+            "since": tx.now - self.settings.answer_retention_seconds,
         }
 
     def _look(self, tx: Tx, visitor: Visitor, before: _Seen) -> tuple[_Seen, Update | None]:
@@ -153,14 +153,14 @@ class Bubbles:
         seen, fresh = _Seen(rows, {}, scope["threads"][-1]), []
         for row in rows.values():
             if before.rows.get(row.id) == row:
-                seen.places[row.id] = before.places[row.id]
+                seen.ranks[row.id] = before.ranks[row.id]
                 continue
-            placed = list(_bubbles(tx, visitor, row, rows))
-            seen.places[row.id] = [(place, bubble.key) for place, bubble in placed]
-            fresh += [bubble for _, bubble in placed]
+            ranked = list(_bubbles(tx, visitor, row, rows))
+            seen.ranks[row.id] = [(rank, bubble.key) for rank, bubble in ranked]
+            fresh += [bubble for _, bubble in ranked]
         if before.thread and rows == before.rows:
             return seen, None
-        order = sorted(each for places in seen.places.values() for each in places)
+        order = sorted(each for ranks in seen.ranks.values() for each in ranks)
         return seen, Update([key for _, key in order], fresh, _state(rows))
 
 
@@ -183,8 +183,8 @@ def _state(rows: dict[int, RecordRow]) -> State:
 
 def _bubbles(
     tx: Tx, visitor: Visitor, row: RecordRow, rows: dict[int, RecordRow]
-) -> Iterator[tuple[_Place, Bubble]]:
-    """A record's bubbles, each with its place in time."""
+) -> Iterator[tuple[_Rank, Bubble]]:
+    """A record's bubbles, each with its rank in time."""
     work = Work.decode(row.work)
     asked = work.asked
     refs = [row.envelope_ref, row.text_ref, row.answer_ref, *(each.text_ref for each in asked)]

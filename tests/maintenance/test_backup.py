@@ -306,7 +306,7 @@ async def test_a_failed_load_leaves_no_rows_and_no_files(place, file):
             raise RuntimeError("disk full")
 
     with pytest.raises(RuntimeError, match="disk full"):
-        await restore(new.settings, file, [], progress=disk_fills)
+        await restore(new.settings, file, [], say=disk_fills)
 
     assert new.bytes_on_disk() == b""
     assert (await restore(new.settings, file, [])).rows > 1

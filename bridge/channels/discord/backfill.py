@@ -39,7 +39,7 @@ _AT_ONCE = 4
 _TRIES = 4
 _LONGEST_WAIT_S = 30
 # Text, voice, announcement and stage channels, and the three kinds of thread.
-_HOLD_MESSAGES = {0, 2, 5, 10, 11, 12, 13}
+_WITH_MESSAGES = {0, 2, 5, 10, 11, 12, 13}
 
 
 class Session(BaseModel):
@@ -99,7 +99,7 @@ class Backfill:
             since = max(since, datetime.fromisoformat(joined).timestamp())
         for channel in (*guild.get("channels", ()), *guild.get("threads", ())):
             has_news = int(channel.get("last_message_id") or 0) > first_id_at(since)
-            if has_news and channel.get("type") in _HOLD_MESSAGES:
+            if has_news and channel.get("type") in _WITH_MESSAGES:
                 await self._channel(channel["id"], guild["id"], since, math.inf)
 
     async def recent_directs(self) -> None:

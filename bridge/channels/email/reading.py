@@ -81,16 +81,16 @@ class Reader:
 
     def _message(self, mail: Mail, headers: Headers, author: addresses.Mailbox) -> Event | None:
         sender = Sender(addresses.normal(author.spelling), decoded(author.name) or None)
-        place = _Place(mail, headers, sender.id)
-        tokens = [""] if self.by_sender else place.tokens
+        threading = _Threading(mail, headers, sender.id)
+        tokens = [""] if self.by_sender else threading.tokens
         address, *aliases = dict.fromkeys(addresses.join(sender.id, token) for token in tokens)
-        target = Target(address, place.details | {"to": author.spelling})
+        target = Target(address, threading.details | {"to": author.spelling})
 
         def unreadable(notice: str) -> Unreadable:
-            return Unreadable(id=place.id, target=target, sender=sender, notice=notice)
+            return Unreadable(id=threading.id, target=target, sender=sender, notice=notice)
 
         # A robot that does not say it is one gets this notice once, and then silence.
-        if place.stamp.replies > self.replies_per_hour:
+        if threading.stamp.replies > self.replies_per_hour:
             return unreadable(TOO_MANY)
         if not mail.whole:
             return unreadable(TOO_LARGE)
@@ -103,11 +103,11 @@ class Reader:
             # The standard library's parser raises errors of many kinds on broken MIME.
             log.warning("email.malformed", error=type(error).__name__)
             return unreadable(MALFORMED)
-        text = self._said(text, place, has_files=bool(attachments))
+        text = self._said(text, threading, has_files=bool(attachments))
         if not text and not attachments:
             return None
         return Inbound(
-            id=addresses.digest(place.id, text),
+            id=addresses.digest(threading.id, text),
             target=target,
             sender=sender,
             text=text,
@@ -115,18 +115,20 @@ class Reader:
             aliases=tuple(aliases),
         )
 
-    def _said(self, text: str, place: "_Place", *, has_files: bool) -> str:
+    def _said(self, text: str, threading: "_Threading", *, has_files: bool) -> str:
         # Some providers replace our Message-ID, but a quote of ours still names our address.
-        answers_us = place.answers_us or (place.ancestors and f"{self.own}>" in text.lower())
-        if answers_us and not _FORWARD.match(place.subject):
+        answers_us = threading.answers_us or (
+            threading.ancestors and f"{self.own}>" in text.lower()
+        )
+        if answers_us and not _FORWARD.match(threading.subject):
             return bodies.without_history(text, self.own) or ("" if has_files else text)
         # What is forwarded, or quoted from other people, is news to the agent.
-        if place.subject and not text.startswith("/"):
-            return f"Subject: {place.subject}\n\n{text}".rstrip()
+        if threading.subject and not text.startswith("/"):
+            return f"Subject: {threading.subject}\n\n{text}".rstrip()
         return text
 
 
-class _Place:
+class _Threading:
     """Where a mail stands in its conversation."""
 
     def __init__(self, mail: Mail, headers: Headers, person: str) -> None:

@@ -164,8 +164,8 @@ class ReadMarks:
                 unread.append((event.event_id, edited or event.event_id))
         marked = {
             event_id
-            for receipt in ephemeral
-            for event_id, kinds in receipt.get("content", {}).items()
+            for mark in ephemeral
+            for event_id, kinds in mark.get("content", {}).items()
             if any(user != self._me for user in kinds.get("m.read", ()))
         }
         count = max((n for n, (own, _) in enumerate(unread, 1) if own in marked), default=0)
