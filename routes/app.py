@@ -14,7 +14,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from bridge.gateway import Gateway
 
 from . import (
-    audit,
     chat,
     console,
     files,
@@ -40,7 +39,6 @@ _MODULES = [
     chat,
     threads,
     history,
-    audit,
     operating,
     setup,
     senders,

@@ -1,15 +1,17 @@
-"""The doors for routes and keys."""
+"""The doors for routes and keys, and the one that reads the audit log."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, RootModel, StringConstraints
 
+from bridge.admin.audit import AuditEntry, list_entries
 from bridge.admin.keys import Key, NewKey
 from bridge.admin.routes import Expected, RouteDeleted, RouteView, describe_route
 from bridge.runtime.callers import Grant
 from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
-from bridge.values.threads import SLUG_PATTERN
+from bridge.values.errors import InvalidRequestError
+from bridge.values.threads import SLUG_PATTERN, check_route_name
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, Call, Doors, Input, Paged, row_id
@@ -17,6 +19,10 @@ from .door import CONVERSATION, Call, Doors, Input, Paged, row_id
 doors = Doors()
 
 Slug = Annotated[str, StringConstraints(pattern=SLUG_PATTERN)]
+
+Actor = Annotated[
+    str, StringConstraints(pattern=r"^(admin|participant|[0-9]{1,18})$"), BeforeValidator(fold)
+]
 
 
 class RouteTable(RootModel[dict[str, Any]]):
@@ -27,6 +33,12 @@ class KeyRequest(Input):
     name: Annotated[str, StringConstraints(max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")] = ""
     grants: Annotated[list[Annotated[Grant, BeforeValidator(fold)]], Field(min_length=1)]
     routes: Annotated[list[Slug], Field(min_length=1)] | None = None
+
+
+class AuditFilter(Paged):
+    route: str | None = None
+    action: str = Field("", description="One action, or several with commas between.")
+    actor: Actor | None = None
 
 
 @doors("GET", "/api/conversations", "read", "write")
@@ -89,3 +101,16 @@ async def get_keys(call: Call, query: Paged) -> Page[Key]:
 async def revoke_key(call: Call, key_id: str) -> None:
     """Revoke a key, in every process at once."""
     await call.gateway.keys.revoke(row_id(key_id, "key"))
+
+
+@doors("GET", "/api/audit", "read")
+async def get_audit_log(call: Call, query: AuditFilter) -> Page[AuditEntry]:
+    """List admin actions, newest first. A key that is limited to routes sees only theirs."""
+    try:
+        actions = list(map(AuditAction, query.action.lower().replace(",", " ").split()))
+    except ValueError:
+        raise InvalidRequestError(f"action: must be among {', '.join(AuditAction)}") from None
+    route = query.route and check_route_name(query.route)
+    return await call.gateway.store.query(
+        list_entries, call.caller, route, actions, query.actor, query.start, query.limit
+    )

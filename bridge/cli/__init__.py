@@ -5,12 +5,9 @@ from typing import Any
 import click
 
 from bridge.cli import (
-    audit,
     chat,
-    deliveries,
     messages,
     people,
-    processes,
     senders,
     setup,
     starter,
@@ -22,14 +19,14 @@ from bridge.cli.failures import Failure
 from bridge.values.errors import BridgeError, ConfigError
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Run": [starter.init, processes.serve, processes.web, processes.worker],
+    "Run": [starter.init, starter.serve, starter.web, starter.worker],
     "Operate (clients of the doors, at BRIDGE_URL with BRIDGE_ADMIN_KEY)": [
         chat.chat,
         status.status,
         status.activity,
         threads.threads,
         messages.messages,
-        deliveries.deliveries,
+        messages.deliveries,
         senders.senders,
         senders.opt_outs,
         people.lookup,
@@ -38,7 +35,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         people.erasures,
         setup.routes,
         setup.keys,
-        audit.audit,
+        setup.audit,
         status.metrics,
     ],
     "Maintain (on the database itself, with the gateway's settings)": [

@@ -1,4 +1,4 @@
-"""`threadbridge init`: a first route file and agent."""
+"""The commands that start a project, and that run a gateway."""
 
 import json
 import re
@@ -55,6 +55,11 @@ _NEED_A_PUBLIC_URL = {"twilio", "whatsapp"}
 _MANIFEST = "slack-manifest.json"
 # A project may have these already, and can add to them by hand.
 _OPTIONAL = (".env", ".gitignore")
+
+_host = click.option("--host", default="127.0.0.1", show_default=True)
+_port = click.option(
+    "--port", type=click.IntRange(0, 65535), envvar="PORT", default=8000, show_default=True
+)
 
 
 @click.command()
@@ -133,3 +138,31 @@ def _next_steps(
     browser = "Open http://127.0.0.1:8000/chat/web, or run" if "web" in kinds else "Run"
     steps.append(f"{browser} `threadbridge chat` in another terminal.")
     return steps if model else [*steps, "The agent is the function in my_bot.py: make it yours."]
+
+
+@click.command()
+@_host
+@_port
+def serve(host: str, port: int) -> None:
+    """Run the doors and a worker in one process."""
+    from bridge.cli.serving import run
+
+    run((host, port), worker=True)
+
+
+@click.command()
+@_host
+@_port
+def web(host: str, port: int) -> None:
+    """Run the doors, on Redis."""
+    from bridge.cli.serving import run
+
+    run((host, port), worker=False)
+
+
+@click.command()
+def worker() -> None:
+    """Run a worker, on Redis."""
+    from bridge.cli.serving import run
+
+    run(None, worker=True)

@@ -1,30 +1,74 @@
 """What operators do with people: link, show, list, unlink, look up and export."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
-from sqlalchemy import select
+from pydantic_core import from_json
+from sqlalchemy import bindparam, select
 
+from bridge.agents.turn import stored_json
 from bridge.config.settings import Settings
+from bridge.history import hosted
 from bridge.history.storage import Storage
+from bridge.history.tree import IN_HISTORY, LOADED, MessageRow, as_message
 from bridge.people import candidates, linking, reach
 from bridge.people.candidates import spellings
-from bridge.people.exporting import export
 from bridge.people.linking import Participant
-from bridge.people.reach import Reach
-from bridge.people.views import Address, Export, Found, Person, describe_person, require_person
+from bridge.people.reach import AUTHORS, Reach, former_members, left_behind
+from bridge.people.views import (
+    WRITTEN_IN_GROUPS,
+    Address,
+    Export,
+    ExportedFile,
+    ExportedMessage,
+    ExportedState,
+    ExportedStep,
+    ExportedThread,
+    Found,
+    Person,
+    describe_person,
+    person_states,
+    require_person,
+)
 from bridge.runtime.callers import Caller
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Routing
-from bridge.store import Store, Tx
+from bridge.senders.views import opt_outs_of, pairings_of
+from bridge.store import Store, Tx, contents
+from bridge.store.contents import value_of
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
+from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.people import people
+from bridge.store.tables.threads import generations, records, states
+from bridge.threads.envelopes import read_envelope
+from bridge.threads.generations import IS_OPEN
+from bridge.threads.ids import record_of
 from bridge.threads.links import lock_people
+from bridge.threads.records import RECORDS, RecordRow
+from bridge.threads.views import describe_records
+from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
+from bridge.values.history import Content, ContentPart, MediaPart
 from bridge.values.threads import check_address
+from bridge.values.times import moment
 
 _PAGE = newest_first(select(people).where(people.c.merged_into.is_(None)), people.c.id)
+
+_THREAD_ID = select(value_of(generations.c.thread_id_ref)).where(
+    generations.c.id == bindparam("history_id"), IS_OPEN
+)
+# Expired records too: until retention has reached them, they are held.
+_RECORDS = RECORDS.where(records.c.generation_id == bindparam("history_id")).order_by(records.c.id)
+_MESSAGES = LOADED.where(IN_HISTORY).order_by(messages.c.created_at, messages.c.depth)
+_SUMMARIES = select(value_of(summaries.c.text_ref)).where(
+    summaries.c.history == bindparam("history_id")
+)
+_STATE = select(states.c.key, value_of(states.c.value_ref)).where(
+    states.c.subject == bindparam("history_id"), states.c.sender == ""
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -106,3 +150,164 @@ class People:
             return found
 
         return await export(self.store, self.storage, await self.store.query(find))
+
+
+@dataclass(frozen=True, slots=True)
+class _Share:
+    """Their part of a generation."""
+
+    kind: Literal["own", "group", "left"]
+    senders: set[str]
+    others_until: int = 0
+    """In their own: someone else may have written each record before this one."""
+    summaries: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return self.kind == "own" and not self.others_until
+
+    def has(self, record_id: int, author: str | None) -> bool:
+        return author in self.senders or (self.kind == "own" and record_id > self.others_until)
+
+    def shows(self, message: MessageRow) -> bool:
+        # Where others write, the agent's steps may be about them.
+        if self.kind == "group":
+            return bool(message.role == "user")
+        return not ("-step" in message.id and (self.kind == "left" or self.others_until))
+
+
+async def export(store: Store, storage: Storage, reach: Reach) -> Export:
+    """A thread at a time, so that no one read keeps a scrub waiting for long."""
+    document, shares = await store.query(_outline, reach)
+    for generation_id, share in sorted(shares.items()):
+        listed = document.threads if share.kind == "own" else document.shared_threads
+        listed += await _thread(store, storage, generation_id, share)
+    return document
+
+
+def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
+    """The document without its threads, and their share of each generation."""
+    rows = person_states(tx, reach)
+    values = contents.get(tx, [ref for _, _, ref in rows])
+    document = Export(
+        exported_at=moment(tx.now),
+        people=[describe_person(tx, person) for person in reach.survivors],
+        threads=[],
+        shared_threads=[],
+        person_state=[
+            ExportedState(route=route, key=key, value=stored_json(values[ref]))
+            for route, key, ref in rows
+        ],
+        pairings=pairings_of(tx, reach.senders),
+        opt_outs=opt_outs_of(tx, reach.threads),
+    )
+    in_groups = tx.all(WRITTEN_IN_GROUPS, senders=list(reach.senders))
+    shares = {row.generation_id: _Share("group", reach.senders) for row in in_groups}
+    shares |= {row.id: _Share("left", reach.senders) for row in left_behind(tx, reach)}
+    return document, shares | _own_shares(tx, reach)
+
+
+def _own_shares(tx: Tx, reach: Reach) -> dict[int, _Share]:
+    others, rows = former_members(tx, reach), reach.generations.values()
+    until = {
+        row.id: max(
+            (o.left_id for o in others if o.person_id == row.person_id and o.left_id > row.id),
+            default=0,
+        )
+        for row in rows
+    }
+    # A person's summary draws on all their threads, and is filed under each.
+    mixed = any(until.values())
+    return {row.id: _Share("own", reach.senders, until[row.id], not mixed) for row in rows}
+
+
+async def _thread(
+    store: Store, storage: Storage, generation_id: int, share: _Share
+) -> list[ExportedThread]:
+    """Nothing, if it has been deleted."""
+    if not (found := await store.query(_read, generation_id, share)):
+        return []
+    thread, rows = found
+    for row in rows:
+        message = as_message(row)
+        if row.has_parts:
+            message = await hosted.load_files(storage, generation_id, message)
+        thread.history.append(
+            ExportedMessage(
+                id=message.id,
+                role=message.role,
+                content=_as_json(message.content),
+                metadata=message.metadata,
+                timestamp=moment(row.created_at),
+            )
+        )
+    return [thread]
+
+
+def _read(
+    tx: Tx, generation_id: int, share: _Share
+) -> tuple[ExportedThread, list[MessageRow]] | None:
+    if not (names := tx.scalars(_THREAD_ID, history_id=generation_id)):
+        return None
+    thread = ExportedThread(thread_id=names[0].decode())
+    author = dict(tx.all(AUTHORS, generation_id=generation_id))
+
+    def theirs(record_id: int) -> bool:
+        return share.has(record_id, author.get(record_id))
+
+    if share.summaries:
+        texts = tx.scalars(_SUMMARIES, history_id=generation_id)
+        thread.summaries = [text.decode() for text in texts if text]
+    if share.whole:
+        thread.state = {k: stored_json(v) for k, v in tx.all(_STATE, history_id=generation_id)}
+    own = [row for row in tx.all(_RECORDS, history_id=generation_id) if theirs(row.id)]
+    thread.records = describe_records(tx, own)
+    if share.whole:
+        thread.steps = [step for row in own if row.work for step in _steps(tx, row)]
+    else:
+        # Like the agent's steps, an error may quote the others.
+        for record in thread.records:
+            record.error = None
+    thread.waiting_files = [file for row in own if row.work for file in _waiting_files(tx, row)]
+    return thread, [
+        row
+        for row in tx.all(_MESSAGES, history_id=generation_id)
+        if row.content is not None and theirs(record_of(row.id) or 1) and share.shows(row)
+    ]
+
+
+def _steps(tx: Tx, record: RecordRow) -> list[ExportedStep]:
+    stored = contents.get(tx, refs := Work.decode(record.work).step_refs)
+    return [
+        ExportedStep(message_id=str(record.id), step=from_json(stored[ref], cache_strings=False))
+        for ref in refs
+        if ref in stored
+    ]
+
+
+def _waiting_files(tx: Tx, record: RecordRow) -> list[ExportedFile]:
+    refs = Work.decode(record.work).file_refs
+    if not (data := contents.get(tx, refs)):
+        return []
+    envelope = read_envelope(tx, record)
+    return [
+        ExportedFile(
+            message_id=str(record.id),
+            name=file.name,
+            media_type=file.media_type,
+            base64=b64encode(data[ref]).decode(),
+        )
+        for file, ref in zip(envelope.attachments, refs, strict=True)
+        if ref in data
+    ]
+
+
+def _as_json(content: Content) -> str | list[dict[str, Any]]:
+    return content if isinstance(content, str) else list(map(_part_as_json, content))
+
+
+def _part_as_json(part: ContentPart) -> dict[str, Any]:
+    fields = asdict(part)
+    if isinstance(part, MediaPart) and (data := fields.pop("data")) is not None:
+        fields["base64"] = b64encode(data).decode()
+    return fields

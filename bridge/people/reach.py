@@ -15,9 +15,8 @@ from bridge.store.tables.people import former_links, links, numbers, people
 from bridge.store.tables.routes import route_deletions
 from bridge.store.tables.threads import aliases, authors, generations, thread_index
 from bridge.threads.generations import IS_OPEN, GenerationRow, sender_digest, thread_digest
-from bridge.threads.links import LinkRow, PersonRow
+from bridge.threads.links import LinkRow, PersonRow, holders
 from bridge.threads.names import person_by_id, person_routes, with_absorbed
-from bridge.threads.numbers import holders
 from bridge.values.threads import once_deleted
 
 _NAMED = select(generations).where(among(generations.c.thread, "threads"))

@@ -14,7 +14,7 @@ from bridge.store.sql import among, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.senders import pairings
 from bridge.threads.generations import sender_digest, thread_digest
-from bridge.threads.numbers import holders
+from bridge.threads.links import holders
 from bridge.values import codes
 
 Status = Literal["waiting", "approved", "refused"]

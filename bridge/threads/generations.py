@@ -13,8 +13,7 @@ from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.store.sql import among, checked, typed_row, upsert
 from bridge.store.tables.threads import aliases, generations, records, thread_index
-from bridge.threads.links import LinkRow, add_links, extend_link, linked
-from bridge.threads.numbers import NumberUse, note_holders
+from bridge.threads.links import LinkRow, NumberUse, add_links, extend_link, linked, note_holders
 from bridge.threads.records import OPEN, RECORDS, RecordRow
 from bridge.values.threads import PERSON_PREFIX, thread_id_of
 
