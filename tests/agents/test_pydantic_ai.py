@@ -97,6 +97,7 @@ async def test_concurrent_turns_share_one_mcp_server(bench, model, server):
     assert len(started) == 1
 
 
+@pytest.mark.slow
 async def test_an_mcp_server_that_cannot_start_is_named(bench, model):
     chat = bench(model, mcp={"shop": {"command": "./missing"}})
     with pytest.raises(AgentError, match="the MCP server shop"):

@@ -60,6 +60,7 @@ async def test_a_refused_paste_fails_alone_and_costs_nothing_else(any_table, ser
 
 
 @pytest.mark.parametrize("status", [404, 500])
+@pytest.mark.slow
 async def test_a_refused_image_costs_only_its_pixels(any_table, server, status):
     refuse(server, status, lambda prompt: "image_url" in prompt)
     async with gateway(patient(any_table)) as chat:
@@ -123,6 +124,7 @@ async def test_a_message_that_the_summariser_refuses_costs_the_summary_nothing_e
 
 
 @pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.slow
 async def test_a_summary_that_the_model_refuses_fails_no_message(table, server, status):
     summarising(server, lambda text: POISON if "Locker" in text else "Small talk.")
     refuse(server, status, lambda prompt: POISON in prompt)

@@ -116,6 +116,7 @@ async def test_a_lone_chat_outlasts_an_outage_too(gateway, application):
         assert await application.wait_for_texts("user", 2) == ["first", "second"]
 
 
+@pytest.mark.slow
 async def test_a_dead_token_pauses_the_account_across_a_restart_and_past_a_day(
     gateway, telegram, monkeypatch, clock
 ):

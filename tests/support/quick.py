@@ -39,6 +39,7 @@ def sample(cases):
     return cases[start::ONE_CASE_IN]
 
 
+@pytest.hookimpl(trylast=True)  # after Hypothesis has marked its tests
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         tests = groupby((item for item in items if not is_slow(item)), attrgetter("function"))
