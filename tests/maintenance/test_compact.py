@@ -23,6 +23,7 @@ async def delete(storage, names):
     await asyncio.gather(*(bridge.thread(name, storage=storage).delete() for name in names))
 
 
+@pytest.mark.slow
 async def test_compacting_shrinks_the_file_and_later_erasures_still_leave_no_byte(place):
     here = place("here")
     names = [f"name-{n:03}" for n in range(120)]

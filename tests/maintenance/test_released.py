@@ -171,6 +171,7 @@ async def test_a_released_database_goes_on(request, tmp_path, kind):
     assert not [name for name in (*ERASED, "pending") if f"{name}-words".encode() in on_disk]
 
 
+@pytest.mark.slow
 async def test_the_space_that_a_release_left_is_reclaimed(tmp_path, monkeypatch):
     monkeypatch.setattr(reclaiming, "_SLACK_BYTES", 0)
     monkeypatch.setattr(reclaiming, "_WASTE_SHARE", 0)
@@ -188,12 +189,14 @@ async def test_the_space_that_a_release_left_is_reclaimed(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("target", KINDS)
 @pytest.mark.parametrize("source", KINDS)
+@pytest.mark.slow
 async def test_a_released_backup_restores_into_todays_format(request, tmp_path, source, target):
     async with released(source, tmp_path) as (place, facts, clock):
         options, _ = await restored(request, tmp_path, target, resume=True)
         await carry_on(place, facts, clock, options)
 
 
+@pytest.mark.slow
 async def test_work_that_a_released_backup_caught_is_held(request, tmp_path):
     async with released("sqlite", tmp_path) as (place, facts, _):
         options, done = await restored(request, tmp_path, "sqlite")
