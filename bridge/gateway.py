@@ -13,7 +13,8 @@ import structlog
 
 from bridge.admin.deliveries import Deliveries
 from bridge.admin.keys import Keys
-from bridge.admin.monitoring import Monitoring, Role
+from bridge.admin.monitoring import Monitoring
+from bridge.admin.processes import Role
 from bridge.admin.records import Records, Streams
 from bridge.admin.rerunning import Branching, Reruns
 from bridge.admin.routes import RouteAdmin

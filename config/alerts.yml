@@ -4,34 +4,55 @@ groups:
   - name: threadbridge
     rules:
       - alert: ThreadbridgeHasNoWorker
-        expr: threadbridge_workers == 0
+        expr: threadbridge_fault{kind="no_worker"} == 1
         for: 1m
         annotations:
           summary: Messages are being stored, and nothing is answering them.
       - alert: ThreadbridgeCannotReachRedis
-        expr: threadbridge_lanes_reachable == 0
+        expr: threadbridge_fault{kind="no_redis"} == 1
         for: 1m
         annotations:
           summary: Messages are being stored; turns and deletes wait for Redis.
-      - alert: ThreadbridgeMessagesWait
-        expr: threadbridge_queue_age_seconds{state="waiting"} > 360
+      - alert: ThreadbridgeRouteIsBroken
+        expr: max_over_time(threadbridge_fault{kind="route_broken"}[1m]) == 1
         for: 2m
         annotations:
-          summary: A message on {{ $labels.route }} has waited longer than a turn may take.
+          summary: The stored route {{ $labels.route }} cannot be opened, and takes no messages.
+      - alert: ThreadbridgeRouteIsMissing
+        expr: max_over_time(threadbridge_fault{kind="route_missing"}[1m]) == 1
+        for: 2m
+        annotations:
+          summary: Work waits on {{ $labels.route }}, which no worker has, and will fail.
+      - alert: ThreadbridgeCredentialsAreRefused
+        expr: max_over_time(threadbridge_fault{kind="credentials_refused"}[1m]) == 1
+        for: 2m
+        annotations:
+          summary: The provider of {{ $labels.route }} refuses its credentials, and replies wait.
+      - alert: ThreadbridgeProviderIsDown
+        expr: max_over_time(threadbridge_fault{kind="provider_down"}[1m]) == 1
+        for: 2m
+        annotations:
+          summary: The provider of {{ $labels.route }} is down, and replies wait.
+      - alert: ThreadbridgeRouteIsNotReceiving
+        expr: max_over_time(threadbridge_fault{kind="not_receiving"}[1m]) == 1
+        for: 2m
+        annotations:
+          summary: The listener or the webhook's registration of {{ $labels.route }} keeps failing.
       - alert: ThreadbridgeAgentIsDown
-        expr: max_over_time(threadbridge_agent_down[1m]) == 1
+        expr: max_over_time(threadbridge_fault{kind="agent_down"}[1m]) == 1
         for: 2m
         annotations:
           summary: The agent of {{ $labels.route }} is down, and its turns wait.
-      - alert: ThreadbridgeTurnsKeepRetrying
-        expr: threadbridge_queue_age_seconds{state="retrying"} > 900
+      - alert: ThreadbridgeRouteIsStarved
+        expr: max_over_time(threadbridge_fault{kind="starved"}[1m]) == 1
+        for: 2m
         annotations:
-          summary: A turn on {{ $labels.route }} is still being retried, and fails at retry_for_seconds.
-      - alert: ThreadbridgeRepliesWait
-        expr: threadbridge_queue_age_seconds{state="unsent"} > 600
-        for: 5m
+          summary: Messages on {{ $labels.route }} wait over a minute for a slot.
+      - alert: ThreadbridgeBacklogIsStuck
+        expr: max_over_time(threadbridge_fault{kind="stuck"}[1m]) == 1
+        for: 2m
         annotations:
-          summary: The provider of {{ $labels.route }} keeps deferring a reply.
+          summary: A turn, a reply or a scheduled send on {{ $labels.route }} is not moving.
       - alert: ThreadbridgeRepliesNeedAnOperator
         expr: delta(threadbridge_queue_depth{state=~"failed|held"}[15m]) > 0
         annotations:

@@ -144,7 +144,8 @@ async def _events(gateway: Gateway, visitor: Visitor) -> AsyncGenerator[bytes]:
 
 async def _chat(call: Call) -> tuple[Route, WebConfig]:
     """A stranger learns nothing of the routes that are not web chats."""
-    route = await call.gateway.routing.find(call.request.path_params["route"])
+    route = await call.gateway.routing.find(name := call.request.path_params["route"])
+    call.gateway.routing.check_not_broken(name)
     if route is None or not isinstance(config := route.config.channel, WebConfig):
         raise NotFoundError("there is no such chat")
     return route, config

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from bridge.admin.activity import Activity, count_activity
-from bridge.admin.monitoring import Report, Status
+from bridge.admin.monitoring import Status
+from bridge.admin.processes import Report
 from bridge.runtime.metrics import BUCKETS_S
 from bridge.store import Tx
 from bridge.values.errors import ForbiddenError
@@ -66,6 +67,9 @@ class _Collector:
         listening = gauge("listening", "Whether a worker holds the route's listener", "route")
         down = gauge("agent_down", "Whether the route's turns are held back by an outage", "route")
         running = gauge("running_turns", "Turns under way", "process", "role")
+        faults = gauge("fault", "1 for each thing that is wrong now", "kind", "route")
+        for fault in status.faults:
+            faults.add_metric([fault.kind, fault.route or ""], 1)
         for route in status.routes:
             for state in _BACKLOGS:
                 depth.add_metric([route.name, state], getattr(route, state).count)
@@ -75,7 +79,7 @@ class _Collector:
                 listening.add_metric([route.name], route.listening)
         for process in status.processes:
             running.add_metric([process.name, process.role], process.running_turns)
-        yield from (depth, age, listening, down, running)
+        yield from (depth, age, listening, down, running, faults)
 
     def _tallies(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
@@ -135,7 +139,7 @@ async def _look(call: Call) -> tuple[Status, list[Report]]:
 
 @doors("GET", "/api/status", "read")
 async def get_status(call: Call) -> Status:
-    """Show the workers, the listeners and what is waiting."""
+    """Show what is wrong, the workers, the listeners and what is waiting."""
     status, _ = await _look(call)
     return status
 

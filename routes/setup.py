@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, RootModel, StringConstraints
 
 from bridge.admin.audit import AuditEntry, list_entries
 from bridge.admin.keys import Key, NewKey
-from bridge.admin.routes import Expected, RouteDeleted, RouteView, describe_route
+from bridge.admin.routes import Expected, RouteDeleted, RouteView
 from bridge.runtime.callers import Grant
 from bridge.store.pages import Page
 from bridge.values.actions import AuditAction
@@ -44,17 +44,14 @@ class AuditFilter(Paged):
 @doors("GET", "/api/conversations", "read", "write")
 async def get_routes(call: Call) -> Page[RouteView]:
     """List the routes that the key reaches."""
-    routing = call.gateway.routing
-    await routing.refresh()
-    known = sorted(routing.known.items())
-    return Page(items=[describe_route(route) for name, route in known if call.caller.reaches(name)])
+    views = await call.gateway.routes.list_all()
+    return Page(items=[view for view in views if call.caller.reaches(view.name)])
 
 
 @doors("GET", CONVERSATION, "read", "write")
-async def get_route(call: Call) -> RouteView:
+async def get_route(call: Call, route: str) -> RouteView:
     """Show a route, with its credentials masked."""
-    await call.gateway.routing.refresh()
-    return _tagged(call, describe_route(await call.route()))
+    return _tagged(call, await call.gateway.routes.show(route))
 
 
 @doors("PUT", CONVERSATION, "write", statuses=(200, 201), action=AuditAction.PUT_ROUTE)

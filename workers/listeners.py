@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -11,11 +10,13 @@ import structlog
 from bridge.channels.base import Listens, Refused, Registers
 from bridge.intake.cursors import listener_lane, read_cursor, recent_targets, write_cursors
 from bridge.lanes.leases import Leases
+from bridge.runtime.metrics import Metrics
 from bridge.runtime.routing import Route, Routing
 from bridge.senders.screening import Screening
 from bridge.store import Store
 from bridge.values.failures import describe
 from bridge.values.messages import Event, Target
+from bridge.values.outages import FAILURES_TO_BE_DOWN
 from bridge.values.waits import safe_wait_s
 
 log = structlog.get_logger()
@@ -44,9 +45,11 @@ class StoredInbox:
 
 
 class Listeners:
-    def __init__(self, store: Store, leases: Leases, routing: Routing, intake: Screening) -> None:
+    def __init__(
+        self, store: Store, leases: Leases, routing: Routing, intake: Screening, metrics: Metrics
+    ) -> None:
         self._store, self._leases, self._routing = store, leases, routing
-        self._intake = intake
+        self._intake, self._failing = intake, metrics.not_receiving
 
     async def run_forever(self) -> None:
         """Keep one task for each route, as routes come, change and go."""
@@ -63,9 +66,9 @@ class Listeners:
 
     async def _attend(self, route: Route) -> None:
         if isinstance(route.channel, Registers):
-            await _persist(route, "register", route.channel.register, once=True)
+            await _persist(route, "register", route.channel.register, self._failing, once=True)
         if isinstance(route.channel, Listens):
-            await _persist(route, "listen", partial(self._lead, route, route.channel))
+            await _persist(route, "listen", partial(self._lead, route, route.channel), {})
 
     async def _lead(self, route: Route, channel: Listens) -> None:
         """Wait for the route's lane, and listen until it is lost. Failures are waited out under
@@ -80,25 +83,44 @@ class Listeners:
         hold = self._leases.door(lane, wait_s=math.inf, retry_s=_STANDBY_RETRY_S, on_lost=lost.set)
         async with hold, asyncio.TaskGroup() as group:
             log.info("channel.listening", route=route.name)
-            listening = group.create_task(_persist(route, "listen", listen))
+            listening = group.create_task(_persist(route, "listen", listen, self._failing))
             await lost.wait()
             listening.cancel()
 
 
 async def _persist(
-    route: Route, action: str, attempt: Callable[[], Awaitable[None]], *, once: bool = False
+    route: Route,
+    action: str,
+    attempt: Callable[[], Awaitable[None]],
+    failing: dict[str, str],
+    *,
+    once: bool = False,
 ) -> None:
-    backoff_s = 0.5
-    while True:
-        began, wait_s = time.monotonic(), 0.0
-        try:
-            await attempt()
-            if once:
-                return
-        except Exception as error:
-            refused = _AFTER_REFUSAL_S if isinstance(error, Refused) else 0
-            wait_s = safe_wait_s(getattr(error, "retry_after_s", None)) or refused
-            log.warning(f"channel.{action}_failed", route=route.name, error=describe(error))
-        healthy = time.monotonic() - began > _LONGEST_BACKOFF_S
-        backoff_s = 0.5 if healthy else min(backoff_s * 2, _LONGEST_BACKOFF_S)
-        await asyncio.sleep(max(wait_s, backoff_s))
+    """`failing` has the route from a refusal, or several failures, until an attempt lasts."""
+    backoff_s, failures = 0.5, 0
+
+    def healthy() -> None:
+        nonlocal backoff_s, failures
+        backoff_s, failures = 0.25, 0
+        failing.pop(route.name, None)
+
+    try:
+        while True:
+            wait_s, lasted = 0.0, asyncio.get_running_loop().call_later(_LONGEST_BACKOFF_S, healthy)
+            try:
+                await attempt()
+                if once:
+                    return
+            except Exception as error:
+                refused = _AFTER_REFUSAL_S if isinstance(error, Refused) else 0
+                wait_s = safe_wait_s(getattr(error, "retry_after_s", None)) or refused
+                log.warning(f"channel.{action}_failed", route=route.name, error=describe(error))
+                failures += 1
+                if refused or failures >= FAILURES_TO_BE_DOWN:
+                    failing[route.name] = describe(error)
+            finally:
+                lasted.cancel()
+            backoff_s = min(backoff_s * 2, _LONGEST_BACKOFF_S)
+            await asyncio.sleep(max(wait_s, backoff_s))
+    finally:
+        failing.pop(route.name, None)

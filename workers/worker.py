@@ -11,6 +11,7 @@ from bridge.turn.runner import Runner
 from .consumer import Consumer
 from .jobs import JobRunner
 from .listeners import Listeners
+from .stranded import Stranded
 
 log = structlog.get_logger()
 
@@ -43,14 +44,16 @@ async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
         ),
         JobRunner(gateway),
     )
+    stranded = Stranded(gateway.settings, gateway.store, gateway.announcer, gateway.monitoring)
     async with asyncio.TaskGroup() as group:
         taking = [
             group.create_task(consumer.claim_forever()),
             group.create_task(
                 Listeners(
-                    gateway.store, gateway.leases, gateway.routing, gateway.intake
+                    gateway.store, gateway.leases, gateway.routing, gateway.intake, gateway.metrics
                 ).run_forever()
             ),
+            group.create_task(stranded.watch_forever()),
             group.create_task(_warn_of_eviction(gateway.settings.redis_url)),
         ]
         helping = [

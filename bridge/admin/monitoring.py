@@ -3,42 +3,41 @@
 import asyncio
 import secrets
 from contextlib import suppress
-from datetime import datetime
-from importlib.metadata import version
-from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy import func, select
 
+from bridge.admin.health import Fault, find_faults
+from bridge.admin.processes import (
+    Process,
+    Report,
+    Role,
+    live_reports,
+    report_of,
+    served_routes,
+    withdraw_report,
+    write_reports,
+)
+from bridge.admin.stranding import stranded_routes
 from bridge.channels.base import Listens
 from bridge.config.settings import Settings
 from bridge.delivery.outbox import IN_LINE
 from bridge.history import erasing
 from bridge.intake.cursors import listener_lane
 from bridge.lanes.base import Lanes
-from bridge.runtime.metrics import Metrics, Series
+from bridge.runtime.metrics import Metrics
 from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx
-from bridge.store.sql import among, upsert
+from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import erasures
-from bridge.store.tables.processes import processes
 from bridge.store.tables.threads import generations, records
 from bridge.threads.records import OPEN
-from bridge.turn import outages
 from bridge.values.errors import LanesUnavailableError, UnavailableError
 from bridge.values.times import moment
 
-Role = Literal["web", "worker", "web+worker"]
-
-_MISSED_REPORTS = 3
 _MOST_OWED = 10_000
 
-_REPORT = upsert(processes)
-_WITHDRAW = delete(processes).where(
-    (processes.c.name == bindparam("name")) | (processes.c.reported_at < bindparam("since"))
-)
-_ALIVE = select(processes.c.report).where(processes.c.reported_at >= bindparam("since"))
 _paused = select(records.c.generation_id).where(OPEN, records.c.status == "paused").correlate(None)
 _OPEN_RECORDS = select(records.c.route, func.count(), func.min(records.c.accepted_at)).where(OPEN)
 _BY_ROUTE = {
@@ -62,19 +61,6 @@ _BY_ROUTE = {
 }
 _REQUESTS = select(func.count()).where(erasures.c.done_at.is_(None))
 _TEARDOWNS = select(func.count()).where(generations.c.closed_at.is_not(None))
-
-
-class Process(BaseModel):
-    name: str
-    role: Role
-    version: str
-    started_at: datetime
-    running_turns: int
-
-
-class Report(Process):
-    counts: list[tuple[Series, int]]
-    timings: list[tuple[Series, list[float]]]
 
 
 class Backlog(BaseModel):
@@ -103,6 +89,8 @@ class Status(BaseModel):
     lanes_reachable: bool
     oldest_waiting_seconds: float
     erasures_owed: int
+    faults: list[Fault]
+    """Empty while all is well."""
     processes: list[Process]
     routes: list[RouteState]
 
@@ -113,27 +101,30 @@ class Monitoring:
     ) -> None:
         self._settings, self._store, self._lanes = settings, store, lanes
         self._routing, self._metrics = routing, metrics
-        self._stale_s = settings.sweep_seconds * _MISSED_REPORTS
         self._name, self._started_at = secrets.token_hex(4), moment(store.clock())
         self._role: Role = "web"
-        self._version = version("threadbridge")
 
     async def report_until(self, stopping: asyncio.Event, role: Role) -> None:
         self._role, store = role, self._store
         while not stopping.is_set():
             with suppress(UnavailableError):
-                await store.write(_report, (self._name, self._own_report().model_dump_json()))
+                await store.write(write_reports, self._own_report())
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), self._settings.sweep_seconds)
         with suppress(UnavailableError):
-            since = store.clock() - self._stale_s
-            await store.transact(lambda tx: tx.run(_WITHDRAW, name=self._name, since=since))
+            await store.transact(withdraw_report, self._name, self._settings.sweep_seconds)
+
+    async def stranded(self) -> set[str]:
+        """The routes that have work waiting, and no worker."""
+        own, every_s = self._own_report(), self._settings.sweep_seconds
+        return await self._store.query(
+            lambda tx: stranded_routes(tx, served_routes(tx, live_reports(tx, own, every_s)))
+        )
 
     async def look(self) -> tuple[Status, list[Report]]:
+        await self._routing.refresh()
         known = self._routing.known
-        routes = {name: RouteState(name=name) for name in sorted(known)}
-        owed, stored = await self._store.query(self._read, routes)
-        reports = [self._own_report(), *(each for each in stored if each.name != self._name)]
+        routes = {name: RouteState(name=name) for name in sorted({*known, *self._routing.broken})}
         reachable = True
         try:
             await self._lanes.inspect(listener_lane(self._store, ""))
@@ -143,45 +134,38 @@ class Monitoring:
                     routes[name].listening = thread.holder is not None
         except LanesUnavailableError:
             reachable = False
+        owed, reports, faults = await self._store.query(
+            self._read, routes, self._own_report(), reachable
+        )
         status = Status(
-            workers=sum("worker" in each.role for each in reports),
+            workers=sum(each.is_worker for each in reports),
             lanes_reachable=reachable,
             oldest_waiting_seconds=max(
                 (r.waiting.oldest_seconds for r in routes.values()), default=0
             ),
             erasures_owed=owed,
+            faults=faults,
             processes=[Process(**dict(each)) for each in reports],
             routes=list(routes.values()),
         )
         return status, reports
 
-    def _read(self, tx: Tx, routes: dict[str, RouteState]) -> tuple[int, list[Report]]:
+    def _read(
+        self, tx: Tx, routes: dict[str, RouteState], own: Report, reachable: bool
+    ) -> tuple[int, list[Report], list[Fault]]:
+        reports = live_reports(tx, own, self._settings.sweep_seconds)
+        faults = find_faults(tx, self._settings, reports, reachable)
+        for fault in faults:
+            if fault.route:
+                state = routes.setdefault(fault.route, RouteState(name=fault.route))
+                state.agent_down |= fault.kind == "agent_down"
         for kind, statement in _BY_ROUTE.items():
             for name, count, oldest in tx.all(statement, routes=list(routes)):
                 backlog = Backlog(count=count, oldest_seconds=round(max(tx.now - oldest, 0), 3))
                 setattr(routes.setdefault(name, RouteState(name=name)), kind, backlog)
-        for name in outages.routes_down(tx) & routes.keys():
-            routes[name].agent_down = True
         owed = tx.scalars(_TEARDOWNS)[0] + len(erasing.owed_erasures(tx, _MOST_OWED))
         owed += tx.scalars(_REQUESTS)[0]
-        alive = tx.scalars(_ALIVE, since=tx.now - self._stale_s)
-        return owed, list(map(Report.model_validate_json, alive))
+        return owed, reports, faults
 
     def _own_report(self) -> Report:
-        metrics = self._metrics
-        return Report(
-            name=self._name,
-            role=self._role,
-            version=self._version,
-            started_at=self._started_at,
-            running_turns=metrics.running_turns,
-            counts=list(metrics.counts.items()),
-            timings=list(metrics.timings.items()),
-        )
-
-
-def _report(tx: Tx, reports: list[tuple[str, str]]) -> list[None]:
-    tx.each(
-        _REPORT, [{"name": n, "report": report, "reported_at": tx.now} for n, report in reports]
-    )
-    return [None] * len(reports)
+        return report_of(self._name, self._role, self._started_at, self._routing, self._metrics)

@@ -17,7 +17,7 @@ from bridge.history.storage import Storage
 from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, already_seen, seen_digest
 from bridge.intake.intake import check_text
-from bridge.runtime.news import Announcer, News
+from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route
 from bridge.senders.opt_outs import check_not_opted_out
 from bridge.store import Store, Tx, contents
@@ -30,7 +30,7 @@ from bridge.threads.ids import parse_id
 from bridge.threads.inputs import asked_refs, read_steps
 from bridge.threads.locking import BehindQuestionError, ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName, latest_envelope
-from bridge.threads.records import RecordRow, live_records, reopen_record
+from bridge.threads.records import RecordRow, live_records, reopen_record, reschedule_record
 from bridge.threads.staleness import Owed, owe_forgets
 from bridge.threads.views import VISIBLE, Record, describe_records
 from bridge.threads.work import Work
@@ -221,7 +221,10 @@ class Reruns:
                 raise NotFoundError("this thread has no such message on this route")
             if record.status != "failed":
                 raise ConflictError("this message has not failed", code="not_failed")
-            _check_thread(tx, route, record)
+            _check_address(tx, route, record)
+            if record.kind == "operator":
+                return _send_again(tx, record)
+            _check_thread(tx, record)
             if unseen and tx.first(
                 _ANSWERED_LATER,
                 generation_id=record.generation_id,
@@ -317,19 +320,31 @@ def _inbound(
     )
 
 
-def _check_thread(tx: Tx, route: Route, record: RecordRow) -> None:
+def _check_thread(tx: Tx, record: RecordRow) -> None:
     if open_generations(tx, [record.thread])[record.thread].mode != "agent":
         raise ConflictError("an operator has taken this thread over", code="manual_mode")
     if any(each.id > record.id and each.attempt for each in open_records(tx, record.thread)):
         raise ConflictError(
             "a later turn has begun; wait for its end, or cancel it", code="turn_in_flight"
         )
-    # The reply would take a person's conversation to an address that has left it.
+
+
+def _check_address(tx: Tx, route: Route, record: RecordRow) -> None:
+    """The reply would take a person's conversation to an address that has left it."""
     envelope = read_envelope(tx, record)
     place = Place(route, envelope.target.address, envelope.group, sender=envelope.sender.id)
     locate(tx, [place])
     if place.thread != record.thread:
         raise ConflictError("this address now writes to another thread", code="thread_moved")
+
+
+def _send_again(tx: Tx, record: RecordRow) -> News:
+    if not contents.get(tx, [record.answer_ref]):
+        raise ConflictError("this send has since been erased", code="superseded")
+    reschedule_record(tx, record.id)
+    return News(
+        record.thread, changed=(record.id,), jobs=((Job.SEND_SCHEDULED, record.id, tx.now),)
+    )
 
 
 def _is_current(tx: Tx, record: RecordRow, work: Work, published: tuple[str, ...]) -> bool:

@@ -13,7 +13,7 @@ from bridge.config.masking import masked, unmasked
 from bridge.config.routes import RouteConfig
 from bridge.lanes.base import Signals
 from bridge.runtime.news import Subject
-from bridge.runtime.routing import SEAL_PURPOSE, Route, Routing
+from bridge.runtime.routing import SEAL_PURPOSE, BrokenRoute, Route, Routing
 from bridge.runtime.sealing import Sealer
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.sql import upsert
@@ -42,8 +42,10 @@ class RouteView(BaseModel):
     source: Literal["file", "doors"]
     etag: str | None
     """Of a route made at the doors. Send it as `If-Match` to change only what you have seen."""
-    config: dict[str, Any]
-    """As in the route file, with credentials masked."""
+    config: dict[str, Any] | None
+    """As in the route file, with credentials masked. Null if it is broken and cannot be read."""
+    broken: str | None
+    """Why it cannot be opened. It then takes no messages, until it is mended."""
 
 
 class RouteDeleted(BaseModel):
@@ -83,6 +85,15 @@ class RouteAdmin:
     sealer: Sealer
     forget_route: Callable[[str], Awaitable[int]]
 
+    async def list_all(self) -> list[RouteView]:
+        await self.routing.refresh()
+        every: dict[str, Route | BrokenRoute] = {**self.routing.known, **self.routing.broken}
+        return [_describe(every[name]) for name in sorted(every)]
+
+    async def show(self, name: str) -> RouteView:
+        await self.routing.refresh()
+        return _describe(self.routing.broken.get(name) or await self.routing.get(name))
+
     async def put(
         self, name: str, table: dict[str, Any], expected: Expected = _ANYTHING
     ) -> tuple[RouteView, bool]:
@@ -104,7 +115,7 @@ class RouteAdmin:
             # Over the row that was read and no other, since its credentials may have been kept.
             if ref := await self.store.transact(_put, name, sealed, row):
                 await self._announce()
-                return describe_route(route, ref), row is None
+                return _describe(route, ref), row is None
 
     async def delete(self, name: str, expected: Expected = _ANYTHING) -> RouteDeleted:
         """Stop the route's intake, forget its threads, then drop it. The sweep resumes this."""
@@ -143,13 +154,14 @@ class RouteAdmin:
         await self.routing.refresh()
 
 
-def describe_route(route: Route, config_ref: int | None = None) -> RouteView:
+def _describe(route: Route | BrokenRoute, config_ref: int | None = None) -> RouteView:
     ref = config_ref or route.config_ref
     return RouteView(
         name=route.name,
         source="doors" if ref else "file",
         etag=f'"{ref}"' if ref else None,
-        config=masked(route.config),
+        config=masked(route.config) if route.config else None,
+        broken=route.cause if isinstance(route, BrokenRoute) else None,
     )
 
 

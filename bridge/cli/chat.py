@@ -43,7 +43,7 @@ def chat(route: str | None, user: str) -> None:
 
 
 def _only_api_route() -> str:
-    routes = call("GET", "/api/conversations")["items"]
+    routes = [each for each in call("GET", "/api/conversations")["items"] if not each["broken"]]
     names = [route["name"] for route in routes if route["config"]["channel"]["kind"] == "api"]
     if len(names) == 1:
         return str(names[0])

@@ -58,12 +58,15 @@ def list_routes() -> None:
     print_table(
         {
             "route": route["name"],
-            "channel": route["config"]["channel"]["kind"],
-            "agent": route["config"]["agent"],
+            "channel": route["config"] and route["config"]["channel"]["kind"],
+            "agent": route["config"] and route["config"]["agent"],
             "source": route["source"],
         }
         for route in page["items"]
     )
+    for route in page["items"]:
+        if route["broken"]:
+            click.echo(line(f"{route['name']} is broken: {route['broken']}."))
 
 
 @routes.command()

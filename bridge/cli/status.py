@@ -22,8 +22,6 @@ from bridge.cli.terminal import (
 _BACKLOGS = ("waiting", "retrying", "paused", "unsent", "failed", "held")
 _COUNTS = ("messages", "answered", "failed", "refused", "undelivered")
 _TOKENS = {"tokens in": "input_tokens", "tokens out": "output_tokens"}
-_NO_WORKER = "No worker is running, so nothing is answered. Start `threadbridge worker`."
-_NO_REDIS = "Redis does not answer. Messages are stored, and wait until it is back."
 
 
 @click.command()
@@ -31,7 +29,7 @@ _NO_REDIS = "Redis does not answer. Messages are stored, and wait until it is ba
 @click.argument("thread_id", required=False)
 @json_option
 def status(route: str | None, thread_id: str | None) -> None:
-    """Show workers and backlogs, or say why a thread is waiting."""
+    """Show faults, workers and backlogs, or say why a thread is waiting."""
     if route and thread_id is not None:
         thread = call("GET", at(route, "thread/status"), thread_id=thread_id)
         if wants_json():
@@ -42,10 +40,11 @@ def status(route: str | None, thread_id: str | None) -> None:
     whole = call("GET", "/api/status")
     if route:
         whole["routes"] = [each for each in whole["routes"] if each["name"] == route]
+        whole["faults"] = [each for each in whole["faults"] if each["route"] in (None, route)]
         if not whole["routes"]:
             raise Failure(f"there is no route named {route}", Exit.NOT_FOUND)
     (print_json if wants_json() else _print_deployment)(whole)
-    if any(_outages(whole)):
+    if whole["faults"]:
         raise click.exceptions.Exit(Exit.FAILED)
 
 
@@ -96,11 +95,8 @@ def _add_step(totals: dict[str, Json], step: Json) -> None:
         total["longest_wait_seconds"] = max(s["longest_wait_seconds"] for s in (total, step))
 
 
-def _outages(whole: Json) -> Iterator[str]:
-    if not whole["lanes_reachable"]:
-        yield _NO_REDIS
-    if not whole["workers"]:
-        yield _NO_WORKER
+def _in_words(faults: list[Json]) -> list[str]:
+    return [f"{fault['detail']} {fault['mend']}" for fault in faults]
 
 
 def _print_deployment(whole: Json) -> None:
@@ -121,12 +117,8 @@ def _print_deployment(whole: Json) -> None:
         | {name: _backlog(route[name]) for name in _BACKLOGS}
         for route in whole["routes"]
     )
-    remarks = list(_outages(whole))
+    remarks = _in_words(whole["faults"])
     for route in whole["routes"]:
-        if route["agent_down"]:
-            remarks.append(
-                f"The agent of {route['name']} is down. Its turns wait, and a few probe it."
-            )
         if stopped := route["failed"]["count"] + route["held"]["count"]:
             see = command_line("deliveries", "list", route["name"])
             remarks.append(f"{counted(stopped, 'part')} of replies will not leave unaided: {see}")
@@ -157,7 +149,7 @@ def _explain(route: str, thread: Json) -> Iterator[str]:
         yield f"  Reply:        {command('send', 'TEXT')}"
         yield f"  Give it back: {command('mode', 'agent')}"
     if thread["head_message_id"]:
-        yield from _explain_head(thread)
+        yield from _explain_head(route, thread)
         if (question := thread["question"]) and question["to"] == "operator":
             yield f"  Answer: {command('answer', 'ANSWER', '--question', question['id'])}"
         yield f"  Cancel: {command('cancel')}"
@@ -171,7 +163,7 @@ def _explain(route: str, thread: Json) -> Iterator[str]:
     yield f"Logs call this thread {thread['digest']}."
 
 
-def _explain_head(thread: Json) -> Iterator[str]:
+def _explain_head(route: str, thread: Json) -> Iterator[str]:
     head = f"Message {thread['head_message_id']}, from {local_time(thread['waiting_since'])},"
     if question := thread["question"]:
         who = "an operator" if question["to"] == "operator" else "the sender"
@@ -186,7 +178,8 @@ def _explain_head(thread: Json) -> Iterator[str]:
     else:
         yield f"{head} waits for a worker."
         try:
-            yield from list(_outages(call("GET", "/api/status"))) or [
+            faults = call("GET", "/api/status")["faults"]
+            yield from _in_words([each for each in faults if each["route"] in (None, route)]) or [
                 "Workers are running. If this lasts, they are full: add one, or raise "
                 "BRIDGE_MAX_CONCURRENT_TURNS."
             ]

@@ -54,6 +54,7 @@ class Settings(BaseSettings):
     turn_timeout_seconds: Seconds = 300
     settle_seconds: Seconds = 15
     shutdown_grace_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 25
+    stranded_grace_seconds: Seconds = 600
     max_concurrent_turns: PositiveInt = 500
     max_concurrent_sends: PositiveInt = 500
     max_connections: Annotated[int, Field(ge=16)] = 10_000

@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Literal
 
+from bridge.admin.health import find_faults
+from bridge.admin.processes import live_reports, report_of
 from bridge.agents.registry import Agents
 from bridge.channels.base import Checks
 from bridge.config.route_file import RouteFile, load_route_file
@@ -16,13 +18,15 @@ from bridge.gateway import wire
 from bridge.history import Storage
 from bridge.maintenance.files import check_marks
 from bridge.maintenance.formats import CURRENT, open_existing, sqlite_path, stored_format
-from bridge.maintenance.restore import WORKSPACE, unusable_routes
-from bridge.runtime.routing import Route
+from bridge.maintenance.restore import WORKSPACE
+from bridge.runtime.metrics import Metrics
+from bridge.runtime.routing import Route, Routing
 from bridge.runtime.sealing import Sealer
 from bridge.store import Store, open_store
 from bridge.store.migrations import REVISIONS
 from bridge.values.errors import BridgeError, LanesUnavailableError
 from bridge.values.failures import describe
+from bridge.values.times import moment
 
 _PROVIDER_S = 20
 _SHORTEST_KEY = 16
@@ -150,14 +154,9 @@ async def _agents_and_routes(
             routing.add_from_file({name: config})
         except BridgeError as error:
             yield Finding(f"route {name}", "problem", str(error), f"Correct {route_file.path}.")
-    for name in await unusable_routes(store, routing):
-        yield Finding(
-            f"route {name}",
-            "problem",
-            "it was made at the doors, and cannot be opened",
-            "Use the BRIDGE_SECRET_KEY that it was stored under, and keep its agent in the route "
-            f"file; or make it again with `threadbridge routes put {name} FILE`.",
-        )
+    await routing.refresh()
+    for finding in await _faults(settings, store, routing):
+        yield finding
     for findings in await asyncio.gather(*map(_route, routing.known.values())):
         for finding in findings:
             yield finding
@@ -165,6 +164,19 @@ async def _agents_and_routes(
         # An api route's doors take a key.
         if route.config.channel.kind != "api" and route.config.allow in (None, "everyone"):
             yield _open_route(route)
+
+
+async def _faults(settings: Settings, store: Store, routing: Routing) -> list[Finding]:
+    """As `status` shows them. Redis has its own check, and the gateway need not have started."""
+    own = report_of("doctor", "web", moment(store.clock()), routing, Metrics())
+    faults = await store.query(
+        lambda tx: find_faults(tx, settings, live_reports(tx, own, settings.sweep_seconds), True)
+    )
+    return [
+        Finding(f"route {fault.route}", "problem", fault.detail, fault.mend)
+        for fault in faults
+        if fault.route
+    ]
 
 
 def _open_route(route: Route) -> Finding:

@@ -27,14 +27,13 @@ from bridge.maintenance.formats import DONE
 from bridge.maintenance.repeating import Deed, repeat_erasures
 from bridge.runtime.audit import Action, open_entries
 from bridge.runtime.news import News
-from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx, contents, open_store
 from bridge.store.sqlite import SqliteTx
 from bridge.store.tables import metadata
 from bridge.store.tables.base import installation
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.processes import processes
-from bridge.store.tables.routes import cursors, routes
+from bridge.store.tables.routes import cursors
 from bridge.store.tables.threads import records
 from bridge.threads.closing import cancel_record
 from bridge.threads.generations import IS_OPEN
@@ -53,7 +52,6 @@ _CLOCKS_DIFFER_BY_S = 60
 _TABLES = [table for table in metadata.sorted_tables if table is not processes]
 _SKIP_IDS = update(installation).values(last_id=installation.c.last_id + bindparam("count"))
 _SET_SEQUENCE = select(func.setval(literal_column("'row_ids'"), installation.c.last_id))
-_STORED_ROUTES = select(routes.c.name).where(~routes.c.deleting)
 
 _MAY_BE_SENT = "restored from a backup; it may have been sent since"
 _MAY_BE_ANSWERED = "restored from a backup; it may have been answered since"
@@ -122,7 +120,8 @@ async def restore(
                 stopped = None if resume else await copy.transact(halt)
                 await repeat_erasures(gateway, receipts, say)
                 held = await copy.query(describe_halted, stopped) if stopped else Halted()
-                unusable = await unusable_routes(copy, gateway.routing)
+                await gateway.routing.refresh()
+                unusable = sorted(gateway.routing.broken)
                 # In the copy, because a restore that fails must leave the database empty.
                 entry = Action(None, AuditAction.RESTORE, None, status=DONE)
                 await copy.transact(open_entries, [entry])
@@ -136,13 +135,6 @@ async def restore(
         held=held,
         unusable_routes=unusable,
     )
-
-
-async def unusable_routes(store: Store, routing: Routing) -> list[str]:
-    """Those made at the doors whose secret key or agent is missing here."""
-    await routing.refresh()
-    stored = await store.query(lambda tx: tx.scalars(_STORED_ROUTES))
-    return sorted(set(stored) - set(routing.known))
 
 
 async def _claim(target: Store) -> None:

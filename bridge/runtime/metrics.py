@@ -18,6 +18,8 @@ class Metrics:
         # A count for each bucket, one for the rest, and last the sum.
         self.timings: dict[Series, list[float]] = defaultdict(lambda: [0] * (len(BUCKETS_S) + 2))
         self.running_turns = 0
+        self.not_receiving: dict[str, str] = {}
+        """The routes whose listener or registration keeps failing here, with the latest cause."""
 
     def count_lost_lease(self) -> None:
         self.counts["leases_lost",] += 1

@@ -23,9 +23,11 @@ from bridge.config.routes import ALLOW_CHOICES, RouteConfig
 from bridge.runtime.sealing import Sealer
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.tables.routes import routes
-from bridge.values.errors import BridgeError, ConfigError, InvalidRequestError, NotFoundError
+from bridge.values.errors import ConfigError, InvalidRequestError, NotFoundError, UnavailableError
+from bridge.values.failures import describe
 from bridge.values.messages import Part, Reply
 from bridge.values.threads import check_route_name
+from bridge.values.validation import explain
 
 log = structlog.get_logger()
 
@@ -33,6 +35,7 @@ SEAL_PURPOSE = "route"
 _READ_BACK_KINDS = ("api", "web")
 # A longer reply can take long enough to parse that other turns would feel it.
 _RENDERED_ON_THE_LOOP = 8000
+_BROKEN_RETRY_S = 30
 _STORED = select(routes.c.name, routes.c.config_ref).where(~routes.c.deleting)
 
 
@@ -75,6 +78,17 @@ class Route:
         return self.channel.render(Reply(text)) if text else ()
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BrokenRoute:
+    """A stored route that this process cannot open."""
+
+    name: str
+    cause: str
+    config: RouteConfig | None
+    """None if even that cannot be read."""
+    config_ref: int
+
+
 class Routing:
     def __init__(
         self,
@@ -88,11 +102,11 @@ class Routing:
     ) -> None:
         self._store, self._agents, self._sealer = store, agents, sealer
         self._public_url, self._trusted, self._guarded = public_url, trusted, guarded
-        self._broken: set[int] = set()
         self._changed = asyncio.Event()
         self.from_file: dict[str, Route] = {}
         # Replaced whole, never changed, because transactions read it from other threads.
         self.known: Mapping[str, Route] = {}
+        self.broken: Mapping[str, BrokenRoute] = {}
 
     def add_from_file(self, configs: Mapping[str, RouteConfig]) -> None:
         for name, config in configs.items():
@@ -102,7 +116,17 @@ class Routing:
     async def get(self, name: str) -> Route:
         if route := await self.find(check_route_name(name)):
             return route
+        self.check_not_broken(name)
         raise NotFoundError(f"there is no route named {name}")
+
+    def check_not_broken(self, name: str) -> None:
+        """Whoever calls may be a stranger, so the cause is left out."""
+        if name in self.broken:
+            raise UnavailableError(
+                f"the route {name} is broken, and the list of routes says why",
+                code="route_broken",
+                retry_after_s=_BROKEN_RETRY_S,
+            )
 
     async def find(self, name: str) -> Route | None:
         if name not in self.known:
@@ -112,14 +136,18 @@ class Routing:
     async def refresh(self) -> None:
         """Catch up with routes that any process has made, changed or deleted."""
         stored = await self._store.read(_read_stored, None)
-        known = {}
+        known, broken = dict(self.from_file), {}
         for row, sealed in stored:
-            route = self.known.get(row.name)
+            if row.name in self.from_file:
+                continue
+            route = self.known.get(row.name) or self.broken.get(row.name)
             if route is None or route.config_ref != row.config_ref:
                 route = self._unseal(row, sealed)
-            if route:
+            if isinstance(route, Route):
                 known[row.name] = route
-        known |= self.from_file
+            else:
+                broken[row.name] = route
+        self.broken = broken
         if known != self.known:
             self.known = known
             self._changed.set()
@@ -137,7 +165,9 @@ class Routing:
     ) -> Route:
         """Raises ConfigError."""
         if config.agent not in self._agents:
-            raise ConfigError(f"routes.{name}.agent: the route file has no such agent")
+            raise ConfigError(
+                f"routes.{name}.agent: the route file has no such agent as {config.agent}"
+            )
         read_back = config.channel.kind in _READ_BACK_KINDS
         # A route that is stored already was made under the rules of its day, and goes on working.
         unstated = config.allow is None and config_ref is None and not read_back
@@ -178,16 +208,16 @@ class Routing:
             raise ConfigError("it was stored under another BRIDGE_SECRET_KEY")
         return RouteConfig.model_validate_json(plain)
 
-    def _unseal(self, row: Row, sealed: bytes) -> Route | None:
+    def _unseal(self, row: Row, sealed: bytes) -> Route | BrokenRoute:
         """One route that cannot be opened must not take the others with it."""
-        if row.config_ref in self._broken:
-            return None
+        config = None
         try:
-            return self.build(row.name, self.open_config(sealed), config_ref=row.config_ref)
-        except (BridgeError, ValidationError):
-            self._broken.add(row.config_ref)
-            log.exception("route.unusable", route=row.name)
-            return None
+            config = self.open_config(sealed)
+            return self.build(row.name, config, config_ref=row.config_ref)
+        except Exception as error:
+            cause = explain(error) if isinstance(error, ValidationError) else describe(error)
+            log.exception("route.broken", route=row.name)
+            return BrokenRoute(name=row.name, cause=cause, config=config, config_ref=row.config_ref)
 
 
 def _read_stored(tx: Tx, callers: list[None]) -> list[list[tuple[Row, bytes]]]:

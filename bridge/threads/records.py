@@ -7,7 +7,7 @@
 | put back | `accepted`, `retry_at` | `start_runs` once `due_at` has come, `close_records` |
 | paused | `paused`, `due_at` | `resume_record`, `shut_out`, `close_records` |
 | scheduled | kind `operator`, `due_at` | `close_records` |
-| failed | `failed`, `closed_at` | `reopen_record`, `delete_records` |
+| failed | `failed`, `closed_at` | `reopen_record`, `reschedule_record`, `delete_records` |
 | closed | any other status, `closed_at` | `delete_records` |
 
 The caller has locked the record's thread. A change to a record in another state does nothing.
@@ -86,6 +86,9 @@ _REOPEN = (
     _ONE.where(records.c.status == "failed")
     .values(status="accepted", unfinished_runs=0, **bound("work"))
     .values(dict.fromkeys(("closed_at", "reason", "answer_ref", "error_ref"), null()))
+)
+_RESCHEDULE = _ONE.where(records.c.status == "failed", records.c.kind == "operator").values(
+    status="accepted", due_at=_NOW, closed_at=null(), reason=null()
 )
 _ADD_USAGE = _ONE.values(
     input_tokens=func.coalesce(records.c.input_tokens, 0) + bindparam("input"),
@@ -249,6 +252,11 @@ def cancel_generations(tx: Tx, news: Mapping[int, News]) -> None:
 
 def reopen_record(tx: Tx, record_id: int, work: Work) -> None:
     tx.run(_REOPEN, id=record_id, work=_cleared(work))
+
+
+def reschedule_record(tx: Tx, record_id: int) -> None:
+    """A scheduled send that failed is due now."""
+    tx.run(_RESCHEDULE, id=record_id, now=tx.now)
 
 
 def _cleared(work: Work) -> str | None:

@@ -5,8 +5,10 @@ import json
 import pytest
 from redis.asyncio import Redis
 
+from bridge import Retry
 from bridge.channels.slack import manifest
 from bridge.config.route_file import load_route_file
+from tests.gateway.driving import post, put_back
 from tests.support.servers import free_port
 from tests.support.telegram import FakeTelegram
 
@@ -146,3 +148,22 @@ async def test_serve_keeps_no_database_on_a_disk_that_the_host_discards(run):
     refused = await run("serve", "--port", free_port(), code=1, env={"DYNO": "web.1"})
     assert "BRIDGE_DATA_DIR" in refused.err
     assert not (run.folder / "bridge-data").exists()
+
+
+async def test_status_and_doctor_fail_on_the_same_faults(run, tmp_path):
+    async def agent(turn):
+        raise Retry(3000)
+
+    url, table = f"sqlite:///{tmp_path}/shared.db", {"agent": "echo", "channel": {"kind": "api"}}
+    async with run.gateway(database_url=url, secret_key="first") as gateway:
+        await gateway.call("PUT", "/api/conversations/shop", json=table)
+    async with run.gateway(agent, database_url=url, secret_key="second") as gateway:
+        assert "shop is broken: it was stored under another" in (await run("routes", "list")).out
+        await run("status", "test")
+        for user in "abcde":
+            await put_back(gateway, await post(gateway, "hi", user))
+        shown = (await run("status", code=1)).out
+        found = await findings(run, 1, BRIDGE_DATABASE_URL=url, BRIDGE_SECRET_KEY="second")
+    for route, words in (("shop", "is broken"), ("test", "is down")):
+        assert words in (detail := found[f"route {route}"]["detail"])
+        assert detail in shown

@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 from playwright.async_api import expect
 
 from bridge.admin import activity
+from bridge.runtime.sealing import Sealer
 from tests.console.driving import HOSTILE
 
 CHANGES = ("Take over", "Send", "Delete", "Redact")
@@ -214,3 +216,16 @@ async def test_only_the_consoles_own_files_are_served_under_its_policy(gateway):
     assert "trusted-types 'none'" in page.headers["Content-Security-Policy"]
     assert "unsafe" not in page.headers["Content-Security-Policy"]
     assert (await gateway.call("GET", "/console/console.py")).status == 404
+
+
+async def test_a_broken_route_is_shown_with_its_cause_and_can_be_mended(console, gateway):
+    # As a process with another secret key would have stored it.
+    elsewhere = replace(gateway.gateway.routes, sealer=Sealer("another key"))
+    await elsewhere.put("shop", {"agent": "echo", "channel": {"kind": "api"}})
+    await console.sign_in()
+    await expect(console.page.get_by_text("The route shop is broken")).to_be_visible()
+    await console.go("Routes")
+    await expect(cause := console.page.get_by_text("stored under another")).to_be_visible()
+    await console.press("Edit")
+    await console.confirm("Save")
+    await expect(cause).to_have_count(0)

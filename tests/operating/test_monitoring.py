@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import aiohttp
 import pytest
@@ -13,6 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 import bridge.testing
+from bridge.admin.health import Kind
 from tests.support.servers import free_port, listening
 from tests.support.telegram import HEADERS, SECRET, TOKEN, FakeTelegram
 
@@ -86,11 +88,12 @@ async def test_status_answers_while_redis_is_down(redis_server):
         assert (await chat.call("GET", "/api/status")).json["lanes_reachable"] is False
 
 
-async def test_the_example_alerts_name_real_metrics():
+async def test_the_example_alerts_name_real_metrics_and_every_fault():
     async with bridge.testing.gateway() as chat:
         declared = re.findall(r"# TYPE (\w+)", (await chat.call("GET", "/metrics")).body.decode())
     used = set(re.findall(r"threadbridge_\w+", ALERTS.read_text()))
     assert len(used) > 5
+    assert set(re.findall(r'kind="(\w+)"', ALERTS.read_text())) == set(get_args(Kind))
     assert {name.removesuffix("_bucket") for name in used} <= set(declared)
 
 

@@ -68,7 +68,7 @@ export const get = (path, query, signal) => call("GET", path, { query, signal })
 export const post = (path, body, signal) => call("POST", path, { body, signal });
 export const routePath = (route) => `api/conversations/${encodeURIComponent(route)}`;
 export const routeNames = async () =>
-  (await get("api/conversations")).items.map((route) => route.name);
+  (await get("api/conversations")).items.filter(({ broken }) => !broken).map(({ name }) => name);
 
 /** The doors of one thread. */
 export function threadDoors(route, threadId, signal) {

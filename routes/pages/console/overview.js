@@ -120,12 +120,7 @@ function deployment(signal) {
   const { trouble } = poll(signal, 5, async () => {
     const status = await get("api/status", {}, signal);
     const raised = [
-      !status.workers && "No worker is running. Messages are stored, and wait for one.",
-      !status.lanes_reachable && "Redis cannot be reached. Messages are stored, and wait for it.",
-      ...status.routes.map(
-        ({ name, agent_down }) =>
-          agent_down && `The agent of ${name} is down. Its turns wait, and a few probe it.`,
-      ),
+      ...status.faults.map(({ detail, mend }) => `${detail} ${mend}`),
       status.erasures_owed && `${count(status.erasures_owed, "erasure")} still to be finished.`,
     ];
     sync(alarms, raised.filter(Boolean), (text) => h("p.notice.warn", null, text));

@@ -5,7 +5,7 @@ import { ask, show } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, number } from "./format.js";
 import { liveTable } from "./live.js";
-import { button, field, heading, input, json, row, toast } from "./widgets.js";
+import { badge, button, field, heading, input, json, muted, row, toast } from "./widgets.js";
 
 const STARTER = { agent: "echo", channel: { kind: "api" } };
 
@@ -117,16 +117,20 @@ export async function routesScreen(signal) {
     none: "This key reaches no route.",
     readPage: () => get("api/conversations", {}, signal),
     columns: {
-      Route: (route) => h("strong", null, route.name),
-      Channel: (route) => route.config.channel.kind,
-      Agent: (route) => route.config.agent,
-      Overlap: (route) => route.config.overlap,
+      Route: (route) => [
+        h("strong", null, route.name),
+        route.broken && h("div", null, badge("broken"), " ", muted(route.broken)),
+      ],
+      Channel: (route) => route.config?.channel.kind,
+      Agent: (route) => route.config?.agent,
+      Overlap: (route) => route.config?.overlap,
       "Turns an hour": ({ config }) =>
-        config.turns_per_hour ? number(config.turns_per_hour) : "no cap",
+        config && (config.turns_per_hour ? number(config.turns_per_hour) : "no cap"),
       "Defined in": (route) => (route.source === "file" ? "the route file" : "the database"),
       Actions: (route) =>
         row(
-          button("Show", () => show(route.name, json(route.config)), { class: "small" }),
+          route.config &&
+            button("Show", () => show(route.name, json(route.config)), { class: "small" }),
           can("write") &&
             route.source !== "file" && [
               button("Edit", () => edit(route).then(refresh), { class: "small" }),

@@ -190,7 +190,8 @@ function optOuts(signal, routes) {
 
 export async function sendersScreen(signal) {
   const { items } = await get("api/conversations");
-  const names = (wanted) => items.filter(({ config }) => wanted(config)).map(({ name }) => name);
+  const names = (wanted) =>
+    items.filter(({ broken, config }) => !broken && wanted(config)).map(({ name }) => name);
   const paired = names((config) => config.allow === "pairing");
   const phones = names((config) => config.opt_outs && PHONE_KINDS.includes(config.channel.kind));
   return [

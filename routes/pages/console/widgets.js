@@ -4,7 +4,7 @@ import { h, put } from "./dom.js";
 import { fullTime, shortTime } from "./format.js";
 
 const TONES = {
-  bad: ["failed", "refused", "down"],
+  bad: ["failed", "refused", "down", "broken"],
   warn: ["held", "paused", "manual", "pending", "sending"],
   good: ["done", "delivered", "listening", "selected"],
 };

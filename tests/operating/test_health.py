@@ -1,0 +1,109 @@
+"""Each fault is in the status and the metrics while it lasts, and only then."""
+
+import asyncio
+
+import bridge.testing
+from bridge import Retry
+from tests.gateway.driving import Gated, deferred, ended, hook, post, put_back, travel, until
+from tests.operating.test_monitoring import samples
+from tests.support.telegram import FakeTelegram
+
+
+async def faults(chat):
+    return [each["kind"] for each in (await chat.call("GET", "/api/status")).json["faults"]]
+
+
+async def shows(chat, *kinds):
+    async def look():
+        metrics = [s.labels["kind"] for s in await samples(chat) if s.name == "threadbridge_fault"]
+        return metrics == await faults(chat) == list(kinds)
+
+    await until(look)
+
+
+async def test_a_message_without_a_slot_starves_and_one_behind_its_own_thread_does_not(
+    database_url,
+):
+    agent, settings = Gated(), {"database_url": database_url, "max_concurrent_turns": 1}
+    async with bridge.testing.gateway(agent.reply, **settings) as chat:
+        await post(chat, "slow")
+        await post(chat, "next")
+        await agent.running()
+        travel(chat, 100)
+        assert await faults(chat) == []
+        waiting = await post(chat, "hi", "another")
+        assert await faults(chat) == []
+        travel(chat, 200)
+        await shows(chat, "starved")
+        agent.gate.set()
+        await ended(chat, waiting)
+        await shows(chat)
+
+
+async def test_a_turn_that_never_ends_is_stuck_and_one_that_was_long_paused_is_not(database_url):
+    gate, resumed = asyncio.Event(), asyncio.Event()
+
+    async def agent(turn):
+        if turn.text == "ask":
+            await turn.ask("Sure?")
+        resumed.set()
+        await gate.wait()
+
+    async with bridge.testing.gateway(agent, database_url=database_url) as chat:
+        await chat.say("ask")
+        travel(chat, 2000)
+        await post(chat, "yes")
+        await resumed.wait()
+        assert await faults(chat) == []
+        resumed.clear()
+        await post(chat, "hang", "another")
+        await resumed.wait()
+        travel(chat, 4000)
+        assert await faults(chat) == ["stuck"]
+        gate.set()
+        await shows(chat)
+
+
+async def test_an_agent_that_is_down_is_one_fault_however_long_its_turns_wait():
+    async def agent(turn):
+        raise Retry(3000)
+
+    async with bridge.testing.gateway(agent) as chat:
+        for user in "abcde":
+            await put_back(chat, await post(chat, "hi", user))
+        travel(chat, 1000)
+        await shows(chat, "agent_down")
+
+
+async def test_a_dead_token_shows_when_a_reply_is_refused():
+    async with (
+        FakeTelegram() as telegram,
+        bridge.testing.gateway(route={"channel": telegram.config() | {"token": "1:dead"}}) as chat,
+    ):
+        await hook(chat, telegram, telegram.message(5, "hi"))
+        await shows(chat, "credentials_refused")
+
+
+async def test_a_dead_token_shows_on_a_listener_that_has_nothing_to_send():
+    settings = {"secret_key": "s", "allow_private_urls": True}
+    async with FakeTelegram() as telegram, bridge.testing.gateway(**settings) as chat:
+        for change, expected in (({"token": "1:dead"}, ["not_receiving"]), ({}, [])):
+            table = {"agent": "echo", "channel": telegram.config(polling=True) | change}
+            await chat.call("PUT", "/api/conversations/shop", json=table)
+            await shows(chat, *expected)
+
+
+async def test_a_provider_that_is_down_is_told_from_one_reply_that_is_stuck(database_url):
+    async with FakeTelegram() as telegram:
+        route = {"channel": telegram.config()}
+        async with bridge.testing.gateway(route=route, database_url=database_url) as chat:
+            telegram.refuse(429, retry_after=3000)
+            await hook(chat, telegram, telegram.message(1, "hi"))
+            await deferred(chat)
+            assert await faults(chat) == []
+            travel(chat, 1000)
+            assert await faults(chat) == ["stuck"]
+            for _ in range(40):
+                telegram.refuse(503)
+            await hook(chat, telegram, *(telegram.message(n, "hi") for n in range(2, 8)))
+            await shows(chat, "provider_down")
