@@ -62,7 +62,7 @@ def test_a_write_is_found_however_it_is_spelt(source):
         ("history.handle:OwnerRow", "history_owners", []),
         ("threads.links:PersonRow", "people", []),
         ("threads.links:LinkRow", "links", []),
-        ("threads.numbers:NumberUse", "numbers", []),
+        ("threads.links:NumberUse", "numbers", []),
         ("people.reach:FormerLink", "former_links", []),
         ("senders.pairings:PairingRow", "pairings", []),
         ("senders.opt_outs:OptOutRow", "opt_outs", []),
