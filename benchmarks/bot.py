@@ -1,5 +1,15 @@
-"""The agent that deployments under load run: it reads its history, and echoes."""
+"""The agents that deployments under load run."""
 
 
 async def reply(turn):
     return turn.text if all(message.content for message in turn.history) else ""
+
+
+async def weigh(turn):
+    """The bytes of this message's files, or when asked for "all", of the history's."""
+    if turn.text != "all":
+        return str(sum(len(file.data) for file in turn.files))
+    parts = [
+        part for each in turn.history if type(each.content) is not str for part in each.content
+    ]
+    return str(sum([len(await part.read()) for part in parts if part.type == "media"]))

@@ -18,6 +18,7 @@ from bridge.turn import outages
 from bridge.turn.presence import drop_draft
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
+from bridge.values.outages import backoff_s
 
 from .clock import follow_clock
 from .sweep import sweep, tidy
@@ -25,12 +26,16 @@ from .sweep import sweep, tidy
 log = structlog.get_logger()
 
 _SWEEPS_A_TIDY = 12
+_CALL_FORGET = (Job.TEAR_DOWN, Job.FORGET_AGAIN, Job.ERASE, Job.DELETE_ROUTE)
+_FAILURES_KEPT_S = 3600
 
 
 class JobRunner:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._running: set[tuple[str, int]] = set()
+        self._failing: dict[tuple[Job, int], tuple[float, float]] = {}
+        """Since when a job has failed, and when to try it next. Longest untried first."""
         self._sending: set[asyncio.Task[object]] = set()
         sweep_s = gateway.settings.sweep_seconds
         rare = (Job.TIDY, Job.EXPIRE_RECORDS, Job.FORGET_IDLE)
@@ -87,6 +92,10 @@ class JobRunner:
         # Each sweep offers a slow job again. Deliveries are exempt: SQL keeps those apart.
         if job is not Job.DELIVER and (job, row_id) in self._running:
             return
+        since, retry_at = self._failing.get((job, row_id), (0, 0))
+        if time.monotonic() < retry_at:
+            return
+        self._failing.pop((job, row_id), None)
         self._running.add((job, row_id))
         if job in (Job.DELIVER, Job.RELEASE, Job.SEND_SCHEDULED) and (
             task := asyncio.current_task()
@@ -97,5 +106,15 @@ class JobRunner:
             await self._handlers[job](row_id)
         except Exception as error:
             log.error("job.failed", job=job, row=row_id, error=describe(error))
+            if job in _CALL_FORGET:
+                self._back_off(job, row_id, since)
         finally:
             self._running.discard((job, row_id))
+
+    def _back_off(self, job: Job, row_id: int, since: float) -> None:
+        now, failing = time.monotonic(), self._failing
+        since = since or now
+        failing[job, row_id] = since, now + backoff_s(now - since)
+        # Those that another process has finished are never offered again.
+        while failing[oldest := next(iter(failing))][1] < now - _FAILURES_KEPT_S:
+            del failing[oldest]

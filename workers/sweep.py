@@ -79,6 +79,11 @@ _DUE = {
     Job.ERASE: select(erasures.c.id, literal_column("0")).where(erasures.c.done_at.is_(None)),
     Job.DELETE_ROUTE: select(routes.c.id, literal_column("0")).where(routes.c.deleting),
 }
+# These stay owed while a hook fails, and thousands of one route's must not hide another's.
+_DUE |= {
+    job: select(_DUE[job].subquery()).order_by(func.random())
+    for job in (Job.TEAR_DOWN, Job.FORGET_AGAIN)
+}
 _DUE = {job: statement.limit(_MOST) for job, statement in _DUE.items()}
 
 

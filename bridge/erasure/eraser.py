@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import structlog
 from sqlalchemy import bindparam, delete, func, select
@@ -33,10 +34,11 @@ from bridge.threads.locking import ThreadLocks
 from bridge.threads.names import ThreadName
 from bridge.threads.records import delete_generations_records
 from bridge.threads.staleness import forgetting_with
-from bridge.values.errors import UnavailableError
+from bridge.values.errors import AgentError, UnavailableError
 from bridge.values.failures import describe
 
 log = structlog.get_logger()
+T = TypeVar("T")
 THREADS_A_BATCH = 50
 _LONGEST_REST_S = 1.0
 
@@ -118,8 +120,7 @@ class Eraser:
         if not (forgetting := await store.write(checkpoints, generation_id)):
             return Erased()
         # The checkpoint goes first, while the indexes still name the thread.
-        for generation in forgetting:
-            await self.forget(generation)
+        await each_alone(map(self.forget, forgetting))
         if not await store.write(erase_short_histories, generation_id):
             await erasing.erase_history(self.storage, generation_id)
         retention_s = self.settings.answer_retention_seconds
@@ -132,7 +133,8 @@ class Eraser:
     async def forget(self, generation: GenerationRow) -> None:
         """Have every agent that has served a generation erase its own memory of it."""
         async with asyncio.timeout(self.settings.turn_timeout_seconds):
-            await self.agents.forget(generation.agents.splitlines(), generation.key)
+            names = generation.agents.splitlines()
+            await each_alone(self.agents.forget([name], generation.key) for name in names)
 
     async def forget_again(self, row_id: int) -> None:
         if owed := await self.store.query(lambda tx: tx.first(_LATE_FORGET, id=row_id)):
@@ -142,16 +144,45 @@ class Eraser:
     async def finish(self, owed: list[int], news: list[News]) -> Erased:
         """Announce what a transaction has closed, and tear it down."""
         await self.announcer.tell(*news)
-        erased = Erased()
-        for outcome in await asyncio.gather(*map(self.tear_down, owed), return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                log.error("thread.teardown_failed", error=describe(outcome))
-                raise TeardownIncompleteError(
-                    "the thread is closed but not yet erased; a retry or the workers will finish: "
-                    + describe(outcome)
-                ) from outcome
-            erased += outcome
-        return erased
+        try:
+            return sum(await each_alone(map(self.tear_down, owed)), Erased())
+        except Exception as error:
+            log.error("thread.teardown_failed", error=describe(error))
+            raise TeardownIncompleteError(
+                "the thread is closed but not yet erased; a retry or the workers will finish: "
+                + describe(error)
+            ) from error
+
+
+async def each_alone(works: Iterable[Awaitable[T]]) -> list[T]:
+    """Run them side by side, each to its end. Only then is the first failure raised."""
+    results = []
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
+        if isinstance(outcome, Exception):
+            raise outcome
+        if isinstance(outcome, BaseException):
+            # A hook that cancels itself must not pass for a cancellation of its caller.
+            raise AgentError(f"a forget hook raised {type(outcome).__name__}") from outcome
+        results.append(outcome)
+    return results
+
+
+class Setbacks:
+    """Lets the steps of an erasure go on past one that fails, and raises its error afterwards."""
+
+    def __init__(self) -> None:
+        self.first: Exception | None = None
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.first = self.first or error
+
+    def raise_first(self) -> None:
+        if self.first:
+            raise self.first
 
 
 @asynccontextmanager

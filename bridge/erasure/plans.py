@@ -143,12 +143,13 @@ class Planner:
         tx.insert(erasures, [{"id": row_id, "key": receipt.id, **stored}])
         return row_id, news
 
-    def next_threads(self, tx: Tx, row_id: int, erased: int) -> tuple[Plan, list[News]]:
-        """Note how many generations are erased, and close the next. Those between the plan's
-        `erased` and `closed` are then owed their teardown."""
+    def next_threads(self, tx: Tx, row_id: int, erased: int, tried: int) -> tuple[Plan, list[News]]:
+        """Note how many generations are erased, and once all that are closed have been tried, close
+        the next. Those between the plan's `erased` and `closed` are then owed their teardown."""
         with _editing(tx, row_id) as plan:
             plan.erased, plan.error = max(plan.erased, erased), None
-            return plan, self._close_more(tx, plan) if plan.erased == plan.closed else []
+            onward = max(plan.erased, tried) == plan.closed
+            return plan, self._close_more(tx, plan) if onward else []
 
     def release(self, tx: Tx, row_id: int) -> list[News]:
         """Erase state and remove the links, closing with them whatever thread they have led

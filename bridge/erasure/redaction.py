@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, delete, select
 
 from bridge.config.settings import Settings
 from bridge.erasure.blanking import blank_messages, blank_turns
-from bridge.erasure.eraser import Eraser, then_rest
+from bridge.erasure.eraser import Eraser, Setbacks, each_alone, then_rest
 from bridge.history import erasing
 from bridge.history.storage import Storage
 from bridge.runtime.news import WHOLE_THREAD, Announcer, News
@@ -91,7 +91,7 @@ class Redactor:
 
         It can be repeated: the rows that say who wrote what go only when the rest is done.
         """
-        store, count = self.store, 0
+        store, count, setbacks = self.store, 0, Setbacks()
         while written := await store.query(
             lambda tx: tx.all(_WRITTEN, sender=sender, before_id=before_id)
         ):
@@ -100,7 +100,9 @@ class Redactor:
                 groups[row.generation_id, row.thread].append(row.record_id)
             for (generation_id, thread), record_ids in groups.items():
                 async with then_rest():
-                    await self._redact_turns(sender, generation_id, thread, record_ids)
+                    with setbacks.noted():
+                        await self._redact_turns(sender, generation_id, thread, record_ids)
+            setbacks.raise_first()
             count += len(written)
         return count
 
@@ -155,8 +157,7 @@ class Redactor:
         try:
             for history_id in owed.histories:
                 await erasing.finish_erasure(self.storage, history_id)
-            for row_id in owed.forgets:
-                await self.eraser.forget_again(row_id)
+            await each_alone(map(self.eraser.forget_again, owed.forgets))
         except Exception as error:
             log.error("redaction.failed", thread=owed.news[0].thread, error=describe(error))
             raise RedactionIncompleteError(

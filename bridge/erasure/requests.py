@@ -12,7 +12,7 @@ from sqlalchemy import bindparam, select
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
 from bridge.erasure import plans, receipts
-from bridge.erasure.eraser import Eraser, then_rest
+from bridge.erasure.eraser import Eraser, Setbacks, then_rest
 from bridge.erasure.plans import ErasureRow, Plan, Planner, Scope
 from bridge.erasure.receipts import Erasure, Progress, Receipt, Subject
 from bridge.erasure.redaction import Redactor
@@ -140,28 +140,35 @@ class Erasures:
         log.info("erasure.done", erasure=row.key)
 
     async def _carry_out(self, row_id: int) -> None:
-        store = self.store
-        plan = await self._erase_threads(row_id)
+        store, setbacks = self.store, Setbacks()
+        plan = await self._erase_threads(row_id, setbacks)
         for generation_id in plan.redacted:
-            await self.redactor.follow_up(generation_id)
+            with setbacks.noted():
+                await self.redactor.follow_up(generation_id)
         for sender in plan.senders:
-            await self.redactor.redact_sender(sender, plan.before_id)
+            with setbacks.noted():
+                await self.redactor.redact_sender(sender, plan.before_id)
+        setbacks.raise_first()
         await self.announcer.tell(*await store.transact(self.planner.release, row_id))
-        plan = await self._erase_threads(row_id)
+        plan = await self._erase_threads(row_id, setbacks)
+        setbacks.raise_first()
         await store.scrub()
         await store.query(plans.verify, row_id)
         findings = await receipts.read_back(self.settings, self.storage, self.agents, plan.outside)
         await store.transact(self.planner.complete, row_id, findings)
 
-    async def _erase_threads(self, row_id: int) -> Plan:
-        erased = 0
+    async def _erase_threads(self, row_id: int, setbacks: Setbacks) -> Plan:
+        erased = tried = 0
         while True:
-            plan, news = await self.store.transact(self.planner.next_threads, row_id, erased)
-            if not (owed := plan.generations[plan.erased : plan.closed]):
+            plan, news = await self.store.transact(self.planner.next_threads, row_id, erased, tried)
+            if not (owed := plan.generations[max(plan.erased, tried) : plan.closed]):
                 return plan
             async with then_rest():
-                await self.eraser.finish(owed, news)
-            erased = plan.closed
+                with setbacks.noted():
+                    await self.eraser.finish(owed, news)
+            tried = plan.closed
+            if not setbacks.first:
+                erased = tried
 
     async def _request(
         self, caller: Caller, subject: Subject, find: Callable[[Tx], Scope]

@@ -1,6 +1,8 @@
 """Erasing what has had its time: records past their retention, and idle threads."""
 
+import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Select, bindparam, exists, select
@@ -9,7 +11,7 @@ from bridge.config.settings import Settings
 from bridge.delivery.outbox import IN_LINE
 from bridge.erasure.blanking import drop_records
 from bridge.erasure.closing import close_generations
-from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, then_rest
+from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, TeardownIncompleteError, then_rest
 from bridge.runtime.news import News
 from bridge.runtime.routing import Routing
 from bridge.store import Row, Store, Tx
@@ -102,9 +104,22 @@ class Retention:
                 async with then_rest():
                     ids = [row.generation_id for row in rows]
                     closed, news = await store.transact(close_idle, ids, limits, timeout_s)
-                    await self._eraser.finish(closed, news)
+                    prompt = await self._tear_down(closed, news)
                 cursor, count = rows[-1].position, count + len(closed)
+                if not prompt:
+                    # Its other threads wait for the next round, so hung hooks do not pile up fast.
+                    break
         return count
+
+    async def _tear_down(self, closed: list[int], news: list[News]) -> bool:
+        """Say whether it took less than a lease. From then on the sweep has each thread that is
+        left, as a job of its own."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.lease_seconds):
+                with suppress(TeardownIncompleteError):
+                    await self._eraser.finish(closed, news)
+            return True
+        return False
 
 
 def _old(tx: Tx, walk: Select[Any], before: float, /, **where: object) -> list[Row]:

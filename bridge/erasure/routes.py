@@ -13,11 +13,11 @@ from bridge.delivery.outbox import (
     withdraw_records,
 )
 from bridge.erasure.closing import close_threads, drop_people
-from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, then_rest
+from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, Setbacks, then_rest
 from bridge.lanes.leases import Leases
 from bridge.runtime.news import Announcer, News
 from bridge.senders import pairings
-from bridge.store import Store, Tx, contents
+from bridge.store import Row, Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.threads import generations, records, states, thread_index
@@ -40,7 +40,12 @@ _OWN_THREADS = (
     .join(thread_index, thread_index.c.generation_id == generations.c.id)
     .where(_ON_ROUTE, ~_SHARED)
 )
-_NEXT_THREADS = _OWN_THREADS.limit(THREADS_A_BATCH)
+_NEXT_THREADS = (
+    _OWN_THREADS.add_columns(thread_index.c.position)
+    .where(thread_index.c.position > bindparam("cursor"))
+    .order_by(thread_index.c.position)
+    .limit(THREADS_A_BATCH)
+)
 _COUNT = select(func.count()).select_from(_OWN_THREADS.distinct().subquery())
 _UNLIST = delete(thread_index).where(_ON_ROUTE)
 _LINKED_HERE = links.c.route == bindparam("route")
@@ -84,13 +89,22 @@ async def forget_route(
     [count] = await store.query(lambda tx: tx.scalars(_COUNT, route=route))
     # The sweep joins in while the door is still at it, and two would take twice the store's time.
     async with leases.door(store.digest("route", route), wait_s=math.inf, retry_s=1):
-        while threads := await store.query(lambda tx: tx.scalars(_NEXT_THREADS, route=route)):
+        cursor, setbacks = 0, Setbacks()
+        while rows := await store.query(_next_threads, route, cursor):
             async with then_rest():
-                await eraser.delete_now(threads)
+                with setbacks.noted():
+                    await eraser.delete_now([row.thread for row in rows])
+            if setbacks.first:
+                cursor = rows[-1].position
+        setbacks.raise_first()
         await announcer.tell(*await store.transact(_end_in_shared_threads, route))
         owed, news = await store.transact(_detach, route, settings.turn_timeout_seconds)
         await eraser.finish(owed, news)
     return int(count) + len(owed)
+
+
+def _next_threads(tx: Tx, route: str, cursor: int) -> list[Row]:
+    return tx.all(_NEXT_THREADS, route=route, cursor=cursor)
 
 
 def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
