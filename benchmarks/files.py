@@ -179,7 +179,10 @@ async def main():
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--chats", type=int, default=60)
     options = parser.parse_args()
-    rows = [await measure(name, options) for name in options.cases]
+    rows = []
+    for name in options.cases:
+        rows.append(await measure(name, options))
+        print(rows[-1], file=sys.stderr)
     print_table(["Case", "Seconds", "Peak memory, MB", "Peak WAL, MB"], rows)
     return any(peak > MOST_MB or wal > MOST_WAL_MB for *_, peak, wal in rows)
 
