@@ -69,6 +69,9 @@ class Answering:
                     await forget_stale(
                         self._store, self._agents, begun.record.generation_id, begun.revision
                     )
+                if room.size and begun.route.agent.earlier_files_sent(()) is not None:
+                    # A kind that sends files on makes encoded copies of them.
+                    await room.take(room.size)
                 seen, history = await self._read_history(begun, room)
                 run = _Run(
                     self._settings, self._store, self._agents, begun, heard, seen, presence, usage

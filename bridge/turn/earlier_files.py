@@ -49,7 +49,9 @@ class EarlierFiles:
         return UnreadMedia.of(part, place.size, _Source(self, part.key))
 
     async def read_ahead(self, messages: Sequence[Message], agent: AgentConfig) -> list[Message]:
-        """Read what the kind will send. For any other, read the newest few if room is to spare."""
+        """Read what the kind will send. For any other, read the newest few if room is to spare.
+
+        What is sent counts twice, for its encoded copies."""
         if not self._places:
             return list(messages)
         files = [
@@ -60,7 +62,7 @@ class EarlierFiles:
             if isinstance(part, UnreadMedia)
         ]
         if (chosen := agent.earlier_files_sent(files)) is not None:
-            await self._room.take(sum(part.size for part in chosen))
+            await self._room.take(2 * sum(part.size for part in chosen))
         else:
             chosen = UnreadMedia.within(_READ_AHEAD_BYTES, [part for _, part in files])
             if not self._room.take_spare(sum(part.size for part in chosen)):
