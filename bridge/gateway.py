@@ -24,7 +24,7 @@ from bridge.agents.base import AgentContext
 from bridge.agents.pools import ByCaller
 from bridge.agents.registry import Agents
 from bridge.channels.network import Network
-from bridge.config.route_file import RouteFile, load_route_file
+from bridge.config.routes import RouteFile, load_route_file
 from bridge.config.settings import Secrets, Settings, load_secrets
 from bridge.delivery.sender import Delivery
 from bridge.erasure.command import ForgetCommand

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, select
 
 from bridge.history import assets, pages
 from bridge.history.codec import StoredMedia
@@ -14,7 +13,7 @@ from bridge.history.storage import Storage
 from bridge.store import Row, Store, Tx
 from bridge.store.contents import value_of
 from bridge.store.tables.threads import generations
-from bridge.threads.generations import IS_OPEN
+from bridge.threads.generations import OPEN_ID
 from bridge.threads.names import ThreadName
 from bridge.values.errors import NotFoundError
 from bridge.values.history import (
@@ -31,9 +30,7 @@ from bridge.values.history import (
 )
 from bridge.values.messages import File
 
-_OPEN_GENERATION = select(
-    generations.c.id, value_of(generations.c.thread_id_ref).label("thread_id")
-).where(generations.c.thread == bindparam("thread"), IS_OPEN)
+_OPEN_GENERATION = OPEN_ID.add_columns(value_of(generations.c.thread_id_ref).label("thread_id"))
 
 
 class MediaNote(BaseModel):

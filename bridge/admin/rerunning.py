@@ -14,8 +14,8 @@ from bridge.erasure.eraser import Eraser
 from bridge.erasure.redaction import require_generation
 from bridge.history import hosted
 from bridge.history.storage import Storage
-from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, already_seen, seen_digest
+from bridge.intake.events import accept_one
 from bridge.intake.intake import check_text
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route

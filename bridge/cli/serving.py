@@ -17,7 +17,7 @@ import structlog
 import uvloop
 
 from bridge.config.logs import configure_logs
-from bridge.config.route_file import RouteFile, load_route_file
+from bridge.config.routes import RouteFile, load_route_file
 from bridge.config.settings import ADMIN_KEY_FILE, Settings
 from bridge.gateway import bind, host, open_gateway
 from bridge.runtime.tracing import export_traces

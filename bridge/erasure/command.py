@@ -11,13 +11,13 @@ from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
 from bridge.erasure.closing import close_threads, erase_person_states
 from bridge.erasure.eraser import Eraser, TeardownIncompleteError
-from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, Verdict
+from bridge.intake.events import accept_one
+from bridge.people.reach import LINKS_OF_PEOPLE
 from bridge.runtime.audit import note_deed
 from bridge.runtime.news import Announcer, News
 from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.people import links
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads.generations import IS_OPEN, Place, locate, sender_digest
 from bridge.threads.links import lock_people
@@ -38,7 +38,7 @@ _LATEST = (
     .limit(_RECORDS_TO_LOOK_BACK)
 )
 _EARLIER_THREADS = select(generations.c.thread).where(generations.c.context_of == bindparam("id"))
-_LINKED_SENDERS = select(links.c.sender).where(links.c.person_id == bindparam("id"))
+
 _DROP_OWN_STATES = (
     delete(states)
     .where(states.c.subject == NOBODY, among(states.c.sender, "senders"))
@@ -112,7 +112,7 @@ class ForgetCommand:
             people = with_absorbed(tx, person)
             threads += [each.thread for each in people] + tx.scalars(_EARLIER_THREADS, id=person.id)
             # A value that lost to another when they were linked is still under its own address.
-            senders += tx.scalars(_LINKED_SENDERS, id=person.id)
+            senders += [link.sender for link in tx.all(LINKS_OF_PEOPLE, ids=[person.id])]
         closed = close_threads(tx, threads, self.settings.turn_timeout_seconds)
         erase_person_states(tx, [each.id for each in people])
         contents.erase(tx, tx.scalars(_DROP_OWN_STATES, senders=senders))

@@ -76,7 +76,7 @@ _FORGET_NUMBERS = delete(numbers).where(
     ~select(links.c.thread).where(links.c.thread == numbers.c.thread).exists(),
 )
 
-_PEOPLE_OF_THREADS = select(people).where(among(people.c.thread, "threads"))
+_BY_THREAD = select(people).where(among(people.c.thread, "threads"))
 _LEAVE_OTHERS = (
     delete(links)
     .where(among(links.c.sender, "senders"), links.c.linked_at <= bindparam("cutoff"))
@@ -307,7 +307,7 @@ def of_receipt(tx: Tx, receipt: Receipt) -> Plan:
     threads = digests.threads + digests.people
     rows = tx.all(OF_THREADS, threads=threads) + tx.all(ALIASED, threads=threads)
     rows += tx.all(OF_SENDERS, senders=digests.senders)
-    persons = tx.all(_PEOPLE_OF_THREADS, threads=digests.people)
+    persons = tx.all(_BY_THREAD, threads=digests.people)
     drop_context(tx, digests.people)
     # They left these people after the backup was taken.
     staying = {"senders": digests.senders, "cutoff": cutoff, "ids": [each.id for each in persons]}

@@ -82,7 +82,7 @@ class Erasures:
 
         Where the database has already seen that erasure through, this does nothing.
         """
-        if receipt.installation != _installation(self.store):
+        if receipt.installation != self.store.digest("installation"):
             raise ConflictError("the receipt is from another installation", code="foreign_receipt")
 
         def begin(tx: Tx) -> tuple[int, list[News]]:
@@ -181,7 +181,7 @@ class Erasures:
                 subject=subject,
                 asked_by="admin" if caller.key_id is None else f"key:{caller.key_id}",
                 asked_at=moment(tx.now),
-                installation=_installation(self.store),
+                installation=self.store.digest("installation"),
                 routes=sorted(scope.routes),
                 digests=scope.digests,
                 unread_routes=list(scope.unread_routes),
@@ -197,10 +197,6 @@ class Erasures:
 def read_receipt(tx: Tx, key: str) -> Receipt:
     """As far as it has got: the routes and digests are there from the start."""
     return _receipt(tx.all(_BY_KEY, key=key)[0])
-
-
-def _installation(store: Store) -> str:
-    return store.digest("installation")
 
 
 def _receipt(row: ErasureRow) -> Receipt:

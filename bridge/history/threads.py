@@ -267,4 +267,4 @@ def _redact(tx: Tx, handle: Handle, message_ids: list[str]) -> int:
             "the unsent replies and the agent's own memory"
         )
     erasing.redact_messages(tx, history.id, message_ids)
-    return int(history.id)
+    return history.id

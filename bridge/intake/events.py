@@ -1,13 +1,18 @@
-"""What each kind of event means. A new kind is one more case in `meaning_of`."""
+"""What each kind of event means, and the one store operation that takes them, in arrival order."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from sqlalchemy import select
+
 from bridge.intake import steering
-from bridge.intake.admission import Accepted, Arrival, Verdict
+from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.store import Tx
-from bridge.threads.generations import Place
-from bridge.values.errors import BridgeError
+from bridge.store.sql import among
+from bridge.store.tables.threads import generations, records
+from bridge.threads.generations import IS_OPEN, OPEN_HERE, Place, locate
+from bridge.threads.names import deleted_routes
+from bridge.values.errors import BridgeError, NotFoundError
 from bridge.values.messages import (
     DeliveryReport,
     Edit,
@@ -20,6 +25,13 @@ from bridge.values.messages import (
 )
 
 Act = Callable[[Tx, Place, Arrival | None], Accepted | BridgeError]
+
+STOP_COMMAND = "/stop"
+
+_paused = select(records.c.id).where(OPEN_HERE, records.c.status == "paused").limit(1)
+_PAUSED = select(generations.c.thread).where(
+    among(generations.c.thread, "threads"), IS_OPEN, _paused.scalar_subquery().is_not(None)
+)
 
 
 @dataclass(slots=True)
@@ -38,6 +50,14 @@ class Meaning:
 
 Told = Meaning | DeliveryReport
 """A report is about a part, and has no thread."""
+
+
+@dataclass(slots=True)
+class Item:
+    place: Place
+    arrival: Arrival | None
+    """The message that the event would store."""
+    act: Act | None = None
 
 
 def meaning_of(event: Event) -> Told:
@@ -75,3 +95,67 @@ def _with_arrival(steer: Callable[[Tx, Arrival, str], Accepted | BridgeError], d
         return steer(tx, arrival, detail)
 
     return act
+
+
+def accept(tx: Tx, items: list[Item]) -> list[Accepted | BridgeError]:
+    """Runs of plain messages are stored set-wise; anything else sees all that came before it."""
+    gone = deleted_routes(tx, [item.place for item in items])
+    locate(tx, [item.place for item in items])
+    paused = set(tx.scalars(_PAUSED, threads=[item.place.thread for item in items]))
+    results: list[Accepted | BridgeError] = []
+    run: list[Arrival] = []
+    for number, item in enumerate(items):
+        if item.arrival and item.place.route.name not in gone and _is_plain(item, paused):
+            run.append(item.arrival)
+            continue
+        results += _admit_run(tx, run)
+        run = []
+        if item.place.route.name in gone:
+            results.append(NotFoundError(f"there is no route named {item.place.route.name}"))
+            continue
+        results.append(
+            item.act(tx, item.place, item.arrival) if item.act else _steer(tx, item.arrival)
+        )
+        if item.arrival is None:
+            # It may have changed where an address leads.
+            locate(tx, [later.place for later in items[number + 1 :]])
+    return results + _admit_run(tx, run)
+
+
+def accept_one(tx: Tx, arrival: Arrival) -> Accepted:
+    [accepted] = accept(tx, [Item(arrival.place, arrival)])
+    if isinstance(accepted, BridgeError):
+        raise accepted
+    return accepted
+
+
+def _is_plain(item: Item, paused: set[str]) -> bool:
+    arrival = item.arrival
+    if arrival is None or item.act or steering.trails_album(arrival):
+        return False
+    if arrival.verdict or arrival.work.beside:
+        return True
+    return item.place.thread not in paused and not is_stop(arrival.message)
+
+
+def is_stop(message: Inbound) -> bool:
+    text = message.text.strip()
+    return (
+        len(text) == len(STOP_COMMAND) and text.lower() == STOP_COMMAND and not message.attachments
+    )
+
+
+def _admit_run(tx: Tx, run: list[Arrival]) -> list[Accepted | BridgeError]:
+    results = admit(tx, run)
+    for arrival, result in zip(run, results, strict=True):
+        interrupts = arrival.place.route.config.overlap == "interrupt" and not arrival.work.beside
+        if interrupts and isinstance(result, Accepted) and result.news.wake:
+            steering.interrupt(tx, arrival, result)
+    return results
+
+
+def _steer(tx: Tx, arrival: Arrival | None) -> Accepted | BridgeError:
+    assert arrival is not None
+    if steering.trails_album(arrival):
+        return steering.join_album(tx, arrival)
+    return (steering.stop if is_stop(arrival.message) else steering.answer_or_admit)(tx, arrival)

@@ -12,9 +12,8 @@ import structlog
 
 from bridge.config.settings import Settings
 from bridge.delivery.settling import apply_reports
-from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Accepted, Arrival, Verdict
-from bridge.intake.events import Meaning, Told
+from bridge.intake.events import Item, Meaning, Told, accept
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Route

@@ -11,8 +11,7 @@ from bridge.admin.health import find_faults
 from bridge.admin.processes import live_reports, report_of
 from bridge.agents.registry import Agents
 from bridge.channels.base import Checks
-from bridge.config.route_file import RouteFile, load_route_file
-from bridge.config.routes import ALLOW_CHOICES
+from bridge.config.routes import ALLOW_CHOICES, RouteFile, load_route_file
 from bridge.config.settings import Settings, load_secrets
 from bridge.gateway import wire
 from bridge.history import Storage

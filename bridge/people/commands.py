@@ -11,8 +11,8 @@ from sqlalchemy import bindparam, delete, select
 
 from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
-from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Accepted, Arrival, Verdict, already_seen, seen_digest, spend_one
+from bridge.intake.events import accept_one
 from bridge.people.linking import LinkBusyError, Participant, link, lock_participant, unlink
 from bridge.runtime.audit import note_deed
 from bridge.runtime.news import Announcer, News

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Literal
 
 from bridge.agents.turn import Question
-from bridge.intake.accepting import accept_one
 from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest, spend_one
+from bridge.intake.events import accept_one
 from bridge.runtime.audit import note_deed
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route

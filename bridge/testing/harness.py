@@ -17,7 +17,7 @@ import bridge
 from bridge.admin.threads import thread_status
 from bridge.agents.base import Agent
 from bridge.agents.turn import Turn
-from bridge.config.route_file import RouteFile, load_route_file
+from bridge.config.routes import RouteFile, load_route_file
 from bridge.config.settings import Settings
 from bridge.gateway import Gateway, bind, host, open_gateway
 from bridge.threads.names import name_thread

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address, ip_network
 
 from bridge.channels.web import WebConfig
-from bridge.intake.accepting import is_stop
 from bridge.intake.admission import Allowances, already_seen, seen_digest
+from bridge.intake.events import is_stop
 from bridge.runtime.routing import Route
 from bridge.runtime.sealing import Sealer
 from bridge.store import Store, Tx

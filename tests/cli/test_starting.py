@@ -7,7 +7,7 @@ from redis.asyncio import Redis
 
 from bridge import Retry
 from bridge.channels.slack import manifest
-from bridge.config.route_file import load_route_file
+from bridge.config.routes import load_route_file
 from tests.gateway.driving import post, put_back
 from tests.support.servers import free_port
 from tests.support.telegram import FakeTelegram

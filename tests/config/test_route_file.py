@@ -1,7 +1,7 @@
 import pytest
 
 import bridge.testing
-from bridge.config.route_file import load_route_file
+from bridge.config.routes import load_route_file
 from bridge.values.errors import ConfigError
 
 ROUTE = '[routes.desk]\nagent = "echo"\n{}\n[routes.desk.channel]\nkind = "api"\n'

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from bridge.intake.accepting import Item, accept
 from bridge.intake.admission import Arrival
+from bridge.intake.events import Item, accept
 from bridge.threads.generations import Place
 from bridge.values.messages import Inbound, Sender, Target
 from tests.gateway.driving import (
