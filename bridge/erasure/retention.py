@@ -12,6 +12,7 @@ from bridge.delivery.outbox import IN_LINE
 from bridge.erasure.blanking import drop_records
 from bridge.erasure.closing import close_generations
 from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, TeardownIncompleteError, then_rest
+from bridge.people.reach import LISTINGS
 from bridge.runtime.news import News
 from bridge.runtime.routing import Routing
 from bridge.store import Row, Store, Tx
@@ -57,7 +58,7 @@ _AT_REST = GENERATIONS.where(
     ~exists().where(records.c.generation_id == generations.c.id, records.c.closed_at.is_(None)),
     ~exists().where(outbox.c.generation_id == generations.c.id, IN_LINE),
 )
-_LISTINGS = select(thread_index).where(among(thread_index.c.generation_id, "ids"))
+
 _LAST_CLOSED = (
     select(records.c.closed_at)
     .where(records.c.generation_id == bindparam("id"))
@@ -143,7 +144,7 @@ def close_idle(
     """Judged under the lock that intake takes, so a thread that has just got a message stays."""
     tx.lock(row.thread for row in tx.all(_AT_REST, ids=ids))
     idle = {row.id for row in tx.all(_AT_REST, ids=ids) if not _is_read(tx, row)}
-    for listing in tx.all(_LISTINGS, ids=list(idle)):
+    for listing in tx.all(LISTINGS, ids=list(idle)):
         # A turn may end, or a scheduled send leave, long after it was listed.
         ended = filter(None, tx.scalars(_LAST_CLOSED, id=listing.generation_id))
         idle_s = tx.now - max([listing.active_at, *ended])

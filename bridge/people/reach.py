@@ -44,7 +44,8 @@ _LEFT_WITH_ROUTE = _LEFT.join(
     route_deletions, route_deletions.c.route == former_links.c.route
 ).where(former_links.c.left_id > 0, former_links.c.left_id <= route_deletions.c.last_id)
 FORMER_MEMBERS = select(former_links).where(among(former_links.c.person_id, "ids"))
-_LISTED_UNDER = select(thread_index.c.route).where(among(thread_index.c.generation_id, "ids"))
+LISTINGS = select(thread_index).where(among(thread_index.c.generation_id, "ids"))
+_LISTED_UNDER = LISTINGS.with_only_columns(thread_index.c.route)
 AUTHORS = select(authors.c.record_id, authors.c.sender).where(
     authors.c.generation_id == bindparam("generation_id")
 )

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from bridge.people.reach import LINKS_OF_PEOPLE, Reach, former_members, left_behind
+from bridge.people.reach import LINKS_OF_PEOPLE, LISTINGS, Reach, former_members, left_behind
 from bridge.runtime.callers import Caller
 from bridge.senders.views import OptOut, Pairing, pairings_of
 from bridge.store import Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.threads import authors, generations, states, thread_index
+from bridge.store.tables.threads import authors, generations, states
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.links import PersonRow
 from bridge.threads.names import find_person, person_routes, with_absorbed
@@ -26,7 +26,7 @@ _EARLIER = (
     .where(among(generations.c.context_of, "ids"), IS_OPEN)
     .order_by(generations.c.id)
 )
-_INDEXED = select(thread_index).where(among(thread_index.c.generation_id, "ids"))
+
 WRITTEN_IN_GROUPS = (
     select(authors)
     .join(generations, generations.c.id == authors.c.generation_id)
@@ -170,7 +170,7 @@ def describe_found(tx: Tx, reach: Reach) -> Found:
     rows = [r for r in (*reach.generations.values(), *left_behind(tx, reach)) if not r.closed_at]
     names = contents.get(tx, [row.thread_id_ref for row in rows])
     listed = defaultdict(list)
-    for entry in tx.all(_INDEXED, ids=[row.id for row in rows]):
+    for entry in tx.all(LISTINGS, ids=[row.id for row in rows]):
         listed[entry.generation_id].append(entry)
     threads = [
         FoundThread(
