@@ -87,7 +87,7 @@ class Gateway:
         )
         self.leases = leases = Leases(lanes, settings.lease_seconds, metrics.count_lost_lease)
         stack.push_async_callback(leases.close)
-        self.watchdog = Watchdog(settings, leases.keep_from_thread)
+        self.watchdog = Watchdog(settings, store, metrics, leases.keep_from_thread)
         locks = ThreadLocks(settings, store, leases)
         try:
             routing.add_from_file(route_file.routes)

@@ -43,6 +43,14 @@ groups:
         for: 2m
         annotations:
           summary: The agent of {{ $labels.route }} is down, and its turns wait.
+      - alert: ThreadbridgeAgentBlocks
+        expr: max_over_time(threadbridge_fault{kind="agent_blocks"}[5m]) == 1
+        annotations:
+          summary: The agent of {{ $labels.route }} blocks a worker's event loop, and all routes wait.
+      - alert: ThreadbridgeWorkersAreDying
+        expr: max_over_time(threadbridge_fault{kind="workers_dying"}[5m]) == 1
+        annotations:
+          summary: Workers keep dying while a message on {{ $labels.route }} runs.
       - alert: ThreadbridgeRouteIsStarved
         expr: max_over_time(threadbridge_fault{kind="starved"}[1m]) == 1
         for: 2m
@@ -72,7 +80,7 @@ groups:
       - alert: ThreadbridgeLosesLeases
         expr: sum(increase(threadbridge_leases_lost_total[10m])) > 0
         annotations:
-          summary: An agent is blocking its event loop, or Redis has lost its keys.
+          summary: A worker was frozen, or Redis has lost its keys.
       - alert: ThreadbridgeListenerIsDown
         expr: threadbridge_listening == 0
         for: 2m

@@ -14,8 +14,9 @@ from bridge.delivery.outbox import IN_LINE
 from bridge.store import Tx
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
-from bridge.threads.records import OPEN
+from bridge.threads.records import OPEN, live_records
 from bridge.turn import outages
+from bridge.turn.suspects import DEATHS_TO_SUSPECT
 
 Kind = Literal[
     "no_worker",
@@ -26,12 +27,15 @@ Kind = Literal[
     "provider_down",
     "not_receiving",
     "agent_down",
+    "agent_blocks",
+    "workers_dying",
     "starved",
     "stuck",
 ]
 
 STARVED_AFTER_S = 60
 STUCK_AFTER_S = 900
+BLOCK_SHOWN_S = 60
 
 _before = records.alias("before")
 _LAST_TURNS_END = (
@@ -69,6 +73,12 @@ _RUNNABLE = select(
     func.min(case((_heads.c.unfinished_runs == 0, _RUNNABLE_SINCE))),
     func.min(case((_heads.c.unfinished_runs > 0, _RUNNABLE_SINCE))),
 ).group_by(_heads.c.route)
+# One of the unfinished runs may be under way.
+_SUSPECTS = (
+    select(records.c["route", "id", "unfinished_runs"])
+    .where(OPEN, records.c.unfinished_runs > DEATHS_TO_SUSPECT)
+    .order_by(records.c.unfinished_runs, records.c.id)
+)
 _RETRYING = (
     select(records.c.route, func.min(records.c.accepted_at))
     .where(OPEN, records.c.retry_at.is_not(None))
@@ -116,6 +126,7 @@ def find_faults(
     if not general:
         explained = {each.route for each in faults if each.kind != "not_receiving"}
         faults += _of_backlogs(tx, settings, explained)
+    faults += [*_of_blocks(tx, reports), *_of_deaths(tx)]
     return general + sorted(faults, key=lambda each: each.route or "")
 
 
@@ -168,6 +179,33 @@ def _of_agents(tx: Tx) -> Iterator[Fault]:
         )
 
 
+def _of_blocks(tx: Tx, reports: Sequence[Report]) -> Iterator[Fault]:
+    blocks = [each.last_blocked for each in reports if each.last_blocked]
+    recent = {each.record: each for each in blocks if tx.now - each.at < BLOCK_SHOWN_S}
+    rows = live_records(tx, list(recent)).values()
+    for route, block in {row.route: recent[row.id] for row in rows}.items():
+        yield Fault(
+            kind="agent_blocks",
+            route=route,
+            detail=f"The agent of {route} blocked a worker for {_span(block.seconds)} at "
+            f"{block.place}, and its turns on every route waited.",
+            mend="Make the function a plain `def`, or use `asyncio.to_thread`.",
+        )
+
+
+def _of_deaths(tx: Tx) -> Iterator[Fault]:
+    for route, row in {row.route: row for row in tx.all(_SUSPECTS)}.items():
+        yield Fault(
+            kind="workers_dying",
+            route=route,
+            detail=f"Workers have died at least {row.unfinished_runs - 1} times while message "
+            f"{row.id} on {route} ran, which delays every route.",
+            mend="Keep restarting them: a message that kills them is found, and fails. To end it "
+            f"sooner, find its thread with `threadbridge messages show {route} {row.id}`, and "
+            "cancel it.",
+        )
+
+
 def _of_backlogs(tx: Tx, settings: Settings, explained: Collection[str | None]) -> Iterator[Fault]:
     stuck: dict[str, str] = {}
 
@@ -181,7 +219,8 @@ def _of_backlogs(tx: Tx, settings: Settings, explained: Collection[str | None]) 
                 kind="starved",
                 route=route,
                 detail=f"A message on {route} has waited {_span(tx.now - waiting)} for a slot.",
-                mend="Add a worker, or raise BRIDGE_MAX_CONCURRENT_TURNS.",
+                mend="If its turns hang, mend the agent, or lower BRIDGE_TURN_TIMEOUT_SECONDS. "
+                "Otherwise add a worker, or raise BRIDGE_MAX_CONCURRENT_TURNS.",
             )
         else:
             limit_s = STUCK_AFTER_S + settings.turn_timeout_seconds

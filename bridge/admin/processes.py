@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, delete, select
 
-from bridge.runtime.metrics import Metrics, Series
+from bridge.runtime.metrics import Blocked, Metrics, Series
 from bridge.runtime.routing import Routing
 from bridge.store import Tx
 from bridge.store.sql import upsert
@@ -43,6 +43,7 @@ class Report(Process):
     broken: dict[int, str] = {}
     """Why it cannot open a stored route. By the config's ref, so that a mending counts at once."""
     not_receiving: dict[str, str] = {}
+    last_blocked: Blocked | None = None
 
     @property
     def is_worker(self) -> bool:
@@ -63,6 +64,7 @@ def report_of(
         file_routes=list(routing.from_file),
         broken={route.config_ref: route.cause for route in routing.broken.values()},
         not_receiving=metrics.not_receiving,
+        last_blocked=metrics.last_blocked,
     )
 
 

@@ -2,11 +2,21 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from typing import NamedTuple
 
 BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 Series = tuple[str, ...]
 """A metric's name, then the values of its labels."""
+
+
+class Blocked(NamedTuple):
+    """An agent's code kept the event loop, for `seconds` up to the time `at`."""
+
+    record: int
+    place: str
+    seconds: float
+    at: float
 
 
 class Metrics:
@@ -20,6 +30,7 @@ class Metrics:
         self.running_turns = 0
         self.not_receiving: dict[str, str] = {}
         """The routes whose listener or registration keeps failing here, with the latest cause."""
+        self.last_blocked: Blocked | None = None
 
     def count_lost_lease(self) -> None:
         self.counts["leases_lost",] += 1

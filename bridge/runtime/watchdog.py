@@ -25,6 +25,8 @@ import structlog
 from bridge.agents.pools import AGENTS_POOL
 from bridge.config.logs import is_users
 from bridge.config.settings import Settings
+from bridge.runtime.metrics import Blocked, Metrics
+from bridge.store import Store
 from bridge.values.failures import BlockedTooLong, describe, places
 from bridge.values.log_context import current_record
 
@@ -44,12 +46,17 @@ class _Block:
 
     task: asyncio.Task[Any] | None
     record: int | None
+    in_agent: bool
+    place: str = ""
     seconds: float = 0
     looks: int = 0
 
 
 class Watchdog:
-    def __init__(self, settings: Settings, keep_leases: Callable[[], object]) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, metrics: Metrics, keep_leases: Callable[[], object]
+    ) -> None:
+        self._store, self._metrics = store, metrics
         self._keep_leases, self._limit_s = keep_leases, settings.turn_timeout_seconds
         self._look_s = min(_LOOK_S, settings.lease_seconds / 10)
         self._block: _Block | None = None
@@ -114,11 +121,17 @@ class Watchdog:
         if block and block.task is task:
             block.seconds += seconds
         else:
-            block = self._block = _Block(task, _record_of(task))
+            context = _context_of(task)
+            block = _Block(task, context.get(current_record), bool(context.get(AGENTS_POOL)))
+            self._block = block
         block.looks += 1
         self._delays.append((self._looked_at, seconds, block.record))
         if block.looks == _LOOKS_TO_REPORT:
-            log.warning("loop.blocked", record=block.record, place=_place(home))
+            block.place = _place(home)
+            log.warning("loop.blocked", record=block.record, place=block.place)
+        if block.place and block.record and block.in_agent:
+            now = self._store.clock()
+            self._metrics.last_blocked = Blocked(block.record, block.place, block.seconds, now)
         if self._owns_process and block.looks > _LOOKS_TO_REPORT:
             if block.seconds > self._limit_s + GRACE_S:
                 log.error("loop.stuck", record=block.record, place=_place(home))
@@ -144,10 +157,10 @@ def _running_task() -> asyncio.Task[Any] | None:
         return None
 
 
-def _record_of(task: asyncio.Task[Any] | None) -> int | None:
+def _context_of(task: asyncio.Task[Any] | None) -> Context:
     # Python 3.11 has no `Task.get_context`.
     contexts = (each for each in gc.get_referents(task) if isinstance(each, Context))
-    return next(contexts, Context()).get(current_record)
+    return next(contexts, Context())
 
 
 def _place(thread: int) -> str:

@@ -1,9 +1,11 @@
 """Each fault is in the status and the metrics while it lasts, and only then."""
 
 import asyncio
+import time
 
 import bridge.testing
 from bridge import Retry
+from bridge.threads.records import start_runs
 from tests.gateway.driving import Gated, deferred, ended, hook, post, put_back, travel, until
 from tests.operating.test_monitoring import samples
 from tests.support.telegram import FakeTelegram
@@ -73,6 +75,36 @@ async def test_an_agent_that_is_down_is_one_fault_however_long_its_turns_wait():
             await put_back(chat, await post(chat, "hi", user))
         travel(chat, 1000)
         await shows(chat, "agent_down")
+
+
+async def test_an_agent_that_blocks_the_loop_is_named_for_a_minute(database_url):
+    async def agent(turn):
+        while not chat.gateway.metrics.last_blocked:
+            time.sleep(0.01)
+
+    async with bridge.testing.gateway(agent, database_url=database_url) as chat:
+        await chat.say("hi")
+        await shows(chat, "agent_blocks")
+        [fault] = (await chat.call("GET", "/api/status")).json["faults"]
+        assert fault["route"] == chat.route
+        assert "test_health.py:" in fault["detail"]
+        travel(chat, 100)
+        await shows(chat)
+
+
+async def test_a_message_that_two_workers_died_under_is_named_until_it_ends(database_url):
+    agent = Gated()
+    async with bridge.testing.gateway(agent.reply, database_url=database_url) as chat:
+        message = (await post(chat, "slow")).json["message_id"]
+        await agent.running()
+        for expected in ([], ["workers_dying"]):
+            await chat.gateway.store.transact(start_runs, [int(message)])
+            await shows(chat, *expected)
+        [fault] = (await chat.call("GET", "/api/status")).json["faults"]
+        assert f"at least 2 times while message {message} " in fault["detail"]
+        thread = (await chat.call("GET", f"messages/{message}")).json["thread_id"]
+        await chat.call("POST", "thread/cancel", json={"thread_id": thread})
+        await shows(chat)
 
 
 async def test_a_dead_token_shows_when_a_reply_is_refused():
