@@ -22,7 +22,8 @@ from bridge.values.waits import safe_wait_s
 log = structlog.get_logger()
 
 _LONGEST_BACKOFF_S = 60
-_AFTER_REFUSAL_S = 300
+# Providers punish repeated bad logins, but a refusal that soon passes must not cost minutes.
+_FIRST_AFTER_REFUSAL_S, _LONGEST_AFTER_REFUSAL_S = 10, 300
 _STANDBY_RETRY_S = 1
 
 
@@ -112,8 +113,9 @@ async def _persist(
                 if once:
                     return
             except Exception as error:
-                refused = _AFTER_REFUSAL_S if isinstance(error, Refused) else 0
-                wait_s = safe_wait_s(getattr(error, "retry_after_s", None)) or refused
+                if refused := isinstance(error, Refused):
+                    wait_s = min(_FIRST_AFTER_REFUSAL_S * 2**failures, _LONGEST_AFTER_REFUSAL_S)
+                wait_s = safe_wait_s(getattr(error, "retry_after_s", None)) or wait_s
                 log.warning(f"channel.{action}_failed", route=route.name, error=describe(error))
                 failures += 1
                 if refused or failures >= FAILURES_TO_BE_DOWN:

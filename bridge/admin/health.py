@@ -165,7 +165,8 @@ def _of_providers(tx: Tx, reports: Sequence[Report]) -> Iterator[Fault]:
             kind="not_receiving",
             route=route,
             detail=f"The route {route} cannot take messages from its provider: {why}.",
-            mend="Check its credentials, the network, and the provider's status.",
+            mend="Check its credentials, the network, and the provider's status. It is tried "
+            "again by itself, and this shows until a try has lasted a minute.",
         )
 
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import bridge.testing
 from bridge import Retry
+from bridge.channels.base import Refused
 from bridge.threads.records import start_runs
+from bridge.workers.listeners import _persist
 from tests.gateway.driving import Gated, deferred, ended, hook, post, put_back, travel, until
 from tests.operating.test_monitoring import samples
 from tests.support.telegram import FakeTelegram
@@ -123,6 +126,22 @@ async def test_a_dead_token_shows_on_a_listener_that_has_nothing_to_send():
             table = {"agent": "echo", "channel": telegram.config(polling=True) | change}
             await chat.call("PUT", "/api/conversations/shop", json=table)
             await shows(chat, *expected)
+
+
+async def test_a_listener_that_is_refused_tries_again_soon_and_then_seldom(monkeypatch):
+    waits = []
+
+    async def wait(seconds):
+        waits.append(seconds)
+
+    async def dial():
+        if len(waits) < 7:
+            raise Refused("the token is wrong")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio, "sleep", wait)
+        await _persist(SimpleNamespace(name="shop"), "listen", dial, {}, once=True)
+    assert waits == [10, 20, 40, 80, 160, 300, 300]
 
 
 async def test_a_provider_that_is_down_is_told_from_one_reply_that_is_stuck(database_url):
