@@ -26,6 +26,7 @@ from bridge.cli.failures import Exit, Failure
 from bridge.cli.records import print_record, report_record, say
 from bridge.cli.terminal import (
     Json,
+    command_line,
     confirm,
     counted,
     excerpt,
@@ -191,7 +192,11 @@ def list_deliveries(route: str, **query: Any) -> None:
             "text": excerpt(part["text"], 40),
         }
 
-    print_pages(at(route, "deliveries"), table_of(row), "No such deliveries.", **query)
+    none = "No such deliveries."
+    if not query["status"]:
+        see = command_line("deliveries", "list", route, "--status", "pending")
+        none = f"No reply has failed or is held. For those that still wait: {see}"
+    print_pages(at(route, "deliveries"), table_of(row), none, **query)
 
 
 @deliveries.command("retry")

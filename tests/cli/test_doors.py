@@ -108,6 +108,8 @@ async def routes_and_deliveries(run, gateway):
 
         telegram.rate_limit(3600)
         await run("threads", "send", "tg", "7", "fourth")
+        listed = await run("deliveries", "list", "tg")
+        assert "deliveries list tg --status pending" in listed.out + listed.err
         assert "deliveries retry tg" in (await run("status", "tg", "bridge:tg:7")).out
         assert "1 thread" in (await run("routes", "delete", "tg")).out
 
