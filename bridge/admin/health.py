@@ -50,7 +50,7 @@ _first, _work = records.alias("first"), func.coalesce(records.c.work, "")
 # No row says when that was, and the message's age would raise a false alarm.
 _RESUMED_OR_RERUN = _work.contains('"asked') | _work.contains('"published')
 _heads = (
-    select(records.c["route", "accepted_at", "due_at", "unfinished_runs"])
+    select(*records.c["route", "accepted_at", "due_at", "unfinished_runs"])
     .add_columns(func.coalesce(_LAST_TURNS_END, 0).label("free_at"))
     .where(
         records.c.id.in_(
