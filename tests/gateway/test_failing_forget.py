@@ -72,7 +72,7 @@ async def test_idle_threads_of_other_routes_are_forgotten(gateway, hook):
 
 async def test_a_route_is_erased_past_a_thread_that_fails(gateway, monkeypatch):
     monkeypatch.setattr(routes, "_NEXT_THREADS", routes._NEXT_THREADS.limit(1))
-    async with gateway(config=config("fails_for_the_first")) as chat:
+    async with gateway(config=config("fails_for_the_first"), secret_key="k" * 44) as chat:
         made = {"agent": "bad", "channel": {"kind": "api"}}
         assert (await chat.call("PUT", "/api/conversations/made", json=made)).status < 300
         await talk(chat, "made", "a", "b", "c")
