@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from sqlalchemy import bindparam
+
 from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.outbox import Precedence
 from bridge.delivery.queueing import queue_replies, reply_to
@@ -21,10 +23,11 @@ from bridge.runtime.routing import Route, Routing
 from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_out
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
-from bridge.store.tables.threads import authors, seen
+from bridge.store.tables.threads import authors, records, seen
 from bridge.threads.closing import cancel_record
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
+    IS_OPEN,
     Place,
     list_under_routes,
     locate,
@@ -33,6 +36,7 @@ from bridge.threads.ids import history_id
 from bridge.threads.locking import ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName, open_thread, reach
 from bridge.threads.records import (
+    RECORDS,
     Ending,
     RecordRow,
     close_records,
@@ -46,6 +50,14 @@ from bridge.values.messages import Part, Reply, Target
 # Each has a transaction of its own, and a crowd of them must not keep turns from the store.
 _PUBLISHED_AT_ONCE = 4
 _LONGEST_PLACE_S = 0.25
+
+_NEXT_SCHEDULED = (
+    RECORDS.where(records.c.generation_id == bindparam("generation"), IS_OPEN)
+    .where(records.c.closed_at.is_(None), records.c.kind == "operator")
+    .where(records.c.route == bindparam("route"), records.c.due_at.is_not(None))
+    .order_by(records.c.due_at, records.c.id)
+    .limit(1)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +124,7 @@ class Sending:
         return await self.locks.under_lane(place.thread, commit_and_send), place.thread_id
 
     async def send_scheduled(self, record_id: int) -> None:
+        """Jobs run in any order, so that of a thread's first send goes on to those behind it."""
         record = await self.store.read(_records, record_id)
         if (
             record is None
@@ -131,8 +144,11 @@ class Sending:
         # One that waits for a busy thread does not keep the rest waiting.
         timer = asyncio.get_running_loop().call_later(_LONGEST_PLACE_S, give_place)
         try:
-            if not self.delivery.leaving:
-                await self._send_due(route, record, on_stored=give_place)
+            first = await self.store.query(_next_scheduled, record)
+            due = first if first and first.id == record_id else None
+            while due and not self.delivery.leaving:
+                await self._send_due(route, due, on_stored=give_place)
+                due = await self.store.query(_due_after, due)
         finally:
             timer.cancel()
             give_place()
@@ -180,6 +196,17 @@ class Sending:
 def _records(tx: Tx, ids: list[int]) -> list[RecordRow | None]:
     found = live_records(tx, ids)
     return [found.get(record_id) for record_id in ids]
+
+
+def _next_scheduled(tx: Tx, beside: RecordRow) -> RecordRow | None:
+    row: RecordRow | None
+    row = tx.first(_NEXT_SCHEDULED, generation=beside.generation_id, route=beside.route)
+    return row
+
+
+def _due_after(tx: Tx, sent: RecordRow) -> RecordRow | None:
+    row = _next_scheduled(tx, sent)
+    return row if row and row.id != sent.id and (row.due_at or 0) <= tx.now else None
 
 
 def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:

@@ -9,6 +9,7 @@ from tests.gateway.driving import (
     problem,
     remembered,
     settled,
+    travel,
 )
 from tests.support.scripting import eventually
 
@@ -100,3 +101,18 @@ async def test_a_scheduled_send_leaves_at_its_time_unless_it_is_cancelled(gatewa
         assert await application.wait_for_texts("user", 2) == ["now", "soon"]
         assert time.time() >= due
         assert await remembered(chat) == ["now", "now", "soon"]
+
+
+async def test_scheduled_sends_leave_by_their_time_and_then_as_they_were_made(gateway, application):
+    async with gateway(route={"channel": application.config()}) as chat:
+        together = in_seconds(3600)
+        times = {"2": together, "3": together, "1": in_seconds(3500), "not yet": in_seconds(9000)}
+        made = {
+            text: await operate(chat, "messages", text=text, send_at=at)
+            for text, at in times.items()
+        }
+        travel(chat, 4000)
+        for text in "321":
+            await chat.gateway.sending.send_scheduled(int(made[text].json["message_id"]))
+        assert await application.wait_for_texts("user", 3) == ["1", "2", "3"]
+        assert await remembered(chat) == ["1", "2", "3"]
