@@ -171,3 +171,15 @@ async def test_a_delay_and_interim_words_are_shown_in_their_places(page, monkeyp
         await say(page, "b")
         await shows(page, *so_far, "b", Notices().failed)
         assert "CANARY" not in await page.content()
+
+
+async def test_a_message_whose_token_has_stopped_working_opens_a_new_chat(page):
+    async def spoil_token(route):
+        await route.continue_(headers=route.request.headers | {"authorization": "Bearer old"})
+
+    async with opened(page) as chat:
+        await page.route("**/messages", spoil_token, times=1)
+        await say(page, "one")
+        await shows(page, "one", "one")
+        await expect(page.get_by_role("alert")).to_be_empty()
+        assert len((await chat.call("GET", "threads")).json["items"]) == 1

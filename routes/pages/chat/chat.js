@@ -110,9 +110,17 @@ async function connect() {
 function inTurn(path, makeBody) {
   ui.problem.textContent = "";
   const sent = sending.then(async () => {
-    await ensureToken(showTrouble);
-    connect();
-    const answer = await post(path, { id: newId(), ...(await makeBody()) }, showTrouble);
+    const body = { id: newId(), ...(await makeBody()) };
+    const attempt = async () => {
+      await ensureToken(showTrouble);
+      connect();
+      return post(path, body, showTrouble);
+    };
+    // A token ends with the gateway's secret key. The message then opens a new chat.
+    const answer = await attempt().catch((error) => {
+      if (error.status !== 401) throw error;
+      return attempt();
+    });
     if (ui.status.textContent === RECONNECTING) ui.status.textContent = "";
     return answer;
   });

@@ -22,12 +22,14 @@ function stored(use) {
 }
 
 let token = stored((storage) => storage.getItem(storageKey));
+let dropStream = () => {};
 
 export const hasToken = () => Boolean(token);
 
 export function forgetToken() {
   stored((storage) => storage.getItem(storageKey) === token && storage.removeItem(storageKey));
   token = null;
+  dropStream();
 }
 
 export async function ensureToken(onTrouble) {
@@ -38,8 +40,11 @@ export async function ensureToken(onTrouble) {
 
 export async function call(path, options = {}) {
   const headers = { "Content-Type": "application/json" };
-  if (token) headers.Authorization = `Bearer ${token}`;
+  const used = token;
+  if (used) headers.Authorization = `Bearer ${used}`;
   const response = await fetch(new URL(path, base), { ...options, headers });
+  // Another call may have replaced it meanwhile.
+  if (response.status === 401 && token === used) forgetToken();
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
   return response;
 }
@@ -77,6 +82,7 @@ export async function post(path, body, onTrouble) {
 async function readEvents(onEvent) {
   const abort = new AbortController();
   const drop = () => abort.abort();
+  dropStream = drop;
   let watchdog = setTimeout(drop, SILENCE_MS);
   addEventListener("offline", drop);
   try {
@@ -109,7 +115,7 @@ export async function follow(onEvent, onDrop) {
         onEvent(name, data);
       });
     } catch (error) {
-      if (error.status === 401) return forgetToken();
+      if (error.status === 401 && !token) return;
     }
     onDrop();
     await rest(failures);
