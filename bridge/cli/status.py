@@ -180,8 +180,8 @@ def _explain_head(route: str, thread: Json) -> Iterator[str]:
         try:
             faults = call("GET", "/api/status")["faults"]
             yield from _in_words([each for each in faults if each["route"] in (None, route)]) or [
-                "Workers are running. If this lasts, they are full: add one, or raise "
-                "BRIDGE_MAX_CONCURRENT_TURNS."
+                "Workers are running. If this lasts, they are full: look for turns that hang, "
+                "add a worker, or raise BRIDGE_MAX_CONCURRENT_TURNS."
             ]
         except Failure:
             yield "With a key for every route, `threadbridge status` shows whether any is running."
