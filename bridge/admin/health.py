@@ -75,7 +75,7 @@ _RUNNABLE = select(
 ).group_by(_heads.c.route)
 # One of the unfinished runs may be under way.
 _SUSPECTS = (
-    select(records.c["route", "id", "unfinished_runs"])
+    select(records.c.route, records.c.id, records.c.unfinished_runs)
     .where(OPEN, records.c.unfinished_runs > DEATHS_TO_SUSPECT)
     .order_by(records.c.unfinished_runs, records.c.id)
 )
