@@ -13,9 +13,9 @@ import click
 import uvloop
 
 from tests.faults.faults import FAULTS
-from tests.faults.harness import SETTINGS, Plan, run
+from tests.faults.harness import SETTINGS, TALKING, Plan, run
 from tests.faults.launcher import SAFEGUARDS
-from tests.faults.routes import ROUTES
+from tests.faults.neighbours import QUIET, p99
 
 DATABASES = ("sqlite", "postgres")
 ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behind", "done twice")
@@ -24,13 +24,15 @@ ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behi
 @click.command(context_settings={"show_default": True})
 @click.option("--faults", default=500, help="In all, shared between the databases.")
 @click.option("--messages", default=100_000, help="At least this many, shared likewise.")
+@click.option("--gap", default=Plan.gap_s, help="Seconds from one fault to the next.")
+@click.option("--measure/--no-measure", default=True, help="Time the healthy route first.")
 @click.option("--seed", default=1)
 @click.option("--database", type=click.Choice(DATABASES), multiple=True, default=DATABASES)
-@click.option("--route", type=click.Choice(list(ROUTES)), multiple=True, default=list(ROUTES))
+@click.option("--route", type=click.Choice(TALKING), multiple=True, default=TALKING)
 @click.option("--conversations", default=Plan.conversations, help="At a time.")
 @click.option("--only", type=click.Choice(list(FAULTS)), multiple=True, help="Kinds of fault.")
 @click.option("--without", type=click.Choice(list(SAFEGUARDS)), help="A safeguard to switch off.")
-def main(faults, messages, seed, database, route, conversations, only, without):
+def main(faults, messages, gap, measure, seed, database, route, conversations, only, without):
     """Serve mixed traffic under faults, and check the promises. Exits with 1 if one is broken."""
     # A full collection of the ledger would stall the provider, which lives in this process.
     gc.set_threshold(700, 10, 10**9)
@@ -44,7 +46,9 @@ def main(faults, messages, seed, database, route, conversations, only, without):
             database=name,
             seed=seed,
             timed_kills=3,
-            only=only,
+            only=only or tuple(FAULTS),
+            gap_s=gap,
+            measures=measure and not without,
             without=without or "",
             routes=route,
             conversations=conversations,
@@ -75,9 +79,20 @@ def show(report, seconds):
             f"workers began again in {statistics.median(waits):.2f} s (median), "
             f"{max(waits):.2f} s at most"
         )
+    if report.waits_s:
+        show_waits(report.waits_s)
+    print(f"  no process took more than {report.most_bytes / 1e6:.0f} MB")
     print(f"  {listed(kinds)}")
     for promise, kind, detail in report.violations[:30]:
         print(f"  {promise} {kind}: {detail}", flush=True)
+
+
+def show_waits(waits_s):
+    troubled = [s for stretch, seconds in waits_s.items() if stretch != QUIET for s in seconds]
+    ratio = p99(troubled) / p99(waits_s[QUIET])
+    print(f"  beside trouble, the healthy route's p99 was {ratio:.1f} times its quiet figure:")
+    for stretch, seconds in (waits_s | {"all trouble": troubled}).items():
+        print(f"    {stretch:16}{p99(seconds) * 1000:6.0f} ms, of {len(seconds)} messages")
 
 
 main()

@@ -2,16 +2,21 @@
 
 A message's words say what its turn does: `act` takes steps, `slow` takes its time, `ask` waits for
 a yes, and after the steps `retry` is put back once, `fail` fails and `stall` never ends.
+The words of `_misbehave` come only from faults.
 """
 
 import asyncio
+import os
 import secrets
+import sys
+import threading
+import time
 from pathlib import Path
 
 from pydantic_core import to_json
 
 import bridge
-from tests.faults.journal import RUN, note, reply_to, token_in
+from tests.faults.journal import AGENTS_EXIT, BLOCKS, RUN, note, reply_to, token_in
 
 
 async def reply(turn):
@@ -21,6 +26,7 @@ async def reply(turn):
         return turn.text
     await begin(turn)
     moods, receipts = turn.text.split(), []
+    await _misbehave(token, *moods[1:])
     if "act" in moods:
         receipts += [await turn.once(step.__name__, step, token) for step in (reserve, pay)]
     elif "slow" in moods:
@@ -41,6 +47,29 @@ async def reply(turn):
     note("ended", token)
     said = (to_json(each.content).decode() for each in turn.history if each.role == "user")
     return reply_to(token, receipts, said)
+
+
+async def _misbehave(token, *words):
+    match words:
+        case "block", seconds:
+            note("blocked", token, seconds=float(seconds))
+            BLOCKS.append(float(seconds))
+            time.sleep(float(seconds))
+        case "hog", until:
+            await asyncio.sleep(float(until) - time.time())
+        case "hang", "thread":
+            await asyncio.to_thread(threading.Event().wait)
+        case "hang", "task":
+            await asyncio.Event().wait()
+        case "exit", "thread":
+            await asyncio.to_thread(sys.exit, token)
+        case "exit", "task":
+            await asyncio.create_task(_misbehave(token, "exit", "here"))
+        case "exit", "here":
+            sys.exit(token)
+        case ("kill",):
+            note("killed", token)
+            os._exit(AGENTS_EXIT)
 
 
 async def forget(generation):

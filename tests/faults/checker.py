@@ -5,10 +5,14 @@ from collections import Counter, defaultdict
 
 from bridge.config.routes import Notices
 from tests.faults.journal import TOKEN
-from tests.faults.steps import check_keys, check_steps
+from tests.faults.steps import check_keys, check_steps, have_causes
 
 DIED = "workers died every time that it ran"
 NOTICES = {"failed": Notices().failed, "cancelled": Notices().stopped}
+MOST_BYTES = 500 * 10**6
+MOST_KILLS = 11
+"""Two make a suspect, six halve a group of 64, and three are alone."""
+_DOOMED = {"fail", "stall", "hang", "exit"}
 
 
 def check(ledger, lease_s, *, finished=True):
@@ -22,10 +26,13 @@ def check(ledger, lease_s, *, finished=True):
             _failed_for_a_reason(ledger, message)
             _got_its_turn(ledger, message, lease_s, put_back[message.conversation])
             check_steps(ledger, message, lease_s)
+            _was_contained(ledger, message, lease_s)
             _committed_once(ledger, message)
             _saw_its_history(ledger, message)
             _stayed_erased(ledger, message)
     check_keys(ledger)
+    if ledger.most_bytes > MOST_BYTES:
+        ledger.violate("Bounded", "memory", f"a process took {ledger.most_bytes:,} bytes")
     for (chat, text), count in unsent_notices(ledger).items() if finished else ():
         ledger.violate("Answered", "no notice", f"chat {chat} is owed {count} of {text!r}")
     for chat, answered in ledger.arrivals.items():
@@ -48,7 +55,7 @@ def unsent_notices(ledger):
 
 def _failed_for_a_reason(ledger, message):
     for failure in message.journal["failed"]:
-        if failure["reason"] != DIED and {"fail", "stall"}.isdisjoint(message.moods):
+        if failure["reason"] != DIED and _DOOMED.isdisjoint(message.moods):
             # Nothing is wrong with the message, so a model's error can only be from an outage.
             outage = message.journal["put back"] or "model" in failure["reason"]
             promise = "Answered" if outage else "Apart"
@@ -76,6 +83,14 @@ def _got_its_turn(ledger, message, lease_s, put_back):
         ledger.violate(
             "Nothing lost", "lost", f"{message.token}{' to a delete' * bool(message.erased_at)}"
         )
+
+
+def _was_contained(ledger, message, lease_s):
+    if (kills := len(message.journal["killed"])) > MOST_KILLS:
+        ledger.violate("Bounded", "kills", f"{message.token} ended {kills} workers")
+    blocks = sorted(message.journal["blocked"], key=lambda run: run["attempt"])
+    if not have_causes(ledger, blocks, lease_s):
+        ledger.violate("Apart", "blocked again with no fault", f"{message.token}: {blocks}")
 
 
 def _unknown_sends(message):

@@ -9,9 +9,12 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import asyncpg
+import psutil
 import redis.asyncio
 
+from tests.faults.journal import AGENTS_EXIT
 from tests.faults.ledger import Strike
+from tests.faults.routes import HEALTHY, UNRULY
 from tests.support.scripting import eventually
 
 ROLES = ("web", "web", "worker", "worker", "worker")
@@ -23,6 +26,8 @@ class Kind(NamedTuple):
     """What it needs to itself."""
     cuts: str | None = None
     """See `Strike`. Only such a fault excuses the repeat of a step."""
+    lasts: bool = False
+    """Whether it takes many seconds. Others start meanwhile, and short runs leave it out."""
 
 
 FAULTS = {
@@ -38,16 +43,25 @@ FAULTS = {
     "cut_redis": Kind(6, "redis", cuts="any"),
     "restart_postgres": Kind(5, "postgres"),
     "cut_postgres": Kind(7, "postgres"),
+    "fail_over": Kind(0.5, "postgres", lasts=True),
     "fill_disk": Kind(8, "sqlite"),
     "provider_fails": Kind(6),
     "provider_limits": Kind(4),
     "provider_drops": Kind(6),
     "provider_hangs": Kind(6),
+    "provider_stalls": Kind(1, "stall", lasts=True),
     "model_fails": Kind(4, "model"),
     "model_limits": Kind(4, "model"),
     "model_cuts": Kind(4, "model"),
     "model_refuses": Kind(4, "model"),
+    "agent_blocks": Kind(4),
+    "agent_exits": Kind(4),
+    "agent_hangs": Kind(1, lasts=True),
+    "agent_hogs": Kind(1, "slots", lasts=True),
+    # Each of its kills is a strike of its own.
+    "agent_kills": Kind(0.5, "poison", lasts=True),
 }
+_TROUBLE_S, _POLL_S = 4, 0.1
 _CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
           WHERE datname = current_database() AND pid <> pg_backend_pid()"""
 
@@ -55,39 +69,45 @@ _CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 class Faults:
     """Each kind in FAULTS is a method. One that strikes a process returns it."""
 
-    def __init__(self, cluster, ledger, providers, model, postgres, chance):
-        self._cluster, self._ledger, self._postgres = cluster, ledger, postgres
-        self._providers, self._model, self._chance = list(providers), model, chance
-        self._lease_s = cluster.settings["lease_seconds"]
+    def __init__(self, traffic, model, postgres, relay, chance):
+        self._traffic, self._cluster, self._ledger = traffic, traffic.cluster, traffic.ledger
+        self._model, self._postgres, self._relay, self._chance = model, postgres, relay, chance
+        self._providers = [each for name, each in traffic.providers.items() if name != HEALTHY]
+        self._lease_s = self._cluster.settings["lease_seconds"]
         self._locks = defaultdict(asyncio.Lock)
         self._untouched, self._ended = [], set()
         self.done = Counter()
 
     async def keep_running(self, role):
         """What a process manager does."""
+        absence = Strike("dead", None)
         while True:
             process = self._cluster.spawn(role)
             # It may start while the database is away, and then it exits.
-            with suppress(AssertionError):
+            with suppress(AssertionError, psutil.NoSuchProcess):
                 self._untouched.append(await process.ready())
+                absence.ended, usage = time.time(), psutil.Process(process.pid)
                 while process.alive:
-                    await asyncio.sleep(0.1)
-                if process not in self._ended:
+                    self._ledger.most_bytes = max(self._ledger.most_bytes, usage.memory_info().rss)
+                    await asyncio.sleep(_POLL_S)
+                absence = Strike("dead", None, time.time() - _POLL_S)
+                self._ledger.absences += [absence] * (role == "worker")
+                if process not in self._ended and await process.exit_code() != AGENTS_EXIT:
                     self._ledger.violate("Apart", "crashed", process.log_path)
 
     async def all_running(self):
         await eventually(lambda: sum(p.alive for p in self._untouched) == len(ROLES), 120)
 
-    def schedule(self, count, only=()):
+    def schedule(self, count, kinds):
         """Every kind of fault that this database can have comes once before any comes twice."""
         absent = "postgres" if self._cluster.on_sqlite else "sqlite"
-        kinds = list(only) or [name for name, kind in FAULTS.items() if kind.needs != absent]
+        kinds = [kind for kind in kinds if FAULTS[kind].needs != absent]
         self._chance.shuffle(kinds)
         weights = [FAULTS[kind].weight for kind in kinds]
         return (kinds + self._chance.choices(kinds, weights, k=count))[:count]
 
     async def inject(self, kind):
-        _, needs, cuts = FAULTS[kind]
+        _, needs, cuts, _ = FAULTS[kind]
         async with self._locks[needs] if needs else asyncio.Lock():
             self._ledger.strikes.append(strike := Strike(kind, cuts))
             process = await getattr(self, kind)()
@@ -103,7 +123,7 @@ class Faults:
 
     async def restart_worker(self):
         process = await self._end("worker", signal.SIGTERM)
-        if code := await process.exit_code():
+        if (code := await process.exit_code()) not in (0, AGENTS_EXIT):
             self._ledger.violate("Apart", "crashed", f"{process.log_path} ended with {code}")
         return process
 
@@ -134,6 +154,10 @@ class Faults:
         await connection.execute(_CUT)
         await connection.close()
 
+    async def fail_over(self):
+        """Open connections go silent, and new ones reach the same data."""
+        self._relay.go_silent()
+
     async def fill_disk(self):
         """No process can write to any file, its log included."""
         with self._file_size_limit(1):
@@ -157,6 +181,13 @@ class Faults:
             release = provider.hang(text="violet", times=10)
             asyncio.get_running_loop().call_later(hang_s, release.set)
 
+    async def provider_stalls(self):
+        """One route's provider answers nothing, while a hundred chats wait for two replies each."""
+        with self._traffic.providers[UNRULY].stalled():
+            crowd = asyncio.create_task(self._crowd(100, "", ""))
+            await asyncio.sleep(_TROUBLE_S + 1)
+        await crowd
+
     async def model_fails(self):
         self._model.down = self._chance.choice([500, 502, 503, 529])
         await asyncio.sleep(self._outage_s())
@@ -175,6 +206,34 @@ class Faults:
         await self._model.stop()
         await asyncio.sleep(self._outage_s())
         await self._model.start()
+
+    async def agent_blocks(self):
+        await self._misbehave(f"block {self._lease_s * self._chance.uniform(0.5, 2.5):.2f}")
+
+    async def agent_exits(self):
+        await self._misbehave("exit here", "exit task", "exit thread")
+
+    async def agent_hangs(self):
+        await self._misbehave(*["hang task", "hang thread"] * 4)
+
+    async def agent_hogs(self):
+        """More turns than all workers have slots, which end at the same moment."""
+        slots = self._cluster.settings["max_concurrent_turns"] * ROLES.count("worker")
+        await self._crowd(slots + 20, f"hog {time.time() + _TROUBLE_S + 1:.2f}")
+
+    async def agent_kills(self):
+        await self._misbehave("kill")
+
+    async def _misbehave(self, *moods):
+        """Each in a chat of its own, with a plain message behind it."""
+        await asyncio.gather(*(self._traffic.ask_once(UNRULY, mood, "") for mood in moods))
+
+    async def _crowd(self, chats, *moods):
+        """They arrive over one second."""
+        async with asyncio.TaskGroup() as group:
+            for _ in range(chats):
+                group.create_task(self._traffic.ask_once(UNRULY, *moods))
+                await asyncio.sleep(1 / chats)
 
     def _outage_s(self):
         return self._chance.uniform(0.5, 3)

@@ -6,18 +6,19 @@ import math
 import random
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import redis.asyncio
 
-from tests.faults import checker, journal, steps
-from tests.faults.faults import ROLES, Faults
+from tests.faults import checker, journal, neighbours, steps
+from tests.faults.faults import FAULTS, ROLES, Faults
 from tests.faults.launcher import WITHOUT
 from tests.faults.ledger import Ledger, Provider
 from tests.faults.model import Model
-from tests.faults.routes import ROUTES, route_file
+from tests.faults.routes import HEALTHY, ROUTES, UNRULY, route_file
 from tests.faults.traffic import Traffic
 from tests.support.cluster import Cluster
+from tests.support.relay import Relay
 from tests.support.scripting import eventually
 from tests.support.servers import PostgresServer, RedisServer
 
@@ -26,8 +27,10 @@ SETTINGS = {
     "settle_seconds": 2,
     "turn_timeout_seconds": 15,
     "shutdown_grace_seconds": 1,
+    "max_concurrent_turns": 64,
     "sync_door_wait_seconds": 3,
 }
+TALKING = tuple(name for name, route in ROUTES.items() if route.moods)
 _AT_ONCE = 3
 
 
@@ -38,15 +41,17 @@ class Plan:
     messages: int
     seed: int = 1
     conversations: int = 300
-    routes: tuple[str, ...] = tuple(ROUTES)
+    routes: tuple[str, ...] = TALKING
     """The conversations are dealt out among them. The first also has the troubled chats."""
     gap_s: float = 0.7
     """Between one fault and the next."""
     patience_s: float = 120
     """The longest that an episode of a conversation may take."""
     timed_kills: int = 0
-    only: tuple[str, ...] = ()
+    only: tuple[str, ...] = tuple(name for name, kind in FAULTS.items() if not kind.lasts)
     """Kinds of fault."""
+    measures: bool = False
+    """Whether it begins by timing the healthy route beside each kind of neighbours' trouble."""
     without: str = ""
     """A safeguard to switch off. The run then ends at its first violation."""
 
@@ -58,34 +63,38 @@ class Report:
     faults: Counter
     repeats: Counter
     """Of steps, by the kind of fault that each is matched to."""
-    recoveries_s: list = field(default_factory=list)
+    recoveries_s: list
+    waits_s: dict
+    """The healthy route's, by stretch."""
+    most_bytes: int
 
 
 async def run(plan, folder):
     ledger, chance = Ledger(), random.Random(plan.seed)
+    names = dict.fromkeys([*plan.routes, HEALTHY, UNRULY])
     async with AsyncExitStack() as stack:
         postgres = stack.enter_context(PostgresServer()) if plan.database == "postgres" else None
         url = postgres.new_database() if postgres else f"sqlite:///{folder}/data/bridge.db"
+        relay = None
+        if postgres and "fail_over" in plan.only:
+            relay = await stack.enter_async_context(Relay(postgres.port))
+            url = relay.ahead_of(url)
         model = await stack.enter_async_context(Model(ledger))
-        providers = {
-            name: await stack.enter_async_context(Provider(ledger)) for name in plan.routes
-        }
+        providers = {name: await stack.enter_async_context(Provider(ledger)) for name in names}
         servers = providers[plan.routes[0]], stack.enter_context(RedisServer())
         stack.enter_context(journal.reading(folder, ledger.on_entry))
         cluster = await stack.enter_async_context(Cluster(folder, url, *servers, "tests.faults"))
         (folder / "bridge.toml").write_text(route_file(providers, model.url))
         cluster.settings |= SETTINGS
         cluster.environment[WITHOUT] = plan.without
-        faults = Faults(cluster, ledger, providers.values(), model, postgres, chance)
+        rate = plan.messages / (plan.faults * plan.gap_s)
+        traffic = Traffic(cluster, ledger, providers, per_second=rate, patience_s=plan.patience_s)
+        faults = Faults(traffic, model, postgres, relay, chance)
         async with asyncio.TaskGroup() as group:
             keepers = [group.create_task(faults.keep_running(role)) for role in ROLES]
             await faults.all_running()
-            rate = plan.messages / (plan.faults * plan.gap_s)
-            traffic = Traffic(
-                cluster, ledger, providers, per_second=rate, patience_s=plan.patience_s
-            )
-            keepers += [group.create_task(traffic.retry_held(route)) for route in plan.routes]
-            kills = await _storm(plan, traffic, faults, ledger)
+            keepers += [group.create_task(traffic.retry_held(route)) for route in names]
+            kills, timed = await _storm(plan, traffic, faults, ledger)
             await _check(cluster, ledger, plan)
             for keeper in keepers:
                 keeper.cancel()
@@ -93,17 +102,19 @@ async def run(plan, folder):
         _count(ledger) + traffic.done,
         steps.repeats(ledger, SETTINGS["lease_seconds"]),
     )
-    return Report(ledger.violations, counts, faults.done, repeats, _moved(ledger, kills))
+    figures = _moved(ledger, kills), neighbours.waits(ledger, timed), ledger.most_bytes
+    return Report(ledger.violations, counts, faults.done, repeats, *figures)
 
 
 async def _storm(plan, traffic, faults, ledger):
     async with asyncio.TaskGroup() as group:
-        group.create_task(traffic.make_trouble(plan.routes[0]))
         talking = [
             group.create_task(traffic.converse(route, random.Random(f"{plan.seed} {n}")))
             for n, route in zip(range(plan.conversations), itertools.cycle(plan.routes))
         ]
-        await _inject(plan, faults, ledger)
+        timed = await neighbours.measure(traffic, faults, group) if plan.measures else {}
+        group.create_task(traffic.make_trouble(plan.routes[0]))
+        await _inject(plan, faults, ledger, group)
         kills = []
         for _ in range(plan.timed_kills):
             await faults.all_running()
@@ -118,15 +129,19 @@ async def _storm(plan, traffic, faults, ledger):
             None,
         )
         traffic.running = False
-    return kills
+    return kills, timed
 
 
-async def _inject(plan, faults, ledger):
+async def _inject(plan, faults, ledger, beside):
     slots = asyncio.Semaphore(_AT_ONCE)
     async with asyncio.TaskGroup() as group:
         for kind in faults.schedule(plan.faults, plan.only):
             await asyncio.gather(asyncio.sleep(plan.gap_s), slots.acquire())
-            group.create_task(faults.inject(kind)).add_done_callback(lambda _: slots.release())
+            if FAULTS[kind].lasts:
+                slots.release()
+                beside.create_task(faults.inject(kind))
+            else:
+                group.create_task(faults.inject(kind)).add_done_callback(lambda _: slots.release())
             if plan.without:
                 checker.check(ledger, SETTINGS["lease_seconds"], finished=False)
                 if ledger.violations:
@@ -166,6 +181,13 @@ def _count(ledger):
             "turns put back": sum(bool(m.journal["put back"]) for m in messages),
             "steps": sum(len({run["name"] for run in m.journal["step"]}) for m in messages),
             "repeated replies": sum(len(m.replies) - len(set(m.replies)) for m in messages),
+            "turns that found every slot hogged": sum(
+                run["at"] > float(m.moods[1])
+                for m in messages
+                if "hog" in m.moods
+                for run in m.journal["began"][:1]
+            ),
+            "workers ended by agents": sum(len(m.journal["killed"]) for m in messages),
             "replies held for an operator": sum(m.held for m in messages),
             "turns failed after repeated deaths": sum(
                 any(each["reason"] == checker.DIED for each in m.journal["failed"])

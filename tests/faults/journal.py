@@ -26,6 +26,10 @@ class Run:
 
 
 RUN = ContextVar("run", default=None)
+BLOCKS = []
+"""The seconds of each time that an agent has blocked this process's loop."""
+AGENTS_EXIT = 70
+"""The exit code of a process that an agent has ended."""
 
 
 def token_in(text):

@@ -19,7 +19,7 @@ from bridge.turn import committing
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun
 from bridge.turn.runner import Runner
-from tests.faults.journal import RUN, Run, note, write
+from tests.faults.journal import BLOCKS, RUN, Run, note, write
 
 WITHOUT = "FAULTS_WITHOUT"
 _STALL_S = 0.4
@@ -61,11 +61,12 @@ async def store_steps(steps, *new, store=Steps.store):
 
 @cache
 def watch_for_stalls():
-    """A busy machine can cost a worker its leases, as a freeze does."""
+    """A busy machine can cost a worker its leases, as a freeze does. An agent's block may not."""
 
     def look(last):
-        if (now := time.time()) - last > _STALL_S:
+        if (now := time.time()) - last - sum(BLOCKS) > _STALL_S:
             write("stall", since=last)
+        BLOCKS.clear()
         asyncio.get_running_loop().call_later(_STALL_S / 8, look, now)
 
     look(time.time())

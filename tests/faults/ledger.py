@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from bridge.config.routes import Notices
@@ -25,6 +26,7 @@ class Message:
     moods: tuple[str, ...] = ()
     posted_at: float = field(default_factory=time.time)
     acknowledged: bool = False
+    answered_at: float | None = None
     erased_at: float | None = None
     """When the delete or redaction that covers it answered 200."""
     deleted: bool = False
@@ -77,6 +79,10 @@ class Ledger:
         self.notices = Counter()
         """By chat and text."""
         self.strikes = []
+        self.absences = []
+        """The times when a worker was blocked, or dead and not yet replaced."""
+        self.most_bytes = 0
+        """Of memory, in any one process."""
         self.acknowledged = 0
         self.chats, self.erased_chats = set(), set()
         self.violations = []
@@ -88,6 +94,12 @@ class Ledger:
         if entry["event"] == "stall":
             self.strikes.append(Strike("stall", "any", entry["since"], entry["at"], entry["pid"]))
             return
+        if entry["event"] == "killed":
+            at = entry["at"]
+            self.strikes.append(Strike("agent_kills", "own", at, at, entry["pid"]))
+        elif entry["event"] == "blocked":
+            at = entry["at"]
+            self.absences.append(Strike("blocked", None, at, at + entry["seconds"]))
         message = self.messages[entry["token"]]
         message.journal[entry["event"]].append(entry)
         message.stirred.set()
@@ -97,6 +109,7 @@ class Ledger:
             answered = bool(message.answers)
             message.replies.append(text)
             if message.answers and not answered:
+                message.answered_at = time.time()
                 self.arrivals[chat].append(message)
             message.stirred.set()
         else:
@@ -107,6 +120,16 @@ class Provider(FakeTelegram):
     def __init__(self, ledger):
         super().__init__()
         self._ledger = ledger
+
+    @contextmanager
+    def stalled(self):
+        """No send is taken or answered until the end, and then all are."""
+        release, script = self.hang(accepted=False, times=math.inf), self._scripts[-1]
+        try:
+            yield
+        finally:
+            script.times = 0
+            release.set()
 
     def _send(self, method, fields):
         sent = super()._send(method, fields)

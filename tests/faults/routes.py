@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tests.support.model_server import KEY, NAME
 
+HEALTHY, UNRULY = "healthy", "unruly"
 _AGENT = "tests.faults.agent"
 
 
@@ -14,7 +15,8 @@ class Route:
     agent: str
     """The body of its agent's table."""
     moods: dict[str, int]
-    """What a message in a burst may ask of the agent, with each one's weight."""
+    """What a message in a burst may ask of the agent, with each one's weight. A route with none
+    gets only the messages that faults send it."""
 
 
 _PYTHON = f"""
@@ -39,6 +41,8 @@ ROUTES = {
         Route("plain", _PYTHON, {"": 9, "slow": 1}),
         Route("steps", _PYTHON, {"": 3, "act": 4, "act slow": 2, "act retry": 1}),
         Route("model", _MODEL, {"": 3, "act": 4, "act slow": 2}),
+        Route(HEALTHY, _PYTHON, {"": 1}),
+        Route(UNRULY, _PYTHON, {}),
     )
 }
 _TABLES = """

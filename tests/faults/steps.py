@@ -16,9 +16,7 @@ def check_steps(ledger, message, lease_s):
         kept = [run for run in runs if run["receipt"] in {*stored, *_receipts_seen(message)}]
         if kept and kept[0] is not runs[-1]:
             ledger.violate(PROMISE, "done twice", f"{step} ran again after it was stored")
-        elif not all(
-            _cause(ledger, cut, again, lease_s) for cut, again in itertools.pairwise(runs)
-        ):
+        elif not have_causes(ledger, runs, lease_s):
             ledger.violate(PROMISE, "repeated with no fault", f"{step}: {runs}")
         if len({run["key"] for run in runs}) > 1:
             ledger.violate(PROMISE, "key changed", step)
@@ -32,6 +30,11 @@ def check_steps(ledger, message, lease_s):
         given = sorted(RECEIPT.findall(answer))
         if given != sorted(runs[-1]["receipt"] for runs in _runs_by_step(message).values()):
             ledger.violate(PROMISE, "wrong results", answer)
+
+
+def have_causes(ledger, runs, lease_s):
+    """Whether a fault matches each repeat among these."""
+    return all(_cause(ledger, cut, again, lease_s) for cut, again in itertools.pairwise(runs))
 
 
 def check_keys(ledger):

@@ -6,8 +6,8 @@ pytestmark = pytest.mark.timeout(400)
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-async def test_the_promises_hold_under_every_kind_of_fault(tmp_path, database):
-    plan = Plan(database=database, faults=20, gap_s=0.5, messages=300, conversations=60)
+async def test_the_promises_hold_under_every_brief_kind_of_fault(tmp_path, database):
+    plan = Plan(database=database, faults=21, gap_s=0.45, messages=300, conversations=60)
     report = await run(plan, tmp_path)
     assert report.violations == []
     assert report.faults.total() == plan.faults

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 import time
 from collections import Counter, defaultdict
 
@@ -23,7 +24,7 @@ class Traffic:
         self.cluster, self.ledger, self.patience_s = cluster, ledger, patience_s
         self.providers, self.running = providers, True
         self.done = Counter()
-        self._per_second, self._next_at = per_second, time.monotonic()
+        self._per_second, self._next_at = per_second, None
         self._chats, self._turn = itertools.count(_FIRST_CHAT), itertools.count()
 
     def new_chat(self):
@@ -31,7 +32,7 @@ class Traffic:
         return chat
 
     async def pace(self):
-        self._next_at += 1 / self._per_second
+        self._next_at = (self._next_at or time.monotonic()) + 1 / self._per_second
         await asyncio.sleep(self._next_at - time.monotonic())
 
     async def call(self, method, path, *, may_be_gone=False, **options):
@@ -59,15 +60,26 @@ class Traffic:
         while self.running:
             talk = Conversation(self, ROUTES[route], chance)
             for episode in chance.choices(list(_EPISODES), list(_EPISODES.values()), k=12):
-                try:
-                    async with asyncio.timeout(self.patience_s):
-                        await getattr(talk, episode)()
-                except TimeoutError:
-                    self.ledger.violate("Nothing lost", "stuck", f"{episode} in {talk.thread}")
+                if not await self.see_through(talk, getattr(talk, episode)()):
                     return
                 if not self.running:
                     break
             await talk.compare_transcript()
+
+    async def ask_once(self, route, *moods):
+        """A new chat sends a message for each mood, or a plain one. Returns the first."""
+        talk = Conversation(self, ROUTES[route], random.Random(0))
+        await self.see_through(talk, talk.send(moods or [""]))
+        return talk.first
+
+    async def see_through(self, talk, episode):
+        try:
+            async with asyncio.timeout(self.patience_s):
+                await episode
+        except TimeoutError:
+            self.ledger.violate("Nothing lost", "stuck", f"{episode.__name__} in {talk.thread}")
+            return False
+        return True
 
     async def retry_held(self, route):
         """A reply with too many unknown outcomes leaves its line and waits for an operator."""
@@ -99,6 +111,13 @@ class Conversation:
         self.thread = {"thread_id": f"bridge:{route.name}:{self._chats[0]}"}
         self._threads = [self.thread]
         self._history, self._stored, self._listed, self._updates = [], [], [], []
+
+    @property
+    def first(self):
+        return self._stored[0]
+
+    async def send(self, moods):
+        await self._wait_for([await self._say(mood) for mood in moods])
 
     async def burst(self):
         await self._wait_for(await self._say_several())
