@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults import checker
+from tests.faults import checker, neighbours
 from tests.faults.ledger import Ledger, Message, Strike
 
 CHAT, LEASE_S, WORKER = 7, 1, 100
@@ -175,3 +175,32 @@ def test_a_delete_may_take_new_messages_only_behind_a_turn_that_is_put_back(stor
         story.note("put back")
     story.message.erased_at = story.say(1).erased_at = LEASE_S / 2
     assert story.broken() == ([] if put_back else [("Nothing lost", "lost")] * 2)
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_turn_that_blocked_may_run_again_only_after_a_fault(story, killed):
+    for attempt in (1, 2):
+        at = 10 * attempt
+        story.note("blocked", seconds=3, attempt=attempt, since=at, at=at, pid=WORKER)
+    if killed:
+        story.strike()
+    story.answer()
+    assert story.broken() == ([] if killed else [("Apart", "blocked again with no fault")])
+
+
+@pytest.mark.parametrize("over", [0, 1])
+def test_memory_and_the_kills_by_one_message_are_bounded(story, over):
+    story.ledger.most_bytes = checker.MOST_BYTES + over
+    for at in range(checker.MOST_KILLS + over):
+        story.note("killed", at=at, pid=WORKER)
+    story.close("failed")
+    assert story.broken() == [("Bounded", "kills"), ("Bounded", "memory")] * over
+
+
+@pytest.mark.parametrize(("away_at", "waits"), [(1, []), (4, [3])])
+def test_a_wait_for_a_neighbour_counts_unless_a_worker_was_away(story, away_at, waits):
+    story.answer()
+    story.message.answered_at = 3
+    story.ledger.absences.append(Strike("dead", None, away_at, away_at + 1))
+    assert neighbours.waits(story.ledger, {"agent_hogs": [story.message]}) == {"agent_hogs": waits}
+    assert story.broken() == [("Apart", "held up")] * len(waits)
