@@ -67,6 +67,8 @@ async def _misbehave(token, *words):
             await asyncio.create_task(_misbehave(token, "exit", "here"))
         case "exit", "here":
             sys.exit(token)
+        case ("wait",):
+            raise bridge.Retry
         case ("kill",):
             note("killed", token)
             os._exit(AGENTS_EXIT)

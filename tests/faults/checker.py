@@ -60,7 +60,7 @@ def _failed_for_a_reason(ledger, message):
             outage = message.journal["put back"] or "model" in failure["reason"]
             promise = "Answered" if outage else "Apart"
             ledger.violate(promise, "failed", f"{message.token}: {failure['reason']}")
-    if message.status not in (None, *NOTICES):
+    if message.status not in (None, "stranded", *NOTICES):
         ledger.violate("Answered", "silence", f"{message.token} ended as {message.status}")
 
 

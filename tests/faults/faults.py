@@ -14,7 +14,7 @@ import redis.asyncio
 
 from tests.faults.journal import AGENTS_EXIT
 from tests.faults.ledger import Strike
-from tests.faults.routes import HEALTHY, UNRULY
+from tests.faults.routes import HEALTHY, MOVING, UNRULY, write_routes
 from tests.support.scripting import eventually
 
 ROLES = ("web", "web", "worker", "worker", "worker")
@@ -60,6 +60,8 @@ FAULTS = {
     "agent_hogs": Kind(1, "slots", lasts=True),
     # Each of its kills is a strike of its own.
     "agent_kills": Kind(0.5, "poison", lasts=True),
+    # Likewise each of its restarts.
+    "rename_route": Kind(0.5, "deploy", lasts=True),
 }
 _TROUBLE_S, _POLL_S = 4, 0.1
 _CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -76,6 +78,7 @@ class Faults:
         self._lease_s = self._cluster.settings["lease_seconds"]
         self._locks = defaultdict(asyncio.Lock)
         self._untouched, self._ended = [], set()
+        self._moving = MOVING
         self.done = Counter()
 
     async def keep_running(self, role):
@@ -116,16 +119,13 @@ class Faults:
         return strike
 
     async def kill_worker(self):
-        return await self._end("worker", signal.SIGKILL)
+        return await self._kill("worker")
 
     async def kill_web(self):
-        await self._end("web", signal.SIGKILL)
+        await self._kill("web")
 
     async def restart_worker(self):
-        process = await self._end("worker", signal.SIGTERM)
-        if (code := await process.exit_code()) not in (0, AGENTS_EXIT):
-            self._ledger.violate("Apart", "crashed", f"{process.log_path} ended with {code}")
-        return process
+        return await self._stop(await self._take("worker"))
 
     async def freeze_worker(self):
         return await self._freeze_one("worker")
@@ -224,6 +224,25 @@ class Faults:
     async def agent_kills(self):
         await self._misbehave("kill")
 
+    async def rename_route(self):
+        old, self._moving = self._moving, f"{MOVING}{self.done['rename_route']}"
+        await self._traffic.strand(old, self._deploy)
+        await self._traffic.ask_once(self._moving)
+
+    async def _deploy(self):
+        """Each process that may have read the old file is restarted, one after another."""
+        write_routes(self._cluster.folder, self._traffic.providers, self._model.url, self._moving)
+        for process in [each for each in self._cluster.processes if each.alive]:
+            await eventually(lambda p=process: p in self._untouched or not p.alive, 120)
+            if process.alive:
+                self._untouched.remove(process)
+                self._ledger.strikes.append(
+                    strike := Strike("rename_route", "own", pid=process.pid)
+                )
+                await self._stop(process)
+                strike.ended = time.time()
+                await asyncio.sleep(self._lease_s)
+
     async def _misbehave(self, *moods):
         """Each in a chat of its own, with a plain message behind it."""
         await asyncio.gather(*(self._traffic.ask_once(UNRULY, mood, "") for mood in moods))
@@ -245,9 +264,15 @@ class Faults:
         self._untouched.remove(process := self._chance.choice(found))
         return process
 
-    async def _end(self, role, number):
+    async def _kill(self, role):
         self._ended.add(process := await self._take(role))
-        process.signal(number)
+        process.signal(signal.SIGKILL)
+        return process
+
+    async def _stop(self, process):
+        self._ended.add(process)
+        if (code := await process.terminate()) not in (0, AGENTS_EXIT):
+            self._ledger.violate("Apart", "crashed", f"{process.log_path} ended with {code}")
         return process
 
     async def _freeze_one(self, role):

@@ -15,7 +15,7 @@ from tests.faults.faults import FAULTS, ROLES, Faults
 from tests.faults.launcher import WITHOUT
 from tests.faults.ledger import Ledger, Provider
 from tests.faults.model import Model
-from tests.faults.routes import HEALTHY, ROUTES, UNRULY, route_file
+from tests.faults.routes import HEALTHY, MOVING, ROUTES, UNRULY, write_routes
 from tests.faults.traffic import Traffic
 from tests.support.cluster import Cluster
 from tests.support.relay import Relay
@@ -28,6 +28,7 @@ SETTINGS = {
     "turn_timeout_seconds": 15,
     "shutdown_grace_seconds": 1,
     "max_concurrent_turns": 64,
+    "stranded_grace_seconds": 2,
     "sync_door_wait_seconds": 3,
 }
 TALKING = tuple(name for name, route in ROUTES.items() if route.moods)
@@ -80,11 +81,13 @@ async def run(plan, folder):
             relay = await stack.enter_async_context(Relay(postgres.port))
             url = relay.ahead_of(url)
         model = await stack.enter_async_context(Model(ledger))
-        providers = {name: await stack.enter_async_context(Provider(ledger)) for name in names}
+        providers = {
+            name: await stack.enter_async_context(Provider(ledger)) for name in (*names, MOVING)
+        }
         servers = providers[plan.routes[0]], stack.enter_context(RedisServer())
         stack.enter_context(journal.reading(folder, ledger.on_entry))
         cluster = await stack.enter_async_context(Cluster(folder, url, *servers, "tests.faults"))
-        (folder / "bridge.toml").write_text(route_file(providers, model.url))
+        write_routes(folder, providers, model.url)
         cluster.settings |= SETTINGS
         cluster.environment[WITHOUT] = plan.without
         rate = plan.messages / (plan.faults * plan.gap_s)

@@ -33,7 +33,7 @@ class Message:
     held: bool = False
     """Whether an operator had to have its reply sent again."""
     status: str | None = None
-    """Its record's, if it ended with no reply."""
+    """Its record's, if it ended with no reply. `stranded` has failed with no route for a notice."""
     approved_at: list[float] = field(default_factory=list)
     shown: list[tuple[str, str]] | None = None
     """Its calls and their results in the history, if that was read after it had ended."""

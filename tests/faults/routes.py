@@ -1,19 +1,19 @@
 """The routes of a run. Each has an agent and a provider of its own."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.support.model_server import KEY, NAME
 
-HEALTHY, UNRULY = "healthy", "unruly"
+HEALTHY, UNRULY, MOVING = "healthy", "unruly", "moving"
 _AGENT = "tests.faults.agent"
 
 
 @dataclass(frozen=True)
 class Route:
     name: str
-    agent: str
-    """The body of its agent's table."""
+    agent: str | None
+    """The body of its agent's table. With none it shares the unruly route's agent."""
     moods: dict[str, int]
     """What a message in a burst may ask of the agent, with each one's weight. A route with none
     gets only the messages that faults send it."""
@@ -43,14 +43,12 @@ ROUTES = {
         Route("model", _MODEL, {"": 3, "act": 4, "act slow": 2}),
         Route(HEALTHY, _PYTHON, {"": 1}),
         Route(UNRULY, _PYTHON, {}),
+        Route(MOVING, None, {}),
     )
 }
 _TABLES = """
-[agents.{name}]
-{agent}
-
 [routes.{name}]
-agent = "{name}"
+agent = "{agent}"
 allow = "everyone"
 turns_per_hour = 0
 pace_sends = false
@@ -60,12 +58,28 @@ pace_sends = false
 """
 
 
-def route_file(providers, model_url):
-    return "".join(
-        _TABLES.format(
-            name=name,
-            agent=ROUTES[name].agent.format(model_url=model_url),
-            channel="\n".join(f"{k} = {json.dumps(v)}" for k, v in provider.config().items()),
+def row_of(name):
+    """The moving route's later names end in a number."""
+    return name.rstrip("0123456789")
+
+
+def route_named(name):
+    return replace(ROUTES[row_of(name)], name=name)
+
+
+def write_routes(folder, providers, model_url, moving=MOVING):
+    """`moving` is the name that that route now goes by."""
+    tables = []
+    for name, provider in providers.items():
+        if agent := ROUTES[name].agent:
+            tables.append(f"[agents.{name}]{agent.format(model_url=model_url)}")
+        tables.append(
+            _TABLES.format(
+                name=moving if name == MOVING else name,
+                agent=name if agent else UNRULY,
+                channel="\n".join(f"{k} = {json.dumps(v)}" for k, v in provider.config().items()),
+            )
         )
-        for name, provider in providers.items()
-    )
+    # A process may be starting, and must not read half of it.
+    (draft := folder / "bridge.new").write_text("\n".join(tables))
+    draft.replace(folder / "bridge.toml")

@@ -10,7 +10,7 @@ import aiohttp
 
 from tests.faults.journal import token_in
 from tests.faults.ledger import Message
-from tests.faults.routes import ROUTES
+from tests.faults.routes import ROUTES, UNRULY, route_named, row_of
 
 HUNG_CHAT, BLOCKED_CHAT = 11, 12
 _OPEN = ("accepted", "paused")
@@ -68,9 +68,14 @@ class Traffic:
 
     async def ask_once(self, route, *moods):
         """A new chat sends a message for each mood, or a plain one. Returns the first."""
-        talk = Conversation(self, ROUTES[route], random.Random(0))
+        talk = Conversation(self, route_named(route), random.Random(0))
         await self.see_through(talk, talk.send(moods or [""]))
         return talk.first
+
+    async def strand(self, name, deploy):
+        """`deploy` takes away this name of the moving route."""
+        talk = Conversation(self, ROUTES[UNRULY], random.Random(0))
+        await self.see_through(talk, talk.strand(name, deploy))
 
     async def see_through(self, talk, episode):
         try:
@@ -105,7 +110,7 @@ class Conversation:
     """Each episode ends with the thread quiet, so `history` is what its next turn must see."""
 
     def __init__(self, traffic, route, chance):
-        self._route, self._telegram = route, traffic.providers[route.name]
+        self._route, self._telegram = route, traffic.providers[row_of(route.name)]
         self._traffic, self._ledger, self._chance = traffic, traffic.ledger, chance
         self._chats, self._numbers = [traffic.new_chat()], itertools.count()
         self.thread = {"thread_id": f"bridge:{route.name}:{self._chats[0]}"}
@@ -118,6 +123,20 @@ class Conversation:
 
     async def send(self, moods):
         await self._wait_for([await self._say(mood) for mood in moods])
+
+    async def strand(self, name, deploy):
+        """A person's message waits on a route that goes, ahead of one on a route that stays."""
+        going = Conversation(self._traffic, route_named(name), self._chance)
+        await self._link({self._chats[0]: self._route.name, going._chats[0]: name})
+        # They are one thread now.
+        going._numbers, going._history = self._numbers, self._history
+        stranded = await going._say("wait")
+        await self._wait_until(stranded, lambda: stranded.journal["put back"])
+        behind = await self._say()
+        await deploy()
+        await self._wait_for([behind])
+        status = (await self._transcript())[stranded.token]["status"]
+        stranded.status = "stranded" if status == "failed" else status
 
     async def burst(self):
         await self._wait_for(await self._say_several())
@@ -173,12 +192,7 @@ class Conversation:
         if len(self._chats) == 1:
             self._ledger.erased_chats.discard(self._chats[0])
             self._chats.append(self._traffic.new_chat())
-            addresses = [{"route": self._route.name, "address": str(chat)} for chat in self._chats]
-            person = await self._traffic.insist(
-                "POST", "/api/people", json={"addresses": addresses}
-            )
-            self.thread, self._listed = {"thread_id": person["thread_id"]}, []
-            self._threads.append(self.thread)
+            await self._link(dict.fromkeys(self._chats, self._route.name))
             self._traffic.done["links"] += 1
 
     async def delete(self):
@@ -213,6 +227,12 @@ class Conversation:
                 "Nothing lost", "lost", f"the transcript of {self.thread} is {found}"
             )
         return found
+
+    async def _link(self, routes):
+        addresses = [{"route": route, "address": str(chat)} for chat, route in routes.items()]
+        person = await self._traffic.insist("POST", "/api/people", json={"addresses": addresses})
+        self.thread, self._listed = {"thread_id": person["thread_id"]}, []
+        self._threads.append(self.thread)
 
     async def _transcript(self):
         page = await self._door("GET", "transcript", params=self.thread | {"limit": 200})
