@@ -109,6 +109,12 @@ class AgentConfig(BaseModel):
         """Whether a model can act on a sender's words, so that a route must say who may write."""
         return False
 
+    @property
+    def may_remember(self) -> bool:
+        """Whether its agent may be one that `Forgets`. If not, a delete does not open it. A kind
+        answers only for its own name, since a subclass may open another agent."""
+        return True
+
     def earlier_files_sent(
         self, files: Sequence[tuple[Message, UnreadMedia]]
     ) -> Sequence[UnreadMedia] | None:

@@ -16,6 +16,10 @@ ECHO = "echo"
 class PythonAgentConfig(AgentConfig):
     target: str | Callable[..., Any]
 
+    @property
+    def may_remember(self) -> bool:
+        return self.kind != "python"
+
     def open(self, context: AgentContext) -> Agent:
         function = context.load(self.target) if isinstance(self.target, str) else self.target
         return PythonAgent(function, str(self.target))

@@ -1,6 +1,7 @@
 """The agents of the route file, with their hooks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import structlog
@@ -56,15 +57,13 @@ class Agents:
         self.configs: Mapping[str, AgentConfig] = {ECHO: built_in, **configs}
         self._context, self._threads = context, threads
         self._loaded: dict[str, LoadedAgent] = {}
+        # Turns that hang must not hold up a delete.
+        self._erasing = {name: Pool(name, _THREADS_FOR_ERASING) for name in self.configs}
 
     def __getitem__(self, name: str) -> LoadedAgent:
         if name not in self._loaded:
-            try:
+            with _loading(name):
                 self._loaded[name] = self._load(name, self.configs[name])
-            except ConfigError as error:
-                raise ConfigError(f"agents.{name}: {error}") from error
-            except (SystemExit, KeyboardInterrupt) as error:
-                raise ConfigError(f"agents.{name}: loading it raised {describe(error)}") from error
         return self._loaded[name]
 
     def load_all(self, wrap: Callable[[Agent], Agent] = lambda agent: agent) -> None:
@@ -76,8 +75,17 @@ class Agents:
             if name not in self.configs:
                 log.warning("erasure.agent_unknown", agent=name, generation=generation)
                 continue
-            for forget in self[name].forgetters:
+            for forget in self._forgetters(name):
                 await forget(generation)
+
+    def _forgetters(self, name: str) -> tuple[AsyncFunction, ...]:
+        """Opening an agent can import for seconds, while a web process takes no message."""
+        config = self.configs[name]
+        if name in self._loaded or config.may_remember:
+            return self[name].forgetters
+        with _loading(name):
+            hook = self._hook(config.forget)
+        return (contained(hook, self._erasing[name]),) if hook else ()
 
     def blind_to_paths(self, names: Iterable[str]) -> list[str]:
         """Those that must forget when the history's path changes. A graph resumes from the
@@ -90,15 +98,14 @@ class Agents:
             if loaded.close:
                 await loaded.close()
 
-    def _load(self, name: str, config: AgentConfig) -> LoadedAgent:
-        def hook(target: str | None) -> AsyncFunction | None:
-            return as_async(self._context.load(target), target) if target else None
+    def _hook(self, target: str | None) -> AsyncFunction | None:
+        return as_async(self._context.load(target), target) if target else None
 
+    def _load(self, name: str, config: AgentConfig) -> LoadedAgent:
         def on(pool: Pool, function: AsyncFunction | None) -> AsyncFunction | None:
             return contained(function, pool) if function else None
 
-        # Turns that hang must not hold up a delete.
-        turns, erasing = Pool(name, self._threads), Pool(name, _THREADS_FOR_ERASING)
+        turns, erasing, hook = Pool(name, self._threads), self._erasing[name], self._hook
         agent = config.open(self._context)
         own_forget = agent.forget if isinstance(agent, Forgets) else None
         own_summarise = agent.summarise if isinstance(agent, Summarises) else None
@@ -115,3 +122,13 @@ class Agents:
             close=on(erasing, agent.close if isinstance(agent, Closes) else None),
             pool=turns,
         )
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"agents.{name}: {error}") from error
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise ConfigError(f"agents.{name}: loading it raised {describe(error)}") from error

@@ -64,6 +64,10 @@ class ModelAgentConfig(RunConfig):
     def calls_tools(self) -> bool:
         return bool(self.tools or self.mcp)
 
+    @property
+    def may_remember(self) -> bool:
+        return self.kind != "model"
+
     def open(self, context: AgentContext) -> Agent:
         from bridge.agents.model.agent import ModelAgent
         from bridge.agents.model.chat import SETTINGS, ChatModel

@@ -24,6 +24,10 @@ class PydanticAiAgentConfig(RunConfig):
     def calls_tools(self) -> bool:
         return True
 
+    @property
+    def may_remember(self) -> bool:
+        return self.kind != "pydantic-ai"
+
     def open(self, context: AgentContext) -> Agent:
         with needs_extra("pydantic-ai"):
             from bridge.agents.pydantic_ai.agent import PydanticAiAgent, checked
