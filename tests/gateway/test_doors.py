@@ -67,7 +67,7 @@ async def test_a_route_made_at_the_doors_lasts_with_its_credentials_encrypted(
         await hook(chat, telegram, telegram.message(5, "hi"))
         assert await telegram.wait_for_texts(5, 1) == ["hi"]
     async with gateway(secret_key="another") as chat:
-        assert (await chat.call("GET", SHOP)).status == 404
+        assert (await chat.call("GET", SHOP)).json["broken"]
         assert (await chat.say("hi")).answer == "hi"
 
 
