@@ -202,8 +202,8 @@ def _of_deaths(tx: Tx) -> Iterator[Fault]:
             detail=f"Workers have died at least {row.unfinished_runs - 1} times while message "
             f"{row.id} on {route} ran, which delays every route.",
             mend="Keep restarting them: a message that kills them is found, and fails. To end it "
-            f"sooner, find its thread with `threadbridge messages show {route} {row.id}`, and "
-            "cancel it.",
+            f"sooner, find its thread with `threadbridge messages show {route} {row.id} --json`, "
+            "and cancel it.",
         )
 
 
