@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from bridge.values.errors import InvalidRequestError
+from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.limits import MAX_HEADER_BYTES, MAX_HEADERS
 
 from .budgets import SCOPE_KEY, SMALL_BYTES, Budgets, Share, overloaded
@@ -159,6 +159,12 @@ class Connection(HttpToolsProtocol):
         scope[SCOPE_KEY] = self
         try:
             await self._app(scope, receive, send)
+        except asyncio.CancelledError:
+            # The grace of a shutdown is over. uvicorn would answer 500, which few clients retry.
+            if not (cycle := self.cycle) or cycle.scope is not scope or cycle.response_started:
+                raise
+            stopping = UnavailableError("this process is stopping, so send the request again")
+            await problem_response(stopping)(scope, receive, send)
         finally:
             del scope[SCOPE_KEY]
             self._handlers -= 1

@@ -84,6 +84,15 @@ async def test_sigterm_hands_a_long_turn_back_at_once_and_that_counts_as_no_deat
     assert len(set(cluster.runs("one"))) == 4
 
 
+async def test_a_request_that_outlasts_the_grace_is_told_to_come_again(cluster):
+    [web] = await cluster.start("web", shutdown_grace_seconds=0)
+    held, update = cluster.trap("ticket", "wait"), cluster.telegram.message(7, "one")
+    posted = asyncio.create_task(cluster.call("POST", "/hooks/chat", json=update))
+    await held.caught()
+    assert await web.terminate() == 0
+    assert (await posted).problem == (503, "unavailable")
+
+
 async def test_a_second_embedded_process_waits_and_then_takes_over(any_cluster):
     cluster = any_cluster
     cluster.settings["redis_url"] = ""
