@@ -74,7 +74,6 @@ class Faults:
     def __init__(self, traffic, model, postgres, relay, chance):
         self._traffic, self._cluster, self._ledger = traffic, traffic.cluster, traffic.ledger
         self._model, self._postgres, self._relay, self._chance = model, postgres, relay, chance
-        # These faults last for a number of sends, which a route with little traffic never makes.
         spared = (HEALTHY, UNRULY, MOVING)
         self._providers = [each for name, each in traffic.providers.items() if name not in spared]
         self._lease_s = self._cluster.settings["lease_seconds"]

@@ -11,6 +11,7 @@ from bridge.config.routes import Notices
 from tests.faults.journal import token_in
 from tests.support.telegram import FakeTelegram
 
+_SCRIPT_S = 1.5
 _PLAIN = {Notices().failed_midway: Notices().failed, Notices().stopped_midway: Notices().stopped}
 
 
@@ -130,6 +131,12 @@ class Provider(FakeTelegram):
         finally:
             script.times = 0
             release.set()
+
+    def _script(self, action, **when):
+        """A paused account sends only probes, and would take minutes to use up a count."""
+        super()._script(action, **when)
+        if (script := self._scripts[-1]).times < math.inf:
+            asyncio.get_running_loop().call_later(_SCRIPT_S, setattr, script, "times", 0)
 
     def _send(self, method, fields):
         sent = super()._send(method, fields)
