@@ -161,7 +161,9 @@ class Connection(HttpToolsProtocol):
             await self._app(scope, receive, send)
         except asyncio.CancelledError:
             # The grace of a shutdown is over. uvicorn would answer 500, which few clients retry.
-            if not (cycle := self.cycle) or cycle.scope is not scope or cycle.response_started:
+            cycle = self.cycle
+            unanswered = cycle and cycle.scope is scope and not cycle.response_started
+            if not unanswered:
                 raise
             stopping = UnavailableError("this process is stopping, so send the request again")
             await problem_response(stopping)(scope, receive, send)
