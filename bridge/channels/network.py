@@ -18,6 +18,7 @@ from bridge.values.limits import MAX_FILE_BYTES
 _CONNECT_S = 5
 _CALL_S = 120
 _MAX_REDIRECTS = 5
+_FAILURES = (aiohttp.ClientError, TimeoutError)
 _PRIVATE = "the host is a private address, which BRIDGE_ALLOW_PRIVATE_URLS does not allow"
 
 BEFORE_READING: ContextVar[Callable[[int], None] | None] = ContextVar("reading", default=None)
@@ -36,8 +37,12 @@ class Network:
 
         Raises Deferred if the request never left, and UnknownOutcome if it may have.
         """
-        async with self.stream(method, url, **options) as got:
-            return Response(got.status, got.headers, await read_capped(got))
+        # Not through `stream`, whose generator would add a fiftieth to a turn's CPU.
+        try:
+            async with self._http().request(method, url, allow_redirects=False, **options) as got:
+                return Response(got.status, got.headers, await read_capped(got))
+        except _FAILURES as error:
+            raise _translate(error) from None
 
     @asynccontextmanager
     async def stream(
@@ -49,7 +54,7 @@ class Network:
                 # A prompt would otherwise be held for as long as its answer streams.
                 options.clear()
                 yield got
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except _FAILURES as error:
             raise _translate(error) from None
 
     async def download(

@@ -6,6 +6,7 @@ erasures included, makes a new revision. Text stays in memory for two minutes at
 
 import asyncio
 from collections.abc import Sequence
+from operator import attrgetter
 
 from bridge.history.codec import NewMessage
 from bridge.history.exchanges import estimate_tokens, recent_start
@@ -15,6 +16,7 @@ from bridge.values.history import Message, Projection, Recent, Summary
 _AGE_S = 60
 _MOST_BYTES = 8 * 2**20
 _BYTES_A_MESSAGE = 200
+_REF, _CONTENT = attrgetter("ref"), attrgetter("content")
 
 
 class HistoryCache:
@@ -39,15 +41,15 @@ class HistoryCache:
         """Keep what `seen` became when `added` was appended to it, if that is simple to tell."""
         if not seen.plain or isinstance(projection, Summary):
             return
-        messages = [*seen.messages, *(Message(*each[:4]) for each in added)]
+        messages = [*seen.messages, *[Message(*each[:4]) for each in added]]
         # Leading system messages count under no cap, and parts may hold files.
-        if not messages or messages[0].role == "system" or not all(each.ref for each in added):
+        if not messages or messages[0].role == "system" or not all(map(_REF, added)):
             return
         cut = 0
         if isinstance(projection, Recent):
             cut, _ = recent_start(messages, projection, estimate_tokens)
             del messages[:cut]
-        size = sum([len(each[2]) for each in messages]) + _BYTES_A_MESSAGE * len(messages)
+        size = sum(map(len, map(_CONTENT, messages))) + _BYTES_A_MESSAGE * len(messages)
         if size > _MOST_BYTES // 8:
             return
         if self._timer is None or self._young_bytes + size > _MOST_BYTES:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Protocol
 
 import structlog
@@ -47,13 +47,13 @@ class Slots(Protocol):
 class Run:
     """A worker's handle on a lane that it holds."""
 
-    __slots__ = ("_over", "_shut_out", "_slots", "abandoned", "begun", "lease", "presence", "room")
+    __slots__ = ("_over", "_shut_out", "_slots", "abandoned", "begun", "lease", "presence", "timer")
 
     def __init__(self, lease: Lease, slots: Slots) -> None:
         self.lease, self._slots = lease, slots
         self.begun: Begun | None = None
         self.presence: Presence | None = None
-        self.room: FileRoom | None = None
+        self.timer: asyncio.TimerHandle
         self.abandoned = False
         self._shut_out: tuple[tuple[int, int], ...] = ()
         self._over: asyncio.Future[None] | None = None
@@ -126,27 +126,32 @@ class Runner:
     async def run(self, run: Run) -> bool:
         """Run the lane's next turn and send its reply. Say whether it may have another."""
         begun = await self._begin(run)
-        try:
-            if isinstance(begun, Suspect):
-                return await self._run_in_group(run, begun)
-            return await self._see_through(run, begun)
-        finally:
-            if run.room:
-                run.room.close()
+        if isinstance(begun, Suspect):
+            return await self._run_in_group(run, begun)
+        if not isinstance(begun, Begun):
+            if begun is Obstacle.UNKNOWN_ROUTE:
+                # During a rolling upgrade another worker may know it; the sweep offers it again.
+                log.warning("turn.route_unknown", thread=run.lease.lane)
+            return begun is None
+        with closing(FileRoom(self._files, begun.record.route, run.parked)) as room:
+            return await self._follow_up(run, begun, *await self._run_and_commit(run, begun, room))
 
     async def _run_in_group(self, run: Run, suspect: Suspect) -> bool:
-        async with self._groups.place(suspect) as start:
-            start.add_done_callback(run.end_wait)
-            with run.parked():
-                await run.wait()
-            if not start.done():
-                return True
-            begun = await self._begin(run, start.result())
-            if not isinstance(begun, Begun):
-                return begun is None
-            ran = await self._run_and_commit(run, begun)
-        # The next group does not wait for a provider.
-        return await self._follow_up(run, begun, *ran)
+        with ExitStack() as stack:
+            async with self._groups.place(suspect) as start:
+                start.add_done_callback(run.end_wait)
+                with run.parked():
+                    await run.wait()
+                if not start.done():
+                    return True
+                begun = await self._begin(run, start.result())
+                if not isinstance(begun, Begun):
+                    return begun is None
+                room = FileRoom(self._files, begun.record.route, run.parked)
+                stack.callback(room.close)
+                ran = await self._run_and_commit(run, begun, room)
+            # The next group does not wait for a provider.
+            return await self._follow_up(run, begun, *ran)
 
     async def _begin(self, run: Run, group: int = 0) -> Begun | Suspect | Obstacle | None:
         refreshed = False
@@ -160,14 +165,6 @@ class Runner:
             else:
                 return begun
         return None
-
-    async def _see_through(self, run: Run, begun: Begun | Obstacle | None) -> bool:
-        if not isinstance(begun, Begun):
-            if begun is Obstacle.UNKNOWN_ROUTE:
-                # During a rolling upgrade another worker may know it; the sweep offers it again.
-                log.warning("turn.route_unknown", thread=run.lease.lane)
-            return begun is None
-        return await self._follow_up(run, begun, *await self._run_and_commit(run, begun))
 
     async def _follow_up(
         self, run: Run, begun: Begun, result: Result, committed: Committed
@@ -191,7 +188,9 @@ class Runner:
                 await self._delivery.drain(committed.head)
         return begun.generation.last_id != record.id and result.status not in ("paused", "waiting")
 
-    async def _run_and_commit(self, run: Run, begun: Begun) -> tuple[Result, Committed]:
+    async def _run_and_commit(
+        self, run: Run, begun: Begun, room: FileRoom
+    ) -> tuple[Result, Committed]:
         run.begun, record, metrics = begun, begun.record, self._metrics
         began = self._store.clock()
         if begun.attempt == 1:
@@ -199,7 +198,7 @@ class Runner:
         metrics.running_turns += 1
         try:
             with self._tracing.span("message.turn", record.trace, record.route, record.id):
-                result = await self._answer(run, begun, usage := Usage())
+                result = await self._answer(run, begun, usage := Usage(), room)
                 # A copy, since an agent that was left behind may go on reporting.
                 result.usage = Usage(usage) if usage else None
                 committed = await self._store_in_turn(result)
@@ -221,7 +220,7 @@ class Runner:
             self._typing_from += 1 / _TYPING_STARTS_A_SECOND
         return allowed
 
-    async def _answer(self, run: Run, begun: Begun, usage: Usage) -> Result:
+    async def _answer(self, run: Run, begun: Begun, usage: Usage, room: FileRoom) -> Result:
         """The agent runs in a task of its own, so that one which ignores its cancellation can be
         left behind."""
         if reason := begun.hopeless:
@@ -233,33 +232,15 @@ class Runner:
             return wait_until(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
         loop, timeout_s = asyncio.get_running_loop(), self._settings.turn_timeout_seconds
         run.presence = presence = Presence(self._store, self._signals, begun)
-        run.room = room = FileRoom(self._files, begun.record.route, run.parked)
         task = loop.create_task(self._answering.answer(begun, presence, usage, room))
         task.add_done_callback(run.end_wait)
-
-        timer: asyncio.TimerHandle
-        began = time.monotonic()
-
-        def look_at_deadline() -> None:
-            nonlocal timer
-            excused_s = room.waited_s + self._watchdog.delay_s(begun.record.id, began)
-            deadline = began + timeout_s + excused_s
-            if (left_s := deadline - time.monotonic()) > 0:
-                timer = loop.call_later(left_s, look_at_deadline)
-            else:
-                run.end_wait()
-
-        def slow() -> None:
-            nonlocal timer
-            timer = loop.call_later(max(0, timeout_s - TYPING_AFTER_S), look_at_deadline)
-            if begun.route.typing and begun.generation.mode == "agent" and self._may_show_typing():
-                presence.start_typing()
-
-        timer = loop.call_later(min(TYPING_AFTER_S, timeout_s), slow)
+        run.timer = loop.call_later(
+            min(TYPING_AFTER_S, timeout_s), self._when_slow, run, begun, room, time.monotonic()
+        )
         try:
             await run.wait()
         finally:
-            timer.cancel()
+            run.timer.cancel()
             task.remove_done_callback(run.end_wait)
             if not (finished := task.done()):
                 task.cancel()
@@ -273,6 +254,22 @@ class Runner:
         if run.stopped:
             return Result(begun, excused=self._delivery.leaving)
         return failure(begun, f"the turn passed its deadline of {timeout_s:g} s")
+
+    def _when_slow(self, run: Run, begun: Begun, room: FileRoom, began: float) -> None:
+        typing = begun.route.typing and begun.generation.mode == "agent"
+        if typing and run.presence and self._may_show_typing():
+            run.presence.start_typing()
+        self._look_at_deadline(run, begun, room, began)
+
+    def _look_at_deadline(self, run: Run, begun: Begun, room: FileRoom, began: float) -> None:
+        left_s = began + self._settings.turn_timeout_seconds - time.monotonic()
+        if left_s <= 0:
+            left_s += room.waited_s + self._watchdog.delay_s(begun.record.id, began)
+        if left_s > 0:
+            loop = asyncio.get_running_loop()
+            run.timer = loop.call_later(left_s, self._look_at_deadline, run, begun, room, began)
+        else:
+            run.end_wait()
 
     async def _store_in_turn(self, result: Result) -> Committed:
         """When thousands of turns end together, new messages and turns must not queue behind all

@@ -1,3 +1,8 @@
+import gc
+
+import bridge
+from bridge.turn.beginning import Begun
+from bridge.turn.runner import Run
 from tests.support.telegram import HEADERS
 
 
@@ -56,3 +61,24 @@ async def test_an_operator_send_enters_the_history(gateway):
         sent = await chat.call("POST", "thread/messages", json={"address": "user", "text": "Hi"})
         assert (sent.status, sent.json["answer"]) == (200, "Hi")
         assert (await chat.say("one")).answer == "one after ['Hi']"
+
+
+async def test_a_turn_leaves_nothing_for_the_garbage_collector(embedded):
+    """What waits for the collector costs every turn memory and time."""
+
+    def ours():
+        return sum(isinstance(each, Run | Begun | bridge.Turn) for each in gc.get_objects())
+
+    async def reply(turn):
+        return "ok"
+
+    async with embedded(reply) as chat:
+        gc.collect()
+        gc.disable()
+        try:
+            before = ours()
+            for _ in range(20):
+                await chat.say("hi")
+            assert ours() - before < 10
+        finally:
+            gc.enable()

@@ -14,7 +14,7 @@ from tests.support.callbacks import FakeApplication
 def whole_scans(plan):
     scans = plan["Node Type"] in ("Index Scan", "Index Only Scan", "Bitmap Index Scan")
     # That table has a row for each route in trouble, and is meant to be read whole.
-    if scans and "Index Cond" not in plan and plan.get("Relation Name") != "account_outages":
+    if scans and "Index Cond" not in plan and "account_outages" not in plan["Index Name"]:
         yield plan["Index Name"]
     for inner in plan.get("Plans", ()):
         yield from whole_scans(inner)
