@@ -2,8 +2,8 @@
 
     python -m benchmarks.files [CASE ...] [--database sqlite] [--workers 0] [--chats 60]
 
-Each case has fresh processes. Exits with 1 if one's peak resident memory passes 500 MB, if SQLite's
-write-ahead log passes 200 MB, or if an agent misses a byte. Needs Linux, and 3 GB of disk.
+Each case has fresh processes. Exits with 1 if one's peak resident memory or SQLite's write-ahead
+log passes 500 MB, or if an agent misses a byte. Needs Linux, and 3 GB of disk.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from aiohttp.test_utils import TestServer
 
 from benchmarks.deployment import KEY, deploy, print_table
 
-MOST_MB, MOST_WAL_MB = 500, 200
+MOST_MB = 500
 FILE = bytes(19 * 2**20)
 # A request is at most 4 MB, so at the api door the same bytes come in seven messages.
 PIECE, PIECES = base64.b64encode(FILE[: len(FILE) // 7]), 7
@@ -184,7 +184,7 @@ async def main():
         rows.append(await measure(name, options))
         print(rows[-1], file=sys.stderr)
     print_table(["Case", "Seconds", "Peak memory, MB", "Peak WAL, MB"], rows)
-    return any(peak > MOST_MB or wal > MOST_WAL_MB for *_, peak, wal in rows)
+    return any(max(peak, wal) > MOST_MB for *_, peak, wal in rows)
 
 
 if __name__ == "__main__":

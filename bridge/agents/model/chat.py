@@ -9,6 +9,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import aiohttp
+import msgspec
 from pydantic_core import to_json
 from yarl import URL
 
@@ -84,7 +85,8 @@ class ChatModel:
                 self._network.stream(
                     "POST",
                     self._url,
-                    data=to_json(self._body(request)),
+                    # Pydantic's encoder would hold a second copy of the files.
+                    data=msgspec.json.encode(self._body(request)),
                     headers=self._headers,
                     proxy=self._proxy,
                     timeout=aiohttp.ClientTimeout(connect=_CONNECT_S),
