@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 import bridge.testing
-from bridge.values.history import Message, ToolCallPart, ToolResultPart
 from bridge.values.messages import File
 from tests.console.driving import HOSTILE, SCRIPT, Console
 from tests.support.browser import browser, new_page, page
@@ -23,10 +22,7 @@ async def agent(turn):
         case "ask twice":
             return " ".join([await turn.ask(f"Pay {n}?", ["yes", "no"], "operator") for n in "19"])
         case "tools":
-            turn.steps += [
-                Message("call", "assistant", [ToolCallPart("1", HOSTILE, {HOSTILE: HOSTILE})]),
-                Message("result", "tool", [ToolResultPart("1", HOSTILE)]),
-            ]
+            await turn.once(HOSTILE, lambda _: HOSTILE, {HOSTILE: HOSTILE})
             turn.attach(File(data=SCRIPT, name=HOSTILE, media_type="image/svg+xml"))
     return f"Re: {turn.text}"
 
