@@ -7,13 +7,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
-from pydantic import Base64Encoder, EncodedBytes, Field, StringConstraints
+from pydantic import AfterValidator, Base64Encoder, EncodedBytes, Field, StringConstraints
 from starlette.responses import Response
 
 from bridge.admin.records import Delta, Notice, Position, Reset, Streams
 from bridge.runtime.routing import Route
 from bridge.threads.views import Record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
+from bridge.values.languages import language_tag
 from bridge.values.messages import Attachment, Inbound, Sender
 
 from .door import CONVERSATION, Call, Doors, Input, row_id
@@ -55,7 +56,9 @@ class Written(Input):
     id: Short | None = None
     files: Annotated[list[Upload], Field(max_length=20)] = []
 
-    def inbound(self, route: Route, user: str, name: str | None = None) -> Inbound:
+    def inbound(
+        self, route: Route, user: str, name: str | None = None, language: str | None = None
+    ) -> Inbound:
         if not self.files and not self.text.strip():
             raise InvalidRequestError("text: is blank")
         target = route.channel.target(user)
@@ -63,7 +66,7 @@ class Written(Input):
             # Scoped to the user, so that two users' counters cannot swallow each other's messages.
             id=f"{target.address}\n{self.id or secrets.token_hex(16)}",
             target=target,
-            sender=Sender(target.address, name),
+            sender=Sender(target.address, name, language),
             text=self.text,
             attachments=tuple(
                 Attachment(name=f.name, media_type=f.media_type, voice=f.voice, data=f.base64)
@@ -82,9 +85,16 @@ class Written(Input):
         return (self.text, [file.name for file in self.files]) != (first.text, names)
 
 
+def _language(given: str) -> str:
+    if tag := language_tag(given):
+        return tag
+    raise ValueError("must be a language tag, such as pt-BR")
+
+
 class Submission(Written):
     user: str
     name: Short | None = None
+    language: Annotated[str, AfterValidator(_language)] | None = None
     wait_seconds: WaitSeconds = 0
 
 
@@ -113,7 +123,7 @@ async def submit_message(call: Call, body: Submission) -> Record:
     route = await call.route()
     if route.config.channel.kind != "api":
         raise InvalidRequestError("only an api route takes messages here", code="wrong_channel")
-    message = body.inbound(route, body.user, body.name)
+    message = body.inbound(route, body.user, body.name, body.language)
     accepted = await call.gateway.intake.submit(route, message)
     record_id, records = accepted.record_id or 0, call.gateway.records
     first = await records.get(record_id) if accepted.repeated else None

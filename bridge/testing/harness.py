@@ -24,6 +24,7 @@ from bridge.threads.names import name_thread
 from bridge.threads.views import Record
 from bridge.values.errors import ConfigError
 from bridge.values.history import Entry
+from bridge.values.languages import language_tag
 from bridge.values.messages import Attachment, File, Inbound, Sender
 from bridge.values.threads import thread_id_of
 from bridge.values.validation import explain
@@ -53,7 +54,15 @@ class Harness:
         self.errors: list[Exception] = []
         """What agents have raised. The gateway itself keeps only the type and the place."""
 
-    async def say(self, text: str, *, user: str = "user", files: Sequence[File] = ()) -> Record:
+    async def say(
+        self,
+        text: str,
+        *,
+        user: str = "user",
+        files: Sequence[File] = (),
+        language: str | None = None,
+        claims: Mapping[str, Any] | None = None,
+    ) -> Record:
         """Send a message, and return the record of its turn once that has ended or paused.
 
         If the turn failed because the agent raised, this raises the same.
@@ -63,7 +72,7 @@ class Harness:
         message = Inbound(
             id=secrets.token_hex(16),
             target=target,
-            sender=Sender(target.address),
+            sender=Sender(target.address, None, language_tag(language), claims or {}),
             text=text,
             attachments=tuple(
                 Attachment(name=f.name, media_type=f.media_type, data=f.data) for f in files

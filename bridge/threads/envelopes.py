@@ -30,6 +30,10 @@ class Envelope:
             stored["details"] = target.details
         if sender.name is not None:
             stored["name"] = sender.name
+        if sender.language:
+            stored["language"] = sender.language
+        if sender.claims:
+            stored["claims"] = dict(sender.claims)
         if self.group:
             stored["group"] = True
         if self.attachments:
@@ -53,7 +57,9 @@ class Envelope:
             named = _named_envelope(named)
         return cls(
             Target(named["to"], named.get("details") or {}),
-            Sender(named["from"], named.get("name")),
+            Sender(
+                named["from"], named.get("name"), named.get("language"), named.get("claims") or {}
+            ),
             named.get("group", False),
             tuple(map(_attachment, named["files"])) if "files" in named else (),
         )

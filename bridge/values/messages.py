@@ -11,6 +11,10 @@ class Sender:
 
     id: str
     name: str | None = None
+    language: str | None = None
+    """A BCP 47 tag, such as "pt-BR", where the provider says."""
+    claims: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """JSON that the channel has verified about them. They cannot have made it up."""
 
 
 @dataclass(frozen=True, slots=True)

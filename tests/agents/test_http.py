@@ -40,7 +40,8 @@ async def test_an_answer_can_carry_files_steps_state_and_a_handoff(chat, remote)
     await chat.say("Thanks")
     first, second = (event["data"] for event in remote.events)
     assert first["files"][0]["base64"] == "+/8="
-    assert (first["sender"], first["state"]) == ({"id": "7", "name": "Ada"}, {"seats": 2})
+    assert first["sender"] == {"id": "7", "name": "Ada", "language": None, "claims": {}}
+    assert first["state"] == {"seats": 2}
     assert second["state"] == {"plan": "annual"}
     said, call, result, reply = second["history"]
     assert said["files"] == [{"name": "a", "media_type": "application/octet-stream"}]

@@ -118,7 +118,7 @@ class TestReceiving:
     async def test_a_private_message_needs_no_call(self, channel, telegram):
         message = await read(channel, telegram.message(7, "/start@Desk_bot now @sam"))
         assert (message.text, message.group) == ("/start now @sam", False)
-        assert (message.target, message.sender) == (Target("7"), Sender("7", "Sam"))
+        assert (message.target, message.sender) == (Target("7"), Sender("7", "Sam", "en"))
         assert telegram.calls == []
 
     async def test_an_id_names_one_message_of_one_bot(self, channel, open_channel, telegram):

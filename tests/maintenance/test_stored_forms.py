@@ -35,6 +35,10 @@ def within(stored, written):
     [
         (BARE, '{"to":"7","from":"7"}'),
         (
+            Envelope(Target("7"), Sender("7", None, "pt-BR", {"plan": "gold"})),
+            '{"to":"7","from":"7","language":"pt-BR","claims":{"plan":"gold"}}',
+        ),
+        (
             FULL,
             '{"to":"-7","from":"7","details":{"quote":"9"},"name":"Zoë","group":true,'
             '"files":[{"ref":"f1","name":"a.ogg","type":"audio/ogg","size":5,"voice":true}]}',

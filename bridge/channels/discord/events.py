@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from bridge.channels.base import ChannelError
 from bridge.channels.discord.rest import Rest
+from bridge.values.languages import language_tag
 from bridge.values.messages import (
     Attachment,
     Edit,
@@ -115,6 +116,7 @@ class Interaction(Placed, total=False):
     data: Required[Component]
     member: Member
     user: User
+    locale: str
 
 
 MESSAGE = TypeAdapter(Message)
@@ -240,7 +242,7 @@ def _press(interaction: Interaction) -> Press | None:
     return Press(
         id=f"press:{interaction['id']}",
         target=_target(interaction, user["id"]),
-        sender=_sender(user, member),
+        sender=_sender(user, member, language_tag(interaction.get("locale"))),
         value=interaction["data"]["custom_id"],
         group=bool(interaction.get("guild_id")),
     )
@@ -252,9 +254,9 @@ def _target(place: Placed, user: str, quote: str | None = None) -> Target:
     return Target(user, {"channel": place["channel_id"]})
 
 
-def _sender(user: User, member: Member | None = None) -> Sender:
+def _sender(user: User, member: Member | None = None, language: str | None = None) -> Sender:
     nick = member.get("nick") if member else None
-    return Sender(user["id"], nick or user.get("global_name") or user.get("username"))
+    return Sender(user["id"], nick or user.get("global_name") or user.get("username"), language)
 
 
 def _text(content: str, body: Body) -> str:

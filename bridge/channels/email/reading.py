@@ -10,6 +10,7 @@ import structlog
 from bridge.channels.email import addresses, bodies
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import Headers, decoded
+from bridge.values.languages import language_tag
 from bridge.values.messages import DeliveryReport, Event, Inbound, Sender, Target, Unreadable
 
 log = structlog.get_logger()
@@ -80,7 +81,9 @@ class Reader:
         return "automatic" if is_automatic(headers, person) else None
 
     def _message(self, mail: Mail, headers: Headers, author: addresses.Mailbox) -> Event | None:
-        sender = Sender(addresses.normal(author.spelling), decoded(author.name) or None)
+        sender = Sender(
+            addresses.normal(author.spelling), decoded(author.name) or None, _language(headers)
+        )
         threading = _Threading(mail, headers, sender.id)
         tokens = [""] if self.by_sender else threading.tokens
         address, *aliases = dict.fromkeys(addresses.join(sender.id, token) for token in tokens)
@@ -155,6 +158,12 @@ class _Threading:
             "since": str(self.stamp.since),
             "replies": str(self.stamp.replies),
         }
+
+
+def _language(headers: Headers) -> str | None:
+    """The first of those that the mail says it is written in, or else that its writer reads."""
+    named = headers.words("content-language") + headers.words("accept-language")
+    return next(filter(None, map(language_tag, named)), None)
 
 
 def _is_sealed(message: EmailMessage) -> bool:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from bridge.channels.telegram.bot import Bot
+from bridge.values.languages import language_tag
 from bridge.values.messages import (
     Attachment,
     Edit,
@@ -47,6 +48,7 @@ class User(TypedDict, total=False):
     is_bot: bool
     first_name: str
     last_name: str
+    language_code: str
 
 
 class Chat(TypedDict, total=False):
@@ -249,7 +251,7 @@ def _sender(message: Message) -> Sender | None:
 
 
 def _person(user: User) -> Sender:
-    return Sender(str(user["id"]), _name(user) or None)
+    return Sender(str(user["id"]), _name(user) or None, language_tag(user.get("language_code")))
 
 
 def _name(named: Mapping[str, Any]) -> str:
