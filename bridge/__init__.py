@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from bridge.values.cards import Button as Button
+from bridge.values.cards import Card as Card
 from bridge.values.errors import BridgeError as BridgeError
 from bridge.values.errors import PromptRefused as PromptRefused
 from bridge.values.errors import Retry as Retry
@@ -28,6 +30,7 @@ from bridge.values.history import ToolResultPart as ToolResultPart
 from bridge.values.history import TurnResult as TurnResult
 from bridge.values.history import Variant as Variant
 from bridge.values.messages import File as File
+from bridge.values.messages import Reply as Reply
 from bridge.values.messages import Sender as Sender
 
 if TYPE_CHECKING:

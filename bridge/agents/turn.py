@@ -22,7 +22,7 @@ from bridge.agents.usage import Usage
 from bridge.values.errors import AgentError, BridgeError
 from bridge.values.history import Message, ToolCallPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
-from bridge.values.messages import File, Sender
+from bridge.values.messages import File, Sender, TurnKind
 
 Audience = Literal["sender", "operator"]
 
@@ -141,6 +141,9 @@ class Turn:
     history: Sequence[Message]
     """Earlier messages, oldest first."""
     state: State
+    kind: TurnKind = "message"
+    value: str | None = None
+    """Of a press, the button's value. Its label is the `text`."""
     group: bool = False
     files: Sequence[File] = ()
     answers: Sequence[Answered] = ()

@@ -241,7 +241,14 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
     values = []
     for item in items:
         owner, message = generation_of[item.arrival.place.thread], item.arrival.message
-        envelope = Envelope(message.target, message.sender, message.group, message.attachments)
+        envelope = Envelope(
+            message.target,
+            message.sender,
+            message.group,
+            message.attachments,
+            message.kind,
+            message.value,
+        )
         values += [(owner, envelope.encode()), (owner, encode_text(message.text))]
     refs = iter(contents.put(tx, values))
     rows, notices = [], []
@@ -253,7 +260,7 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
         rows.append(row)
         if verdict is None:
             item.news.wake, row["trace"] = route.name, item.arrival.trace
-            row["work"] = _with_files(tx, generation_id, item.arrival).encode()
+            row["work"] = _work_of(tx, generation_id, item.arrival).encode()
             row["album"] = message.album and tx.digest("album", route.name, message.album)
         elif notice := _close(tx, row, item, verdict):
             notices.append((notice, item.news))
@@ -306,12 +313,14 @@ def _insert(tx: Tx, new: dict[str, _New], rows: list[dict[str, Any]]) -> list[in
     return ids
 
 
-def _with_files(tx: Tx, owner: int, arrival: Arrival) -> Work:
-    attachments = arrival.message.attachments
+def _work_of(tx: Tx, owner: int, arrival: Arrival) -> Work:
+    attachments, work = arrival.message.attachments, arrival.work
+    if arrival.message.kind != "message":
+        work = replace(work, alone=True)
     if not attachments or all(each.data is None for each in attachments):
-        return arrival.work
+        return work
     refs = contents.put_some(tx, [(owner, each.data) for each in attachments])
-    return replace(arrival.work, file_refs=tuple(refs))
+    return replace(work, file_refs=tuple(refs))
 
 
 def spend_one(tx: Tx, name: str, cap: int) -> bool:

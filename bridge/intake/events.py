@@ -133,7 +133,7 @@ def _is_plain(item: Item, paused: set[str]) -> bool:
     arrival = item.arrival
     if arrival is None or item.act or steering.trails_album(arrival):
         return False
-    if arrival.verdict or arrival.work.beside:
+    if arrival.verdict or arrival.work.beside or arrival.message.kind != "message":
         return True
     return item.place.thread not in paused and not is_stop(arrival.message)
 

@@ -158,7 +158,7 @@ class Intake:
         return self._command_in(written) if written else None
 
     def _command_in(self, message: Inbound) -> tuple[Command, str] | None:
-        if not message.text.lstrip().startswith("/"):
+        if not message.text.lstrip().startswith("/") or message.kind != "message":
             return None
         word, *rest = message.text.split(maxsplit=1)
         command = self.commands.get(word.lower())

@@ -131,7 +131,8 @@ def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
     mergeable = (
         not (work.asked or work.beside or work.published) and len(work.carried) < MAX_CARRIED
     )
-    if len(line) > 1 and head.unfinished_runs and same_voice and mergeable:
+    apart = any(Work.decode(each.work).alone for each in line)
+    if len(line) > 1 and head.unfinished_runs and same_voice and mergeable and not apart:
         start_over(tx, head, accepted.news)
 
 

@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 
 from bridge.store import Tx, contents
 from bridge.threads.records import RecordRow
-from bridge.values.messages import Attachment, Sender, Target
+from bridge.values.messages import Attachment, Sender, Target, TurnKind
 
 
 @dataclass(slots=True)
@@ -22,6 +22,8 @@ class Envelope:
     sender: Sender
     group: bool = False
     attachments: tuple[Attachment, ...] = ()
+    kind: TurnKind = "message"
+    value: str | None = None
 
     def encode(self) -> bytes:
         target, sender = self.target, self.sender
@@ -47,6 +49,8 @@ class Envelope:
                 }
                 for a in self.attachments
             ]
+        if self.kind != "message":
+            stored["kind"], stored["value"] = self.kind, self.value
         return to_json(stored)
 
     @classmethod
@@ -62,6 +66,8 @@ class Envelope:
             ),
             named.get("group", False),
             tuple(map(_attachment, named["files"])) if "files" in named else (),
+            named.get("kind", "message"),
+            named.get("value"),
         )
 
 

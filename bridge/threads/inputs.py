@@ -50,6 +50,8 @@ class Said:
             metadata = {**(metadata or {}), "by": "operator"}
         if self.corrects:
             metadata = {**(metadata or {}), "corrects": self.corrects}
+        if (kind := self.envelope.kind) != "message":
+            metadata = {**(metadata or {}), "kind": kind, "value": self.envelope.value}
         return NewMessage(history_id(self.record_id), "user", self.text, metadata, self.text_ref)
 
 

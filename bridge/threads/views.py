@@ -19,8 +19,9 @@ from bridge.threads.generations import IS_OPEN
 from bridge.threads.questions import open_question
 from bridge.threads.records import RECORDS, RecordRow, Status
 from bridge.threads.work import Work
+from bridge.values.cards import Button, Card
 from bridge.values.failures import Error
-from bridge.values.messages import Sender
+from bridge.values.messages import Sender, TurnKind
 from bridge.values.times import maybe_moment, moment
 
 DeliveryStatus = Literal[
@@ -59,15 +60,20 @@ class Record(BaseModel):
     thread_id: str
     status: Status
     route: str | None = None
-    kind: Literal["message", "operator"] = "message"
+    kind: Literal[TurnKind, "operator"] = "message"
     sender: Sender | None = None
     text: str | None = None
+    value: str | None = None
+    """Of a press, the button's value. Its label is the `text`."""
     text_by: Literal["sender", "operator"] = "sender"
     """Who wrote `text`. An operator can edit a message, and run its turn again."""
     files: list[FileNote] = []
     interim: list[str] = []
     """What the agent sent ahead of its answer."""
     answer: str | None = None
+    cards: list[Card] = []
+    suggestions: list[Button] = []
+    """Like the cards, they are part of the answer."""
     notice: str | None = None
     """What the gateway told the participant in place of an answer."""
     question: Question | None = None
@@ -124,9 +130,10 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         thread_id=values[row.thread_id_ref].decode(),
         status=row.status,
         route=row.route,
-        kind=row.kind,
+        kind=envelope.kind if row.kind == "message" else row.kind,
         sender=envelope.sender if row.kind == "message" else None,
         text=text(row.text_ref),
+        value=envelope.value,
         text_by="operator" if work.by_operator else "sender",
         files=[
             FileNote(name=each.name, media_type=each.media_type) for each in envelope.attachments

@@ -31,6 +31,8 @@ class Work:
 
     carried: tuple[int, ...] = ()
     """Earlier records that were merged into this one."""
+    alone: bool = False
+    """Whether it is never merged with others, since a turn has one kind and one value."""
     asked: tuple[Asked, ...] = ()
     asked_operator: bool = False
     """Whether a question to an operator has come and gone. It outlives a start-over."""

@@ -183,6 +183,8 @@ class _Run:
             message_id=str(work.corrects[0] if work.corrects else record.id),
             history=history,
             state=State(route.agent.state, {k: stored_json(v) for k, v in stored.items()}),
+            kind=envelope.kind,
+            value=envelope.value,
             group=envelope.group,
             files=self._heard.files,
             answers=inputs.answers,

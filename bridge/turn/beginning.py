@@ -199,7 +199,7 @@ def _try_suspect(tx: Tx, bid: Bid, found: _Head) -> _Head | Suspect:
 def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | None:
     """Fold the messages that make one turn into the last of them."""
     work, overlap = Work.decode(head.work), route.config.overlap
-    if work.asked or work.beside or work.published:
+    if work.asked or work.beside or work.published or work.alone:
         return None
     line = open_records(tx, head.thread) if last_id != head.id else [head]
 
@@ -207,7 +207,7 @@ def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | 
         same_voice = (row.sender, row.route) == (head.sender, head.route)
         same_turn = overlap != "queue" or row.album == head.album
         its = Work.decode(row.work)
-        return same_voice and same_turn and not (its.beside or its.published)
+        return same_voice and same_turn and not (its.beside or its.published or its.alone)
 
     *earlier, last = takewhile(belongs, line[: max(1, MAX_CARRIED + 1 - len(work.carried))])
     quiet_s = max(

@@ -1,8 +1,13 @@
 """What channels and the gateway hand to each other."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from bridge.values.cards import Button, Card, InvalidReplyError, as_buttons, listed
+from bridge.values.limits import MAX_BODY_BYTES, MAX_BUTTONS, MAX_CARDS, MAX_TEXT_CHARS
+
+TurnKind = Literal["message", "press", "reaction", "event"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +77,10 @@ class Inbound:
     aliases: tuple[str, ...] = ()
     keyword: Literal["out", "in"] | None = None
     """Set if the provider has itself opted the sender out or in on this word, and told them."""
+    kind: TurnKind = "message"
+    """Any other than a message has a turn to itself, and is no command and no answer."""
+    value: str | None = None
+    """What the agent gets as `turn.value`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -144,13 +153,85 @@ class Choice:
     value: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Reply:
-    """What to say, in Markdown. The text may be empty when there are files."""
+    """What to say: Markdown, then cards, then suggestions, then files. Any may be left out."""
 
     text: str
-    choices: tuple[Choice, ...] = ()
-    files: tuple[File, ...] = ()
+    choices: tuple[Choice, ...]
+    """A question's, which the gateway sets."""
+    files: tuple[File, ...]
+    cards: tuple[Card, ...]
+    suggestions: tuple[Button, ...]
+
+    def __init__(
+        self,
+        text: str = "",
+        choices: tuple[Choice, ...] = (),
+        files: Iterable[File] = (),
+        *,
+        cards: Iterable[Card] = (),
+        suggestions: Iterable[Button | str] = (),
+    ) -> None:
+        if not isinstance(text, str):
+            raise InvalidReplyError(f"a reply's text is text, not of type {type(text).__name__}")
+        if choices:
+            listed(choices, Choice, "a reply takes its cards=, suggestions= and files= by name")
+        _set(self, "text", text)
+        _set(self, "choices", choices)
+        _set(self, "files", listed(files, File, _FILES) if files else ())
+        _set(self, "cards", listed(cards, Card, _CARDS) if cards else ())
+        _set(self, "suggestions", as_buttons(suggestions, "suggestions") if suggestions else ())
+        if cards or suggestions:
+            self._check_size()
+
+    @property
+    def is_rich(self) -> bool:
+        return bool(self.cards or self.suggestions)
+
+    @property
+    def buttons(self) -> list[Button]:
+        """All of them, in the order in which they are shown."""
+        return [*(each for card in self.cards for each in card.buttons), *self.suggestions]
+
+    def elements(self) -> dict[str, Any]:
+        """Its cards and suggestions as JSON, under those two keys. A plain reply has neither."""
+        if not self.is_rich:
+            return {}
+        cards = [asdict(c) | {"buttons": list(map(asdict, c.buttons))} for c in self.cards]
+        return {"cards": cards, "suggestions": list(map(asdict, self.suggestions))}
+
+    @classmethod
+    def with_elements(cls, text: str, elements: Mapping[str, Any]) -> Self:
+        """The reverse of `elements`. Other keys are passed over."""
+        cards = [
+            Card(**card | {"buttons": [Button(**each) for each in card["buttons"]]})
+            for card in elements.get("cards", ())
+        ]
+        suggestions = [Button(**each) for each in elements.get("suggestions", ())]
+        return cls(text, cards=cards, suggestions=suggestions)
+
+    def _check_size(self) -> None:
+        buttons = self.buttons
+        if len(self.cards) > MAX_CARDS or len(buttons) > MAX_BUTTONS:
+            raise InvalidReplyError(
+                f"a reply has at most {MAX_CARDS} cards, and {MAX_BUTTONS} buttons in all"
+            )
+        shown = [self.text, *(text for each in buttons for text in (each.label, each.url))]
+        for card in self.cards:
+            shown += [card.title, card.text, card.image_url, *card.fields, *card.fields.values()]
+        if sum(len(text or "") for text in shown) > MAX_TEXT_CHARS:
+            raise InvalidReplyError(
+                f"a reply has at most {MAX_TEXT_CHARS:,} characters, with its cards and labels"
+            )
+        if sum(len((each.value or "").encode()) for each in buttons) > MAX_BODY_BYTES:
+            raise InvalidReplyError(
+                f"a reply's buttons have at most {MAX_BODY_BYTES // 2**20} MB of values in all"
+            )
+
+
+_set = object.__setattr__
+_FILES, _CARDS = "files are a list of bridge.File", "cards are a list of bridge.Card"
 
 
 @dataclass(frozen=True, slots=True)
