@@ -17,12 +17,16 @@ class Asked:
 
 
 class Trial(NamedTuple):
-    """A suspect's latest run, or the first of those that it has had alone."""
+    """A suspect's latest run."""
 
     deaths: int
     """How many it had had before."""
     group: int
-    """How many suspects ran together."""
+    """How many suspects began together."""
+    alone: bool = False
+    """Whether no other suspect has run beside it."""
+    deaths_alone: int = 0
+    """How many of its earlier deaths came in such a run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -29,7 +29,7 @@ from bridge.threads.records import (
 from bridge.threads.state import StoredState, load_states, slots_for
 from bridge.threads.work import NO_WORK, Work
 from bridge.turn import budgets, outages
-from bridge.turn.suspects import DEATHS_TO_SUSPECT, Suspect
+from bridge.turn.suspects import DEATHS_TO_SUSPECT, Group, Suspect
 from bridge.values.history import Message
 
 MOST_WASTED_RUNS = 10
@@ -80,8 +80,8 @@ class Surroundings(NamedTuple):
 class Bid:
     thread: str
     routes: Mapping[str, Route]
-    group: int = 0
-    """The size of the group of suspects that it has a place in, if it has."""
+    group: Group | None = None
+    """The suspects that it begins with, if it is one."""
 
 
 class Obstacle(Enum):
@@ -133,7 +133,7 @@ class Begun:
     def hopeless(self) -> str | None:
         """Why it is not to run again, if so."""
         deaths, work = self.record.unfinished_runs, self.inputs.work
-        if work.trial and Suspect(deaths, work.trial).guilty:
+        if work.trial and Suspect(self.record.id, deaths, work.trial).guilty:
             return "workers died every time that it ran"
         if work.wasted_runs >= MOST_WASTED_RUNS:
             return f"it ran {MOST_WASTED_RUNS} times, and lost its lease or its history every time"
@@ -187,7 +187,7 @@ def _choose(tx: Tx, bid: Bid, found: _Head | None) -> _Head | Gathering | Suspec
 
 def _try_suspect(tx: Tx, bid: Bid, found: _Head) -> _Head | Suspect:
     head, work = found[0], Work.decode(found[0].work)
-    if (suspect := Suspect(head.unfinished_runs, work.trial)).guilty:
+    if (suspect := Suspect(head.id, head.unfinished_runs, work.trial)).guilty:
         return found
     if not bid.group:
         return suspect

@@ -28,7 +28,7 @@ from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.file_budget import FileBudget, FileRoom
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
-from bridge.turn.suspects import Groups, Suspect
+from bridge.turn.suspects import Group, Groups, Suspect, note_company
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
@@ -138,13 +138,15 @@ class Runner:
 
     async def _run_in_group(self, run: Run, suspect: Suspect) -> bool:
         with ExitStack() as stack:
-            async with self._groups.place(suspect) as start:
+            with self._groups.waiting(suspect) as start:
                 start.add_done_callback(run.end_wait)
                 with run.parked():
                     await run.wait()
                 if not start.done():
                     return True
-                begun = await self._begin(run, start.result())
+                for record_id in (group := start.result()).joins:
+                    await self._store.write(note_company, record_id)
+                begun = await self._begin(run, group)
                 if not isinstance(begun, Begun):
                     return begun is None
                 room = FileRoom(self._files, begun.record.route, run.parked)
@@ -153,7 +155,9 @@ class Runner:
             # The next group does not wait for a provider.
             return await self._follow_up(run, begun, *ran)
 
-    async def _begin(self, run: Run, group: int = 0) -> Begun | Suspect | Obstacle | None:
+    async def _begin(
+        self, run: Run, group: Group | None = None
+    ) -> Begun | Suspect | Obstacle | None:
         refreshed = False
         while not run.abandoned and not self._delivery.leaving:
             begun = await self._store.write(begin, Bid(run.lease.lane, self._routing.known, group))

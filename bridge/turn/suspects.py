@@ -1,16 +1,22 @@
 """Finding the turn that kills workers, among those that were running when they died.
 
-Suspects run in groups, one group at a time on a worker, beside ordinary turns. Those of a group
-that dies run next in groups of half its size. A turn fails only once it has died again and again
-in a group of one, and its worker has lived through the waits between.
+Suspects run in groups, one after another on a worker, beside ordinary turns. Those of a group that
+dies run next in groups of half its size. A turn fails only once it has died again and again with no
+other suspect running, and its worker has lived through the waits between.
+
+A group that hangs must not keep the others back, so each waits only so long for the one ahead. That
+time doubles with each of its deaths: a newcomer goes on soon, and a poison that takes its time is
+left alone for long enough in the end.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
-from bridge.threads.work import Trial
+from bridge.store import Tx
+from bridge.threads.records import amend_records, live_records
+from bridge.threads.work import Trial, Work
 
 DEATHS_TO_SUSPECT = 2
 DEATHS_ALONE_TO_FAIL = 3
@@ -20,6 +26,7 @@ _GATHER_S = 0.25
 
 @dataclass(frozen=True, slots=True)
 class Suspect:
+    record_id: int
     deaths: int
     trial: Trial | None
 
@@ -32,58 +39,103 @@ class Suspect:
 
     @property
     def deaths_alone(self) -> int:
-        return self.deaths - self.trial.deaths if self.trial and self.trial.group == 1 else 0
+        if not self.trial:
+            return 0
+        return self.trial.deaths_alone + (self.trial.alone and self.deaths > self.trial.deaths)
 
     @property
     def guilty(self) -> bool:
         return self.deaths_alone >= DEATHS_ALONE_TO_FAIL
 
-    def tried_in(self, group: int) -> Trial:
-        return self.trial if self.trial and self.trial.group == 1 else Trial(self.deaths, group)
+    def tried_in(self, group: "Group") -> Trial:
+        return Trial(self.deaths, group.size, group.alone, self.deaths_alone)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    size: int
+    alone: bool
+    joins: list[int]
+    """The records of suspects that were running alone until now."""
+
+
+@dataclass(eq=False, slots=True)
+class _Member:
+    suspect: Suspect
+    width: int | None
+    start: asyncio.Future[Group] = field(default_factory=asyncio.Future)
 
 
 class Groups:
     def __init__(self, lease_s: float, slots: int) -> None:
         self._lease_s, self._slots = lease_s, slots
-        self._waiting: dict[asyncio.Future[int], int | None] = {}
-        self._running: set[asyncio.Future[int]] = set()
-        self._gathering: asyncio.TimerHandle | None = None
+        self._waiting: dict[_Member, None] = {}
+        self._running: dict[_Member, Group] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._joined_at = self._started_at = 0.0
 
-    @asynccontextmanager
-    async def place(self, suspect: Suspect) -> AsyncIterator[asyncio.Future[int]]:
-        """A place in line. The future gives the size of its group, when that is to start."""
-        loop = asyncio.get_running_loop()
-        start: asyncio.Future[int] = loop.create_future()
+    @contextmanager
+    def waiting(self, suspect: Suspect) -> Iterator[asyncio.Future[Group]]:
+        """The future gives its group, when that is to start."""
+        member, loop = _Member(suspect, suspect.width), asyncio.get_running_loop()
         # If something else is killing workers, it does so meanwhile, and this turn is not blamed.
-        calm = loop.call_later(suspect.deaths_alone * self._lease_s, self._join, start, suspect)
+        calm = loop.call_later(suspect.deaths_alone * self._lease_s, self._join, member)
         try:
-            yield start
+            yield member.start
         finally:
             calm.cancel()
-            self._waiting.pop(start, None)
-            self._running.discard(start)
-            self._gather()
+            self._waiting.pop(member, None)
+            self._running.pop(member, None)
+            self._set_timer()
 
-    def _join(self, start: asyncio.Future[int], suspect: Suspect) -> None:
-        self._waiting[start] = suspect.width
-        self._gather()
+    def _join(self, member: _Member) -> None:
+        if not self._waiting:
+            self._joined_at = asyncio.get_running_loop().time()
+        self._waiting[member] = None
+        self._set_timer()
 
-    def _gather(self) -> None:
-        if self._waiting and not (self._running or self._gathering):
-            self._gathering = asyncio.get_running_loop().call_later(_GATHER_S, self._start_group)
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self._waiting:
+            return
+        due, loop = self._joined_at + _GATHER_S, asyncio.get_running_loop()
+        if self._running:
+            deaths = min(member.suspect.deaths for member in self._waiting)
+            due = max(due, self._started_at + self._lease_s * 2 ** (deaths - DEATHS_TO_SUSPECT))
+        self._timer = loop.call_at(due, self._start_group)
 
     def _start_group(self) -> None:
-        """The widest goes first, so that most are done before the next death."""
-        self._gathering = None
-        untried = _half(sum(width is None for width in self._waiting.values()))
-        widths = {start: width or untried for start, width in self._waiting.items()}
-        self._waiting.update(widths)
-        widest = max(widths.values(), default=0)
-        group = [start for start in widths if widths[start] == widest][: min(widest, self._slots)]
-        for start in group:
-            del self._waiting[start]
-            self._running.add(start)
-            start.set_result(len(group))
+        """The least suspect go first, and of those the widest, so that most are done before the
+        next death."""
+        untried = [member for member in self._waiting if not member.width]
+        for member in untried:
+            member.width = _half(len(untried))
+        first = min(self._waiting, key=lambda each: (each.suspect.deaths, -(each.width or 0)))
+        alike = [member for member in self._waiting if member.width == first.width]
+        alike.sort(key=lambda member: member.suspect.deaths)
+        members = alike[: min(first.width or 1, self._slots)]
+        joins = [each.suspect.record_id for each, group in self._running.items() if group.alone]
+        group = Group(len(members), len(members) == 1 and not self._running, joins)
+        self._started_at = asyncio.get_running_loop().time()
+        for member in members:
+            del self._waiting[member]
+            self._running[member] = group
+            member.start.set_result(group)
+        self._set_timer()
+
+
+def note_company(tx: Tx, ids: list[int]) -> list[None]:
+    """Another suspect is about to run beside each of these, so a death is no longer its alone."""
+    tx.lock(row.thread for row in live_records(tx, ids).values())
+    works = {row.id: Work.decode(row.work) for row in live_records(tx, ids).values()}
+    amended = {
+        record_id: replace(work, trial=work.trial._replace(alone=False)).encode()
+        for record_id, work in works.items()
+        if work.trial and work.trial.alone
+    }
+    amend_records(tx, "work", amended)
+    return [None] * len(ids)
 
 
 def _half(count: int) -> int:

@@ -83,8 +83,9 @@ def show(report, seconds):
         show_waits(report.waits_s)
     print(f"  no process took more than {report.most_bytes / 1e6:.0f} MB")
     print(f"  {listed(kinds)}")
-    for promise, kind, detail in report.violations[:30]:
-        print(f"  {promise} {kind}: {detail}", flush=True)
+    for shown in kinds:
+        for promise, kind, detail in [each for each in report.violations if each[1] == shown][:10]:
+            print(f"  {promise} {kind}: {detail}", flush=True)
 
 
 def show_waits(waits_s):

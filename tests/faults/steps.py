@@ -17,7 +17,7 @@ def check_steps(ledger, message, lease_s):
         if kept and kept[0] is not runs[-1]:
             ledger.violate(PROMISE, "done twice", f"{step} ran again after it was stored")
         elif not have_causes(ledger, runs, lease_s):
-            ledger.violate(PROMISE, "repeated with no fault", f"{step}: {runs}")
+            ledger.violate(PROMISE, "repeated with no fault", _story(ledger, step, runs))
         if len({run["key"] for run in runs}) > 1:
             ledger.violate(PROMISE, "key changed", step)
         if name == "refund" and not any(runs[0]["at"] > at for at in message.approved_at):
@@ -30,6 +30,21 @@ def check_steps(ledger, message, lease_s):
         given = sorted(RECEIPT.findall(answer))
         if given != sorted(runs[-1]["receipt"] for runs in _runs_by_step(message).values()):
             ledger.violate(PROMISE, "wrong results", answer)
+
+
+def _story(ledger, step, runs):
+    """Its runs and the faults around them, in seconds from the first."""
+    zero, last = runs[0]["since"], runs[-1]["since"]
+    told = [
+        f"run {run['attempt']} in {run['pid']} from {run['since'] - zero:.2f}, "
+        f"called at {run['at'] - zero:.2f}"
+        for run in runs
+    ] + [
+        f"{each.kind} of {each.pid} from {each.began - zero:.2f} to {each.ended - zero:.2f}"
+        for each in ledger.strikes
+        if each.began < last and zero - 6 < each.ended < last + 6
+    ]
+    return f"{step}: {'; '.join(told)}"
 
 
 def have_causes(ledger, runs, lease_s):
