@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from contextlib import AsyncExitStack
 
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
@@ -11,10 +10,9 @@ from pydantic_ai.models.test import TestModel
 
 from bridge.agents.pools import Pool
 from bridge.agents.steps import Progress
-from bridge.turn import answering, suspects
+from bridge.turn import answering
 from bridge.turn.beginning import MOST_WASTED_RUNS
 from bridge.turn.stepping import ShutOut
-from bridge.turn.suspects import Groups, Suspect
 from bridge.values.errors import StoreUnavailableError
 from tests.gateway.driving import delete, ended, post
 from tests.support.scripting import eventually
@@ -141,36 +139,6 @@ async def test_answers_do_not_count_toward_the_cap_on_runs(embedded):
         await chat.say("hi")
         said = [await chat.say("x") for _ in range(MOST_WASTED_RUNS + 2)]
     assert "x" * (MOST_WASTED_RUNS + 2) in str(said[-1])
-
-
-@pytest.mark.parametrize("poisons", [{0}, {99}, {3, 50, 51}])
-async def test_halving_finds_each_poison_and_blames_no_other(monkeypatch, poisons):
-    monkeypatch.setattr(suspects, "_GATHER_S", 0.002)
-    left, failed, sizes, deaths = dict.fromkeys(range(100), Suspect(2, None)), set(), [], 0
-
-    async def worker():
-        groups, places = Groups(0.001, 500), {n: AsyncExitStack() for n in left}
-        starts = {n: await places[n].enter_async_context(groups.place(left[n])) for n in left}
-        while starts:
-            await asyncio.wait(starts.values(), return_when=asyncio.FIRST_COMPLETED)
-            group = [n for n in starts if starts[n].done()]
-            sizes.append(len(group))
-            if poisons.intersection(group):
-                for n in group:
-                    left[n] = Suspect(left[n].deaths + 1, left[n].tried_in(starts[n].result()))
-                return 1
-            for n in group:
-                del left[n], starts[n]
-                await places[n].aclose()
-        return 0
-
-    while left:
-        deaths += await worker()
-        failed |= {n for n in list(left) if left[n].guilty and left.pop(n)}
-    assert failed == poisons
-    assert sizes[0] == 50
-    assert deaths <= 9 * len(poisons)
-    assert len(sizes) <= 18 * len(poisons)
 
 
 def nested(levels):

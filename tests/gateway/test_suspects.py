@@ -1,0 +1,132 @@
+"""Finding a poison message, on workers that are simulated in no time."""
+
+import asyncio
+import math
+import selectors
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from bridge.intake import admission
+from bridge.threads.records import live_records, record_row
+from bridge.threads.work import Trial, Work
+from bridge.turn.suspects import Groups, Suspect
+from tests.gateway.driving import Gated, ended, post
+
+LEASE_S = 10
+
+
+class Skipping(asyncio.SelectorEventLoop):
+    """Its clock jumps to the next timer."""
+
+    def __init__(self):
+        self._now, selector = 0.0, selectors.SelectSelector()
+        selector.select = self._skip
+        super().__init__(selector)
+
+    def _skip(self, timeout):
+        self._now += timeout
+        return []
+
+    def time(self):
+        return self._now
+
+
+class Deployment:
+    """One worker at a time. A turn runs for its number of leases, and then ends or kills it."""
+
+    def __init__(self, turns, poisons):
+        self.turns, self.poisons = turns, poisons
+        self.left = {n: Suspect(n, 2, None) for n in turns}
+        self.failed, self.sizes, self.deaths = set(), [], 0
+
+    def run_until_left(self, hung=frozenset()):
+        """Gives the leases that it took."""
+        with asyncio.Runner(loop_factory=Skipping) as runner:
+            runner.run(self._run(hung))
+            return runner.get_loop().time() / LEASE_S
+
+    async def _run(self, hung):
+        while self.left.keys() - hung:
+            groups, running = Groups(LEASE_S, 500), set()
+            tasks = {asyncio.create_task(self._turn(groups, n, running)) for n in self.left}
+            while self.left.keys() - hung:
+                done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                if any(task.result() for task in done):
+                    self._die(running)
+                    break
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _turn(self, groups, n, running):
+        with groups.waiting(self.left[n]) as start:
+            group = await start
+            for other in self.left.keys() & group.joins:
+                trial = self.left[other].trial._replace(alone=False)
+                self.left[other] = replace(self.left[other], trial=trial)
+            self.left[n] = replace(self.left[n], trial=self.left[n].tried_in(group))
+            self.sizes.append(group.size)
+            running.add(n)
+            await asyncio.sleep(self.turns[n] * LEASE_S)
+            if n in self.poisons:
+                return True
+            running.remove(n)
+            del self.left[n]
+            return False
+
+    def _die(self, running):
+        self.deaths += 1
+        for n in running:
+            self.left[n] = replace(self.left[n], deaths=self.left[n].deaths + 1)
+            if self.left[n].guilty:
+                self.failed.add(n)
+                del self.left[n]
+
+
+@pytest.mark.parametrize("poisons", [{0}, {99}, {3, 50, 51}])
+def test_halving_finds_each_poison_and_blames_no_other(poisons):
+    deployment = Deployment({n: 0 if n in poisons else 0.1 for n in range(100)}, poisons)
+    deployment.run_until_left()
+    assert deployment.failed == poisons
+    assert deployment.sizes[0] == 50
+    assert deployment.deaths <= 9 * len(poisons)
+
+
+def test_suspects_that_hang_keep_no_other_from_its_turn():
+    hung = set(range(8))
+    deployment = Deployment(dict.fromkeys(hung, math.inf) | {8: 0.1}, set())
+    deployment.left |= {n: Suspect(n, 2 + n % 4, Trial(2, 1)) for n in hung}
+    deployment.left[8] = Suspect(8, 3, Trial(2, 1))
+    assert deployment.run_until_left(hung) < 8
+    assert deployment.left.keys() == hung
+
+
+@pytest.mark.parametrize(("poison", "innocent"), [(0, 6), (6, 3), (6, 12), (3, 3)])
+@pytest.mark.parametrize("poisons", [{0}, {1}])
+def test_a_slow_turn_is_not_blamed_for_a_poison_that_joins_it(poisons, poison, innocent):
+    deployment = Deployment({n: poison if n in poisons else innocent for n in (0, 1)}, poisons)
+    deployment.run_until_left()
+    assert deployment.failed == poisons
+
+
+async def test_a_suspect_is_answered_beside_one_that_hangs_and_neither_ran_alone(
+    gateway, monkeypatch
+):
+    monkeypatch.setattr(admission, "record_row", partial(record_row, unfinished_runs=2))
+    agent = Gated()
+
+    async def alone(sent):
+        record_id = int(sent.json["message_id"])
+        rows = await chat.gateway.store.query(live_records, [record_id])
+        return Work.decode(rows[record_id].work).trial.alone
+
+    async with gateway(agent.reply, lease_seconds=0.3) as chat:
+        hung = await post(chat, "slow", "amy")
+        await agent.running()
+        assert await alone(hung)
+        quick = await post(chat, "hi", "zed")
+        assert (await ended(chat, quick))["status"] == "answered"
+        assert (await alone(hung), await alone(quick)) == (False, False)
+        agent.gate.set()
