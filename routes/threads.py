@@ -17,6 +17,7 @@ from bridge.admin.threads import (
 )
 from bridge.store.pages import Page
 from bridge.threads.generations import Mode
+from bridge.threads.handles import find_handle
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.validation import fold
@@ -73,6 +74,14 @@ async def get_threads(call: Call, route: str, query: ThreadFilter) -> Page[Threa
         # Threads outlive a route that is taken out of the file, and can still be listed.
         await call.route()
     return page
+
+
+@doors("GET", f"{CONVERSATION}/threads/{{handle}}", "read")
+async def find_thread(call: Call, route: str, handle: str) -> ThreadStatus:
+    """Find the thread that a link to the console stands for."""
+    gateway = call.gateway
+    thread = await call.thread(await gateway.store.query(find_handle, route, handle))
+    return await thread_status(gateway.store, gateway.lanes, thread)
 
 
 @doors("GET", f"{CONVERSATION}/transcript", "read")

@@ -25,6 +25,7 @@ from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records, thread_index
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_records
+from bridge.threads.handles import handle_of
 from bridge.threads.names import ThreadName, find_person, person_routes
 from bridge.threads.questions import open_question
 from bridge.threads.views import UNEXPIRED
@@ -38,7 +39,7 @@ LISTED = newest_first(
     .where(thread_index.c.route == bindparam("route"), IS_OPEN),
     thread_index.c.position,
 )
-_LISTED = LISTED.add_columns(generations.c.id)
+_LISTED = LISTED.add_columns(generations.c.id, generations.c.thread)
 _IN_MODE = generations.c.mode == bindparam("mode")
 _PAUSED = select(records.c.generation_id).where(
     records.c.closed_at.is_(None), records.c.status == "paused"
@@ -80,6 +81,8 @@ _MESSAGES = (
 
 class ThreadSummary(BaseModel):
     thread_id: str
+    handle: str
+    """Stands for the thread in a link, and holds no address."""
     mode: Mode
     active_at: datetime
     asking: Literal["sender", "operator"] | None = None
@@ -90,6 +93,8 @@ class ThreadStatus(BaseModel):
     thread_id: str
     digest: str
     """What logs call this thread."""
+    handle: str | None = None
+    """Null if the thread does not exist. After a delete, the next message brings a new one."""
     mode: Mode = "agent"
     lane_holder: Literal["turn", "door"] | None = None
     queue_depth: int = 0
@@ -144,6 +149,7 @@ def list_threads(
     items = [
         ThreadSummary(
             thread_id=names[row.thread_id_ref].decode(),
+            handle=handle_of(row.id, row.thread),
             mode=row.mode,
             active_at=moment(row.active_at),
             asking=asking.get(row.id),
@@ -163,6 +169,7 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
     status = ThreadStatus(thread_id=thread.thread_id, digest=thread.digest)
     if generation := open_generations(tx, [thread.digest]).get(thread.digest):
         status.mode, status.queue_depth = generation.mode, generation.waiting
+        status.handle = handle_of(generation.id, generation.thread)
         status.blocked_reply = blocked_part(tx, generation.id)
     for head in open_records(tx, thread.digest)[:1]:
         status.head_message_id, status.waiting_since = str(head.id), maybe_moment(head.accepted_at)

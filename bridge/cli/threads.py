@@ -18,6 +18,7 @@ from bridge.cli.doors import (
     json_option,
     paged,
     print_pages,
+    segment,
     table_of,
     text_or_stdin,
     typed_time,
@@ -141,6 +142,19 @@ def edit(route: str, wait: float, key: str | None, **body: str) -> None:
 def regenerate(route: str, wait: float, key: str | None, **body: str) -> None:
     """Run a turn again, by default the last, and send the new reply."""
     _rerun(route, "regenerate", {**body, "wait_seconds": wait, "id": key})
+
+
+@threads.command()
+@click.argument("link")
+@json_option
+def find(link: str) -> None:
+    """Print the id of the thread that a LINK to the console stands for."""
+    match link.strip().rpartition("#")[2].split("/"):
+        case [_, route, handle]:
+            found = call("GET", at(route, f"threads/{segment(handle)}"))
+            report(found, found["thread_id"])
+        case _:
+            raise click.UsageError("a thread's link ends in #threads/ROUTE/HANDLE")
 
 
 @threads.command("list")

@@ -35,6 +35,9 @@ async def messages(run, gateway):
     assert "a.png (image/png)" in (await run("messages", "show", "test", sent["message_id"])).out
     assert "failed" in (await run("messages", "send", "test", "other", "fail", code=1)).out
     assert "bridge:test:user" in (await run("threads", "list", "test")).out
+    listed = (await run.json("threads", "list", "test"))["items"][-1]
+    link = f"{gateway.url}/console#threads/test/{listed['handle']}"
+    assert (await run("threads", "find", link)).out == "bridge:test:user\n"
     assert "Got hi" in (await run("threads", "transcript", *THREAD)).out
     assert "bridge:test:other" in (await run("threads", "search", "test", "FAIL")).out
     found = await run.json("threads", "search", "test", "oth", "--addresses")

@@ -1,5 +1,7 @@
 """Using the console as an operator does: by the roles and names of its controls."""
 
+import re
+
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
@@ -16,9 +18,9 @@ class Console:
         page.on("request", lambda request: self._requested.append(request.url))
         page.on("framenavigated", lambda frame: self._visited.append(frame.url))
 
-    async def sign_in(self, key=None):
+    async def sign_in(self, key=None, at=None):
         self._key = key or self._key
-        await self.page.goto(f"{self._gateway.url}/console")
+        await self.page.goto(at or f"{self._gateway.url}/console")
         await self.page.get_by_label("Key").fill(self._key)
         await self.page.keyboard.press("Enter")
         await expect(self.button("Sign out")).to_be_visible()
@@ -64,5 +66,5 @@ class Console:
         for url in self._visited:
             page, _, screen = url.partition("#")
             assert page == f"{origin}/console"
-            assert not screen or screen.isalpha()
+            assert re.fullmatch(r"[a-z]*(/[a-z]+(/[0-9]+-[0-9a-f]{10})?)?", screen)
         assert await self.page.evaluate("history.state") is None

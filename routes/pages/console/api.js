@@ -1,9 +1,20 @@
 // Calling the doors. The key lasts as long as the tab, and travels in a header alone.
 
-const STORED = "threadbridge.key";
+import { remember } from "./tab.js";
 
-/** @type {{key: string | null, grants: string[], routes: string[] | null}} */
-export const session = { key: sessionStorage.getItem(STORED), grants: [], routes: null };
+const STORED = "threadbridge.key";
+const LONGEST_READ_MS = 20_000;
+
+/**
+ * `changing` counts the calls that are under way, other than reads.
+ * @type {{key: string | null, grants: string[], routes: string[] | null, changing: number}}
+ */
+export const session = {
+  key: sessionStorage.getItem(STORED),
+  grants: [],
+  routes: null,
+  changing: 0,
+};
 export const can = (grant) => session.grants.includes(grant);
 
 export class Problem extends Error {
@@ -22,7 +33,15 @@ export async function signIn(key) {
 
 /** A reload drops everything that was read with the key. */
 export function signOut() {
+  sessionStorage.clear();
+  location.reload();
+}
+
+/** Drafts stay, for the operator to go on with under a new key. */
+function loseKey() {
   sessionStorage.removeItem(STORED);
+  remember("signed out", "You were signed out, because your key has been revoked or changed.");
+  for (const each of document.querySelectorAll("[data-unsaved]")) each.remove();
   location.reload();
 }
 
@@ -40,20 +59,30 @@ export async function request(method, path, { query = {}, body, signal, key, onl
     "Content-Type": "application/json",
     ...only,
   };
+  const [reading, patience] = [method === "GET", new AbortController()];
   /** @type {RequestInit} */
   const options = {
     method,
     headers,
-    signal,
+    signal: AbortSignal.any([patience.signal, signal ?? patience.signal]),
     cache: "no-store",
     body: body && JSON.stringify(body),
   };
-  const response = await fetch(given.size ? `${path}?${given}` : path, options).catch(() => {
-    signal?.throwIfAborted();
-    throw new Problem({ status: 0, detail: "the gateway cannot be reached" });
-  });
+  // A read that hangs would freeze its screen. A change is never given up, since it may go through.
+  const timer = setTimeout(() => reading && patience.abort(), LONGEST_READ_MS);
+  session.changing += Number(!reading);
+  const response = await fetch(given.size ? `${path}?${given}` : path, options)
+    .catch(() => {
+      signal?.throwIfAborted();
+      const doubt = reading ? "" : ", so this may or may not have gone through";
+      throw new Problem({ status: 0, detail: `the gateway cannot be reached${doubt}` });
+    })
+    .finally(() => {
+      clearTimeout(timer);
+      session.changing -= Number(!reading);
+    });
   if (response.ok) return response;
-  if (response.status === 401 && !key) signOut();
+  if (response.status === 401 && !key) loseKey();
   const { status } = response;
   const problem = await response.json().catch(() => ({}));
   throw new Problem({ detail: `the gateway answered ${status}`, ...problem, status });

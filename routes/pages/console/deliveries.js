@@ -5,7 +5,7 @@ import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
 import { number, threadName } from "./format.js";
 import { liveTable } from "./live.js";
-import { openThread, place, settleRoute } from "./place.js";
+import { here, openThread } from "./place.js";
 import {
   badge,
   button,
@@ -58,7 +58,7 @@ export function deliveryActions(route, findParts, refresh) {
 export async function deliveriesScreen(signal) {
   const routes = await routeNames();
   if (!routes.length) return [heading("Deliveries"), empty("This key reaches no route.")];
-  settleRoute(routes);
+  const place = { route: here().route ?? routes[0] };
   let status = "";
   const { element, refresh } = liveTable(signal, {
     label: "Deliveries",
@@ -67,7 +67,7 @@ export async function deliveriesScreen(signal) {
     columns: {
       Queued: (part) => time(part.queued_at),
       Thread: (part) =>
-        button(theirs(threadName(part.thread_id)), () => openThread(place.route, part.thread_id), {
+        button(theirs(threadName(part.thread_id)), () => openThread({ ...part, ...place }), {
           class: "link",
         }),
       Reply: (part) => h("bdi.clamp", null, part.text ?? muted("No text")),

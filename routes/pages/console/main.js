@@ -1,5 +1,6 @@
 // Signing in, and the frame round the screens.
 
+import { act, guardActions } from "./actions.js";
 import { can, session, signIn, signOut } from "./api.js";
 import { auditScreen } from "./audit.js";
 import { deliveriesScreen } from "./deliveries.js";
@@ -8,11 +9,12 @@ import { keysScreen } from "./keys.js";
 import { succession } from "./live.js";
 import { overviewScreen } from "./overview.js";
 import { peopleScreen } from "./people.js";
-import { go } from "./place.js";
+import { go, here } from "./place.js";
 import { receiptsScreen } from "./receipts.js";
 import { routesScreen } from "./routes.js";
 import { sendersScreen } from "./senders.js";
 import { listenForShortcuts, showShortcuts } from "./shortcuts.js";
+import { recall, remember } from "./tab.js";
 import { threadsScreen } from "./threads.js";
 import { button, empty, field, heading, input, select } from "./widgets.js";
 
@@ -43,7 +45,7 @@ function askForKey(why) {
   const trouble = h("p.error", { role: "alert" }, why);
   function onsubmit(event) {
     event.preventDefault();
-    signIn(key.value.trim()).then(start, (error) => put(trouble, error.message));
+    act(submit, () => signIn(key.value.trim()).then(start, (error) => put(trouble, error.message)));
   }
   const hint = h(
     "p.muted",
@@ -93,8 +95,10 @@ function start() {
   const links = screens.map(({ id, name }) => h("a", { href: `#${id}` }, name));
   const main = h("main", { tabindex: -1 });
   const nextSignal = succession(new AbortController().signal);
+  const named = () => screens.find(({ id }) => id === here().screen) ?? screens[0];
+  let screen;
   async function draw() {
-    const screen = screens.find(({ id }) => location.hash === `#${id}`) ?? screens[0];
+    screen = named();
     if (!screen)
       return put(
         main,
@@ -102,6 +106,9 @@ function start() {
         empty("This key cannot read. The console needs the read grant."),
       );
     const signal = nextSignal();
+    if (here().screen !== screen.id) history.replaceState(null, "", `#${screen.id}`);
+    // On a slow network, the last screen must not take presses and keys meanwhile.
+    put(main, empty("Loading…"));
     for (const link of links) link.ariaCurrent = link.hash === `#${screen.id}` ? "page" : null;
     document.title = `${screen.name} · Threadbridge`;
     const content = await screen
@@ -115,11 +122,14 @@ function start() {
     put(main, content).focus();
   }
   put(app, h("div.frame", null, sidebar(screens, links), main));
-  addEventListener("hashchange", draw);
+  // A move within a screen is that screen's to follow.
+  addEventListener("hashchange", () => named() !== screen && draw());
   listenForShortcuts(screens, go);
   draw();
 }
 
 setTheme(localStorage.getItem(THEME) ?? "");
+guardActions();
 if (session.key) signIn(session.key).then(start, (error) => askForKey(error.message));
-else askForKey();
+else askForKey(recall("signed out"));
+remember("signed out", null);

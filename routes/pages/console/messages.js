@@ -33,7 +33,7 @@ export function message({ side, who, at, notes, tools, body }) {
 
 export function redactButton(thread, messageId, text) {
   async function run() {
-    if (await redact(thread, [messageId], text)) thread.erased();
+    await redact(thread, [messageId], text);
     await thread.refresh();
   }
   return can("write") && button("Redact", run, { class: "small quiet" });

@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { h, put, sync } from "./dom.js";
 import { count, duration, number, shortTime } from "./format.js";
 import { poll } from "./live.js";
-import { go, openThread, place } from "./place.js";
+import { go } from "./place.js";
 import { badge, button, cells, heading, muted, select, table, time } from "./widgets.js";
 
 const PERIODS = [
@@ -93,10 +93,7 @@ async function readActivity(signal) {
 function routeRow(route) {
   const backlog = ({ count, oldest_seconds }) =>
     count ? [number(count), muted(` oldest ${duration(oldest_seconds)}`)] : muted("0");
-  const toDeliveries = () => {
-    Object.assign(place, { route: route.name, thread: null });
-    go("deliveries");
-  };
+  const toDeliveries = () => go("deliveries", route.name);
   const stopped = (state) =>
     route[state].count
       ? button(badge(state, `${number(route[state].count)} ${state}`), toDeliveries, {
@@ -105,7 +102,7 @@ function routeRow(route) {
         })
       : muted("0");
   return cells([
-    button(route.name, () => openThread(route.name, null), {
+    button(route.name, () => go("threads", route.name), {
       class: "link",
       "data-id": route.name,
     }),

@@ -21,7 +21,9 @@ import {
 } from "./widgets.js";
 
 const threadLink = ({ routes, thread_id }) =>
-  button(theirs(threadName(thread_id)), () => openThread(routes[0], thread_id), { class: "link" });
+  button(theirs(threadName(thread_id)), () => openThread({ route: routes[0], thread_id }), {
+    class: "link",
+  });
 
 function holdings({ threads, group_messages, states, pairings }, subject, name, erased) {
   const eraseAll = async () => (await erase(subject, name)) && erased();

@@ -31,7 +31,7 @@ export function showShortcuts(screens) {
 const findAll = (selector) => [...document.querySelectorAll(selector)];
 
 function stepThread(by) {
-  const all = findAll(".thread-list li button");
+  const all = findAll(".thread-list li > :is(button, [aria-current])");
   const next = all[all.findIndex((each) => each.ariaCurrent) + by];
   next?.focus();
   next?.click();

@@ -42,13 +42,13 @@ function modeControl(thread, mode) {
   });
 }
 
-/** `events` tell the list beside it: `changed`, `erased` (a message) and `gone` (the thread). */
-export function threadPane(signal, route, threadId, soughtId, events) {
+/** `events` tell its pane that it has `changed`, that it is `gone`, or to `close`. */
+export function drawThread(signal, { route, id: threadId, handle, soughtId }, events) {
   const thread = {
     ...threadDoors(route, threadId, signal),
     signal,
     soughtId,
-    erased: events.erased,
+    handle,
     refresh() {
       events.changed();
       return refresh();
@@ -63,6 +63,7 @@ export function threadPane(signal, route, threadId, soughtId, events) {
   let view;
   const { refresh, trouble } = poll(signal, 1.5, async () => {
     const [status] = await Promise.all([thread.get("thread/status"), view.load()]);
+    if (status.handle !== handle) return events.gone();
     sync(state, [status.mode], (mode) =>
       badge(mode, mode === "manual" ? "An operator answers" : "The agent answers"),
     );
@@ -90,6 +91,7 @@ export function threadPane(signal, route, threadId, soughtId, events) {
   const head = h(
     "div.thread-head",
     null,
+    button("‹", events.close, { class: "quiet back", "aria-label": "Back to the list" }),
     h("h2", null, theirs(threadName(threadId))),
     button("Details", async () => showDetails(await thread.get("thread/status")), {
       class: "quiet",

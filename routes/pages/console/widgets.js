@@ -1,6 +1,7 @@
 // The small parts that every screen is made of.
 
-import { h, put } from "./dom.js";
+import { act } from "./actions.js";
+import { h } from "./dom.js";
 import { fullTime, shortTime } from "./format.js";
 
 const TONES = {
@@ -8,31 +9,16 @@ const TONES = {
   warn: ["held", "paused", "manual", "pending", "sending"],
   good: ["done", "delivered", "listening", "selected"],
 };
-let toastTimer;
 
-export function toast(text, tone = "") {
-  const region = document.getElementById("toast");
-  put(region, h("p", { class: tone }, text));
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => put(region), tone ? 12_000 : 4_000);
-}
+export { toast } from "./actions.js";
 
-/** It ignores presses while its action runs, and stays enabled so that it keeps the focus. */
 export function button(label, action, attributes = {}) {
-  async function onclick() {
-    if (element.ariaBusy) return;
-    element.ariaBusy = "true";
-    try {
-      await action();
-    } catch (error) {
-      if (error.name !== "AbortError") toast(error.message, "bad");
-    } finally {
-      element.ariaBusy = null;
-    }
-  }
+  const onclick = () => act(element, action);
   const element = h("button", { type: "button", onclick, ...attributes }, label);
   return element;
 }
+
+export const moreButton = (label, action) => button(label, action, { hidden: true, class: "more" });
 
 export function badge(state, label = state) {
   const tone = Object.keys(TONES).find((each) => TONES[each].includes(state)) ?? "plain";
