@@ -51,6 +51,7 @@ from bridge.senders.deciding import Senders
 from bridge.senders.opt_outs import withheld
 from bridge.senders.screening import Screening
 from bridge.store import Store, open_store
+from bridge.team.telling import Telling
 from bridge.threads.locking import ThreadLocks
 from bridge.values.errors import BridgeError, ConfigError, UnavailableError
 from bridge.webchat.bubbles import Bubbles
@@ -93,6 +94,8 @@ class Gateway:
             routing.add_from_file(route_file.routes)
         except ConfigError as error:
             raise ConfigError(f"{route_file.path}: {error}") from error
+        store.witness = telling = Telling(routing, announcer)
+        stack.push_async_callback(telling.close)
         intake = Intake(settings, store, announcer, metrics, tracing)
         self.intake = Screening(settings, store, announcer, intake)
         self.delivery = Delivery(
@@ -212,6 +215,7 @@ def wire(
         trusted=trusted,
         guarded=guarded,
     )
+    routing.subscribe(route_file.webhooks)
     return agents, routing
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
 from bridge.delivery.accounts import set_probe
-from bridge.delivery.outbox import IN_LINE, UNSENT, retry_part, stop_parts
+from bridge.delivery.outbox import IN_LINE, IS_REPLY, UNSENT, retry_part, stop_parts
 from bridge.runtime.news import Announcer, Job, News
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
@@ -20,15 +20,17 @@ from bridge.values.times import maybe_moment, moment
 
 PartStatus = Literal["pending", "sending", "failed", "held", "discarded"]
 
-_PARTS = select(outbox, generations.c.thread_id_ref).join(
-    generations, generations.c.id == outbox.c.generation_id
+_PARTS = (
+    select(outbox, generations.c.thread_id_ref)
+    .outerjoin(generations, (generations.c.id == outbox.c.generation_id) & IS_REPLY)
+    .where(outbox.c.status != "forgotten")
 )
 _ON_ROUTE = _PARTS.where(outbox.c.route == bindparam("route"))
 _PAGE = newest_first(_ON_ROUTE.where(outbox.c.status == bindparam("status")), outbox.c.id)
 _PAGE_IN_LINE, _PAGE_STOPPED = _PAGE.where(IN_LINE), _PAGE.where(outbox.c.due_at.is_(None))
 _ONE = _ON_ROUTE.where(outbox.c.id == bindparam("id"))
 _FIRST_IN_LINE = (
-    _PARTS.where(outbox.c.generation_id == bindparam("generation_id"), IN_LINE)
+    _PARTS.where(outbox.c.generation_id == bindparam("generation_id"), IN_LINE, IS_REPLY)
     .order_by(outbox.c.id)
     .limit(1)
 )
@@ -41,8 +43,9 @@ _LINE_OF = (
 
 class DeliveryPart(BaseModel):
     id: str
-    message_id: str
-    thread_id: str
+    message_id: str | None
+    thread_id: str | None
+    """Both are null for a webhook's event, and for a post to the team's chat."""
     status: PartStatus
     text: str | None
     reason: str | None
@@ -112,8 +115,8 @@ def _describe(tx: Tx, rows: Sequence[Row]) -> list[DeliveryPart]:
     return [
         DeliveryPart(
             id=str(row.id),
-            message_id=str(row.record_id),
-            thread_id=values[row.thread_id_ref].decode(),
+            message_id=row.record_id and str(row.record_id),
+            thread_id=row.thread_id_ref and values[row.thread_id_ref].decode(),
             status=row.status,
             text=values[row.text_ref].decode() if row.text_ref in values else None,
             reason=row.reason,

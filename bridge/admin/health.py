@@ -9,9 +9,10 @@ from sqlalchemy import case, func, select
 from bridge.admin.processes import Report, broken_routes, served_routes
 from bridge.admin.stranding import stranded_routes
 from bridge.config.settings import Settings
-from bridge.delivery.accounts import accounts_down
+from bridge.delivery.accounts import accounts_down, read_outages
 from bridge.delivery.outbox import IN_LINE
 from bridge.store import Tx
+from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
 from bridge.threads.records import OPEN, live_records
@@ -25,6 +26,7 @@ Kind = Literal[
     "route_missing",
     "credentials_refused",
     "provider_down",
+    "webhook_failing",
     "not_receiving",
     "agent_down",
     "agent_blocks",
@@ -95,6 +97,12 @@ _UNSENT = (
     .where(IN_LINE, (outbox.c.precedence == 0) | outbox.c.parked_at.is_(None))
     .group_by(outbox.c.route)
 )
+_STOPPED = (
+    select(outbox.c.route, func.count())
+    .where(~IN_LINE, among(outbox.c.route, "routes"))
+    .where((outbox.c.status == "failed") | (outbox.c.status == "held"))
+    .group_by(outbox.c.route)
+)
 
 
 class Fault(BaseModel):
@@ -149,7 +157,11 @@ def _of_routes(tx: Tx, settings: Settings, reports: Sequence[Report]) -> Iterato
 
 
 def _of_providers(tx: Tx, reports: Sequence[Report]) -> Iterator[Fault]:
+    webhooks = {name for each in reports for name in each.webhooks}
+    yield from _of_webhooks(tx, webhooks)
     for route, down in accounts_down(tx).items():
+        if route in webhooks:
+            continue
         dead = down.cause == "credentials"
         yield Fault(
             kind="credentials_refused" if dead else "provider_down",
@@ -167,6 +179,31 @@ def _of_providers(tx: Tx, reports: Sequence[Report]) -> Iterator[Fault]:
             detail=f"The route {route} cannot take messages from its provider: {why}.",
             mend="Check its credentials, the network, and the provider's status. It is tried "
             "again by itself, and this shows until a try has lasted a minute.",
+        )
+
+
+def _of_webhooks(tx: Tx, names: Collection[str]) -> Iterator[Fault]:
+    """From the first failure: events are too few to wait for five threads' to fail."""
+    if not names:
+        return
+    troubles = {
+        name: (f"has events that failed or are held: {count:,}", "")
+        for name, count in tx.all(_STOPPED, routes=list(names))
+    } | {
+        each.route: (
+            f"has taken no event for {_span(tx.now - each.since)}: {each.reason}",
+            " --status pending",
+        )
+        for each in read_outages(tx)
+        if each.route in names
+    }
+    for name, (trouble, option) in troubles.items():
+        yield Fault(
+            kind="webhook_failing",
+            route=name,
+            detail=f"The webhook {name} {trouble}.",
+            mend="Check its `url` and `secret`, and its server. "
+            f"`threadbridge deliveries list {name}{option}` has the events.",
         )
 
 

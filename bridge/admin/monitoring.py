@@ -70,6 +70,8 @@ class Backlog(BaseModel):
 
 class RouteState(BaseModel):
     name: str
+    webhook: bool = False
+    """Whether it is an event webhook, which has deliveries and nothing else."""
     listening: bool | None = None
     """Whether a worker holds this route's listener, if it has one."""
     agent_down: bool = False
@@ -125,6 +127,7 @@ class Monitoring:
         await self._routing.refresh()
         known = self._routing.known
         routes = {name: RouteState(name=name) for name in sorted({*known, *self._routing.broken})}
+        routes |= {n: RouteState(name=n, webhook=True) for n in self._routing.subscribers}
         reachable = True
         try:
             await self._lanes.inspect(listener_lane(self._store, ""))

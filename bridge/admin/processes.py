@@ -40,6 +40,8 @@ class Report(Process):
     counts: list[tuple[Series, int]]
     timings: list[tuple[Series, list[float]]]
     file_routes: list[str] = []
+    webhooks: list[str] = []
+    """Those of them that are event webhooks."""
     broken: dict[int, str] = {}
     """Why it cannot open a stored route. By the config's ref, so that a mending counts at once."""
     not_receiving: dict[str, str] = {}
@@ -61,7 +63,8 @@ def report_of(
         running_turns=metrics.running_turns,
         counts=list(metrics.counts.items()),
         timings=list(metrics.timings.items()),
-        file_routes=list(routing.from_file),
+        file_routes=[*routing.from_file, *routing.subscribers],
+        webhooks=list(routing.subscribers),
         broken={route.config_ref: route.cause for route in routing.broken.values()},
         not_receiving=metrics.not_receiving,
         last_blocked=metrics.last_blocked,

@@ -148,6 +148,8 @@ class RouteAdmin:
     def _check_changeable(self, name: str) -> None:
         if check_route_name(name) in self.routing.from_file:
             raise ConflictError("this route comes from the route file", code="route_read_only")
+        if name in self.routing.subscribers:
+            raise ConflictError("a webhook in the route file has this name", code="route_read_only")
 
     async def _announce(self) -> None:
         self.signals.send(Subject.ROUTES, "")

@@ -4,6 +4,7 @@ from sqlalchemy import bindparam, select
 
 from bridge.delivery.notices import end_with_notice
 from bridge.delivery.outbox import IN_LINE, hold_parts, read_parts
+from bridge.runtime.happenings import happened
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx, contents
@@ -23,6 +24,7 @@ from bridge.threads.names import ThreadName, open_thread
 from bridge.threads.questions import follows_another, match_answer, open_question, resume
 from bridge.threads.records import RecordRow, live_records, lock_record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
+from bridge.values.happenings import EventType
 
 TAKEN_OVER = "an operator took the thread over"
 _CANCELLED = "cancelled by an operator"
@@ -139,6 +141,9 @@ def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
         # An operator's reply that waited behind the held ones is now first in its queue.
         one_a_queue = {part.queue: part.id for part in parts}
         news.jobs += tuple((Job.DELIVER, part_id, tx.now) for part_id in one_a_queue.values())
+    if mode != (generation.mode if generation else "agent"):
+        what: EventType = "thread.handed_off" if mode == "manual" else "thread.handed_back"
+        happened(tx, what, route.name, generation_id, by="operator")
     return news
 
 

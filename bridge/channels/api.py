@@ -1,7 +1,7 @@
 """The `api` channel: messages come through the doors, and replies may go to a signed callback."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
@@ -17,6 +17,7 @@ from bridge.channels.base import (
     Pace,
     Refused,
 )
+from bridge.channels.http import Response
 from bridge.channels.network import Network
 from bridge.channels.signing import Signer, SigningSecret
 from bridge.values.errors import InvalidRequestError
@@ -78,12 +79,14 @@ class CallbackChannel(ApiChannel):
         return [text, *files] if reply.text or labels else files
 
     async def send(self, outgoing: Outgoing) -> str | None:
-        body = to_json(_event(outgoing))
-        headers = self._signer.headers(outgoing.key, body)
-        got = await self._network.call("POST", self._url, data=body, headers=headers)
+        got = await self._post(outgoing.key, to_json(_event(outgoing)))
         if got.status // 100 == 2:
             return None
         raise got.failure(f"the callback answered HTTP {got.status}")
+
+    def _post(self, key: str, body: bytes) -> Awaitable[Response]:
+        headers = self._signer.headers(key, body)
+        return self._network.call("POST", self._url, data=body, headers=headers)
 
 
 def _event(outgoing: Outgoing) -> dict[str, Any]:

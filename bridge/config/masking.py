@@ -29,7 +29,7 @@ _SENT_NO_CREDENTIAL = ("callback_url", "webhook_url", "origins")
 
 def masked(config: RouteConfig) -> dict[str, Any]:
     table = config.model_dump(mode="json")
-    return table | {"channel": _mask_urls(table["channel"])}
+    return table | {"channel": mask_urls(table["channel"])}
 
 
 def unmasked(
@@ -56,11 +56,11 @@ def unmasked(
     return whole, config
 
 
-def _mask_urls(value: Any) -> Any:
+def mask_urls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _mask_urls(each) for key, each in value.items()}
+        return {key: mask_urls(each) for key, each in value.items()}
     if isinstance(value, list):
-        return list(map(_mask_urls, value))
+        return list(map(mask_urls, value))
     if not (isinstance(value, str) and (url := _URL.fullmatch(value))):
         return value
     steps = (step if _PLAIN_WORDS.fullmatch(step) else MASK for step in url["path"].split("/"))

@@ -31,6 +31,7 @@ from bridge.agents.base import AgentConfig
 from bridge.agents.python import ECHO
 from bridge.channels.base import ChannelConfig
 from bridge.config.settings import Seconds
+from bridge.config.team import WebhookConfig, check_webhook_names
 from bridge.values.errors import ConfigError
 from bridge.values.threads import SLUG_RULE, is_slug
 from bridge.values.validation import explain, fold, not_true
@@ -162,11 +163,18 @@ class RouteConfig(Table):
     notices: Notices = Notices()
 
 
+def _tables(typed: object) -> object:
+    if isinstance(typed, dict):
+        raise ValueError("is a list of tables, so head each with [[webhooks]]")
+    return typed
+
+
 class RouteFile(Table):
     agents: dict[
         str, Annotated[AgentConfig, BeforeValidator(partial(parse_kind, "threadbridge.agents"))]
     ] = {}
     routes: dict[str, RouteConfig] = {}
+    webhooks: Annotated[tuple[WebhookConfig, ...], BeforeValidator(_tables)] = ()
     _path: Path | None = PrivateAttr(None)
 
     @property
@@ -185,6 +193,7 @@ class RouteFile(Table):
                     f"routes.{name}.agent: no agent is named {route.agent!r}; "
                     f"there are {', '.join(sorted(known))}"
                 )
+        check_webhook_names(self.webhooks, list(self.routes))
         return self
 
 

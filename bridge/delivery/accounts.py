@@ -61,6 +61,10 @@ class AccountDown:
     """The latest failure. It holds no text, address or secret."""
 
 
+def read_outages(tx: Tx) -> list[Outage]:
+    return tx.all(_ALL)
+
+
 def accounts_down(tx: Tx) -> dict[str, AccountDown]:
     """The routes whose sending is paused."""
     return {r.route: AccountDown(r.since, r.cause, r.reason) for r in tx.all(_ALL) if r.down}

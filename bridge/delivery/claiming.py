@@ -21,6 +21,7 @@ from bridge.store.tables.outbox import outbox
 from bridge.threads.envelopes import Envelope
 from bridge.threads.records import live_records
 from bridge.values.messages import Part, Target
+from bridge.values.threads import thread_id_of
 
 _HEADS = select(outbox).where(outbox.c.id.in_(HEAD_IDS.where(among(outbox.c.queue, "queues"))))
 
@@ -36,7 +37,8 @@ class Claim:
     attempt: int
     queue: str
     route: str
-    record_id: int
+    record_id: int | None
+    """None for a bulletin."""
     thread_id: str
     target: Target
     part: Part
@@ -113,22 +115,31 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
     values = contents.get(tx, [*refs, *(record.thread_id_ref for record in of.values())])
     claims = {}
     for row in rows:
-        if row.text_ref not in values or not (record := of.get(row.record_id or 0)):
+        record = of.get(row.record_id or 0)
+        if row.text_ref not in values or (row.record_id and not record):
             # A question that was withdrawn, or a reply redacted through the library.
             stop_parts(tx, [row], "discarded", "its text was erased")
             continue
+        part = decode_part(row, values)
+        if record:
+            target = Envelope.decode(values[row.envelope_ref]).target
+        else:
+            packed = part.extra or {}
+            target, part = Target(packed["to"], packed["details"]), Part(part.text, packed["extra"])
         claims[row.queue] = Claim(
             id=row.id,
             attempt=row.attempt + 1,
             queue=row.queue,
             route=row.route,
-            record_id=record.id,
-            thread_id=values[record.thread_id_ref].decode(),
-            target=Envelope.decode(values[row.envelope_ref]).target,
-            part=decode_part(row, values),
+            record_id=row.record_id,
+            thread_id=values[record.thread_id_ref].decode()
+            if record
+            else thread_id_of(row.route, target.address),
+            target=target,
+            part=part,
             draft=row.draft,
             claimed_at=tx.now,
-            trace=record.trace,
+            trace=record.trace if record else None,
             precedence=row.precedence,
             paced=row.paced,
         )

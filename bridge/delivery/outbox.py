@@ -10,6 +10,9 @@
 | `failed`, `held` | no | waits for an operator | `retry_part`, `stop_parts` |
 | `delivered`, `discarded` | no | over | `withdraw_parts`, with its record |
 
+A bulletin is a part with no record. It tells a webhook or the team about its generation, if it has
+one, and is erased with that; no line of the thread's waits for it.
+
 The caller has locked the part's queue. A change to a part in another state does nothing.
 """
 
@@ -20,6 +23,7 @@ from typing import Literal, NamedTuple
 from pydantic_core import from_json
 from sqlalchemy import bindparam, delete, func, null, select, update
 
+from bridge.runtime.happenings import happened
 from bridge.store import Tx, contents
 from bridge.store.sql import among, bound, rewound, typed_row
 from bridge.store.tables.base import Time
@@ -30,6 +34,7 @@ from bridge.values.messages import File, Part
 
 IN_LINE = outbox.c.due_at.is_not(None)
 PARKED = outbox.c.parked_at.is_not(None)
+IS_REPLY = outbox.c.record_id.is_not(None)
 HEAD_IDS = select(func.min(outbox.c.id)).where(IN_LINE).group_by(outbox.c.queue)
 
 
@@ -107,6 +112,10 @@ _DELETE = (
     .returning(*outbox.c["shares_text", "text_ref", "extra_ref", "file_ref"])
 )
 _DELETE_FORGOTTEN = delete(outbox).where(outbox.c.status == "forgotten")
+
+_OLD_BULLETINS = select(outbox.c.id).where(
+    ~IS_REPLY, ~IN_LINE, outbox.c.queued_at <= bindparam("before", type_=Time)
+)
 
 Stopped = Literal["failed", "held", "discarded", "delivered"]
 
@@ -240,6 +249,9 @@ def accept_part(tx: Tx, row: PartRow, reported_as: str) -> None:
 def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | None) -> None:
     if rows:
         tx.run(_STOP, ids=[row.id for row in rows], status=status, reason=reason)
+    for row in rows if status == "failed" else ():
+        about = row.route, row.generation_id, row.record_id
+        happened(tx, "delivery.failed", *about, delivery_id=str(row.id))
     if status == "delivered":
         contents.erase(tx, [ref for row in rows for ref in own_refs(row)])
     elif status != "held":
@@ -269,6 +281,14 @@ def refile_parts(tx: Tx, rows: Sequence[PartRow], route: str) -> None:
 
 def delete_parts(tx: Tx, ids: list[int]) -> None:
     contents.erase(tx, [ref for row in tx.all(_DELETE, ids=ids) for ref in own_refs(row)])
+
+
+def expire_bulletins(tx: Tx, before: float) -> int:
+    """Those that have stopped have no record to expire with."""
+    if ids := tx.scalars(_OLD_BULLETINS, before=before):
+        tx.lock(row.queue for row in read_parts(tx, ids))
+        delete_parts(tx, ids := tx.scalars(_OLD_BULLETINS, before=before))
+    return len(ids)
 
 
 def withdraw_parts(tx: Tx, rows: Sequence[PartRow], reason: str | None = None) -> None:

@@ -45,6 +45,18 @@ class Queued:
     precedence: int = Precedence.REPLY.value
 
 
+@dataclass(slots=True, kw_only=True)
+class Bulletin:
+    """One part that answers no record: a webhook's event, or a post to the team's chat."""
+
+    route: Route
+    queue: str
+    generation_id: int | None
+    """The one that it tells of, and is erased with."""
+    target: Target
+    part: Part
+
+
 def reply_to(
     tx: Tx, route: Route, record: RecordRow, parts: Sequence[Part], text: str, text_ref: int | None
 ) -> Queued:
@@ -122,6 +134,40 @@ def queue_notice(tx: Tx, notice: Queued, news: News) -> None:
     """Queue a reply for a worker to send."""
     if notice.parts and isinstance(head := queue_replies(tx, [notice], None)[0], Due):
         news.jobs += ((Job.DELIVER, head.id, head.at),)
+
+
+def queue_bulletins(tx: Tx, bulletins: Sequence[Bulletin]) -> list[Due]:
+    """Gives those that head their queues, and so need a wake-up."""
+    if not bulletins:
+        return []
+    tx.lock(queues := [each.queue for each in bulletins])
+    busy, ids = set(tx.scalars(_BUSY, queues=queues)), list(tx.new_ids(len(bulletins)))
+    values, rows, heads = [], [], []
+    for row_id, each in zip(ids, bulletins, strict=True):
+        owner, target = each.generation_id or row_id, each.target
+        # With no record it has no envelope, so its target goes beside the channel's own JSON.
+        extra = {"to": target.address, "details": target.details, "extra": each.part.extra}
+        values += [(owner, encode_text(each.part.text)), (owner, to_json([extra, None, None]))]
+    refs = iter(contents.put(tx, values))
+    for row_id, each in zip(ids, bulletins, strict=True):
+        rows.append(
+            {
+                "id": row_id,
+                "queue": each.queue,
+                "route": each.route.name,
+                "generation_id": each.generation_id,
+                "status": "pending",
+                "due_at": tx.now,
+                "text_ref": next(refs),
+                "extra_ref": next(refs),
+                "queued_at": tx.now,
+            }
+        )
+        if each.queue not in busy:
+            heads.append(Due(row_id, tx.now))
+            busy.add(each.queue)
+    insert_parts(tx, rows)
+    return heads
 
 
 def _values(reply: Queued, part: Part) -> list[tuple[int, bytes | None]]:

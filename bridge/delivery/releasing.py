@@ -46,7 +46,7 @@ class Releasing:
         """Work until this part's route has none parked. Any number of workers may, at once."""
         watched = self._delivery.parking
         for part in await self._store.query(read_parts, [part_id]):
-            route = await self._routing.find(part.route)
+            route = await self._routing.outlet(part.route)
             if part.route in watched:
                 watched[part.route].set()
             elif route:

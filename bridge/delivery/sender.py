@@ -107,7 +107,7 @@ class Delivery:
         return await self._store.write_through_outage(settle, outcome, _SETTLE_FOR_S)
 
     async def _send(self, claim: Claim) -> Outcome:
-        route = await self._routing.find(claim.route)
+        route = await self._routing.outlet(claim.route)
         if route is None:
             return Outcome(claim, "deferred", "this worker does not know the route")
         if route.opt_outs and (reason := await self._store.read(self._withheld, (route, claim))):
@@ -188,7 +188,7 @@ class Delivery:
             key=f"{claim.queue[:8]}{claim.id:016x}",
             target=claim.target,
             part=claim.part,
-            message_id=str(claim.record_id),
+            message_id=str(claim.record_id or ""),
             thread_id=claim.thread_id,
             draft=claim.draft,
             file_url=file_url,

@@ -15,7 +15,8 @@ from bridge.store.tables.threads import generations, records, states
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
 from bridge.threads.links import PersonRow
 from bridge.threads.locking import check_not_paused
-from bridge.threads.records import OPEN, cancel_generations
+from bridge.threads.questions import tell_closed
+from bridge.threads.records import OPEN, RECORDS, cancel_generations
 from bridge.threads.staleness import forget_later, forgetting_with, lose_context
 from bridge.values.errors import ConflictError
 
@@ -23,6 +24,7 @@ _OF_THREADS = among(generations.c.thread, "threads")
 _OWED = select(generations.c.id).where(_OF_THREADS, ~IS_OPEN).order_by(generations.c.id)
 _IN_GENERATIONS = among(records.c.generation_id, "ids")
 _WAITING = select(records.c.id).where(_IN_GENERATIONS, OPEN, records.c.status == "accepted")
+_PAUSED = RECORDS.where(_IN_GENERATIONS, OPEN, records.c.status == "paused")
 # An answer to a question is stored as merged, and is as much in flight as a new message.
 _NEWEST_ARRIVAL = select(func.max(records.c.accepted_at)).where(
     _IN_GENERATIONS,
@@ -120,6 +122,8 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
     news = {row.id: News(row.thread, changed=(WHOLE_THREAD,)) for row in rows}
     running = set(tx.scalars(_MAY_STILL_RUN, ids=ids, since=tx.now - turn_timeout_s))
     forget_later(tx, [row for row in rows if row.id in running], turn_timeout_s)
+    for paused in tx.all(_PAUSED, ids=ids):
+        tell_closed(tx, paused, "erased")
     cancel_generations(tx, news)
     withdraw_parts(tx, locked_parts(tx, generation_ids=ids))
     pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])

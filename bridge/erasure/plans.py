@@ -27,6 +27,7 @@ from bridge.people.reach import (
     Reach,
     former_people,
 )
+from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.senders import pairings
 from bridge.store import Tx, contents
@@ -191,6 +192,8 @@ class Planner:
                 receipt.read_back = ["database", *findings.read_back]
                 receipt.told_to_forget = findings.told_to_forget
                 receipt.unreached_agents = findings.unreached_agents
+                only_route = receipt.routes[0] if len(receipt.routes) == 1 else None
+                happened(tx, "erasure.done", only_route, erasure_id=row.key, routes=receipt.routes)
             plan.outside = Outside()
             stored = {"receipt": receipt.model_dump_json(), "work": row.work}
             tx.run(_COMPLETE, id=row_id, now=row.done_at or tx.now, **stored)

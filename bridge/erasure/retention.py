@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Select, bindparam, exists, select
 
 from bridge.config.settings import Settings
-from bridge.delivery.outbox import IN_LINE
+from bridge.delivery.outbox import IN_LINE, IS_REPLY, expire_bulletins
 from bridge.erasure.blanking import drop_records
 from bridge.erasure.closing import close_generations
 from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, TeardownIncompleteError, then_rest
@@ -56,7 +56,7 @@ _PART_QUEUES = select(outbox.c.queue).where(among(outbox.c.record_id, "ids"))
 _AT_REST = GENERATIONS.where(
     IS_OPEN,
     ~exists().where(records.c.generation_id == generations.c.id, records.c.closed_at.is_(None)),
-    ~exists().where(outbox.c.generation_id == generations.c.id, IN_LINE),
+    ~exists().where(outbox.c.generation_id == generations.c.id, IN_LINE, IS_REPLY),
 )
 
 _LAST_CLOSED = (
@@ -83,6 +83,7 @@ class Retention:
                 self._owes_scrub |= bool(ids := await store.query(_expired, rows, before))
                 count += await store.transact(_expire, ids, before) if ids else 0
             cursor = rows[-1].id
+        self._owes_scrub |= bool(await store.transact(expire_bulletins, before))
         if self._owes_scrub:
             await store.scrub()
             self._owes_scrub = False

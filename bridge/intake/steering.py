@@ -44,6 +44,7 @@ from bridge.threads.questions import (
     match_answer,
     open_question,
     resume,
+    tell_closed,
     with_questions_closed,
 )
 from bridge.threads.records import RecordRow, amend_records, live_records, lock_record, shut_out
@@ -380,4 +381,5 @@ def start_over(tx: Tx, record: RecordRow, news: News) -> None:
         withdraw_records(tx, [record.id])
     contents.erase(tx, [work.memo_ref, *(ref for each in work.asked for ref in own_refs(each))])
     fresh = record.work and replace(work, asked=(), memo_ref=None).encode()
+    tell_closed(tx, record, "cancelled")
     shut_out(tx, record, fresh, news)

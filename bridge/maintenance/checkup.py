@@ -11,8 +11,10 @@ from bridge.admin.health import find_faults
 from bridge.admin.processes import live_reports, report_of
 from bridge.agents.registry import Agents
 from bridge.channels.base import Checks
+from bridge.config.masking import mask_urls
 from bridge.config.routes import ALLOW_CHOICES, RouteFile, load_route_file
 from bridge.config.settings import Settings, load_secrets
+from bridge.config.team import WebhookConfig
 from bridge.gateway import wire
 from bridge.history import Storage
 from bridge.maintenance.files import check_marks
@@ -154,8 +156,10 @@ async def _agents_and_routes(
         except BridgeError as error:
             yield Finding(f"route {name}", "problem", str(error), f"Correct {route_file.path}.")
     await routing.refresh()
-    for finding in await _faults(settings, store, routing):
+    for finding in (faults := await _faults(settings, store, routing)):
         yield finding
+    for webhook in route_file.webhooks:
+        yield _webhook(webhook, faults)
     for findings in await asyncio.gather(*map(_route, routing.known.values())):
         for finding in findings:
             yield finding
@@ -176,6 +180,14 @@ async def _faults(settings: Settings, store: Store, routing: Routing) -> list[Fi
         for fault in faults
         if fault.route
     ]
+
+
+def _webhook(webhook: WebhookConfig, faults: list[Finding]) -> Finding:
+    """Nothing is sent to it, since a receiver could take a trial for a real event."""
+    check, url = f"webhook {webhook.filed_as}", mask_urls(str(webhook.url))
+    if any(each.check == f"route {webhook.filed_as}" for each in faults):
+        return Finding(check, "warning", f"{url} is not taking its events")
+    return Finding(check, "ok", f"{url} gets {', '.join(webhook.events)}")
 
 
 def _open_route(route: Route) -> Finding:

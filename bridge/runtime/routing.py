@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 from pydantic import ValidationError
 from sqlalchemy import select
+from yarl import URL
 
 from bridge.agents.base import AgentConfig
+from bridge.agents.python import ECHO
+from bridge.channels.api import ApiConfig
 from bridge.channels.base import (
     Channel,
     ChannelContext,
@@ -18,8 +21,11 @@ from bridge.channels.base import (
     ShowsTyping,
     TakesWebhooks,
 )
+from bridge.channels.endpoint import Endpoint
 from bridge.channels.network import Network
+from bridge.channels.signing import Signer
 from bridge.config.routes import ALLOW_CHOICES, RouteConfig
+from bridge.config.team import WebhookConfig
 from bridge.runtime.sealing import Sealer
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.tables.routes import routes
@@ -89,6 +95,14 @@ class BrokenRoute:
     config_ref: int
 
 
+@dataclass(frozen=True, slots=True)
+class Subscriber:
+    """An event webhook. To the outbox it is a route, which takes no messages."""
+
+    route: Route
+    events: frozenset[str]
+
+
 class Routing:
     def __init__(
         self,
@@ -107,6 +121,14 @@ class Routing:
         # Replaced whole, never changed, because transactions read it from other threads.
         self.known: Mapping[str, Route] = {}
         self.broken: Mapping[str, BrokenRoute] = {}
+        self.subscribers: dict[str, Subscriber] = {}
+
+    def subscribe(self, webhooks: Sequence[WebhookConfig]) -> None:
+        for webhook in webhooks:
+            name, url = webhook.filed_as, URL(str(webhook.url), encoded=True)
+            bare = self.build(name, RouteConfig(agent=ECHO, channel=ApiConfig(), pace_sends=False))
+            route = replace(bare, channel=Endpoint(self._trusted, url, Signer(webhook.secret)))
+            self.subscribers[name] = Subscriber(route, frozenset(webhook.events))
 
     def add_from_file(self, configs: Mapping[str, RouteConfig]) -> None:
         for name, config in configs.items():
@@ -132,6 +154,12 @@ class Routing:
         if name not in self.known:
             await self.refresh()
         return self.known.get(name)
+
+    async def outlet(self, name: str) -> Route | None:
+        """What sends the parts that are filed under this name."""
+        if subscriber := self.subscribers.get(name):
+            return subscriber.route
+        return self.known.get(name) or await self.find(name)
 
     async def refresh(self) -> None:
         """Catch up with routes that any process has made, changed or deleted."""

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, null, or_, select, update
 
+from bridge.runtime.happenings import happened
 from bridge.store import Tx, contents
 from bridge.store.sql import among, typed_row
 from bridge.store.tables.base import Time
@@ -115,7 +116,8 @@ def ask(tx: Tx, strangers: list[Who]) -> list[tuple[str | None, bool]]:
         elif tx.scalars(_WAITING, route=who.route, now=tx.now)[0] >= MOST_WAITING:
             answers.append((None, False))
         else:
-            add(tx, who, "waiting", code := codes.new_code(CODE_CHARS))
+            row_id = add(tx, who, "waiting", code := codes.new_code(CODE_CHARS))
+            happened(tx, "sender.waiting", who.route, sender_id=str(row_id))
             answers.append((code, True))
     return answers
 

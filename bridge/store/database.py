@@ -24,6 +24,9 @@ P = ParamSpec("P")
 Operation = Callable[[Tx, list[Item]], Sequence[R | Exception]]
 """Takes a batch and gives a result for each item, in a constant number of statements. A result
 that is an exception is raised to that item's caller, and the transaction still commits."""
+Witness = Callable[[Tx], Callable[[], None] | None]
+"""Runs last in a transaction in which something happened. What it returns is called once that has
+committed."""
 _Call = tuple[Operation[Any, Any], Any]
 _RETRY_S = 0.5
 _SALT = select(installation.c.salt)
@@ -32,8 +35,9 @@ _SALT = select(installation.c.salt)
 class Store:
     def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self.engine, self.clock = engine, clock
+        self.witness: Witness | None = None
         self._writers: dict[object, Batcher[_Call, Any]] = defaultdict(
-            lambda: Batcher(lambda calls: engine.write(partial(_run_calls, calls)))
+            lambda: Batcher(lambda calls: self._commit(partial(_run_calls, calls)))
         )
         self._readers: dict[object, Batcher[_Call, Any]] = defaultdict(
             lambda: Batcher(lambda calls: engine.read(partial(_run_calls, calls)))
@@ -67,7 +71,7 @@ class Store:
         self, body: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> Awaitable[R]:
         """Commit `body` in a transaction of its own, for work that is too rare to batch."""
-        return self.engine.write(lambda tx: body(tx, *args, **kwargs))
+        return self._commit(lambda tx: body(tx, *args, **kwargs))
 
     def query(
         self, body: Callable[Concatenate[Tx, P], R], /, *args: P.args, **kwargs: P.kwargs
@@ -90,6 +94,15 @@ class Store:
             await batcher.idle()
         await self._scrubber.idle()
         await self.engine.close()
+
+    async def _commit(self, body: Callable[[Tx], R]) -> R:
+        def witnessed(tx: Tx) -> tuple[R, Callable[[], None] | None]:
+            return body(tx), self.witness(tx) if tx.happened and self.witness else None
+
+        result, afterwards = await self.engine.write(witnessed)
+        if afterwards:
+            afterwards()
+        return result
 
     async def _scrub(self, callers: list[None]) -> list[None]:
         await self.engine.scrub()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from sqlalchemy import Dialect, Table
 
 from bridge.store.sql import Statement, prepare
+from bridge.values.happenings import Happening
 
 _WORTH_TRIMMING = 4
 
@@ -37,6 +38,7 @@ class Tx(ABC):
     def __init__(self, now: float, salt: bytes) -> None:
         self.now = now
         self._salt = salt
+        self.happened: list[Happening] = []
 
     def all(self, statement: Statement, /, **values: Any) -> list[Row]:
         prepared = prepare(statement, self.dialect, ())

@@ -10,12 +10,14 @@ from bridge.agents.steps import UNFINISHED, Step, traffic
 from bridge.history import hosted
 from bridge.history.codec import NewMessage, encode
 from bridge.history.publishing import Group
+from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import Inputs, read_inputs, read_steps, scratch_refs, unfinished
+from bridge.threads.questions import tell_closed
 from bridge.threads.records import Ending, RecordRow, Status, amend_records, close_records
 from bridge.threads.work import NO_WORK, Work
 
@@ -98,7 +100,10 @@ def end_turn(
     own = history_id(record.id)
     messages = [each for each in inputs.opening() if not (retracted and each.id == own)]
     closing = Closing(record.id, record.generation_id, status, inputs, messages, reason)
+    if status == "failed":
+        happened(tx, "turn.failed", record.route, record.generation_id, record.id)
     close_turns(tx, [replace(closing, unfinished=unfinished(record.status))])
+    tell_closed(tx, record, "expired" if (record.due_at or 0) <= tx.now else "cancelled")
     news.stops += ((record.id, record.attempt),)
     news.changed += (record.id,)
     # A turn that is paused or put back has no worker to pass its lane on.

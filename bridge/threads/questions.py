@@ -6,6 +6,7 @@ from dataclasses import replace
 from sqlalchemy import bindparam, select
 
 from bridge.agents.turn import Question
+from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.sql import among
@@ -39,6 +40,14 @@ def open_question(tx: Tx, record: RecordRow) -> Question:
 def question_id(record_id: int, attempt: int) -> str:
     """A run asks at most once, so the run that asked names the question."""
     return f"{record_id}.{attempt}"
+
+
+def tell_closed(tx: Tx, record: RecordRow, outcome: str) -> None:
+    """Call it with the row as it was, from whatever ends a pause."""
+    if record.status == "paused" and Work.decode(record.work).asked[-1].to == "operator":
+        about = record.route, record.generation_id, record.id
+        named = question_id(record.id, record.attempt)
+        happened(tx, "question.closed", *about, question_id=named, outcome=outcome)
 
 
 def buttons(record_id: int, attempt: int, question: Question) -> tuple[Choice, ...]:
@@ -99,6 +108,7 @@ def resume(
 ) -> None:
     work = with_questions_closed(Work.decode(record.work))
     answered = replace(work.asked[-1], answer_ref=answer_ref, answer_record=answer_record)
+    tell_closed(tx, record, "answered")
     resume_record(tx, record.id, replace(work, asked=(*work.asked[:-1], answered)))
     news.wake = record.route
     news.changed += (record.id,)

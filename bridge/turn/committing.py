@@ -15,6 +15,7 @@ from bridge.delivery.queueing import Queued, queue_replies
 from bridge.history import hosted
 from bridge.history.codec import NewMessage
 from bridge.history.views import View
+from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
@@ -23,6 +24,7 @@ from bridge.store.tables.threads import generations
 from bridge.threads.closing import Closing, close_turns
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import Inputs, has_acted
+from bridge.threads.questions import question_id
 from bridge.threads.records import (
     RecordRow,
     Waiting,
@@ -173,6 +175,8 @@ class Committing:
                 own[:0] = _pause(tx, each, result.pause, ref)
             elif not result.wait:
                 closings.append((_closing(result, each.inputs, ref), outcome))
+            if result.pause or result.handoff or result.status == "failed":
+                _tell(tx, result, row)
             if result.error:
                 _keep_error(tx, record, row.error_ref, result.error)
             replies += [(reply, outcome) for reply in own]
@@ -196,6 +200,16 @@ class Committing:
         for (_, outcome), head in zip(replies, heads, strict=True):
             outcome.head = outcome.head or head
         _note_waits(tx, good)
+
+
+def _tell(tx: Tx, result: Result, row: RecordRow) -> None:
+    about = row.route, row.generation_id, row.id
+    if result.pause and result.pause.question.to == "operator":
+        happened(tx, "question.opened", *about, question_id=question_id(row.id, row.attempt))
+    if result.status == "failed":
+        happened(tx, "turn.failed", *about)
+    if result.handoff:
+        happened(tx, "thread.handed_off", *about, by="agent")
 
 
 def _note_waits(tx: Tx, good: list[_Good]) -> None:

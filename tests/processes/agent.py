@@ -32,6 +32,8 @@ async def reply(turn):
     except asyncio.CancelledError:
         note("cancelled", turn.text)
         raise
+    if turn.text == "refund":
+        return await turn.ask("Refund 40?", ["yes", "no"], to="operator")
     said = await turn.ask("Sure?", ["yes", "no"]) if turn.text == "ask" else turn.text
     Path("memory", turn.generation).write_text(turn.text)
     turn.state["last"] = turn.text

@@ -1,0 +1,1 @@
+"""Telling the team what needs it: event webhooks, and the team's chat with its answers."""
