@@ -62,6 +62,8 @@ class Wait:
     retry_at: float
     look_at: float
     """When its notice is due or its time is up, whether or not its agent is back by then."""
+    backoff_s: float = 0
+    """How much of the time to `retry_at` is our own doing, beyond what the agent asked for."""
 
 
 @dataclass(slots=True)
@@ -231,11 +233,11 @@ def _note_waits(tx: Tx, good: list[_Good]) -> None:
                 waiting_since=wait.since,
                 notice_ref=each.text_ref or work.notice_ref,
             )
-            # While the agent is down, it is the outage that lets a turn go.
-            due_at = wait.look_at if record.route in down else min(wait.retry_at, wait.look_at)
-            rows.append(
-                Waiting(record.id, work.encode(), each.result.reason, wait.retry_at, due_at)
-            )
+            retry_at, due_at = wait.retry_at, min(wait.retry_at, wait.look_at)
+            if record.route in down:
+                # The outage says when it goes: as a probe, or as soon as the agent is back.
+                retry_at, due_at = retry_at - wait.backoff_s, wait.look_at
+            rows.append(Waiting(record.id, work.encode(), each.result.reason, retry_at, due_at))
             # The sweep defers those that are further off, so thousands cost Redis nothing.
             if due_at < tx.now + _SOON_S:
                 each.outcome.news.jobs += ((Job.RETRY_TURN, record.id, due_at),)

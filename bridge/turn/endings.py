@@ -37,8 +37,11 @@ def raised(
         return failure(begun, describe(error), heard, error)
     waited_s = now - (begun.inputs.work.waiting_since or now)
     own_s = min(backoff_s(waited_s) * random.uniform(0.8, 1), begun.deadline(now) - now)
-    retry_at = now + max(own_s, retry.retry_after_s or 0)
+    asked_s = retry.retry_after_s or 0
+    retry_at = now + max(own_s, asked_s)
     result = wait_until(begun, str(retry), retry_at, now, heard, ran_s=now - began)
+    if result.wait:
+        result.wait.backoff_s = max(0, own_s - asked_s)
     result.error, result.ran = in_full(retry), not isinstance(retry, FileDeferred)
     return result
 

@@ -6,7 +6,7 @@ other suspect running, and its worker has lived through the waits between.
 
 A group that hangs must not keep the others back, so each waits only so long for the one ahead. That
 time doubles with each of its deaths: a newcomer goes on soon, and a poison that takes its time is
-left alone for long enough in the end.
+left alone for long enough in the end. One whose run has reported back counts as a newcomer.
 """
 
 import asyncio
@@ -31,17 +31,24 @@ class Suspect:
     trial: Trial | None
 
     @property
+    def fatal_trial(self) -> Trial | None:
+        """Its latest run in a group, if its worker died in that one."""
+        return self.trial if self.trial and self.deaths > self.trial.deaths else None
+
+    @property
     def width(self) -> int | None:
-        """The size of the largest group that it may join, once it has been in one."""
-        if not self.trial:
-            return None
-        return _half(self.trial.group) if self.deaths > self.trial.deaths else self.trial.group
+        """The size of the largest group that it may join, if it has been narrowed down."""
+        return _half(self.fatal_trial.group) if self.fatal_trial else None
+
+    @property
+    def patience(self) -> int:
+        """How many leases it waits for the group ahead."""
+        return 1 << (self.deaths - DEATHS_TO_SUSPECT) if self.fatal_trial else 1
 
     @property
     def deaths_alone(self) -> int:
-        if not self.trial:
-            return 0
-        return self.trial.deaths_alone + (self.trial.alone and self.deaths > self.trial.deaths)
+        earlier = self.trial.deaths_alone if self.trial else 0
+        return earlier + bool(self.fatal_trial and self.fatal_trial.alone)
 
     @property
     def guilty(self) -> bool:
@@ -101,8 +108,8 @@ class Groups:
             return
         due, loop = self._joined_at + _GATHER_S, asyncio.get_running_loop()
         if self._running:
-            deaths = min(member.suspect.deaths for member in self._waiting)
-            due = max(due, self._started_at + self._lease_s * 2 ** (deaths - DEATHS_TO_SUSPECT))
+            patience = min(member.suspect.patience for member in self._waiting)
+            due = max(due, self._started_at + patience * self._lease_s)
         self._timer = loop.call_at(due, self._start_group)
 
     def _start_group(self) -> None:
@@ -111,9 +118,9 @@ class Groups:
         untried = [member for member in self._waiting if not member.width]
         for member in untried:
             member.width = _half(len(untried))
-        first = min(self._waiting, key=lambda each: (each.suspect.deaths, -(each.width or 0)))
+        first = min(self._waiting, key=lambda each: (each.suspect.patience, -(each.width or 0)))
         alike = [member for member in self._waiting if member.width == first.width]
-        alike.sort(key=lambda member: member.suspect.deaths)
+        alike.sort(key=lambda member: member.suspect.patience)
         members = alike[: min(first.width or 1, self._slots)]
         joins = [each.suspect.record_id for each, group in self._running.items() if group.alone]
         group = Group(len(members), len(members) == 1 and not self._running, joins)

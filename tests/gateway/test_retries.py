@@ -196,6 +196,20 @@ async def test_while_an_agent_is_down_few_turns_probe_it_and_all_are_answered_af
         assert not (await retrying(chat, 0))["agent_down"]
 
 
+async def test_a_turn_that_failed_in_an_outage_goes_once_the_agent_is_back(
+    embedded, flaky, monkeypatch
+):
+    monkeypatch.setattr(endings, "backoff_s", lambda _: 600)
+    async with embedded(flaky.reply) as chat:
+        for n in range(outages.FAILURES_TO_BE_DOWN):
+            await post(chat, f"m{n}", f"u{n}")
+        await retrying(chat, outages.FAILURES_TO_BE_DOWN)
+        sent, runs = await post(chat, "late"), len(flaky.runs)
+        await eventually(lambda: len(flaky.runs) >= runs + 2)
+        flaky.down = False
+        assert (await ended(chat, sent))["answer"] == "re late"
+
+
 async def test_a_few_turns_that_never_succeed_hold_no_other_back(gateway, flaky, monkeypatch):
     monkeypatch.setattr(endings, "backoff_s", lambda _: 0.02)
     async with gateway(flaky.reply) as chat:

@@ -42,7 +42,7 @@ class Relay:
         async def pump(source, sink):
             with suppress(OSError):
                 while data := await source.read(2**16):
-                    if era == self._era:
+                    if era == self._era and not sink.is_closing():
                         sink.write(data)
             if era == self._era:
                 sink.close()
