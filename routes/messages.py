@@ -7,14 +7,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
-from pydantic import AfterValidator, Base64Encoder, EncodedBytes, Field, StringConstraints
+from pydantic import Base64Encoder, EncodedBytes, Field, StringConstraints
 from starlette.responses import Response
 
 from bridge.admin.records import Delta, Notice, Position, Reset, Streams
 from bridge.runtime.routing import Route
 from bridge.threads.views import Record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
-from bridge.values.languages import language_tag
+from bridge.values.languages import Language
 from bridge.values.messages import Attachment, Inbound, Sender
 
 from .door import CONVERSATION, Call, Doors, Input, row_id
@@ -85,16 +85,10 @@ class Written(Input):
         return (self.text, [file.name for file in self.files]) != (first.text, names)
 
 
-def _language(given: str) -> str:
-    if tag := language_tag(given):
-        return tag
-    raise ValueError("must be a language tag, such as pt-BR")
-
-
 class Submission(Written):
     user: str
     name: Short | None = None
-    language: Annotated[str, AfterValidator(_language)] | None = None
+    language: Language | None = None
     wait_seconds: WaitSeconds = 0
 
 

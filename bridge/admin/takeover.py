@@ -2,7 +2,7 @@
 
 from sqlalchemy import bindparam, select
 
-from bridge.delivery.notices import end_with_notice
+from bridge.delivery.notices import end_with_notice, notices_for
 from bridge.delivery.outbox import IN_LINE, hold_parts, read_parts
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import Announcer, Job, News
@@ -149,6 +149,6 @@ def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
 
 def _expire(tx: Tx, record: RecordRow, route: Route | None) -> News:
     news = News(record.thread)
-    notice = route.config.notices.question_expired if route else ""
+    notice = notices_for(tx, route, record).question_expired if route else ""
     end_with_notice(tx, route, record, "its question expired", notice, news)
     return news

@@ -30,9 +30,11 @@ from pydantic import (
 from bridge.agents.base import AgentConfig
 from bridge.agents.python import ECHO
 from bridge.channels.base import ChannelConfig
+from bridge.config.notices import Notices
 from bridge.config.settings import Seconds
 from bridge.config.team import WebhookConfig, check_webhook_names
 from bridge.values.errors import ConfigError
+from bridge.values.languages import Language
 from bridge.values.threads import SLUG_RULE, is_slug
 from bridge.values.validation import explain, fold, not_true
 
@@ -50,60 +52,6 @@ class Table(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True
     )
-
-
-class Notices(Table):
-    """What the gateway itself says to a participant. An empty one is not sent."""
-
-    failed: str = "Sorry, something went wrong. Please try again."
-    failed_midway: str = (
-        "Sorry, something went wrong. Part of what you asked may have been done already, "
-        "so please check before you ask again."
-    )
-    asked_operator: str = "I have asked a team member, and will answer when I hear back."
-    delayed: str = "This is taking longer than usual. I will answer as soon as I can."
-    over_budget: str = "I have reached my limit for today. Please try again tomorrow."
-    queue_full: str = "Too many of your messages are waiting. Please send this one again later."
-    capped: str = "You have reached the hourly limit. Please try again later."
-    too_long: str = "That message is too long to read."
-    stopped: str = "Stopped."
-    stopped_midway: str = "Stopped. Part of what you asked may have been done already."
-    nothing_to_stop: str = "There is nothing to stop."
-    question_expired: str = "The question has expired."
-    link_code: str = (
-        "Within 10 minutes, send this from your other account: `/link {code}`\n\n"
-        "Give it to nobody: whoever sends it shares this conversation."
-    )
-    linked: str = "Linked. Your accounts now share one conversation. Send /unlink to leave it."
-    link_refused: str = "That code does not work. Send /link on your other account for a new one."
-    link_busy: str = "A message of yours is still being answered. Please send the code again."
-    link_in_group: str = "Accounts can be linked and unlinked only in a direct conversation."
-    unlinked: str = "Unlinked. This account has its own conversation again."
-    forget_confirm: str = (
-        "This erases our whole conversation, and cannot be undone. "
-        "To go ahead, send `/forget confirm` within 10 minutes."
-    )
-    forgotten: str = "Our conversation has been erased."
-    forgetting: str = "Our conversation is closed, and is being erased."
-    forget_in_group: str = "Only a direct conversation can be erased with /forget."
-    not_linked: str = "This account is not linked to another."
-    pairing_code: str = (
-        "I answer only people who have been let in. "
-        "To ask, give my owner this code within an hour: {code}"
-    )
-    paired: str = "You have been let in. Please send your message again."
-    opted_out: str = "You have opted out, and will get only replies. Send START to opt in again."
-    opted_in: str = "You have opted in again. Send STOP to opt out."
-
-    @model_validator(mode="before")
-    @classmethod
-    def _in_the_routes_own_words(cls, typed: object) -> object:
-        """A notice that was translated or turned off stands for its variant too."""
-        if not isinstance(typed, dict):
-            return typed
-        return {
-            f"{key}_midway": typed[key] for key in ("failed", "stopped") if key in typed
-        } | typed
 
 
 def _zone(typed: object) -> object:
@@ -160,7 +108,12 @@ class RouteConfig(Table):
     unknown_outcome: Annotated[Literal["resend", "hold"], AnyCase] = "resend"
     question_expiry_seconds: Seconds = 86_400
     forget_idle_seconds: Seconds | None = None
+    language: Language = "en"
+    translate_notices: bool = True
     notices: Notices = Notices()
+
+    def notices_in(self, language: str | None) -> Notices:
+        return self.notices.translated(language, self.language, built_in=self.translate_notices)
 
 
 def _tables(typed: object) -> object:

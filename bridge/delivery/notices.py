@@ -6,6 +6,7 @@ import secrets
 import structlog
 
 from bridge.channels.base import Outgoing
+from bridge.config.notices import Notices
 from bridge.config.settings import Settings
 from bridge.delivery.queueing import queue_notice, reply_to
 from bridge.runtime.news import News
@@ -13,12 +14,18 @@ from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.threads.closing import end_turn
+from bridge.threads.envelopes import read_envelope
 from bridge.threads.records import RecordRow, amend_records
 from bridge.values.failures import describe
 from bridge.values.messages import Target
 from bridge.values.threads import thread_id_of
 
 log = structlog.get_logger()
+
+
+def notices_for(tx: Tx, route: Route, record: RecordRow) -> Notices:
+    """In the language that its sender had when they wrote it."""
+    return route.config.notices_in(read_envelope(tx, record).sender.language)
 
 
 def end_with_notice(

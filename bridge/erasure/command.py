@@ -67,12 +67,12 @@ class ForgetCommand:
 
     async def _finish(self, arrival: Arrival, accepted: Accepted, closed: _Closed) -> None:
         route = arrival.place.route
-        notice = route.config.notices.forgotten
+        notice = arrival.notices.forgotten
         try:
             async with asyncio.timeout(self.settings.settle_seconds):
                 await self.eraser.finish(*closed)
         except (TeardownIncompleteError, TimeoutError):
-            notice = route.config.notices.forgetting
+            notice = arrival.notices.forgetting
         # Not by the outbox, which would store the address again.
         accepted.unstored_notice = notice or None
         target = arrival.message.target
@@ -85,7 +85,7 @@ class ForgetCommand:
     ) -> tuple[Accepted, _Closed | None]:
         """The confirmation is stored in the generation that it closes. All that stays of it is
         its dedupe digest, so a redelivery cannot erase the conversation that comes next."""
-        place, notices = arrival.place, arrival.place.route.config.notices
+        place, notices = arrival.place, arrival.notices
         lock_people(tx)
         locate(tx, [place])
         sender = sender_digest(tx, place.route.name, arrival.message.sender.id)

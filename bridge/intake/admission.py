@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from bridge.config.notices import Notices
 from bridge.config.routes import RouteConfig
 from bridge.delivery.queueing import Queued, queue_notice
 from bridge.runtime.news import News
@@ -69,6 +70,10 @@ class Arrival:
     trace: str | None = None
     arrived: float = field(default_factory=time.monotonic)
 
+    @property
+    def notices(self) -> Notices:
+        return self.place.route.config.notices_in(self.message.sender.language)
+
 
 @dataclass(slots=True)
 class Accepted:
@@ -126,9 +131,10 @@ class _Gate:
             reason = f"the thread already has {arrival.depth} messages waiting"
             if arrival.retries_full:
                 return QueueFullError(reason)
-            return Verdict("refused", reason, config.notices.queue_full, once=True)
+            return Verdict("refused", reason, arrival.notices.queue_full, once=True)
         if config.turns_per_hour:
-            return _spend(self.allowances, sender, config, arrival.retries_capped)
+            language = arrival.message.sender.language
+            return _spend(self.allowances, sender, config, arrival.retries_capped, language)
         return None
 
     def _previous_reason(self, thread: str) -> str | None:
@@ -211,28 +217,27 @@ def admit(tx: Tx, arrivals: Sequence[Arrival]) -> list[Accepted | BridgeError]:
 
 
 def charge(
-    tx: Tx, config: RouteConfig, sender: str, *, retries: bool = False
+    tx: Tx, config: RouteConfig, sender: str, *, retries: bool = False, language: str | None = None
 ) -> Verdict | RateLimitedError | None:
     """Count a run that a sender causes with no new turn. Past their cap, give the refusal."""
     if not config.turns_per_hour:
         return None
     allowances = Allowances(tx, [sender])
-    refusal = _spend(allowances, sender, config, retries)
+    refusal = _spend(allowances, sender, config, retries, language)
     allowances.save()
     return refusal
 
 
 def _spend(
-    allowances: Allowances, sender: str, config: RouteConfig, retries: bool
+    allowances: Allowances, sender: str, config: RouteConfig, retries: bool, language: str | None
 ) -> Verdict | RateLimitedError | None:
     if not (wait_s := allowances.spend(sender, config.turns_per_hour)):
         return None
     reason = f"the sender has had this hour's {config.turns_per_hour} turns"
     if retries:
         return RateLimitedError(reason, retry_after_s=wait_s)
-    return Verdict(
-        "refused", reason, config.notices.capped if allowances.first_refusal(sender) else ""
-    )
+    first = allowances.first_refusal(sender)
+    return Verdict("refused", reason, config.notices_in(language).capped if first else "")
 
 
 def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> list[int]:

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import structlog
 
+from bridge.config.notices import Notices
 from bridge.config.settings import Settings
 from bridge.delivery.settling import apply_reports
 from bridge.intake.admission import Accepted, Arrival, Verdict
@@ -121,7 +122,7 @@ class Intake:
 
     def arrival_of(self, route: Route, event: Meaning, message: Inbound) -> Arrival | None:
         """The message to store, unless the route does not listen to it."""
-        verdict = event.verdict
+        verdict = event.verdict and _in_the_routes_words(route, message, event.verdict)
         # An edit runs no command, and one that corrects a link code would store the code.
         if not event.written and self._command_in(message):
             return None
@@ -137,7 +138,8 @@ class Intake:
             if not event.written:
                 return None
             message = replace(message, text="", attachments=())
-            verdict = Verdict("refused", TOO_LONG, route.config.notices.too_long)
+            notices = route.config.notices_in(message.sender.language)
+            verdict = Verdict("refused", TOO_LONG, notices.too_long)
         arrival = self._arrival(route, message)
         arrival.verdict = verdict
         if event.verdict:
@@ -225,6 +227,14 @@ def check_text(text: str) -> None:
         raise TooLargeError(TOO_LONG)
     if not text.strip():
         raise InvalidRequestError("text: is blank")
+
+
+def _in_the_routes_words(route: Route, message: Inbound, unreadable: Verdict) -> Verdict:
+    """In English, the channel's own notice says more than the default does."""
+    notice = route.config.notices_in(message.sender.language).unreadable
+    if not unreadable.notice or notice == Notices().unreadable:
+        return unreadable
+    return replace(unreadable, notice=notice)
 
 
 def _allowed(route: Route, message: Inbound) -> bool:

@@ -27,7 +27,7 @@ from bridge.store.contents import encode_text
 from bridge.store.tables.threads import records, seen
 from bridge.threads.closing import end_turn
 from bridge.threads.copies import note_copy, with_copies
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
     GENERATIONS,
     Place,
@@ -76,7 +76,7 @@ _LEAD = "[Edited an earlier message to read:]\n"
 
 def stop(tx: Tx, arrival: Arrival) -> Result:
     """`/stop` ends the turn at the head of the line, if it is the sender's own."""
-    notices = arrival.place.route.config.notices
+    notices = arrival.notices
     head = _senders_head(tx, arrival)
     notice = notices.stopped if head else notices.nothing_to_stop
     if head and has_acted(tx, head, Work.decode(head.work)):
@@ -240,7 +240,10 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
             charge(tx, config, original.sender or "")
     elif carrier := _carrier(line, original):
         amend_records(tx, "reason", {original.id: RETRACTED})
-        capped = _has_begun(carrier) and charge(tx, config, original.sender or "")
+        language = read_envelope(tx, carrier).sender.language
+        capped = _has_begun(carrier) and charge(
+            tx, config, original.sender or "", language=language
+        )
         start_over(tx, carrier, result.news)
         _unsay(tx, carrier)
         if isinstance(capped, Verdict):
@@ -295,7 +298,9 @@ def _refuse_if_capped(tx: Tx, arrival: Arrival) -> Result | None:
     if already_seen(tx, [seen_digest(tx, route.name, message.id)]):
         return None
     sender = sender_digest(tx, route.name, message.sender.id)
-    refusal = charge(tx, route.config, sender, retries=arrival.retries_capped)
+    refusal = charge(
+        tx, route.config, sender, retries=arrival.retries_capped, language=message.sender.language
+    )
     if isinstance(refusal, Verdict):
         return admit(tx, [replace(arrival, verdict=refusal)])[0]
     return refusal

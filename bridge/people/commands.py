@@ -82,7 +82,7 @@ class LinkCommands:
         return accepted
 
     def _link(self, tx: Tx, arrival: Arrival, code: str, *, patient: bool) -> _Outcome:
-        notices = arrival.place.route.config.notices
+        notices = arrival.notices
         if arrival.message.group:
             # Everyone there has seen it.
             tx.run(_BURN, digest=tx.digest("link code", code))
@@ -120,7 +120,7 @@ class LinkCommands:
         return True
 
     def _unlink(self, tx: Tx, arrival: Arrival) -> _Outcome:
-        notices = arrival.place.route.config.notices
+        notices = arrival.notices
         if arrival.place.person_id is None:
             return _refusal(tx, arrival) or _Outcome(Verdict("answered", notice=notices.not_linked))
         own = lock_participant(tx, _participant(arrival).addresses)
@@ -132,7 +132,7 @@ class LinkCommands:
         """The outbox would store the code, so it is sent from here, once. If it is lost, the
         participant asks again."""
         route = arrival.place.route
-        text = route.config.notices.link_code.replace("{code}", show_code(code))
+        text = arrival.notices.link_code.replace("{code}", show_code(code))
         accepted.unstored_notice = text
         target = arrival.message.target
         await send_unstored(
@@ -160,7 +160,7 @@ def _act_once(tx: Tx, arrival: Arrival, act: Callable[[Tx], _Outcome]) -> tuple[
 
 def _refusal(tx: Tx, arrival: Arrival) -> _Outcome | None:
     """Commands take no turn, so they have a cap of their own: each reply may cost money."""
-    notices = arrival.place.route.config.notices
+    notices = arrival.notices
     if not _spend(tx, arrival, "commands", COMMANDS_AN_HOUR):
         return _Outcome(Verdict("refused", "too many commands", notices.capped, once=True))
     if arrival.message.group:

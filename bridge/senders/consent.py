@@ -147,5 +147,5 @@ def _notice(tx: Tx, route: Route, message: Inbound, change: _Change) -> str:
     """These words take no turn, so their notices have a cap of their own: each may cost money."""
     name = tx.digest("opt-out notices", sender_digest(tx, route.name, message.sender.id))
     capped = not spend_one(tx, name, NOTICES_AN_HOUR)
-    notices = route.config.notices
+    notices = route.config.notices_in(message.sender.language)
     return "" if capped else notices.opted_out if change == "out" else notices.opted_in

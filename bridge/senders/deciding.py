@@ -115,7 +115,8 @@ class Senders:
         with suppress(InvalidRequestError):
             target = route.channel.target(pairing.address)
             if not await self.store.query(opt_outs.has_opted_out, route, target):
-                await send_unstored(self.settings, route, target, route.config.notices.paired)
+                notice = route.config.notices_in(None).paired
+                await send_unstored(self.settings, route, target, notice)
 
 
 def _target(route: Route, typed: str) -> Target:

@@ -57,7 +57,7 @@ class Screening:
             check_address(message.sender.id)
             if not await self._is_approved(who := _who(route, message)):
                 code, _ = await self.store.write(pairings.ask, who)
-                told = _with_code(route, code) if code else ""
+                told = _with_code(route, message, code) if code else ""
                 raise ForbiddenError(told or "this sender has not been let in", code="not_paired")
         return await self.intake.submit(route, message, work)
 
@@ -95,7 +95,9 @@ class Screening:
         code, new = await self.store.write(pairings.ask, who)
         if code and new:
             log.info("sender.waiting", route=route.name)
-            await send_unstored(self.settings, route, message.target, _with_code(route, code))
+            await send_unstored(
+                self.settings, route, message.target, _with_code(route, message, code)
+            )
 
     async def _heed(self, route: Route, event: Meaning) -> bool:
         """Whether the event goes on to be stored like any other."""
@@ -148,5 +150,6 @@ def _who(route: Route, message: Inbound, *, wordless: bool = False) -> Who:
     return Who(route.name, sender, address if numbered and sender != address else None)
 
 
-def _with_code(route: Route, code: str) -> str:
-    return route.config.notices.pairing_code.replace("{code}", show_code(code))
+def _with_code(route: Route, message: Inbound, code: str) -> str:
+    notices = route.config.notices_in(message.sender.language)
+    return notices.pairing_code.replace("{code}", show_code(code))

@@ -261,7 +261,7 @@ async def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result,
     if lead_in := _checked(turn.lead_in):
         pause.lead_in, pause.lead_in_parts = lead_in, await begun.route.render(Reply(lead_in))
     elif question.to == "operator" and _is_left_in_silence(begun):
-        pause.lead_in = begun.route.config.notices.asked_operator
+        pause.lead_in = begun.notices.asked_operator
         pause.lead_in_parts = begun.route.notice(pause.lead_in)
     choices = buttons(begun.record.id, begun.attempt, question)
     return result, Reply(question.text, choices) if question.to == "sender" else None

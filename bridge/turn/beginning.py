@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import func, select
 
 from bridge.agents.steps import Step
+from bridge.config.notices import Notices
 from bridge.history import hosted
 from bridge.intake.steering import MAX_CARRIED
 from bridge.runtime.routing import Route
@@ -121,6 +122,10 @@ class Begun:
     @property
     def thread_id(self) -> str:
         return str(self.generation.thread_id, "utf-8")
+
+    @property
+    def notices(self) -> Notices:
+        return self.route.config.notices_in(self.inputs.said[-1].envelope.sender.language)
 
     def is_latest(self, row: RecordRow | None) -> bool:
         """The fence: a run that a later one has replaced writes nothing."""

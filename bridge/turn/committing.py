@@ -143,7 +143,7 @@ class Committing:
                     inputs = replace(inputs, work=Work.decode(row.work))
                 if result.status == "failed" and has_acted(tx, row, inputs.work):
                     # "Try again" would invite a second payment.
-                    result.text = begun.route.config.notices.failed_midway
+                    result.text = begun.notices.failed_midway
                     result.parts = begun.route.notice(result.text)
                 good.append(_Good(result, row, outcome, inputs))
             if row and (result.wait or outcome.fate != "committed"):

@@ -19,14 +19,14 @@ def failure(
     begun: Begun, reason: str, heard: Sequence[NewMessage] = (), error: BaseException | None = None
 ) -> Result:
     """The participant gets one neutral notice. Their words and the steps enter the history."""
-    route, notice = begun.route, begun.route.config.notices.failed
+    route, notice = begun.route, begun.notices.failed
     result = Result(begun, "failed", None, notice, route.notice(notice), reason=reason)
     result.messages, result.error = begun.inputs.opening(heard), in_full(error) if error else None
     return result
 
 
 def over_budget(begun: Begun, reason: str) -> Result:
-    route, notice = begun.route, begun.route.config.notices.over_budget
+    route, notice = begun.route, begun.notices.over_budget
     return Result(begun, "refused", None, notice, route.notice(notice), reason=reason)
 
 
@@ -67,7 +67,7 @@ def wait_until(
     if now < since + DELAYED_AFTER_S and ran_s < DELAYED_AFTER_S:
         result.wait.look_at = min(deadline, since + DELAYED_AFTER_S)
     elif not work.notice_ref:
-        result.text = route.config.notices.delayed
+        result.text = begun.notices.delayed
         result.parts = route.notice(result.text)
     return result
 

@@ -1,6 +1,9 @@
 """Language tags, in BCP 47's own spelling."""
 
 import re
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 _TAG = re.compile(r"[a-z]{2,3}(?:-[a-z0-9]{1,8}){0,7}")
 # Undetermined, several, none, and uncoded.
@@ -20,3 +23,12 @@ def language_tag(given: str | None) -> str | None:
         if subtag.isalpha() and len(subtag) in (2, 4):
             rest[place] = subtag.upper() if len(subtag) == 2 else subtag.title()
     return "-".join([language, *rest])
+
+
+def _checked(given: str) -> str:
+    if tag := language_tag(given):
+        return tag
+    raise ValueError("must be a language tag, such as pt-BR")
+
+
+Language = Annotated[str, AfterValidator(_checked)]
