@@ -26,7 +26,7 @@ from bridge.threads.generations import (
     sender_digest,
 )
 from bridge.threads.ids import history_id
-from bridge.threads.records import record_row
+from bridge.threads.records import Ending, close_records, record_row
 from bridge.values.messages import Sender, Target
 
 TEXT = "A message of an ordinary length, as people and models write them."
@@ -45,6 +45,26 @@ async def fill(
     for start in range(0, exchanges, 10_000):
         turns = [opened[n % threads] for n in range(start, min(start + 10_000, exchanges))]
         await store.transact(_converse, route, turns)
+
+
+async def fail(store, *, turns=10_000, route="test", agent="echo", prefix="outage"):
+    """Add what an outage leaves: one failed turn in each of `turns` threads."""
+    stand_in = SimpleNamespace(name=route, config=SimpleNamespace(agent=agent))
+    for start in range(0, turns, _THREADS_A_COMMIT):
+        users = [f"{prefix}{n}" for n in range(start, min(start + _THREADS_A_COMMIT, turns))]
+        await store.transact(_fail, route, await store.transact(_open, stand_in, users))
+
+
+def _fail(tx, route, threads):
+    values = [(owner, v) for owner, _, envelope in threads for v in (envelope, TEXT.encode())]
+    refs = iter(contents.put(tx, values))
+    rows = [
+        record_row(tx, n, owner, route, sender=sender, envelope_ref=next(refs), text_ref=next(refs))
+        for (owner, sender, _), n in zip(threads, tx.new_ids(len(threads)), strict=True)
+    ]
+    tx.insert(records, rows)
+    close_records(tx, [Ending(row["id"], "failed", "the model was down") for row in rows])
+    list_under_routes(tx, {(row["generation_id"], route): row["id"] for row in rows})
 
 
 def _open(tx, route, users):
@@ -89,10 +109,13 @@ async def main():
     parser.add_argument("--messages", type=int, default=1_000_000)
     parser.add_argument("--threads", type=int, default=100_000)
     parser.add_argument("--route", default="test")
+    parser.add_argument("--failed", type=int, default=0, help="failed turns, for the inbox")
     options = vars(parser.parse_args())
+    failed = options.pop("failed")
     began = time.perf_counter()
     async with open_store(options.pop("url")) as store:
         await fill(store, **options)
+        await fail(store, turns=failed, route=options["route"])
     print(f"built in {time.perf_counter() - began:.0f} s")
 
 

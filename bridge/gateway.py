@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 import structlog
 
 from bridge.admin.deliveries import Deliveries
+from bridge.admin.inbox import Inbox
 from bridge.admin.keys import Keys
 from bridge.admin.monitoring import Monitoring
 from bridge.admin.processes import Role
@@ -110,6 +111,7 @@ class Gateway:
         self.monitoring = Monitoring(settings, store, lanes, routing, metrics)
         self.records = Records(settings, store, signals)
         self.streams = Streams(store, signals, self.records)
+        self.inbox = Inbox(settings, store, self.streams.closing)
         self.visitors = Visitors(store, sealer)
         self.bubbles = Bubbles(settings, store, storage, routing, self.streams)
         self.sending = Sending(store, locks, announcer, routing, self.delivery)

@@ -15,7 +15,7 @@ from bridge.store import Store
 from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.threads import PERSON_PREFIX, check_route_name, thread_id_of
 
-_ID_FIELDS = ("message_id", "delivery_id", "key_id", "answer_id", "id")
+_ID_FIELDS = ("message_id", "delivery_id", "key_id", "answer_id", "note_id", "id")
 _OWN_ID = re.compile(r"[0-9]{1,18}(\.[0-9]+)?(-[a-z]+[0-9]*)?|[0-9a-f]{24,32}")
 
 

@@ -34,6 +34,8 @@ _HEADERS = {
 
 
 class OwnKey(BaseModel):
+    name: str
+    """What notes and assignments call it."""
     grants: list[str]
     routes: list[str] | None
 
@@ -75,5 +77,7 @@ async def get_console_file(call: Call, name: str) -> Response:
 @doors("GET", "/api/key", "send", "read", "operate", "write")
 async def get_own_key(call: Call) -> OwnKey:
     """Show what the calling key may do."""
-    routes = call.caller.routes
-    return OwnKey(grants=sorted(call.caller.grants), routes=sorted(routes) if routes else None)
+    name, routes = call.caller.name, call.caller.routes
+    return OwnKey(
+        name=name, grants=sorted(call.caller.grants), routes=sorted(routes) if routes else None
+    )

@@ -13,14 +13,13 @@ from bridge.admin.threads import (
     list_threads,
     search,
     thread_status,
-    tidy,
 )
 from bridge.store.pages import Page
 from bridge.threads.generations import Mode
 from bridge.threads.handles import find_handle
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
-from bridge.values.validation import fold
+from bridge.values.validation import fold, not_blank
 
 from .door import CONVERSATION, THREAD, Call, Doors, InThread, Paged
 
@@ -44,16 +43,10 @@ class ThreadDeleted(BaseModel):
     states_erased: int
 
 
-def _not_blank(text: str) -> str:
-    if not tidy(text):
-        raise ValueError("is blank")
-    return text
-
-
 class SearchRequest(Paged):
     """A body and not a query, so that the text stays out of proxies' logs."""
 
-    text: Annotated[str, Field(min_length=1, max_length=400), AfterValidator(_not_blank)]
+    text: Annotated[str, Field(min_length=1, max_length=400), AfterValidator(not_blank)]
     within: Annotated[Within, BeforeValidator(fold)] = "messages"
     mode: Annotated[Mode, BeforeValidator(fold)] | None = None
 
@@ -64,7 +57,9 @@ async def get_threads(call: Call, route: str, query: ThreadFilter) -> Page[Threa
     store = call.gateway.store
     page = await store.query(
         list_threads,
+        call.caller,
         route,
+        call.gateway.settings.answer_retention_seconds,
         mode=query.mode,
         paused=query.paused,
         cursor=query.start,

@@ -16,7 +16,11 @@ SOURCE = {
     for path in (ROOT / folder).rglob("*.py")
     if "migrations" not in path.parts
 }
-OWNERS = {"records": "bridge/threads/records.py", "outbox": "bridge/delivery/outbox.py"}
+OWNERS = {
+    "waits": "bridge/threads/waits.py",
+    "records": "bridge/threads/records.py",
+    "outbox": "bridge/delivery/outbox.py",
+}
 WRITES = {"update", "delete", "insert", "upsert"}
 
 

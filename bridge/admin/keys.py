@@ -13,6 +13,7 @@ from bridge.store import Row, Store, Tx
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among
 from bridge.store.tables.routes import keys
+from bridge.threads.assignments import release_all
 from bridge.threads.ids import parse_id
 from bridge.values.errors import NotFoundError, UnauthorizedError
 from bridge.values.times import moment
@@ -23,7 +24,7 @@ _PAGE = _LIVE.where(keys.c.id > bindparam("cursor")).limit(bindparam("most"))
 _LIMITED = _LIVE.where(keys.c.routes.is_not(None), keys.c.id < bindparam("before_id"))
 _NAMES = select(keys.c.id, keys.c.name).where(among(keys.c.id, "ids"), keys.c.name != "")
 _CHANGE = update(keys).where(keys.c.id == bindparam("id"), ~keys.c.revoked)
-_REVOKE = _CHANGE.values(revoked=true(), digest=bindparam("digest"))
+_REVOKE = _CHANGE.values(revoked=true(), digest=bindparam("digest")).returning(keys)
 _LIMIT = _CHANGE.values(routes=bindparam("routes"))
 
 
@@ -54,7 +55,7 @@ class Keys:
             hint = "" if self._admin_digest else "; this gateway has no BRIDGE_ADMIN_KEY"
             raise UnauthorizedError(f"the key is not known{hint}")
         routes = None if row.routes is None else frozenset(row.routes.split())
-        return Caller(row.id, frozenset(row.grants.split()), routes)
+        return Caller(row.id, frozenset(row.grants.split()), routes, _name(row))
 
     async def create(self, name: str, grants: list[Grant], routes: list[str] | None) -> NewKey:
         key = f"tbk_{secrets.token_hex(24)}"
@@ -105,8 +106,26 @@ def key_names(tx: Tx, ids: Iterable[str]) -> dict[str, str]:
     return {str(row.id): row.name for row in rows}
 
 
+def operators_of(tx: Tx, routes: Iterable[str]) -> dict[str, str | None]:
+    """The names of those who may operate on all these routes, each with their newest key's id."""
+    needed = set(routes)
+    return {ADMIN.name: None} | {
+        _name(row): str(row.id)
+        for row in tx.all(_LIVE)
+        if "operate" in row.grants.split()
+        and (row.routes is None or needed.issubset(row.routes.split()))
+    }
+
+
+def _name(row: Row) -> str:
+    return row.name.strip() or f"key {row.id}"
+
+
 def _revoke(tx: Tx, key_id: int) -> int:
-    return tx.run(_REVOKE, id=key_id, digest=tx.digest("revoked key", str(key_id)))
+    revoked = tx.all(_REVOKE, id=key_id, digest=tx.digest("revoked key", str(key_id)))
+    for name in set(map(_name, revoked)).difference(operators_of(tx, ())):
+        release_all(tx, name)
+    return len(revoked)
 
 
 def _find(tx: Tx, digests: list[str]) -> list[Row | None]:

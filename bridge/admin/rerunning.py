@@ -23,6 +23,7 @@ from bridge.senders.opt_outs import check_not_opted_out
 from bridge.store import Store, Tx, contents
 from bridge.store.pages import Page, paginate
 from bridge.store.tables.threads import records
+from bridge.threads import waits
 from bridge.threads.copies import note_copy, with_copies
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import GenerationRow, Place, locate, open_generations, open_records
@@ -221,6 +222,11 @@ class Reruns:
                 raise NotFoundError("this thread has no such message on this route")
             if record.status != "failed":
                 raise ConflictError("this message has not failed", code="not_failed")
+            if unseen and not waits.is_waiting(tx, record.id):
+                raise ConflictError(
+                    "an operator has dismissed it; if it still needs a run, retry it by its id",
+                    code="dismissed",
+                )
             _check_address(tx, route, record)
             if record.kind == "operator":
                 return _send_again(tx, record)

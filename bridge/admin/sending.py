@@ -24,6 +24,7 @@ from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_ou
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, records, seen
+from bridge.threads import waits
 from bridge.threads.closing import cancel_record
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
@@ -188,6 +189,8 @@ class Sending:
         message = NewMessage(message_id, "assistant", text, {"by": "operator"}, record.answer_ref)
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
         close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message_id)])
+        if not record.due_at:
+            waits.attend(tx, record.generation_id)
         reply = reply_to(tx, route, record, parts, text, record.answer_ref)
         reply.precedence = (Precedence.SCHEDULED if record.due_at else Precedence.OPERATOR).value
         return queue_replies(tx, [reply], self.delivery.claim_s)[0] if parts else None

@@ -11,6 +11,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
+from bridge.threads import waits
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.generations import (
     SET_MODE,
@@ -131,6 +132,10 @@ def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
         generation_id = open_thread(tx, place)
         list_under_routes(tx, {(generation_id, route.name): generation_id})
     tx.run(SET_MODE, id=generation_id, mode=mode)
+    if mode == "agent":
+        waits.end(tx, [generation_id])
+    elif not generation or generation.mode != mode:
+        waits.hand_off(tx, generation_id, route.name)
     if mode == "manual" and generation and generation.mode != mode:
         for head in open_records(tx, thread.digest)[:1]:
             if head.attempt:

@@ -6,6 +6,7 @@ There is no text index, since it would be a second copy of every text for an era
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, func, select
 
 from bridge.admin.deliveries import DeliveryPart, blocked_part
+from bridge.admin.previews import Preview, Speaker, previews
 from bridge.agents.turn import Question
 from bridge.lanes.base import Lanes
 from bridge.runtime.callers import Caller
@@ -87,6 +89,11 @@ class ThreadSummary(BaseModel):
     active_at: datetime
     asking: Literal["sender", "operator"] | None = None
     """Whose answer its paused turn waits for."""
+    name: str | None = None
+    """The participant's, if their channel gives one."""
+    preview: str | None = None
+    """The start of its latest message."""
+    preview_by: Speaker | None = None
 
 
 class ThreadStatus(BaseModel):
@@ -138,7 +145,15 @@ _Hits = Iterator[tuple[int, Hit]]
 
 
 def list_threads(
-    tx: Tx, route: str, *, mode: Mode | None, paused: bool, cursor: int | None, limit: int
+    tx: Tx,
+    caller: Caller,
+    route: str,
+    retention_s: float,
+    *,
+    mode: Mode | None,
+    paused: bool,
+    cursor: int | None,
+    limit: int,
 ) -> Page[ThreadSummary]:
     statement = _LISTS[bool(mode), paused]
     found = tx.all(statement, route=route, mode=mode, cursor=cursor or NO_CURSOR, most=limit + 1)
@@ -146,6 +161,8 @@ def list_threads(
     names = contents.get(tx, [row.thread_id_ref for row in rows])
     works = tx.all(_PAUSED_WORK, ids=[row.id for row in rows])
     asking = {row.generation_id: Work.decode(row.work).asked[-1].to for row in works}
+    readable = [row.id for row in rows if _may_read(tx, caller, names[row.thread_id_ref].decode())]
+    shown = defaultdict(Preview, previews(tx, readable, retention_s))
     items = [
         ThreadSummary(
             thread_id=names[row.thread_id_ref].decode(),
@@ -153,6 +170,9 @@ def list_threads(
             mode=row.mode,
             active_at=moment(row.active_at),
             asking=asking.get(row.id),
+            name=shown[row.id].name,
+            preview=shown[row.id].latest,
+            preview_by=shown[row.id].latest_by,
         )
         for row in rows
     ]

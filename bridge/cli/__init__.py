@@ -6,6 +6,7 @@ import click
 
 from bridge.cli import (
     chat,
+    inbox,
     messages,
     people,
     senders,
@@ -24,6 +25,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         chat.chat,
         status.status,
         status.activity,
+        inbox.inbox,
         threads.threads,
         messages.messages,
         messages.deliveries,

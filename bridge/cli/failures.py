@@ -36,6 +36,7 @@ _BY_CLASS = {
 # Conflicts that no amount of waiting mends.
 _LASTING = {
     "ambiguous_address",
+    "assignment_changed",
     "id_reused",
     "no_question",
     "no_secret_key",
@@ -48,6 +49,7 @@ _IN_THE_WAY = (
 )
 _HINTS = {
     "ambiguous_address": "Run it again with --candidate and one of these ids.",
+    "assignment_changed": "Nothing was done. To change it all the same, name them with --from.",
     "turn_in_flight": _IN_THE_WAY,
     "thread_busy": _IN_THE_WAY,
     "route_changed": "Nothing was done. Start again from `threadbridge routes show ROUTE --json`.",

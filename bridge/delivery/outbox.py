@@ -29,6 +29,7 @@ from bridge.store.sql import among, bound, rewound, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import outbox
 from bridge.store.transaction import Rows
+from bridge.threads import waits
 from bridge.threads.records import amend_records
 from bridge.values.messages import File, Part
 
@@ -38,7 +39,8 @@ IS_REPLY = outbox.c.record_id.is_not(None)
 HEAD_IDS = select(func.min(outbox.c.id)).where(IN_LINE).group_by(outbox.c.queue)
 
 
-UNSENT = ("pending", "failed", "held")
+_STUCK = ("failed", "held")
+UNSENT = ("pending", *_STUCK)
 
 _NOW = bindparam("now", type_=Time)
 _READ = {
@@ -86,6 +88,7 @@ _HOLD_ALL = (
     update(outbox)
     .where(IN_LINE)
     .values(status="held", due_at=null(), parked_at=null(), draft=null(), **bound("reason"))
+    .returning(outbox.c.id)
 )
 _RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
     status="pending",
@@ -249,6 +252,10 @@ def accept_part(tx: Tx, row: PartRow, reported_as: str) -> None:
 def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | None) -> None:
     if rows:
         tx.run(_STOP, ids=[row.id for row in rows], status=status, reason=reason)
+    if status in _STUCK:
+        _await_operator(tx, rows)
+    else:
+        waits.end(tx, [row.id for row in rows if row.status in _STUCK])
     for row in rows if status == "failed" else ():
         about = row.route, row.generation_id, row.record_id
         happened(tx, "delivery.failed", *about, delivery_id=str(row.id))
@@ -267,12 +274,13 @@ def hold_parts(tx: Tx, rows: Sequence[PartRow], reason: str) -> None:
 def hold_everything(tx: Tx, reason: str) -> None:
     """For a database that no worker is using."""
     tx.run(_DELETE_FORGOTTEN)
-    tx.run(_HOLD_ALL, reason=reason)
+    _await_operator(tx, read_parts(tx, tx.scalars(_HOLD_ALL, reason=reason)))
 
 
 def retry_part(tx: Tx, row: PartRow) -> None:
     hold_on = None if row.hold_on == "any" else row.hold_on
     tx.run(_RETRY, id=row.id, unsent=list(UNSENT), now=tx.now, hold_on=hold_on)
+    waits.end(tx, [row.id])
 
 
 def refile_parts(tx: Tx, rows: Sequence[PartRow], route: str) -> None:
@@ -304,11 +312,17 @@ def withdraw_parts(tx: Tx, rows: Sequence[PartRow], reason: str | None = None) -
         tx.run(_EMPTY, ids=[row.id for row in rows])
     else:
         _return_drafts(tx, rest)
+        waits.end(tx, [row.id for row in rest if row.status in _STUCK])
         delete_parts(tx, [row.id for row in rest])
 
 
 def withdraw_records(tx: Tx, record_ids: list[int]) -> None:
     withdraw_parts(tx, locked_parts(tx, record_ids=record_ids))
+
+
+def _await_operator(tx: Tx, rows: Sequence[PartRow]) -> None:
+    replies = [(r.id, r.generation_id, r.route) for r in rows if r.record_id and r.generation_id]
+    waits.begin(tx, "undelivered", replies)
 
 
 def _return_drafts(tx: Tx, rows: Sequence[PartRow]) -> None:

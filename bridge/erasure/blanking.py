@@ -17,6 +17,7 @@ from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs
+from bridge.threads.notes import erase_notes_before
 from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
 from bridge.threads.work import Work
 from bridge.values.errors import NotFoundError
@@ -176,6 +177,8 @@ def blank_departed(
         for message_id in (row.id, history_id(record_id, "reply"))
     }
     blank_ids(tx, generation, echoes)
+    # Any note may be about them.
+    erase_notes_before(tx, generation.id, before_id)
     if theirs:
         contents.erase(tx, tx.scalars(_DROP_STATES, first=first, **where))
     return news, len(theirs)

@@ -12,6 +12,7 @@ from bridge.store import Tx, contents
 from bridge.store.sql import among, checked
 from bridge.store.tables.people import former_links, links, people
 from bridge.store.tables.threads import generations, records, states
+from bridge.threads import waits
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
 from bridge.threads.links import PersonRow
 from bridge.threads.locking import check_not_paused
@@ -126,6 +127,7 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
         tell_closed(tx, paused, "erased")
     cancel_generations(tx, news)
     withdraw_parts(tx, locked_parts(tx, generation_ids=ids))
+    waits.end_all(tx, ids)
     pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])
     tx.run(_CLOSE, ids=ids, now=tx.now)
     for row in rows:

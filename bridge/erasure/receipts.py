@@ -25,6 +25,7 @@ from bridge.store.sql import among
 from bridge.store.tables.base import Time
 from bridge.store.tables.copies import copies
 from bridge.store.tables.history import DOOMED, assets, histories, messages, summaries
+from bridge.store.tables.inbox import assignments, notes, waits
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import aliases, authors, generations, records, states, thread_index
@@ -49,6 +50,7 @@ IN_GENERATIONS = {
     "summaries": _rows(summaries.c.history),
     "states": _rows(states.c.subject),
     "outbox_parts": _rows(outbox.c.generation_id),
+    "notes": _rows(notes.c.generation_id),
 }
 # Row ids are unique across tables, so one list can name both generations and people.
 OF_OWNERS = IN_GENERATIONS | {
@@ -57,6 +59,8 @@ OF_OWNERS = IN_GENERATIONS | {
     "indexes": _rows(thread_index.c.generation_id),
     "aliases": _rows(aliases.c.generation_id),
     "copies": _rows(copies.c.generation_id),
+    "waits": _rows(waits.c.generation_id),
+    "assignments": _rows(assignments.c.generation_id),
     "authors": _rows(authors.c.generation_id),
     "links": _rows(links.c.person_id),
     "people": _rows(people.c.id),
@@ -99,6 +103,7 @@ class Counts(BaseModel):
     summaries: int = 0
     states: int = 0
     outbox_parts: int = 0
+    notes: int = 0
     group_messages: int = 0
     """Their turns in groups, and in the threads of people whom they had left."""
     links: int = 0

@@ -21,6 +21,7 @@ from bridge.store import Row, Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.threads import generations, records, states, thread_index
+from bridge.threads import waits
 from bridge.threads.closing import cancel_record
 from bridge.threads.links import lock_people, note_departures
 from bridge.threads.names import person_by_id, person_routes, with_absorbed
@@ -120,6 +121,7 @@ def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
     parts = [part for part in locked_parts(tx, generation_ids=ids) if part.route == route]
     stop_parts(tx, [part for part in parts if part.status in UNSENT], "discarded", _WHY)
     withdraw_records(tx, [p.record_id for p in parts if p.record_id and p.status == "sending"])
+    waits.leave_route(tx, ids, route)
     refile_parts(tx, parts, once_deleted(route))
     refiled = tx.scalars(_SHARED_RECORDS, ids=ids, route=route)
     amend_records(tx, "route", dict.fromkeys(refiled, once_deleted(route)))

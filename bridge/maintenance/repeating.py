@@ -31,6 +31,7 @@ from bridge.store.tables.threads import aliases, generations, states
 from bridge.threads.ids import parse_id
 from bridge.threads.links import linked
 from bridge.threads.names import ThreadName
+from bridge.threads.notes import erase_notes
 from bridge.threads.state import NOBODY
 from bridge.values.actions import BY_PARTICIPANTS, AuditAction
 from bridge.values.errors import InvalidRequestError, NotFoundError
@@ -127,6 +128,12 @@ async def _redact(gateway: Gateway, entry: AuditEntry) -> None:
                 await gateway.redactor.redact(thread, [message_id])
 
 
+async def _delete_notes(gateway: Gateway, entry: AuditEntry) -> None:
+    owners = [row.id for row in await gateway.store.query(_named, entry)]
+    await gateway.store.transact(erase_notes, owners, list(filter(None, map(parse_id, entry.ids))))
+    await gateway.store.scrub()
+
+
 async def _unlink(gateway: Gateway, entry: AuditEntry) -> None:
     def unlink_again(tx: Tx) -> None:
         for link, _ in linked(tx, entry.digests).values():
@@ -170,6 +177,7 @@ _REPEATS: dict[str, Callable[[Gateway, AuditEntry], Awaitable[None]]] = {
     AuditAction.DELETE_THREAD: _delete_threads,
     AuditAction.FORGET_COMMAND: _forget_participant,
     AuditAction.REDACT_MESSAGES: _redact,
+    AuditAction.DELETE_NOTE: _delete_notes,
     AuditAction.UNLINK_ADDRESS: _unlink,
     AuditAction.UNLINK_COMMAND: _unlink,
     AuditAction.DELETE_ROUTE: _delete_route,

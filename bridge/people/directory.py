@@ -24,6 +24,7 @@ from bridge.people.views import (
     Export,
     ExportedFile,
     ExportedMessage,
+    ExportedNote,
     ExportedState,
     ExportedStep,
     ExportedThread,
@@ -47,6 +48,7 @@ from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.ids import record_of
 from bridge.threads.links import lock_people
+from bridge.threads.notes import list_notes
 from bridge.threads.records import RECORDS, RecordRow
 from bridge.threads.views import describe_records
 from bridge.threads.work import Work
@@ -264,8 +266,10 @@ def _read(
     thread.records = describe_records(tx, own)
     if share.whole:
         thread.steps = [step for row in own if row.work for step in _steps(tx, row)]
+        noted = reversed(list_notes(tx, [generation_id]).items)
+        thread.notes = [ExportedNote(text=each.text, written_at=each.written_at) for each in noted]
     else:
-        # Like the agent's steps, an error may quote the others.
+        # Like the agent's steps and operators' notes, an error may quote the others.
         for record in thread.records:
             record.error = None
     thread.waiting_files = [file for row in own if row.work for file in _waiting_files(tx, row)]

@@ -15,6 +15,8 @@ from bridge.store.sql import among
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import authors, generations, records
+from bridge.threads import waits
+from bridge.threads.assignments import assignees, set_assignee
 from bridge.threads.closing import cancel_record
 from bridge.threads.generations import (
     IS_OPEN,
@@ -105,6 +107,9 @@ def unlink(tx: Tx, participant: Reach, turn_timeout_s: float) -> list[News]:
     # A closed one stays as it is, so that its teardown still finds who has read it.
     earlier = [r for r in participant.generations.values() if r.context_of and not r.closed_at]
     tx.run(_STOP_READING, ids=[row.id for row in earlier])
+    for row in participant.generations.values():
+        if row.mode == "manual" and not (row.closed_at or waits.is_waiting(tx, row.id)):
+            waits.hand_off(tx, row.id)
     news = []
     for reader in {each.id: each for row in earlier for each in context_readers(tx, row)}.values():
         news.append(lose_context(tx, reader, turn_timeout_s))
@@ -174,9 +179,16 @@ def _gain_context(tx: Tx, person: PersonRow, earlier: list[GenerationRow], route
     tx.run(_READ_AS_CONTEXT, ids=[row.id for row in earlier], survivor=person.id)
     if earlier and (reader := lock_open_generation(tx, person.thread)):
         erasing.invalidate(tx, reader.id)
-    # Linking must not take a conversation away from the operator who has taken it over.
-    if any(row.mode == "manual" and not row.context_of for row in earlier):
+    # Linking must not take a conversation away from the operator who has it.
+    in_use = [row for row in earlier if not row.context_of]
+    manual = [row.id for row in in_use if row.mode == "manual"]
+    assigned = assignees(tx, [row.id for row in in_use])
+    if manual or assigned:
         place = Place(route, "", False, (), person.thread, PERSON_PREFIX + person.key, person.id)
         generation_id = open_thread(tx, place)
         list_under_routes(tx, {(generation_id, route.name): next(tx.new_ids(1))})
-        tx.run(SET_MODE, id=generation_id, mode="manual")
+        if manual:
+            tx.run(SET_MODE, id=generation_id, mode="manual")
+            waits.pass_on(tx, manual, generation_id)
+        if assigned and not assignees(tx, [generation_id]):
+            set_assignee(tx, generation_id, assigned[max(assigned)])

@@ -110,6 +110,11 @@ class ExportedStep(BaseModel):
     step: dict[str, Any]
 
 
+class ExportedNote(BaseModel):
+    text: str
+    written_at: datetime
+
+
 class ExportedThread(BaseModel):
     thread_id: str
     records: list[Record] = []
@@ -121,6 +126,8 @@ class ExportedThread(BaseModel):
     """Those of messages whose turn has not ended, which the history does not have yet."""
     steps: list[ExportedStep] = []
     """The stored calls and results of turns that are open, or have failed and may run again."""
+    notes: list[ExportedNote] = []
+    """What operators have noted on it, oldest first and without their names."""
 
 
 class ExportedState(BaseModel):

@@ -21,6 +21,8 @@ class Caller:
     """None for the admin key."""
     grants: frozenset[str]
     routes: frozenset[str] | None
+    name: str = ""
+    """What other operators know them by."""
 
     def reaches(self, route: str) -> bool:
         return self.routes is None or route in self.routes
@@ -30,7 +32,7 @@ class Caller:
             raise ForbiddenError("this key is limited to other routes")
 
 
-ADMIN = Caller(None, frozenset((*get_args(Grant), "admin")), None)
+ADMIN = Caller(None, frozenset((*get_args(Grant), "admin")), None, "admin")
 
 
 def reached_since(tx: Tx, caller: Caller) -> dict[str, int]:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
+    Integer,
     Select,
     Table,
     bindparam,
@@ -74,6 +75,12 @@ def count_owned(owners: str) -> Select[int]:
 
 _READ_MOVED, _READ = (
     select(table.c.id, table.c.value).where(among(table.c.id, "refs"), live(table))
+    for table in SQLITE_TABLES
+)
+_STARTS = tuple(
+    select(table.c.id, func.substr(table.c.value, 1, bindparam("size", type_=Integer))).where(
+        among(table.c.id, "refs"), live(table)
+    )
     for table in SQLITE_TABLES
 )
 _ADD_WASTE = (
@@ -140,6 +147,14 @@ def get(tx: Tx, refs: Iterable[int | None]) -> dict[int | None, bytes]:
     if tx.erases_in_place and (missing := [ref for ref in wanted if ref not in values]):
         values.update(tx.all(_READ_MOVED, refs=missing))
     return values
+
+
+def get_starts(tx: Tx, refs: Iterable[int | None], size: int) -> dict[int | None, bytes]:
+    """`get`, for the first `size` bytes of each."""
+    wanted, reads = list(filter(None, refs)), _STARTS if tx.erases_in_place else _STARTS[1:]
+    found = (row for read in reads for row in tx.all(read, refs=wanted, size=size))
+    # SQLite's substr makes NULL of an empty value.
+    return {ref: start or b"" for ref, start in found}
 
 
 def encode_text(text: str) -> bytes:

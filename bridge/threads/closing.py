@@ -15,6 +15,7 @@ from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
+from bridge.threads import waits
 from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import Inputs, read_inputs, read_steps, scratch_refs, unfinished
 from bridge.threads.questions import tell_closed
@@ -96,6 +97,8 @@ def end_turn(
     What the participant wrote still enters the history, so "try again" has something to refer to,
     and so do its steps.
     """
+    if record.status == "paused":
+        waits.end(tx, [record.id])
     [inputs] = read_inputs(tx, [record], [Work.decode(record.work)])
     own = history_id(record.id)
     messages = [each for each in inputs.opening() if not (retracted and each.id == own)]

@@ -26,6 +26,7 @@ from bridge.store.sql import among, bound, checked, rewound, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.threads import generations, records
 from bridge.store.transaction import Rows
+from bridge.threads import waits
 from bridge.threads.work import Work
 
 Status = Literal[
@@ -204,14 +205,16 @@ def shut_out(tx: Tx, record: RecordRow, work: str | None, news: News) -> None:
     if (decoded := Work.decode(work)).wasted_runs:
         work = replace(decoded, wasted_runs=0).encode()
     tx.run(_SHUT_OUT, id=record.id, work=work)
+    if record.status == "paused":
+        waits.end(tx, [record.id])
     news.stops += ((record.id, record.attempt),)
     if record.due_at:
         news.wake = record.route
         news.changed += (record.id,)
 
 
-def put_back(tx: Tx, waits: Sequence[Waiting]) -> None:
-    tx.together(_PUT_BACK, [wait._asdict() for wait in waits])
+def put_back(tx: Tx, waiting: Sequence[Waiting]) -> None:
+    tx.together(_PUT_BACK, [wait._asdict() for wait in waiting])
 
 
 def release_records(tx: Tx, ids: list[int]) -> None:
@@ -226,10 +229,13 @@ def rewind_records(tx: Tx, step_s: float) -> None:
 
 def pause_record(tx: Tx, record_id: int, work: Work, expires_at: float) -> None:
     tx.run(_PAUSE, id=record_id, work=_cleared(work), due_at=expires_at)
+    if work.asked[-1].to == "operator":
+        _await_operator(tx, "question", [record_id], "paused")
 
 
 def resume_record(tx: Tx, record_id: int, work: Work) -> None:
-    tx.run(_RESUME, id=record_id, work=work.encode())
+    if tx.run(_RESUME, id=record_id, work=work.encode()):
+        waits.end(tx, [record_id])
 
 
 def merge_records(tx: Tx, head: RecordRow, carrier_id: int, work: Work) -> None:
@@ -241,6 +247,13 @@ def merge_records(tx: Tx, head: RecordRow, carrier_id: int, work: Work) -> None:
 def close_records(tx: Tx, endings: Sequence[Ending]) -> None:
     fields = (*Ending._fields, "now")
     tx.together(_CLOSE, [dict(zip(fields, (*each, tx.now), strict=True)) for each in endings])
+    if failed := [each.id for each in endings if each.status == "failed"]:
+        _await_operator(tx, "failed_turn", failed, "failed")
+
+
+def _await_operator(tx: Tx, kind: waits.Kind, ids: list[int], status: Status) -> None:
+    rows = live_records(tx, ids).values()
+    waits.begin(tx, kind, [(r.id, r.generation_id, r.route) for r in rows if r.status == status])
 
 
 def cancel_generations(tx: Tx, news: Mapping[int, News]) -> None:
@@ -251,12 +264,14 @@ def cancel_generations(tx: Tx, news: Mapping[int, News]) -> None:
 
 
 def reopen_record(tx: Tx, record_id: int, work: Work) -> None:
-    tx.run(_REOPEN, id=record_id, work=_cleared(work))
+    if tx.run(_REOPEN, id=record_id, work=_cleared(work)):
+        waits.end(tx, [record_id])
 
 
 def reschedule_record(tx: Tx, record_id: int) -> None:
     """A scheduled send that failed is due now."""
-    tx.run(_RESCHEDULE, id=record_id, now=tx.now)
+    if tx.run(_RESCHEDULE, id=record_id, now=tx.now):
+        waits.end(tx, [record_id])
 
 
 def _cleared(work: Work) -> str | None:
@@ -281,6 +296,7 @@ def _amending(column: str) -> Update:
 
 
 def delete_records(tx: Tx, ids: list[int]) -> int:
+    waits.end(tx, ids)
     return tx.run(_DELETE, ids=ids)
 
 

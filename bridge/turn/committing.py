@@ -21,6 +21,7 @@ from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations
+from bridge.threads import waits
 from bridge.threads.closing import Closing, close_turns
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import Inputs, has_acted
@@ -195,8 +196,13 @@ class Committing:
         results = [each.result for each in good]
         if changes := [change for result in results for change in result.state_changes]:
             save_states(tx, changes)
-        if handed_off := [r.begun.record.generation_id for r in results if r.handoff]:
-            tx.run(_HAND_OFF, ids=handed_off)
+        if handed_off := [r.begun.record for r in results if r.handoff]:
+            tx.run(_HAND_OFF, ids=[each.generation_id for each in handed_off])
+            waits.begin(
+                tx, "handoff", [(r.generation_id, r.generation_id, r.route) for r in handed_off]
+            )
+        if unanswered := [r.begun.record for r in results if r.begun.generation.mode == "manual"]:
+            waits.hear(tx, [(r.generation_id, r.route) for r in unanswered if r.kind == "message"])
         amend_records(tx, "draft", dict.fromkeys(drafted))
         heads = queue_replies(tx, [reply for reply, _ in replies], self._claim_s)
         for (_, outcome), head in zip(replies, heads, strict=True):

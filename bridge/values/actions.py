@@ -19,6 +19,12 @@ class AuditAction(StrEnum):
     EDIT_MESSAGE = "edit_message"
     REGENERATE_REPLY = "regenerate_reply"
 
+    ASSIGN_THREAD = "assign_thread"
+    ADD_NOTE = "add_note"
+    DELETE_NOTE = "delete_note"
+    DISMISS_TURNS = "dismiss_turns"
+    DISMISS_FAILED_TURNS = "dismiss_failed_turns"
+
     SEARCH_THREADS = "search_threads"
     LOOK_UP_ADDRESS = "look_up_address"
     EXPORT_ADDRESS = "export_address"
@@ -67,6 +73,7 @@ REPEATED_BY_RESTORE = frozenset(
         AuditAction.DELETE_THREAD,
         AuditAction.FORGET_COMMAND,
         AuditAction.REDACT_MESSAGES,
+        AuditAction.DELETE_NOTE,
         AuditAction.UNLINK_ADDRESS,
         AuditAction.UNLINK_COMMAND,
         AuditAction.DELETE_ROUTE,

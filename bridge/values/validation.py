@@ -23,6 +23,12 @@ def explain(error: ValidationError, name: Callable[[str], str] = str) -> str:
     return "; ".join(faults)
 
 
+def not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank")
+    return text
+
+
 def not_true(value: object) -> object:
     """For an amount whose key reads like a switch: Pydantic would take true for 1."""
     if value is True:

@@ -110,7 +110,7 @@ async def test_routes_and_keys_are_made_and_removed(console, gateway):
     await console.press("Create")
     key = await console.dialog.get_by_role("textbox", name="Key").input_value()
     own = await gateway.call("GET", "/api/key", key=key)
-    assert own.json == {"grants": ["read"], "routes": None}
+    assert (own.json["grants"], own.json["routes"]) == (["read"], None)
     await console.confirm("Close")
     await console.press("Revoke")
     await console.confirm("Revoke")

@@ -89,6 +89,8 @@ async def check_erasures(chat, facts):
 
 
 async def answer_questions(chat, facts):
+    [item] = (await door(chat, "GET", "/api/inbox"))["items"]
+    assert (item["thread_id"], item["reason"]) == ("bridge:shop:waiting", "question")
     assert (await on(chat, "shop").say("2", user="asked")).answer == "Sending large."
     assert (await chat.answer("yes", user="waiting")).answer == "The operator said yes."
     behind = await door(chat, "GET", f"messages/{facts['behind_id']}?wait_seconds=30")

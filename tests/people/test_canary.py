@@ -16,7 +16,7 @@ from bridge.history.storage import Folder
 from tests.people.office import until
 
 ERASED, KEPT = "xcanaryx", "xbystanderx"
-IN_A_THREAD = "user name text file filename result state summary question answer scheduled"
+IN_A_THREAD = "user name text file filename result state summary question answer scheduled note"
 BEYOND_IT = "language group"
 
 
@@ -72,6 +72,9 @@ class Site:
         await office.say(route, user, f"{owner}-answer.")
         for _ in range(3):
             assert (await office.say(route, user, f"{owner} {'word ' * 60}"))["answer"]
+        latest = (await office.ok("GET", f"/api/conversations/{route}/threads"))["items"][0]
+        note = {"thread_id": latest["thread_id"], "text": f"{owner}-note."}
+        await office.ok("POST", f"/api/conversations/{route}/thread/notes", json=note)
         later = {"address": user, "text": f"{owner}-scheduled.", "send_at": "2100-01-01T00:00:00Z"}
         self.scheduled = await office.ok(
             "POST", f"/api/conversations/{route}/thread/messages", json=later

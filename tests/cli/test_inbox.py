@@ -1,0 +1,31 @@
+THREAD = ("test", "bridge:test:user")
+
+
+async def desk(turn):
+    if turn.text == "fail":
+        raise RuntimeError
+    return await turn.ask("Refund\x1b[2J?", choices=["yes", "no"], to="operator")
+
+
+async def test_the_inbox_is_listed_assigned_noted_and_dismissed(run):
+    async with run.gateway(desk) as gateway:
+        paused = await gateway.say("refund")
+        for user in ("one", "two"):
+            body = {"user": user, "name": "Kim", "text": "fail", "wait_seconds": 60}
+            failed = (await gateway.call("POST", "messages", json=body)).json
+        await gateway.call("POST", "/api/keys", json={"name": "Ana", "grants": ["operate"]})
+
+        assert "assigned to Ana" in (await run("inbox", "assign", *THREAD, "ana")).out
+        assert "--from" in (await run("inbox", "assign", *THREAD, code=1)).err
+        [_, asking, _, last] = (await run("inbox")).out.splitlines()
+        assert asking.split()[2:8] == ["question", *THREAD, "-", "Ana", paused.question.id]
+        assert asking.endswith(r"Refund\x1b[2J? [yes / no]")
+        assert last.split()[2:6] == ["failed_turn", "test", "bridge:test:two", "Kim"]
+
+        note = await run.json("inbox", "note", *THREAD, "-", stdin="Second refund\r\n")
+        assert "admin     Second refund" in (await run("inbox", "show", *THREAD)).out
+        await run("inbox", "delete-note", *THREAD, note["id"])
+
+        one = await run("inbox", "dismiss", "test", "bridge:test:two", failed["message_id"])
+        rest = await run("inbox", "dismiss", "test", "--every", "failed")
+        assert one.out == rest.out == "Dismissed 1 failed turn.\n"
