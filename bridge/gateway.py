@@ -114,7 +114,7 @@ class Gateway:
         self.inbox = Inbox(settings, store, self.streams.closing)
         self.visitors = Visitors(store, sealer)
         self.bubbles = Bubbles(settings, store, storage, routing, self.streams)
-        self.sending = Sending(store, locks, announcer, routing, self.delivery)
+        self.sending = Sending(store, locks, announcer, routing, self.delivery, self.storage)
         self.takeover = Takeover(store, announcer, routing)
         self.reruns = Reruns(settings, store, announcer)
         self.deliveries = Deliveries(store, announcer)

@@ -15,10 +15,11 @@ from bridge.runtime.routing import Route
 from bridge.threads.views import Record
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.languages import Language
-from bridge.values.messages import Attachment, Inbound, Sender
+from bridge.values.messages import Attachment, Inbound, Press, Sender
 
 from .door import CONVERSATION, Call, Doors, Input, row_id
 from .events import EventStream, event
+from .files import file_response
 
 doors = Doors()
 
@@ -61,6 +62,9 @@ class Written(Input):
     ) -> Inbound:
         if not self.files and not self.text.strip():
             raise InvalidRequestError("text: is blank")
+        return self._inbound(route, user, name, language)
+
+    def _inbound(self, route: Route, user: str, name: str | None, language: str | None) -> Inbound:
         target = route.channel.target(user)
         return Inbound(
             # Scoped to the user, so that two users' counters cannot swallow each other's messages.
@@ -87,9 +91,23 @@ class Written(Input):
 
 class Submission(Written):
     user: str
+    text: str = ""
+    press: Short | None = None
+    """A button's `token`, in place of text and files."""
     name: Short | None = None
     language: Language | None = None
     wait_seconds: WaitSeconds = 0
+
+    def pressed(self, route: Route, token: str) -> Press:
+        if self.text or self.files:
+            raise InvalidRequestError("press: comes with no text and no files")
+        said = self._inbound(route, self.user, self.name, self.language)
+        return Press(id=said.id, target=said.target, sender=said.sender, value=token.strip())
+
+    def differs_from(self, first: Record) -> bool:
+        if self.press and first.text is not None:
+            return first.kind != "press" and not first.merged_into
+        return super().differs_from(first)
 
 
 class Wait(Input):
@@ -117,8 +135,11 @@ async def submit_message(call: Call, body: Submission) -> Record:
     route = await call.route()
     if route.config.channel.kind != "api":
         raise InvalidRequestError("only an api route takes messages here", code="wrong_channel")
-    message = body.inbound(route, body.user, body.name, body.language)
-    accepted = await call.gateway.intake.submit(route, message)
+    if body.press:
+        accepted = await call.gateway.intake.submit_press(route, body.pressed(route, body.press))
+    else:
+        message = body.inbound(route, body.user, body.name, body.language)
+        accepted = await call.gateway.intake.submit(route, message)
     record_id, records = accepted.record_id or 0, call.gateway.records
     first = await records.get(record_id) if accepted.repeated else None
     if first and first.route == route.name and body.differs_from(first):
@@ -141,6 +162,15 @@ async def get_message(call: Call, route: str, message_id: str, query: Wait) -> R
     if record is None or record.route != route:
         raise NotFoundError("there is no such message")
     return record
+
+
+@doors("GET", f"{CONVERSATION}/messages/{{message_id}}/files/{{number}}", "send", "read")
+async def get_answer_file(call: Call, route: str, message_id: str, number: str) -> Response:
+    """Fetch one of a record's `answer_files`, by its place among them."""
+    wanted = row_id(message_id, "message"), row_id(number, "file")
+    if not (file := await call.gateway.records.file(call.gateway.storage, route, *wanted)):
+        raise NotFoundError("there is no such file")
+    return file_response(file)
 
 
 @doors("GET", f"{CONVERSATION}/messages/{{message_id}}/stream", "send", "read", statuses=(200, 204))

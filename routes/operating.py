@@ -10,12 +10,14 @@ from bridge.store.pages import Page
 from bridge.threads.generations import Mode
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
+from bridge.values.cards import Button, Card
 from bridge.values.errors import ConflictError, ForbiddenError, NotFoundError
 from bridge.values.limits import MAX_TEXT_CHARS
+from bridge.values.messages import File, Reply
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, THREAD, Call, Doors, Input, InThread, Paged, RowId, row_id
-from .messages import IdReusedError, Short, own_or_erased
+from .messages import IdReusedError, Short, Upload, own_or_erased
 
 doors = Doors()
 
@@ -25,7 +27,10 @@ DELIVERY = f"{CONVERSATION}/deliveries/{{delivery_id}}"
 class OperatorSend(Input):
     thread_id: str | None = None
     address: str | None = None
-    text: str
+    text: str = ""
+    cards: list[Card] = []
+    suggestions: list[Button | str] = []
+    files: Annotated[list[Upload], Field(max_length=20)] = []
     id: Short | None = None
     send_at: AwareDatetime | None = None
 
@@ -36,6 +41,10 @@ class OperatorSend(Input):
         if self.send_at and self.send_at.year > 9000:
             raise ValueError("send_at is too far ahead")
         return self
+
+    def reply(self) -> Reply:
+        files = [File(data=f.base64, name=f.name, media_type=f.media_type) for f in self.files]
+        return Reply(self.text, files=files, cards=self.cards, suggestions=self.suggestions)
 
 
 class Cancel(InThread):
@@ -126,11 +135,12 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
         else await call.thread(body.thread_id or "")
     )
     record_id, thread_id = await call.gateway.sending.send(
-        route, to, body.text, key=body.id, send_at=body.send_at
+        route, to, reply := body.reply(), key=body.id, send_at=body.send_at
     )
     record = await call.gateway.records.get(record_id or 0)
     record = own_or_erased(route, record, record_id, thread_id)
-    if record.answer not in (None, body.text):
+    sent = record.answer, tuple(record.cards), tuple(record.suggestions)
+    if record.answer is not None and sent != (reply.text, reply.cards, reply.suggestions):
         raise IdReusedError
     if record.status == "accepted":
         call.status = 202

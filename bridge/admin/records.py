@@ -14,16 +14,20 @@ from pydantic_core import from_json
 from sqlalchemy import bindparam
 
 from bridge.config.settings import Settings
+from bridge.history.codec import StoredMedia
+from bridge.history.storage import Storage
 from bridge.lanes.base import Signals
 from bridge.runtime.news import Subject
 from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among, checked
 from bridge.store.tables.threads import records
+from bridge.threads.answers import answer_files, load_file
 from bridge.threads.generations import IS_OPEN, OPEN_ID
 from bridge.threads.records import RECORDS, RecordRow, live_records
 from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
 from bridge.threads.work import Work
+from bridge.values.messages import File
 
 # Signals can be lost, so a waiting caller also looks this often.
 LOOK_AGAIN_S = 1.0
@@ -73,6 +77,18 @@ class Records:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(left_s, LOOK_AGAIN_S)):
                         await changed.wait()
+
+    async def file(self, storage: Storage, route: str, record_id: int, number: int) -> File | None:
+        """One of an answer's files, for as long as its record is kept."""
+
+        def find(tx: Tx) -> list[tuple[int, StoredMedia]]:
+            rows = tx.all(_BY_ID, ids=[record_id], since=tx.now - self._retention_s)
+            return [
+                (r.generation_id, f) for r in rows if r.route == route for f in answer_files(tx, r)
+            ]
+
+        found = await self._store.query(find)
+        return await load_file(storage, *found[number]) if number < len(found) else None
 
     async def transcript(
         self, thread: str, *, cursor: int | None, limit: int, newest_first: bool = False

@@ -312,7 +312,10 @@ def _inbound(
     inbound_id: str, envelope: Envelope, said: Sequence[Message], edits: dict[str, str]
 ) -> Inbound:
     parts = [part for each in said if not isinstance(each.content, str) for part in each.content]
+    notes = said[0].metadata if isinstance(said[0].metadata, dict) and not edits else {}
     return Inbound(
+        kind=notes.get("kind", "message"),
+        value=notes.get("value"),
         id=inbound_id,
         target=envelope.target,
         sender=envelope.sender,

@@ -4,9 +4,11 @@ import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from pydantic_core import from_json, to_json
 from sqlalchemy import bindparam
 
 from bridge.delivery.claiming import Claim, Due
@@ -16,6 +18,7 @@ from bridge.delivery.sender import Delivery
 from bridge.history import hosted
 from bridge.history.codec import NewMessage
 from bridge.history.publishing import Group
+from bridge.history.storage import Storage
 from bridge.intake.admission import already_seen
 from bridge.intake.intake import check_text
 from bridge.runtime.news import Announcer, Job, News
@@ -24,7 +27,7 @@ from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_ou
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, records, seen
-from bridge.threads import waits
+from bridge.threads.answers import answer_message, stored_as
 from bridge.threads.closing import cancel_record
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
@@ -33,9 +36,9 @@ from bridge.threads.generations import (
     list_under_routes,
     locate,
 )
-from bridge.threads.ids import history_id
 from bridge.threads.locking import ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName, open_thread, reach
+from bridge.threads.offers import decode_reply, open_offer, store_elements
 from bridge.threads.records import (
     RECORDS,
     Ending,
@@ -46,7 +49,10 @@ from bridge.threads.records import (
     lock_record,
     record_row,
 )
-from bridge.values.messages import Part, Reply, Target
+from bridge.threads.work import Work
+from bridge.values.errors import UnavailableError
+from bridge.values.messages import File, Part, Reply, Target
+from bridge.values.tokens import with_tokens
 
 # Each has a transaction of its own, and a crowd of them must not keep turns from the store.
 _PUBLISHED_AT_ONCE = 4
@@ -65,7 +71,7 @@ _NEXT_SCHEDULED = (
 class _Send:
     place: Place
     envelope: Envelope
-    text: str
+    reply: Reply
     key: str
     send_at: float | None
 
@@ -77,6 +83,7 @@ class Sending:
     announcer: Announcer
     routing: Routing
     delivery: Delivery
+    storage: Storage
 
     def __post_init__(self) -> None:
         self._places: dict[str, asyncio.Semaphore] = defaultdict(
@@ -87,17 +94,19 @@ class Sending:
         self,
         route: Route,
         to: ThreadName | Target,
-        text: str,
+        said: str | Reply,
         *,
         key: str | None = None,
         send_at: datetime | None = None,
     ) -> tuple[int | None, str]:
         """Returns the record's id and its thread's. A `key` makes a retry safe."""
-        check_text(text)
+        reply = with_tokens(said if isinstance(said, Reply) else Reply(said))
+        if reply.text.strip() or not (reply.is_rich or reply.files):
+            check_text(reply.text)
         store = self.store
         place, envelope = await store.transact(reach, route, to)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
-        send = _Send(place, envelope, text, key or secrets.token_hex(16), due_at)
+        send = _Send(place, envelope, reply, key or secrets.token_hex(16), due_at)
         if due_at:
             record_id, fresh = await store.transact(_store, send)
             if record_id and fresh:
@@ -105,16 +114,18 @@ class Sending:
                     News(place.thread, jobs=((Job.SEND_SCHEDULED, record_id, due_at),))
                 )
             return record_id, place.thread_id
-        parts = await route.render(Reply(text))
+        if reply.files:
+            return await self._send_with_files(route, send), place.thread_id
+        parts = await route.render(reply)
 
         def commit(tx: Tx) -> tuple[int | None, Claim | Due | None]:
             record_id, fresh = _store(tx, send)
             if not (record_id and fresh):
                 return record_id, None
             check_not_paused(tx, place.thread)
-            return record_id, self._publish(
-                tx, route, live_records(tx, [record_id])[record_id], parts
-            )
+            record = live_records(tx, [record_id])[record_id]
+            message = answer_message(record_id, reply, by="operator")
+            return record_id, self._publish(tx, route, record, reply, message, parts)
 
         async def commit_and_send() -> int | None:
             record_id, head = await store.transact(commit)
@@ -123,6 +134,23 @@ class Sending:
             return record_id
 
         return await self.locks.under_lane(place.thread, commit_and_send), place.thread_id
+
+    async def _send_with_files(self, route: Route, send: _Send) -> int | None:
+        """Files can be uploaded only for a thread that is open, so it is first stored as due."""
+
+        def store_as_due(tx: Tx) -> tuple[int | None, RecordRow | None]:
+            record_id, fresh = _store(tx, replace(send, send_at=tx.now))
+            if not (record_id and fresh):
+                return record_id, None
+            check_not_paused(tx, send.place.thread)
+            return record_id, live_records(tx, [record_id])[record_id]
+
+        record_id, record = await self.store.transact(store_as_due)
+        if record:
+            # It is stored, so the sweep will send it.
+            with suppress(UnavailableError):
+                await self._send_due(route, record, on_stored=lambda: None)
+        return record_id
 
     async def send_scheduled(self, record_id: int) -> None:
         """Jobs run in any order, so that of a thread's first send goes on to those behind it."""
@@ -158,10 +186,12 @@ class Sending:
         self, route: Route, record: RecordRow, on_stored: Callable[[], None]
     ) -> None:
         store, record_id = self.store, record.id
-        stored = await store.query(contents.get, [record.answer_ref])
-        if record.answer_ref not in stored:
+        if not (reply := await store.query(_stored_reply, record)):
             return
-        parts = await route.render(Reply(stored[record.answer_ref].decode()))
+        parts, history = await route.render(reply), record.generation_id
+        message = answer_message(record_id, reply, by="operator")
+        if reply.files:
+            [message] = await hosted.stage(self.storage, history, [message])
 
         def commit(tx: Tx) -> Claim | Due | None:
             # It may have been cancelled, or sent by another worker, during the wait for the lane.
@@ -171,7 +201,7 @@ class Sending:
             if has_opted_out(tx, route, read_envelope(tx, due).target):
                 cancel_record(tx, due, OPTED_OUT, News(due.thread))
                 return None
-            return self._publish(tx, route, due, parts)
+            return self._publish(tx, route, due, reply, message, parts)
 
         async def commit_and_send() -> None:
             head = await store.transact(commit)
@@ -179,21 +209,56 @@ class Sending:
             await self.announcer.tell(News(record.thread, changed=(record_id,)))
             await self.delivery.drain(head)
 
-        await self.locks.under_lane(record.thread, commit_and_send)
+        try:
+            await self.locks.under_lane(record.thread, commit_and_send)
+        finally:
+            if reply.files:
+                await hosted.unstage(self.storage, history, [message])
 
     def _publish(
-        self, tx: Tx, route: Route, record: RecordRow, parts: Sequence[Part]
+        self,
+        tx: Tx,
+        route: Route,
+        record: RecordRow,
+        reply: Reply,
+        message: NewMessage,
+        parts: Sequence[Part],
     ) -> Claim | Due | None:
-        text = contents.get(tx, [record.answer_ref])[record.answer_ref].decode()
-        message_id = history_id(record.id, "reply")
-        message = NewMessage(message_id, "assistant", text, {"by": "operator"}, record.answer_ref)
+        work = Work.decode(record.work)
+        message = stored_as(message, record.answer_ref, work.elements_ref)
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
-        close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message_id)])
-        if not record.due_at:
-            waits.attend(tx, record.generation_id)
-        reply = reply_to(tx, route, record, parts, text, record.answer_ref)
-        reply.precedence = (Precedence.SCHEDULED if record.due_at else Precedence.OPERATOR).value
-        return queue_replies(tx, [reply], self.delivery.claim_s)[0] if parts else None
+        close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message.id)])
+        contents.erase(tx, work.file_refs)
+        if work.elements_ref:
+            open_offer(tx, record, work.elements_ref, reply, parts)
+        queued = reply_to(tx, route, record, parts, reply.text, record.answer_ref)
+        scheduled = (record.due_at or 0) > record.accepted_at
+        queued.precedence = (Precedence.SCHEDULED if scheduled else Precedence.OPERATOR).value
+        return queue_replies(tx, [queued], self.delivery.claim_s)[0] if parts else None
+
+
+def _store_the_rest(tx: Tx, owner: int, reply: Reply) -> Work:
+    """Each file waits as two contents: its name and type, then its bytes."""
+    files = [v for f in reply.files for v in (to_json([f.name, f.media_type]), f.data)]
+    elements = answer_message(0, reply, by="operator").metadata
+    return Work(
+        elements_ref=store_elements(tx, owner, elements) if reply.is_rich else None,
+        file_refs=tuple(contents.put(tx, [(owner, value) for value in files])),
+        has_files=bool(files),
+    )
+
+
+def _stored_reply(tx: Tx, record: RecordRow) -> Reply | None:
+    work = Work.decode(record.work)
+    values = contents.get(tx, [record.answer_ref, work.elements_ref, *work.file_refs])
+    if not all(ref in values for ref in (record.answer_ref, *work.file_refs)):
+        return None
+    files = []
+    for named, data in zip(work.file_refs[::2], work.file_refs[1::2], strict=True):
+        name, media_type = from_json(values[named], cache_strings=False)
+        files.append(File(data=values[data], name=name, media_type=media_type))
+    reply = decode_reply(values[record.answer_ref].decode(), values.get(work.elements_ref))
+    return replace(reply, files=tuple(files))
 
 
 def _records(tx: Tx, ids: list[int]) -> list[RecordRow | None]:
@@ -220,9 +285,12 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
         return known[digest], False
     check_not_opted_out(tx, place.route, send.envelope.target)
     owner = open_thread(tx, place)
-    refs = contents.put(tx, [(owner, send.envelope.encode()), (owner, encode_text(send.text))])
+    reply = send.reply
+    refs = contents.put(tx, [(owner, send.envelope.encode()), (owner, encode_text(reply.text))])
     [record_id] = tx.new_ids(1)
     row = record_row(tx, record_id, owner, route, kind="operator", due_at=send.send_at)
+    if reply.is_rich or reply.files:
+        row["work"] = _store_the_rest(tx, owner, reply).encode()
     insert_records(tx, [row | {"envelope_ref": refs[0], "answer_ref": refs[1]}])
     tx.insert(seen, [{"digest": digest, "record_id": record_id, "at": tx.now}])
     if place.member:

@@ -13,6 +13,7 @@ from bridge.agents.turn import Turn
 from bridge.values.errors import BridgeError, ConfigError
 from bridge.values.history import Message, Projection, Recent, Summary, UnreadMedia
 from bridge.values.log_context import named_packages
+from bridge.values.messages import Reply
 from bridge.values.validation import fold, not_true
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Agent(Protocol):
-    async def run(self, turn: Turn) -> str | None:
+    async def run(self, turn: Turn) -> str | Reply | None:
         """The reply. With None, the reply is whatever was passed to `turn.stream`."""
 
 

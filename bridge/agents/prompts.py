@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
 from bridge.agents.base import AgentConfig
 from bridge.agents.turn import Turn
+from bridge.values.cards import Button
 from bridge.values.errors import ConfigError
 from bridge.values.history import (
     Content,
@@ -22,6 +23,8 @@ from bridge.values.history import (
     ToolResultPart,
     UnreadMedia,
 )
+from bridge.values.limits import MAX_TEXT_CHARS
+from bridge.values.messages import Reply
 from bridge.values.validation import fold
 
 SUMMARY_INSTRUCTIONS = (
@@ -40,6 +43,7 @@ _NO_MESSAGE = Message("", "user", "[No message]")
 # It claims nothing, and is in plain words: a small model would copy a note in brackets.
 _NO_REPLY = Message("", "assistant", "Please go on.")
 _CLIPPED_CHARS = 2000
+_SHOWN_VALUE_CHARS = 200
 _EARLIER_FILE_BYTES = 32 * 2**20
 
 
@@ -97,11 +101,15 @@ class Prompt:
 
 def prompt_for(turn: Turn, accepted: Sequence[str]) -> Prompt:
     """`accepted` are the media types that the model is sent."""
-    notes = {"sender": turn.sender.id, "name": turn.sender.name} if turn.group else {}
+    notes: dict[str, Any] = (
+        {"sender": turn.sender.id, "name": turn.sender.name} if turn.group else {}
+    )
     if turn.corrects:
         notes["corrects"] = turn.corrects
     if turn.text_by == "operator":
         notes["by"] = "operator"
+    if turn.kind != "message":
+        notes |= {"kind": turn.kind, "value": turn.value}
     files = [MediaPart(media_type=f.media_type, name=f.name, data=f.data) for f in turn.files]
     content: Content = [TextPart(turn.text), *files] if files else turn.text
     own = Message(turn.history_id, "user", content, notes or None)
@@ -183,7 +191,12 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
         _file_or_note(part, accepted, message) if isinstance(part, MediaPart) else part
         for part in parts_of(message)
         if not isinstance(part, TextPart) or part.text.strip()
-    ] or [TextPart("[An empty message]")]
+    ]
+    if role == "user" and notes.get("kind") == "press":
+        parts = [TextPart(f"[Pressed the button {_button(message.text, notes.get('value'))}]")]
+    elif role == "assistant":
+        parts += map(TextPart, _shown_with(notes))
+    parts = parts or [TextPart("[An empty message]")]
     if notes.get("summary"):
         return Message(
             message.id, "user", [TextPart("[Summary of the conversation so far]"), *parts]
@@ -195,6 +208,30 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
     if role == "user" and "sender" in notes:
         parts.insert(0, TextPart(f"[From {quoted(notes.get('name') or notes['sender'])}]"))
     return message._replace(content=parts)
+
+
+def _shown_with(notes: dict[str, Any]) -> Iterator[str]:
+    try:
+        reply = Reply.with_elements("", notes)
+    except (TypeError, LookupError, ValueError):
+        # The history library takes any metadata, so these keys may be someone else's.
+        return
+
+    def named(buttons: Sequence[Button]) -> str:
+        return ", ".join(_button(b.label, b.url or b.value, _SHOWN_VALUE_CHARS) for b in buttons)
+
+    for card in reply.cards:
+        lines = [quoted(card.title), card.text, *map(": ".join, card.fields.items())]
+        lines.append(f"Buttons: {named(card.buttons)}" if card.buttons else None)
+        yield f"[Showed the card {'. '.join(filter(None, lines))}]"
+    if reply.suggestions:
+        yield f"[Showed the buttons {named(reply.suggestions)}]"
+
+
+def _button(label: str, value: object, most: int = MAX_TEXT_CHARS) -> str:
+    if not isinstance(value, str) or value == label:
+        return quoted(label)
+    return f"{quoted(label)} ({quoted(value if len(value) <= most else f'{value[:most]}…')})"
 
 
 def _file_or_note(file: MediaPart, accepted: Sequence[str], message: Message) -> ContentPart:

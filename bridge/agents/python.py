@@ -8,6 +8,7 @@ from bridge.agents.base import Agent, AgentConfig, AgentContext
 from bridge.agents.functions import as_async, from_any_thread, in_thread
 from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError
+from bridge.values.messages import Reply
 
 _END = object()
 ECHO = "echo"
@@ -30,22 +31,27 @@ class PythonAgent:
         self._function = as_async(function, name)
         self._plain = self._function is not function
 
-    async def run(self, turn: Turn) -> str | None:
+    async def run(self, turn: Turn) -> str | Reply | None:
         if self._plain:
             turn.on_stream = from_any_thread(turn.on_stream)
         result = await self._function(turn)
-        if result is None or isinstance(result, str):
+        if result is None or isinstance(result, str | Reply):
             return result
         if isinstance(result, AsyncGenerator):
             async with aclosing(result):
-                async for text in result:
-                    turn.stream(text)
+                async for piece in result:
+                    _take(turn, piece)
         elif isinstance(result, Generator):
-            while (text := await in_thread(next, result, _END)) is not _END:
-                turn.stream(text)
+            while (piece := await in_thread(next, result, _END)) is not _END:
+                _take(turn, piece)
         else:
-            raise AgentError(f"the agent returned a {type(result).__name__}, not text or None")
+            kind = type(result).__name__
+            raise AgentError(f"the agent returned a {kind}, not text, a bridge.Reply or None")
         return None
+
+
+def _take(turn: Turn, piece: Any) -> None:
+    turn.stream(turn.take(piece) if isinstance(piece, Reply) else piece)
 
 
 async def echo(turn: Turn) -> str:

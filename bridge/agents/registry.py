@@ -22,6 +22,7 @@ from bridge.agents.turn import Turn
 from bridge.values.errors import ConfigError
 from bridge.values.failures import describe
 from bridge.values.history import Recent, Summary
+from bridge.values.messages import Reply
 
 log = structlog.get_logger()
 
@@ -39,7 +40,7 @@ class LoadedAgent:
     close: AsyncFunction | None
     pool: Pool
 
-    async def run(self, turn: Turn) -> str | None:
+    async def run(self, turn: Turn) -> str | Reply | None:
         token = AGENTS_POOL.set(self.pool)
         try:
             return await self.agent.run(turn)

@@ -61,6 +61,8 @@ class Returned:
     unset: tuple[str, ...] = ()
     attached: tuple[File, ...] = ()
     handoff: bool = False
+    displayed: tuple[dict[str, Any], ...] = ()
+    """Cards and suggestions for the reply, in their JSON form."""
     type: Literal["returned"] = "returned"
 
 

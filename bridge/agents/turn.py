@@ -19,10 +19,11 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from bridge.agents.functions import as_async, wait_from_thread
 from bridge.agents.steps import Calls, Returned, Steps, returned
 from bridge.agents.usage import Usage
+from bridge.values.cards import Button, Card
 from bridge.values.errors import AgentError, BridgeError
 from bridge.values.history import Message, ToolCallPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
-from bridge.values.messages import File, Sender, TurnKind
+from bridge.values.messages import File, Reply, Sender, TurnKind
 
 Audience = Literal["sender", "operator"]
 
@@ -123,6 +124,7 @@ class _Scope:
     place: str = ""
     asked: int = 0
     attached: list[File] = field(default_factory=list)
+    displayed: list[dict[str, Any]] = field(default_factory=list)
 
 
 _SCOPE: ContextVar[_Scope | None] = ContextVar("step", default=None)
@@ -176,6 +178,7 @@ class Turn:
 
     # What the run has done, for the gateway to commit.
     attached: list[File] = field(default_factory=list)
+    displayed: list[dict[str, Any]] = field(default_factory=list)
     question: Question | None = None
     question_key: str | None = None
     lead_in: str = ""
@@ -252,6 +255,22 @@ class Turn:
         self.attached.append(file)
         self._scope.attached.append(file)
 
+    def show(self, *cards: Card, suggestions: Sequence[Button | str] = ()) -> None:
+        """Send cards or suggestions with the reply. It is for a tool, which cannot return one."""
+        self.display(Reply(cards=cards, suggestions=suggestions).elements())
+
+    def display(self, elements: dict[str, Any]) -> None:
+        if elements:
+            self.displayed.append(elements)
+            self._scope.displayed.append(elements)
+
+    def take(self, reply: Reply) -> str:
+        """Send all that a reply has besides its text, and return that."""
+        for file in reply.files:
+            self.attach(file)
+        self.display(reply.elements())
+        return reply.text
+
     def handoff(self) -> None:
         """Pass the thread to an operator, once this turn's reply is sent."""
         self.handed_off = True
@@ -289,18 +308,23 @@ class Turn:
                         del self.state[name]
             for file in result.attached:
                 self.attach(file)
+            for elements in result.displayed:
+                self.display(elements)
             self.handed_off |= result.handoff
         return result
 
     def attached_at(self, place: str) -> Sequence[File]:
         return self._parts[place].attached if place in self._parts else ()
 
+    def displayed_at(self, place: str) -> Sequence[dict[str, Any]]:
+        return self._parts[place].displayed if place in self._parts else ()
+
     def rewind(self, state: dict[str, Any]) -> None:
         """Undo what the run has done to the turn, to go through it again from this state."""
         self.state.clear()
         self.state.update(state)
         self.attached, self.handed_off, self._top = [], False, _Scope(None)
-        self._parts, self._named, self._redone = {}, {}, {}
+        self.displayed, self._parts, self._named, self._redone = [], {}, {}, {}
 
     @property
     def _scope(self) -> _Scope:
@@ -346,6 +370,7 @@ class Turn:
         finally:
             _SCOPE.reset(token)
         outer.attached += scope.attached
+        outer.displayed += scope.displayed
         try:
             after = self.state.encoded()
         except AgentError:
@@ -356,5 +381,6 @@ class Turn:
             state={name: from_json(v) for name, v in after.items() if v != before.get(name)},
             unset=tuple(before.keys() - after.keys()),
             attached=tuple(scope.attached),
+            displayed=tuple(scope.displayed),
             handoff=self.handed_off and not handed_off,
         )

@@ -59,6 +59,9 @@ class ApiChannel:
     def render(self, reply: Reply) -> Sequence[Part]:
         return ()
 
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        return self.render(reply)
+
     def pace(self, target: Target) -> Pace:
         return _UNPACED
 
@@ -74,9 +77,9 @@ class CallbackChannel(ApiChannel):
 
     def render(self, reply: Reply) -> Sequence[Part]:
         labels = [choice.label for choice in reply.choices]
-        text = Part(reply.text, {"choices": labels} if labels else None)
+        extra = {"choices": labels} if labels else reply.elements()
         files = [Part("", file=file) for file in reply.files]
-        return [text, *files] if reply.text or labels else files
+        return [Part(reply.text, extra or None), *files] if reply.text or extra else files
 
     async def send(self, outgoing: Outgoing) -> str | None:
         got = await self._post(outgoing.key, to_json(_event(outgoing)))

@@ -246,6 +246,16 @@ class ShowsDrafts(Protocol):
 
 
 @runtime_checkable
+class DrawsCards(Protocol):
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        """`render`, for a reply with cards or suggestions. Each button that is not a link has a
+        `token`, of at most 32 ASCII characters, to come back as `Press.value`.
+
+        A channel without this has its `render` called with all of them written as text.
+        """
+
+
+@runtime_checkable
 class HasOptOuts(Protocol):
     """A medium on which people send STOP to get no more unprompted messages."""
 

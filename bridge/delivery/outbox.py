@@ -6,30 +6,34 @@
 | `pending`, `parked_at` | yes | due, and waits for its route | `unpark_parts`, and as above |
 | `sending` | yes | claimed until `due_at` | `delete_parts` once sent, `postpone_part`, stopping |
 | `forgotten` | yes | erased while on the wire | `delete_parts`, when its send ends |
-| `accepted` | no | sent, and the provider will report | `stop_parts` |
+| `accepted` | no | sent, and the provider will report | `stop_parts`, `fall_back` |
 | `failed`, `held` | no | waits for an operator | `retry_part`, `stop_parts` |
 | `delivered`, `discarded` | no | over | `withdraw_parts`, with its record |
 
 A bulletin is a part with no record. It tells a webhook or the team about its generation, if it has
 one, and is erased with that; no line of the thread's waits for it.
 
+A refused part that has a plainer form becomes that, by `fall_back`, and is `pending` again.
+
 The caller has locked the part's queue. A change to a part in another state does nothing.
 """
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic_core import from_json
-from sqlalchemy import bindparam, delete, func, null, select, update
+from pydantic_core import from_json, to_json
+from sqlalchemy import bindparam, delete, false, func, null, select, update
 
 from bridge.runtime.happenings import happened
 from bridge.store import Tx, contents
+from bridge.store.contents import encode_text
 from bridge.store.sql import among, bound, rewound, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import outbox
 from bridge.store.transaction import Rows
 from bridge.threads import waits
+from bridge.threads.offers import note_listed
 from bridge.threads.records import amend_records
 from bridge.values.messages import File, Part
 
@@ -100,6 +104,14 @@ _RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
     parked_at=null(),
     reported_as=null(),
     **bound("hold_on"),
+)
+_FALL_BACK = _ONE.values(
+    status="pending",
+    due_at=_NOW,
+    paced=0,
+    shares_text=false(),
+    reported_as=null(),
+    **bound("text_ref", "extra_ref", "reason"),
 )
 _CLEAR_DRAFT = _SOME.values(draft=null())
 _EMPTY = _CLEAR_DRAFT.values(
@@ -173,11 +185,30 @@ def decode_part(row: PartRow, values: Mapping[int | None, bytes]) -> Part:
     text = values[row.text_ref].decode()
     if row.extra_ref is None:
         return Part(text)
-    extra, name, media_type = from_json(values[row.extra_ref])
+    extra, name, media_type, *instead = from_json(values[row.extra_ref])
     file = (
         File(data=values[row.file_ref], name=name, media_type=media_type) if row.file_ref else None
     )
-    return Part(text, extra, file)
+    return Part(text, extra, file, instead=_plainer(instead))
+
+
+def encode_extra(part: Part) -> bytes | None:
+    """All of a part but its text and its file's bytes."""
+    if part.extra is None and not (part.file or part.instead):
+        return None
+    file = part.file
+    stored: list[object] = [part.extra, file and file.name, file and file.media_type]
+    while part.instead:
+        part = part.instead
+        stored.append([part.text, part.extra, part.listed])
+    return to_json(stored)
+
+
+def _plainer(stored: list[Any]) -> Part | None:
+    if not stored:
+        return None
+    text, extra, listed = stored[0]
+    return Part(text, extra, listed=tuple(listed), instead=_plainer(stored[1:]))
 
 
 def outgoing_file(tx: Tx, part_id: int) -> File | None:
@@ -263,6 +294,21 @@ def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | N
         contents.erase(tx, [ref for row in rows for ref in own_refs(row)])
     elif status != "held":
         _return_drafts(tx, rows)
+
+
+def fall_back(tx: Tx, row: PartRow, reason: str | None) -> bool:
+    """Put a refused part's plainer form in its place, and say whether it had one."""
+    values = contents.get(tx, [row.text_ref, row.extra_ref]) if not row.file_ref else {}
+    if len(values) < 2 or not (plainer := decode_part(row, values).instead):
+        return False
+    assert row.generation_id
+    contents.erase(tx, own_refs(row))
+    new = (encode_text(plainer.text), encode_extra(plainer))
+    text_ref, extra_ref = contents.put_some(tx, [(row.generation_id, value) for value in new])
+    refs = {"text_ref": text_ref, "extra_ref": extra_ref}
+    tx.run(_FALL_BACK, id=row.id, now=tx.now, reason=reason, **refs)
+    note_listed(tx, plainer.listed)
+    return True
 
 
 def hold_parts(tx: Tx, rows: Sequence[PartRow], reason: str) -> None:

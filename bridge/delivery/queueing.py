@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from bridge.delivery.accounts import TROUBLED_ROUTES, accounts_down
 from bridge.delivery.claiming import Claim, Due
-from bridge.delivery.outbox import IN_LINE, Precedence, hasten_queues, insert_parts
+from bridge.delivery.outbox import IN_LINE, Precedence, encode_extra, hasten_queues, insert_parts
 from bridge.runtime.news import Job, News
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
@@ -173,10 +173,7 @@ def queue_bulletins(tx: Tx, bulletins: Sequence[Bulletin]) -> list[Due]:
 def _values(reply: Queued, part: Part) -> list[tuple[int, bytes | None]]:
     owner, file = reply.generation_id, part.file
     text = None if reply.text_ref and part.text == reply.text else encode_text(part.text)
-    extra = None
-    if part.extra is not None or file:
-        extra = to_json([part.extra, file and file.name, file and file.media_type])
-    return [(owner, text), (owner, extra), (owner, file.data if file else None)]
+    return [(owner, text), (owner, encode_extra(part)), (owner, file.data if file else None)]
 
 
 def _row(

@@ -23,6 +23,7 @@ from bridge.delivery.outbox import (
     count_failure,
     delete_parts,
     extend_claims,
+    fall_back,
     park_parts,
     postpone_part,
     read_parts,
@@ -123,7 +124,7 @@ def _record_all(tx: Tx, ended: list[tuple[PartRow, Outcome]], worked: set[str]) 
         elif outcome.kind == "withheld":
             stop_parts(tx, [row], "discarded", outcome.reason)
         elif outcome.kind == "refused":
-            stop_parts(tx, [row], "failed", outcome.reason)
+            _stop(tx, row, "failed", outcome.reason)
         elif row.hold_on == "any":
             stop_parts(tx, [row], "held", outcome.reason)
         elif outcome.kind != "unsent":
@@ -141,7 +142,15 @@ def _accept(tx: Tx, row: PartRow, provider_id: str) -> None:
     digest = _reported_as(tx, row.route, provider_id)
     accept_part(tx, row, digest)
     if early := tx.first(_TAKE_EARLY, reported_as=digest):
-        stop_parts(tx, [row], early.status, early.reason)
+        _stop(tx, row, early.status, early.reason)
+
+
+def _stop(tx: Tx, row: PartRow, status: Stopped, reason: str | None) -> bool:
+    """Say whether it goes again instead, in a plainer form."""
+    if status == "failed" and row.extra_ref and row.hold_on != "any" and fall_back(tx, row, reason):
+        return True
+    stop_parts(tx, [row], status, reason)
+    return False
 
 
 def _retry(tx: Tx, row: PartRow, outcome: Outcome, outage: Outage | None) -> None:
@@ -169,17 +178,21 @@ def _retry(tx: Tx, row: PartRow, outcome: Outcome, outage: Outage | None) -> Non
         postpone_part(tx, row, wait_s, outcome.reason, paced=0)
 
 
-def apply_reports(tx: Tx, reports: Sequence[tuple[str, DeliveryReport]]) -> list[None]:
-    """Record (route, report) pairs. They come in any order, and more than once."""
+def apply_reports(tx: Tx, reports: Sequence[tuple[str, DeliveryReport]]) -> list[int | None]:
+    """Record (route, report) pairs. They come in any order, and more than once. Gives the id of
+    each part that is to be sent again."""
     digests = [_reported_as(tx, route, report.provider_id) for route, report in reports]
-    tx.lock(digests)
+    failed = (d for d, (_, r) in zip(digests, reports, strict=True) if r.status == "failed")
+    tx.lock([*digests, *(row.queue for d in failed for row in tx.all(_REPORTED, reported_as=d))])
+    again: list[int | None] = []
     for digest, (_, report) in zip(digests, reports, strict=True):
+        again.append(None)
         status: Stopped = "failed" if report.status == "failed" else "delivered"
         if (row := tx.first(_REPORTED, reported_as=digest)) is None:
             tx.run(_KEEP_EARLY, reported_as=digest, status=status, reason=report.reason, at=tx.now)
         elif row.status == "accepted" or (row.status, status) == ("failed", "delivered"):
-            stop_parts(tx, [row], status, report.reason)
-    return [None] * len(reports)
+            again[-1] = row.id if _stop(tx, row, status, report.reason) else None
+    return again
 
 
 def _reported_as(tx: Tx, route: str, provider_id: str) -> str:

@@ -18,6 +18,7 @@ from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs
 from bridge.threads.notes import erase_notes_before
+from bridge.threads.offers import offers_of
 from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
 from bridge.threads.work import Work
 from bridge.values.errors import NotFoundError
@@ -67,8 +68,7 @@ def blank_messages(
         # An answer to a question, or an operator's text, has another id in the history.
         if record.merged_into or record.kind == "operator":
             ids.update(messages_of(tx, generation.id, record.id))
-    blank_ids(tx, generation, ids)
-    return sorted(ids)
+    return sorted(blank_ids(tx, generation, ids, news))
 
 
 def blank_turns(tx: Tx, generation: GenerationRow, record_ids: Collection[int], news: News) -> None:
@@ -76,7 +76,7 @@ def blank_turns(tx: Tx, generation: GenerationRow, record_ids: Collection[int], 
     _end_turns(tx, generation, record_ids, news)
     ids = {name for each in record_ids for name in messages_of(tx, generation.id, each)}
     ids.update(history_id(each, part) for each in record_ids for part in ("", "reply"))
-    blank_ids(tx, generation, ids)
+    blank_ids(tx, generation, ids, news)
 
 
 def _records(tx: Tx, generation: GenerationRow, ids: Iterable[int | None]) -> dict[int, RecordRow]:
@@ -96,8 +96,10 @@ def _end_turns(tx: Tx, generation: GenerationRow, record_ids: Collection[int], n
             news.wake = record.route
 
 
-def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str]) -> None:
-    """Redact just these history ids, and what their records and the outbox have of them."""
+def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> set[str]:
+    """Redact these history ids, and what their records and the outbox have of them. Returns them
+    with those of the presses that went too."""
+    ids = ids | _blank_offers(tx, generation, ids, news)
     if published := [each for each in ids if hosted.has_message(tx, generation.id, each)]:
         erasing.redact_messages(tx, generation.id, published)
     found = _records(tx, generation, map(record_of, ids))
@@ -114,12 +116,24 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str]) -> None:
             continue
         silenced.add(record.id)
         if part == "reply" or record.kind == "operator":
-            contents.erase(tx, [record.answer_ref])
+            contents.erase(tx, [record.answer_ref, Work.decode(record.work).elements_ref])
             amend_records(tx, "answer_ref", {record.id: None})
         elif not part.startswith("question") and record.text_ref:
             _blank_message(tx, record)
     withdraw_parts(tx, locked_parts(tx, record_ids=list(silenced)), REDACTED)
     erasing.owe_scrub(tx, generation.id)
+    return ids
+
+
+def _blank_offers(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> set[str]:
+    """A press repeats its button's label and value, so it goes with the reply. Gives their ids."""
+    replies = {record_of(each) or 0 for each in ids if each.endswith("-reply")}
+    offers = offers_of(tx, generation.id, replies)
+    if not (pressed := [int(each) for offer in offers for each in offer.presses.split()]):
+        return set()
+    said = with_copies(tx, generation.id, pressed)
+    _end_turns(tx, generation, said, news)
+    return set(map(history_id, said))
 
 
 def _blank_message(tx: Tx, record: RecordRow) -> None:
@@ -146,6 +160,8 @@ def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
     refs = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
     work = Work.decode(record.work)
     refs.update(work.interim_refs, scratch_refs(work))
+    if not record.history_ids:
+        refs.add(work.elements_ref)
     return refs - {*messages_of(tx, record.generation_id, record.id).values()}
 
 
@@ -176,7 +192,7 @@ def blank_departed(
         if first < record_id < before_id and row.role != "user" and row.place
         for message_id in (row.id, history_id(record_id, "reply"))
     }
-    blank_ids(tx, generation, echoes)
+    blank_ids(tx, generation, echoes, news)
     # Any note may be about them.
     erase_notes_before(tx, generation.id, before_id)
     if theirs:

@@ -21,6 +21,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.copies import copies
 from bridge.store.tables.inbox import assignments, notes
+from bridge.store.tables.offers import offers
 from bridge.store.tables.threads import (
     aliases,
     authors,
@@ -59,7 +60,7 @@ _UNEXPIRED = (
 )
 _DELETE_INDEXES = [
     delete(table).where(among(table.c.generation_id, "ids"))
-    for table in (assignments, authors, copies, notes, thread_index)
+    for table in (assignments, authors, copies, offers, notes, thread_index)
 ]
 _DELETE_ALIASES = delete(aliases).where(among(aliases.c.generation_id, "ids"))
 _DELETE_GENERATIONS = delete(generations).where(among(generations.c.id, "ids"), ~IS_OPEN)

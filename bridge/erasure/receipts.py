@@ -26,6 +26,7 @@ from bridge.store.tables.base import Time
 from bridge.store.tables.copies import copies
 from bridge.store.tables.history import DOOMED, assets, histories, messages, summaries
 from bridge.store.tables.inbox import assignments, notes, waits
+from bridge.store.tables.offers import offers
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import aliases, authors, generations, records, states, thread_index
@@ -61,6 +62,7 @@ OF_OWNERS = IN_GENERATIONS | {
     "copies": _rows(copies.c.generation_id),
     "waits": _rows(waits.c.generation_id),
     "assignments": _rows(assignments.c.generation_id),
+    "offers": _rows(offers.c.generation_id),
     "authors": _rows(authors.c.generation_id),
     "links": _rows(links.c.person_id),
     "people": _rows(people.c.id),

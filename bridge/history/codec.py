@@ -56,7 +56,8 @@ class Encoded(NamedTuple):
 
 
 class NewMessage(NamedTuple):
-    """A message to publish. `ref` says that its plain text is in `contents` already."""
+    """A message to publish. `ref` says that its plain text is in `contents` already, and
+    `metadata_ref` that its metadata is."""
 
     id: str
     role: Role
@@ -64,6 +65,7 @@ class NewMessage(NamedTuple):
     metadata: Any = None
     ref: int | None = None
     encoded: Encoded | None = None
+    metadata_ref: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

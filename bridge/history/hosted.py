@@ -116,6 +116,16 @@ def find_message(tx: Tx, history_id: int, message_id: str) -> Found | None:
     )
 
 
+def since_last_reply(tx: Tx, history_id: int, most: int = 50) -> list[str]:
+    """The ids at the end of the selected path, back to the last that is not a user's message."""
+    head, ids = _head(tx, history_id) or EMPTY, []
+    for row in reversed(Tree(tx, history_id).rows(head, max(0, head.length - most))):
+        ids.append(row.id)
+        if row.role != "user":
+            break
+    return ids
+
+
 def _head(tx: Tx, history_id: int) -> Path | None:
     history = history_row(tx, history_id)
     return None if history is None or history.gone else head_of(history)

@@ -121,12 +121,13 @@ def _insert(tx: Tx, placed: Sequence[_Placed]) -> None:
         assert encoded
         if encoded.assets and not message.encoded:
             raise invalid("a message with inline bytes must be staged first")
-        row |= {"fork": fork, "has_parts": not isinstance(content, str), "metadata_ref": None}
+        row |= {"fork": fork, "has_parts": not isinstance(content, str)}
+        row["metadata_ref"] = message.metadata_ref
         row["call_depth"] = _call_depth(message, row["depth"], full)
         full.append(row)
         if message.ref is None:
             unstored.append((row, "content_ref", encoded.content))
-        if encoded.metadata is not None:
+        if encoded.metadata is not None and message.metadata_ref is None:
             unstored.append((row, "metadata_ref", encoded.metadata))
         files += [(row["history"], message.id, asset) for asset in encoded.assets]
     refs = contents.put(tx, [(row["history"], value) for row, _, value in unstored])

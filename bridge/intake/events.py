@@ -1,17 +1,22 @@
 """What each kind of event means, and the one store operation that takes them, in arrival order."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from sqlalchemy import select
 
-from bridge.intake import steering
+from bridge.intake import presses, steering
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
 from bridge.threads.generations import IS_OPEN, OPEN_HERE, Place, locate
 from bridge.threads.names import deleted_routes
+from bridge.threads.offers import threads_with_lists
+from bridge.values.cards import MAX_LINE_CHARS
 from bridge.values.errors import BridgeError, NotFoundError
 from bridge.values.messages import (
     DeliveryReport,
@@ -23,10 +28,13 @@ from bridge.values.messages import (
     Retraction,
     Unreadable,
 )
+from bridge.values.tokens import read_token
 
+T = TypeVar("T")
 Act = Callable[[Tx, Place, Arrival | None], Accepted | BridgeError]
 
 STOP_COMMAND = "/stop"
+_QUESTIONS_BUTTON = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 
 _paused = select(records.c.id).where(OPEN_HERE, records.c.status == "paused").limit(1)
 _PAUSED = select(generations.c.thread).where(
@@ -68,10 +76,8 @@ def meaning_of(event: Event) -> Told:
             return Meaning(
                 message.target.address, message, act=_with_arrival(steering.edit, original)
             )
-        case Press(value=value, group=group):
-            message = replace(_wordless(event), group=group, mentioned=group)
-            answer = _with_arrival(steering.answer_or_admit, value or "-")
-            return Meaning(message.target.address, message, act=answer)
+        case Press():
+            return _pressed(event)
         case Unreadable(notice=notice):
             verdict = Verdict("refused", "the channel cannot read it", notice, once=True)
             return Meaning(event.target.address, _wordless(event), verdict=verdict)
@@ -85,11 +91,23 @@ def meaning_of(event: Event) -> Told:
             return event
 
 
+def _pressed(press: Press) -> Meaning:
+    message = replace(_wordless(press), group=press.group, mentioned=press.group)
+    address, label = press.target.address, (press.label or "").strip()[:MAX_LINE_CHARS]
+    if token := read_token(press.value):
+        act = _with_arrival(partial(presses.press, label=label), token)
+    elif label and not _QUESTIONS_BUTTON.fullmatch(press.value):
+        return Meaning(address, replace(message, text=label), written=True)
+    else:
+        act = _with_arrival(steering.answer_or_admit, press.value or "-")
+    return Meaning(address, message, act=act)
+
+
 def _wordless(event: Press | Unreadable) -> Inbound:
     return Inbound(id=event.id, target=event.target, sender=event.sender, text="")
 
 
-def _with_arrival(steer: Callable[[Tx, Arrival, str], Accepted | BridgeError], detail: str) -> Act:
+def _with_arrival(steer: Callable[[Tx, Arrival, T], Accepted | BridgeError], detail: T) -> Act:
     def act(tx: Tx, _: Place, arrival: Arrival | None) -> Accepted | BridgeError:
         assert arrival is not None
         return steer(tx, arrival, detail)
@@ -102,6 +120,7 @@ def accept(tx: Tx, items: list[Item]) -> list[Accepted | BridgeError]:
     gone = deleted_routes(tx, [item.place for item in items])
     locate(tx, [item.place for item in items])
     paused = set(tx.scalars(_PAUSED, threads=[item.place.thread for item in items]))
+    items = _with_typed_presses(tx, items)
     results: list[Accepted | BridgeError] = []
     run: list[Arrival] = []
     for number, item in enumerate(items):
@@ -120,6 +139,26 @@ def accept(tx: Tx, items: list[Item]) -> list[Accepted | BridgeError]:
             # It may have changed where an address leads.
             locate(tx, [later.place for later in items[number + 1 :]])
     return results + _admit_run(tx, run)
+
+
+def _with_typed_presses(tx: Tx, items: list[Item]) -> list[Item]:
+    """A number may be a press, if its thread's latest buttons were listed by number."""
+    numbers = {
+        place: number
+        for place, item in enumerate(items)
+        if item.arrival
+        and (number := presses.typed_number(item.arrival.message)) is not None
+        and not (item.act or item.place.route.read_back)
+        and _is_plain(item, set())
+        and not (item.arrival.verdict or item.arrival.work.beside)
+    }
+    if not numbers:
+        return items
+    listing, items = threads_with_lists(tx, [items[n].place.thread for n in numbers]), list(items)
+    for place, number in numbers.items():
+        if items[place].place.thread in listing:
+            items[place] = replace(items[place], act=_with_arrival(presses.press_or_admit, number))
+    return items
 
 
 def accept_one(tx: Tx, arrival: Arrival) -> Accepted:

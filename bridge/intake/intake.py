@@ -14,9 +14,9 @@ from bridge.config.notices import Notices
 from bridge.config.settings import Settings
 from bridge.delivery.settling import apply_reports
 from bridge.intake.admission import Accepted, Arrival, Verdict
-from bridge.intake.events import Item, Meaning, Told, accept
+from bridge.intake.events import Act, Item, Meaning, Told, accept
 from bridge.runtime.metrics import Metrics
-from bridge.runtime.news import Announcer
+from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route
 from bridge.runtime.tracing import Tracing
 from bridge.store import Store
@@ -85,7 +85,9 @@ class Intake:
         finally:
             await _all(route, (afterwards() for afterwards in rest))
 
-    async def submit(self, route: Route, message: Inbound, work: Work = NO_WORK) -> Accepted:
+    async def submit(
+        self, route: Route, message: Inbound, work: Work = NO_WORK, *, act: Act | None = None
+    ) -> Accepted:
         """Store a message for a caller that can be told no, so nothing is stored as refused."""
         check_address(message.target.address)
         if len(message.text) > MAX_TEXT_CHARS:
@@ -95,7 +97,7 @@ class Intake:
         arrival = self._arrival(route, message)
         arrival.retries_full = arrival.retries_capped = True
         arrival.work = work
-        accepted = await self._take(Item(arrival.place, arrival), self._command_in(message))
+        accepted = await self._take(Item(arrival.place, arrival, act), self._command_in(message))
         if accepted.afterwards:
             await accepted.afterwards()
         return accepted
@@ -111,7 +113,9 @@ class Intake:
         self, route: Route, event: Told, redelivers: bool, arrived: float
     ) -> Accepted | None:
         if isinstance(event, DeliveryReport):
-            await self._store.write(apply_reports, (route.name, event))
+            if again := await self._store.write(apply_reports, (route.name, event)):
+                jobs = ((Job.DELIVER, again, self._store.clock()),)
+                await self._announcer.tell(News("", jobs=jobs))
         elif event.message is None:
             return await self._take(Item(Place(route, event.address), None, event.act))
         elif arrival := self.arrival_of(route, event, event.message):

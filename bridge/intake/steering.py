@@ -198,7 +198,8 @@ def _acted_on(
     if carrier:
         work = Work.decode(carrier.work)
         # The history shares the text of a failed turn that is running again.
-        return carrier if work.published or has_acted(tx, carrier, work) else None
+        fixed = work.published or work.alone  # And a press's value goes with its text.
+        return carrier if fixed or has_acted(tx, carrier, work) else None
     for turn in () if line else live_records(tx, [original.merged_into or original.id]).values():
         ids = (turn.history_ids or "").split()
         if ids and (Work.decode(turn.work).corrects or any("-step" in each for each in ids)):

@@ -15,6 +15,7 @@ from bridge.channels.api import ApiConfig
 from bridge.channels.base import (
     Channel,
     ChannelContext,
+    DrawsCards,
     HasOptOuts,
     SendsSlowly,
     ShowsDrafts,
@@ -22,6 +23,7 @@ from bridge.channels.base import (
     TakesWebhooks,
 )
 from bridge.channels.endpoint import Endpoint
+from bridge.channels.listing import as_text
 from bridge.channels.network import Network
 from bridge.channels.signing import Signer
 from bridge.config.routes import ALLOW_CHOICES, RouteConfig
@@ -57,6 +59,7 @@ class Route:
     webhooks: TakesWebhooks | None
     typing: ShowsTyping | None
     drafts: ShowsDrafts | None
+    cards: DrawsCards | None
     sends_slowly: bool
     allowed: frozenset[str] | None
     pairing: bool
@@ -76,9 +79,15 @@ class Route:
         return bool(self.config.tokens_per_day or self.config.sender_tokens_per_day)
 
     async def render(self, reply: Reply) -> Sequence[Part]:
+        """A reply with buttons has been through `with_tokens`."""
+        if reply.cards or reply.suggestions:
+            return await asyncio.to_thread(self._draw, reply)
         if len(reply.text) > _RENDERED_ON_THE_LOOP:
             return await asyncio.to_thread(self.channel.render, reply)
         return self.channel.render(reply)
+
+    def _draw(self, reply: Reply) -> Sequence[Part]:
+        return self.cards.draw(reply) if self.cards else as_text(reply, self.channel.render)
 
     def notice(self, text: str) -> Sequence[Part]:
         return self.channel.render(Reply(text)) if text else ()
@@ -222,6 +231,7 @@ class Routing:
             webhooks=channel if isinstance(channel, TakesWebhooks) else None,
             typing=channel if isinstance(channel, ShowsTyping) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
+            cards=channel if isinstance(channel, DrawsCards) else None,
             sends_slowly=isinstance(channel, SendsSlowly) and channel.sends_slowly,
             allowed=None if allowed is None else frozenset(allowed),
             pairing=config.allow == "pairing",

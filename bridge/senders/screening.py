@@ -10,7 +10,7 @@ from bridge.channels.phones import E164
 from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
 from bridge.intake.admission import Accepted
-from bridge.intake.events import Meaning, Told, meaning_of
+from bridge.intake.events import Act, Meaning, Told, meaning_of
 from bridge.intake.intake import Intake
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Route
@@ -21,7 +21,7 @@ from bridge.threads.work import NO_WORK, Work
 from bridge.values.codes import show_code
 from bridge.values.errors import ForbiddenError, InvalidRequestError, NotFoundError
 from bridge.values.failures import describe
-from bridge.values.messages import Event, Inbound
+from bridge.values.messages import Event, Inbound, Press
 from bridge.values.threads import check_address
 
 log = structlog.get_logger()
@@ -52,14 +52,26 @@ class Screening:
                 run.append(event)
         return await self._pass_on(route, run, redelivers)
 
-    async def submit(self, route: Route, message: Inbound, work: Work = NO_WORK) -> Accepted:
+    async def submit_press(self, route: Route, press: Press) -> Accepted:
+        """For a caller that can be told no. Raises NotFoundError for a button that is not there."""
+        pressed = meaning_of(press)
+        assert isinstance(pressed, Meaning)
+        assert pressed.message
+        accepted = await self.submit(route, pressed.message, act=pressed.act)
+        if accepted.record_id is None and not accepted.repeated:
+            raise NotFoundError("this conversation has no such button", code="unknown_button")
+        return accepted
+
+    async def submit(
+        self, route: Route, message: Inbound, work: Work = NO_WORK, *, act: Act | None = None
+    ) -> Accepted:
         if route.pairing:
             check_address(message.sender.id)
             if not await self._is_approved(who := _who(route, message)):
                 code, _ = await self.store.write(pairings.ask, who)
                 told = _with_code(route, message, code) if code else ""
                 raise ForbiddenError(told or "this sender has not been let in", code="not_paired")
-        return await self.intake.submit(route, message, work)
+        return await self.intake.submit(route, message, work, act=act)
 
     async def _pass_on(self, route: Route, events: list[Told], redelivers: bool) -> None:
         strangers: dict[Who, Inbound] = {}

@@ -25,7 +25,7 @@ from bridge.threads.views import Record
 from bridge.values.errors import ConfigError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
-from bridge.values.messages import Attachment, File, Inbound, Sender
+from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender
 from bridge.values.threads import thread_id_of
 from bridge.values.validation import explain
 
@@ -79,6 +79,25 @@ class Harness:
             ),
         )
         return await self._outcome((await self.gateway.intake.submit(route, message)).record_id)
+
+    async def press(self, label: str, *, user: str = "user") -> Record:
+        """Press the button with this label or value, on the latest reply that has one. Return the
+        record of its turn, as `say` does."""
+        gateway, route = self.gateway, await self.gateway.routing.get(self.route)
+        target = route.channel.target(user)
+        thread = await name_thread(gateway.store, gateway.routing, self.route, self.thread_id(user))
+        page = await gateway.records.transcript(
+            thread.digest, cursor=None, limit=100, newest_first=True
+        )
+        for record in page.items:
+            for button in Reply(cards=record.cards, suggestions=record.suggestions).buttons:
+                if button.token and label in (button.label, button.value):
+                    sender, own_id = Sender(target.address), secrets.token_hex(16)
+                    press = Press(id=own_id, target=target, sender=sender, value=button.token)
+                    return await self._outcome(
+                        (await gateway.intake.submit_press(route, press)).record_id
+                    )
+        raise LookupError(f"no reply has a button {label!r}")
 
     async def answer(
         self, answer: str, *, user: str = "user", question_id: str | None = None
@@ -141,7 +160,7 @@ class _Watched:
     agent: Agent
     errors: list[Exception]
 
-    async def run(self, turn: Turn) -> str | None:
+    async def run(self, turn: Turn) -> str | Reply | None:
         try:
             return await self.agent.run(turn)
         except Exception as error:

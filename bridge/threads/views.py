@@ -14,8 +14,10 @@ from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
+from bridge.threads.answers import answer_files
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import IS_OPEN
+from bridge.threads.offers import decode_reply
 from bridge.threads.questions import open_question
 from bridge.threads.records import RECORDS, RecordRow, Status
 from bridge.threads.work import Work
@@ -74,6 +76,8 @@ class Record(BaseModel):
     cards: list[Card] = []
     suggestions: list[Button] = []
     """Like the cards, they are part of the answer."""
+    answer_files: list[FileNote] = []
+    """Each is fetched by its place here, from 0."""
     notice: str | None = None
     """What the gateway told the participant in place of an answer."""
     question: Question | None = None
@@ -105,7 +109,7 @@ def describe_records(tx: Tx, rows: Sequence[RecordRow]) -> list[Record]:
         for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref, row.error_ref)
     }
     for work in (Work.decode(row.work) for row in rows):
-        refs.update(work.interim_refs, [work.notice_ref])
+        refs.update(work.interim_refs, [work.notice_ref, work.elements_ref])
     values = contents.get(tx, refs)
     parts = defaultdict(list)
     for part in tx.all(_PARTS, ids=[row.id for row in rows]):
@@ -119,7 +123,9 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
 
     envelope, work = Envelope.decode(values[row.envelope_ref]), Work.decode(row.work)
     said, is_answer = text(row.answer_ref), row.status == "answered" or row.kind == "operator"
-    delivery = None
+    delivery, reply = None, None
+    if stored := values.get(work.elements_ref):
+        reply = decode_reply("", stored)
     if parts:
         worst = min(parts, key=lambda part: _WORST_FIRST.index(part.status))
         delivery = DeliveryState(status=worst.status, reason=worst.reason)
@@ -140,6 +146,12 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         ],
         interim=list(filter(None, map(text, work.interim_refs))),
         answer=said if is_answer else None,
+        cards=list(reply.cards) if reply else [],
+        suggestions=list(reply.suggestions) if reply else [],
+        answer_files=[
+            FileNote(name=each.name or "file", media_type=each.media_type)
+            for each in (answer_files(tx, row) if work.has_files else ())
+        ],
         notice=text(work.notice_ref) if row.retry_at else None if is_answer else said,
         question=open_question(tx, row) if row.status == "paused" else None,
         reason=row.reason,

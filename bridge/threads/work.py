@@ -52,6 +52,10 @@ class Work:
     """The records of this message's earlier versions, oldest first, if any of them took steps."""
     interim_refs: tuple[int, ...] = ()
     """What the agent has sent ahead of its reply."""
+    elements_ref: int | None = None
+    """Its answer's cards and suggestions."""
+    has_files: bool = False
+    """Whether its answer has files, which are in the history."""
     waiting_since: float | None = None
     notice_ref: int | None = None
     """The notice that the turn is delayed, once that has been sent."""

@@ -18,6 +18,7 @@ from bridge.history.storage import Storage
 from bridge.history.views import View, ViewRequest, read_views
 from bridge.store import Store
 from bridge.store.contents import encode_text
+from bridge.threads.answers import answer_message
 from bridge.threads.ids import history_id
 from bridge.threads.questions import buttons
 from bridge.threads.staleness import forget_stale
@@ -27,7 +28,7 @@ from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
 from bridge.turn.earlier_files import EarlierFiles
 from bridge.turn.file_budget import FileRoom
-from bridge.turn.files import Heard, hear, with_files
+from bridge.turn.files import Heard, hear
 from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
@@ -37,6 +38,7 @@ from bridge.values.history import Message, Summary
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.log_context import current_record
 from bridge.values.messages import Reply
+from bridge.values.tokens import with_tokens
 
 
 class Answering:
@@ -214,6 +216,8 @@ class _Run:
         if turn.question:
             result, reply = await _paused(begun, turn, turn.question)
         else:
+            if isinstance(text, Reply):
+                text = turn.take(text) or None
             text = presence.text[streamed_before:] if text is None else text
             result, reply = _answered(begun, turn, self._heard, text)
         result.seen, result.ran = self._seen, True
@@ -242,12 +246,15 @@ def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result
     text, record_id = _checked(text), begun.record.id
     result = Result(begun, "silent", handoff=turn.handed_off)
     result.messages = messages = begun.inputs.opening(heard.messages)
-    if text or turn.attached:
-        result.status, result.text, result.plain_reply = "answered", text, not turn.attached
-        reply = Reply(text, (), tuple(turn.attached))
-    if turn.attached:
-        content = with_files(text, turn.attached)
-        messages.append(NewMessage(history_id(record_id, "reply"), "assistant", content))
+    if turn.attached or turn.displayed:
+        keys = ("cards", "suggestions")
+        elements = {key: [one for each in turn.displayed for one in each[key]] for key in keys}
+        reply = with_tokens(replace(Reply.with_elements(text, elements), files=turn.attached))
+        result.status, result.text, result.reply = "answered", text, reply
+        messages.append(answer_message(record_id, reply))
+    elif text:
+        result.status, result.text, result.plain_reply = "answered", text, True
+        reply = Reply(text)
     if begun.state:
         result.state_changes = _state_changes(begun, turn.state)
     return result, reply

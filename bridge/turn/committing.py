@@ -22,9 +22,11 @@ from bridge.store.contents import encode_text
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations
 from bridge.threads import waits
+from bridge.threads.answers import stored_as
 from bridge.threads.closing import Closing, close_turns
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import Inputs, has_acted
+from bridge.threads.offers import open_offer, store_elements
 from bridge.threads.questions import question_id
 from bridge.threads.records import (
     RecordRow,
@@ -41,7 +43,7 @@ from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun
 from bridge.values.failures import Error
-from bridge.values.messages import Part
+from bridge.values.messages import Part, Reply
 
 _SOON_S = 15
 _HAND_OFF = update(generations).where(among(generations.c.id, "ids")).values(mode="manual")
@@ -81,6 +83,8 @@ class Result:
     messages: Sequence[NewMessage] = ()
     plain_reply: bool = False
     """Whether `text` is still to follow `messages` into the history."""
+    reply: Reply | None = None
+    """The answer, if it is more than text. The last of `messages` is then its own."""
     reason: str | None = None
     pause: Pause | None = None
     state_changes: Sequence[StateChange] = ()
@@ -177,7 +181,9 @@ class Committing:
             if result.pause and ref:
                 own[:0] = _pause(tx, each, result.pause, ref)
             elif not result.wait:
-                closings.append((_closing(result, each.inputs, ref), outcome))
+                closings.append((closing := _closing(result, each.inputs, ref), outcome))
+                if result.reply:
+                    _keep_answer(tx, each, result.reply, closing)
             if result.pause or result.handoff or result.status == "failed":
                 _tell(tx, result, row)
             if result.error:
@@ -248,6 +254,17 @@ def _note_waits(tx: Tx, good: list[_Good]) -> None:
             if due_at < tx.now + _SOON_S:
                 each.outcome.news.jobs += ((Job.RETRY_TURN, record.id, due_at),)
     put_back(tx, rows)
+
+
+def _keep_answer(tx: Tx, good: _Good, reply: Reply, closing: Closing) -> None:
+    record, ref = good.row, None
+    *earlier, own = closing.messages
+    if reply.is_rich:
+        ref = store_elements(tx, record.generation_id, own.metadata)
+        open_offer(tx, record, ref, reply, good.result.parts)
+    closing.messages = [*earlier, stored_as(own, good.text_ref, ref)]
+    work = replace(good.inputs.work, elements_ref=ref, has_files=bool(reply.files))
+    amend_records(tx, "work", {record.id: work.encode()})
 
 
 def _keep_error(tx: Tx, record: RecordRow, old_ref: int | None, error: Error) -> None:

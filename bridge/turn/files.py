@@ -15,12 +15,12 @@ from bridge.channels.base import ChannelError, Deferred, FetchesFiles, Refused, 
 from bridge.channels.network import BEFORE_READING
 from bridge.history.codec import NewMessage
 from bridge.store import Store, Tx, contents
+from bridge.threads.answers import with_files
 from bridge.threads.inputs import Said
 from bridge.turn.beginning import Begun
 from bridge.turn.file_budget import FileRoom
 from bridge.values.errors import Retry, StoreUnavailableError
 from bridge.values.failures import describe
-from bridge.values.history import Content, MediaPart, TextPart
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Attachment, File
 
@@ -65,15 +65,6 @@ async def hear(store: Store, agents: Agents, begun: Begun, room: FileRoom) -> He
         heard.messages.append(message)
     heard.text = "\n".join(filter(None, texts))
     return heard
-
-
-def with_files(text: str, files: Sequence[File]) -> Content:
-    if not files:
-        return text
-    media = [
-        MediaPart(media_type=file.media_type, name=file.name, data=file.data) for file in files
-    ]
-    return [TextPart(text), *media] if text else media
 
 
 async def _text_with(

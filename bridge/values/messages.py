@@ -101,7 +101,8 @@ class Retraction:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Press:
-    """A participant pressed the button whose `Choice.value` was `value`."""
+    """A participant pressed the button that carried `value`: a `Choice.value`, a `Button.token`,
+    or whatever someone else put on a button of theirs."""
 
     id: str
     target: Target
@@ -109,6 +110,8 @@ class Press:
     value: str
     group: bool = False
     """In a group, only the one who was asked may answer."""
+    label: str | None = field(default=None, compare=False)
+    """If the provider says. A button that is not ours arrives as a message with this text."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -211,6 +214,19 @@ class Reply:
         suggestions = [Button(**each) for each in elements.get("suggestions", ())]
         return cls(text, cards=cards, suggestions=suggestions)
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: object, handler: Any) -> Any:
+        """So that it can be a model's structured output."""
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_after_validator_function(
+            lambda given: cls(given.text, cards=given.cards, suggestions=given.suggestions),
+            handler.generate_schema(_ReplyForm),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda reply: {"text": reply.text, **reply.elements()}
+            ),
+        )
+
     def _check_size(self) -> None:
         buttons = self.buttons
         if len(self.cards) > MAX_CARDS or len(buttons) > MAX_BUTTONS:
@@ -230,6 +246,15 @@ class Reply:
             )
 
 
+@dataclass(frozen=True, slots=True)
+class _ReplyForm:
+    """A reply: Markdown text, then any cards, then any buttons that suggest what to say next."""
+
+    text: str = ""
+    cards: tuple[Card, ...] = ()
+    suggestions: tuple[Button | str, ...] = ()
+
+
 _set = object.__setattr__
 _FILES, _CARDS = "files are a list of bridge.File", "cards are a list of bridge.Card"
 
@@ -242,3 +267,7 @@ class Part:
     text: str
     extra: Mapping[str, Any] | None = None
     file: File | None = None
+    listed: tuple[str, ...] = ()
+    """The tokens of the buttons that are shown as numbered lines."""
+    instead: "Part | None" = None
+    """A plainer form of it, with no file, to be sent if the provider refuses this one."""

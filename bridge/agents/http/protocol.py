@@ -10,6 +10,7 @@ from bridge.agents.pauses import AudienceSetting, shown
 from bridge.agents.prompts import parts_of
 from bridge.agents.steps import Returned, as_json, fits_history, returned
 from bridge.agents.turn import Answered, Question, Turn
+from bridge.values.cards import Button, Card
 from bridge.values.errors import AgentError, InvalidRequestError, Retry
 from bridge.values.history import MediaPart, Message, ToolCallPart, ToolResultPart
 from bridge.values.json_text import read_json
@@ -114,6 +115,8 @@ class Answer(_Shape):
 
     text: str | None = None
     files: tuple[_File, ...] | None = None
+    cards: tuple[Card, ...] | None = None
+    suggestions: tuple[Button | str, ...] | None = None
     steps: tuple[_Step, ...] | None = None
     state: dict[str, Any] | None = None
     handoff: bool | None = None
@@ -153,6 +156,8 @@ class Answer(_Shape):
         if asked := self.question:
             if self.files or self.state or self.handoff:
                 raise AgentError("the agent sent files, state or a handoff with its question")
+            if self.cards or self.suggestions:
+                raise AgentError("the agent sent cards or suggestions with its question")
             turn.memo, turn.lead_in = self.memo, self.text or streamed
             turn.pause(Question(asked.text, asked.choices, asked.to))
         for key, value in (self.state or {}).items():
@@ -161,6 +166,8 @@ class Answer(_Shape):
                 del turn.state[key]
         for file in self.files or ():
             turn.attach(File(data=file.base64, name=file.name, media_type=file.media_type))
+        if self.cards or self.suggestions:
+            turn.show(*self.cards or (), suggestions=self.suggestions or ())
         if self.handoff:
             turn.handoff()
         return self.text

@@ -8,10 +8,12 @@ from typing import Any
 
 from langchain_core import messages as lc
 from langgraph.types import Overwrite
+from pydantic import TypeAdapter, ValidationError
 
 from bridge.agents.prompts import parts_of, user_content
 from bridge.agents.speech import without_reasoning
 from bridge.agents.steps import Spoken, as_json, fits_history
+from bridge.values.errors import AgentError
 from bridge.values.history import (
     MediaPart,
     Message,
@@ -19,7 +21,8 @@ from bridge.values.history import (
     ToolCallPart,
     ToolResultPart,
 )
-from bridge.values.messages import File
+from bridge.values.messages import File, Reply
+from bridge.values.validation import explain
 
 # Marks the messages that the graph was given, to tell them from those it adds.
 _GIVEN = "bridge:"
@@ -90,7 +93,9 @@ def added_by(update: Any) -> list[lc.BaseMessage]:
 
 def is_blank(message: lc.AIMessage) -> bool:
     called = message.tool_calls or message.invalid_tool_calls
-    return not (called or reply_in([message]).strip() or any(files_in([message])))
+    return not (
+        called or reply_in([message]).strip() or any(files_in([message])) or elements_in([message])
+    )
 
 
 def reply_in(added: Sequence[lc.BaseMessage]) -> str:
@@ -98,6 +103,17 @@ def reply_in(added: Sequence[lc.BaseMessage]) -> str:
     spoken = [each for each in added if isinstance(each, lc.AIMessage | lc.ToolMessage)]
     text = str(spoken[-1].text) if spoken else ""
     return without_reasoning(text) if spoken and spoken[-1].type == "ai" else text
+
+
+def elements_in(added: Sequence[lc.BaseMessage]) -> dict[str, Any]:
+    """The cards and suggestions in the last message's `additional_kwargs`."""
+    given = added[-1].additional_kwargs if added else {}
+    if not (named := {key: given[key] for key in ("cards", "suggestions") if given.get(key)}):
+        return {}
+    try:
+        return TypeAdapter(Reply).validate_python(named).elements()
+    except ValidationError as error:
+        raise AgentError(f"the graph's reply is not valid: {explain(error)}") from None
 
 
 def files_in(added: Sequence[lc.BaseMessage]) -> Iterator[File]:

@@ -194,6 +194,7 @@ class Run:
             await self._saver.hand_over()
         for file in messages.files_in(added):
             self.turn.attach(file)
+        self.turn.display(messages.elements_in(added))
         return messages.reply_in(added)
 
     def _ask(self, state: StateSnapshot, stop: str) -> NoReturn:

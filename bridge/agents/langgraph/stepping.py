@@ -12,7 +12,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from bridge.agents.langgraph import messages
 from bridge.agents.langgraph.checkpoints import Graph
@@ -77,6 +77,8 @@ class Stepping(BaseCallbackHandler):
             for data, name, media_type in files:
                 turn.attach(File(data=data, name=name, media_type=media_type))
             turn.handed_off |= handed_off
+        for (elements,) in self._journal.of("displayed"):
+            turn.display(from_json(elements))
         self._state = turn.state.encoded()
 
     def place(self) -> str:
@@ -117,6 +119,8 @@ class Stepping(BaseCallbackHandler):
         if state or attached or turn.handed_off:
             files = [(file.data, file.name, file.media_type) for file in attached]
             self._journal.add("effects", state, files, turn.handed_off)
+        for elements in turn.displayed_at(self._places.get(task, "?")):
+            self._journal.add("displayed", to_json(elements))
         outermost = turn.steps.digest("within", task.partition("|")[0])
         steps = self.steps_in(written, outermost if space else "")
         # A subgraph's calls stay in the history only if it passes them on, or never finishes.

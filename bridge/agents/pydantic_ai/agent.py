@@ -33,6 +33,7 @@ from bridge.agents.steps import Calls, traffic
 from bridge.agents.turn import Paused, Turn
 from bridge.values.errors import ConfigError
 from bridge.values.history import Message
+from bridge.values.messages import Reply
 
 _AS_WRITTEN = (str, None, ai.BinaryImage, ai.DeferredToolRequests)
 
@@ -176,6 +177,8 @@ def _reply(turn: Turn, result: ai.AgentRunResult[Any]) -> str:
         output = result.response.text
     for file in files:
         turn.attach(file)
+    if isinstance(output, Reply):
+        output = turn.take(output)
     if output is None or isinstance(output, str):
         return without_reasoning(output or "").lstrip("\n")
     return pauses.shown(output)
