@@ -46,6 +46,7 @@ class Consumer:
     async def claim_forever(self) -> None:
         """A full worker listens too, for a route that has less than its share."""
         listening: asyncio.Task[None] | None = None
+        loop = asyncio.get_running_loop()
         async with asyncio.TaskGroup() as group:
             while True:
                 self._may_claim.clear()
@@ -57,7 +58,7 @@ class Consumer:
                     await asyncio.sleep(_RECONNECT_S)
                     continue
                 for lease in leases:
-                    self._start(lease)
+                    self._start(lease, loop)
                 if len(leases) < offer.most:
                     self._short_of_room = False
                     self._may_claim.clear()
@@ -78,13 +79,13 @@ class Consumer:
         if self._short_of_room:
             self._may_claim.set()
 
-    def _start(self, lease: Lease) -> None:
+    def _start(self, lease: Lease, loop: asyncio.AbstractEventLoop) -> None:
         if earlier := self._by_lane.get(lease.lane):
             earlier.abandon()
-        self._by_lane[lease.lane] = run = Run(lease, self.room)
+        self._by_lane[lease.lane] = run = Run(lease, self.room, loop)
         self._leases.keep(lease, run.abandon)
         self.room.take(lease.route)
-        self._tasks[asyncio.create_task(self._work_on(run))] = run
+        self._tasks[loop.create_task(self._work_on(run))] = run
 
     async def listen_forever(self) -> None:
         """Pass signals on to the turns that they are for."""
@@ -123,7 +124,7 @@ class Consumer:
             try:
                 await self._leases.release(run.lease, more=more)
             finally:
-                del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
+                del self._tasks[asyncio.current_task(run.loop)]  # type: ignore[arg-type]
                 self.room.free(run.lease.route)
 
     def _stop(self, lane: str, payload: str | None) -> None:

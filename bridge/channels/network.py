@@ -23,6 +23,9 @@ _PRIVATE = "the host is a private address, which BRIDGE_ALLOW_PRIVATE_URLS does 
 
 BEFORE_READING: ContextVar[Callable[[int], None] | None] = ContextVar("reading", default=None)
 """Told how large an answer is at least, as that becomes known. It may raise."""
+TIMED: ContextVar[bool] = ContextVar("timed", default=False)
+"""Set by a caller with a deadline of its own, which spares each call a timer."""
+_UNTIMED = aiohttp.ClientTimeout(connect=_CONNECT_S)
 
 
 class Network:
@@ -37,6 +40,8 @@ class Network:
 
         Raises Deferred if the request never left, and UnknownOutcome if it may have.
         """
+        if TIMED.get():
+            options.setdefault("timeout", _UNTIMED)
         # Not through `stream`, whose generator would add a fiftieth to a turn's CPU.
         try:
             async with self._http().request(method, url, allow_redirects=False, **options) as got:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from functools import cache, partial
 from typing import Literal
 
 import structlog
@@ -16,6 +17,7 @@ from bridge.channels.base import (
     Unavailable,
     UnknownOutcome,
 )
+from bridge.channels.network import TIMED
 from bridge.config.settings import Settings
 from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.pacing import book_slots
@@ -29,6 +31,7 @@ from bridge.runtime.tracing import Tracing
 from bridge.store import Store
 from bridge.store.database import Operation
 from bridge.values.failures import describe
+from bridge.values.timers import Timers
 
 log = structlog.get_logger()
 
@@ -70,6 +73,7 @@ class Delivery:
         self.parking: dict[str, asyncio.Event] = {}
         """For each route whose parked parts this process is releasing: set to tell it of more."""
         self._settling = Settling(self.claim_s)
+        self._deadlines = cache(partial(Timers[asyncio.Timeout], ring=_expire))
         self.leaving = False
         """Set at shutdown: sends under way end, and no other starts from their queues."""
 
@@ -138,9 +142,15 @@ class Delivery:
         return outcome
 
     async def _call(self, route: Route, claim: Claim, limit_s: float) -> Outcome:
+        deadlines, deadline, timed = (
+            self._deadlines(limit_s),
+            asyncio.Timeout(None),
+            TIMED.set(True),
+        )
         try:
             with self._tracing.span("message.send", claim.trace, route.name, claim.record_id):
-                async with asyncio.timeout(limit_s):
+                async with deadline:
+                    deadlines.set(deadline)
                     provider_id = await route.channel.send(self._outgoing(claim))
         except BadCredentials as error:
             return Outcome(claim, "deferred", str(error), cause="credentials")
@@ -158,6 +168,9 @@ class Delivery:
             return Outcome(claim, "unknown", f"no answer within {limit_s:g} s", cause="unavailable")
         except Exception as error:
             return Outcome(claim, "unknown", describe(error))
+        finally:
+            deadlines.cancel(deadline)
+            TIMED.reset(timed)
         return Outcome(claim, "sent", provider_id=provider_id)
 
     async def _pace(self, route: Route, claim: Claim) -> float | None:
@@ -193,3 +206,7 @@ class Delivery:
             draft=claim.draft,
             file_url=file_url,
         )
+
+
+def _expire(deadline: asyncio.Timeout) -> None:
+    deadline.reschedule(0)

@@ -92,6 +92,8 @@ class View(NamedTuple):
     plain: bool = True
     """Whether it is known to hold no parts, and so no files."""
     warning: ProjectionWarning | None = None
+    size: int = 0
+    """About how many bytes the messages take, once a cache has counted them."""
 
 
 def read_views(tx: Tx, requests: Sequence[ViewRequest]) -> list[View]:

@@ -23,15 +23,15 @@ class HistoryCache:
     """Two tables: when the young one is a minute old or full, the old one is dropped."""
 
     def __init__(self) -> None:
-        self._young: dict[int, tuple[Projection, View, int]] = {}
-        self._old: dict[int, tuple[Projection, View, int]] = {}
+        self._young: dict[int, tuple[Projection, View]] = {}
+        self._old: dict[int, tuple[Projection, View]] = {}
         self._young_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def take(self, history_id: int, revision: int | None, projection: Projection) -> View | None:
         kept = self._young.pop(history_id, None)
         if kept:
-            self._young_bytes -= kept[2]
+            self._young_bytes -= kept[1].size
         kept = kept or self._old.pop(history_id, None)
         return kept[1] if kept and kept[0] is projection and kept[1].revision == revision else None
 
@@ -39,23 +39,25 @@ class HistoryCache:
         self, seen: View, projection: Projection, added: Sequence[NewMessage], revision: int
     ) -> None:
         """Keep what `seen` became when `added` was appended to it, if that is simple to tell."""
-        if not seen.plain or isinstance(projection, Summary):
+        # Parts may hold files.
+        if not seen.plain or isinstance(projection, Summary) or not all(map(_REF, added)):
             return
-        messages = [*seen.messages, *[Message(*each[:4]) for each in added]]
-        # Leading system messages count under no cap, and parts may hold files.
-        if not messages or messages[0].role == "system" or not all(map(_REF, added)):
+        new = [Message(*each[:4]) for each in added]
+        messages, size = [*seen.messages, *new], (seen.size or _size(seen.messages)) + _size(new)
+        # Leading system messages count under no cap.
+        if not messages or messages[0].role == "system":
             return
         cut = 0
         if isinstance(projection, Recent):
             cut, _ = recent_start(messages, projection, estimate_tokens)
+            size -= _size(messages[:cut])
             del messages[:cut]
-        size = sum(map(len, map(_CONTENT, messages))) + _BYTES_A_MESSAGE * len(messages)
         if size > _MOST_BYTES // 8:
             return
         if self._timer is None or self._young_bytes + size > _MOST_BYTES:
             self._age(restart=True)
-        view = View(seen.history_id, revision, messages, whole=seen.whole and not cut)
-        self._young[seen.history_id] = (projection, view, size)
+        view = View(seen.history_id, revision, messages, seen.whole and not cut, True, None, size)
+        self._young[seen.history_id] = (projection, view)
         self._young_bytes += size
 
     def _age(self, restart: bool = False) -> None:
@@ -64,3 +66,7 @@ class HistoryCache:
         self._old, self._young, self._young_bytes, self._timer = self._young, {}, 0, None
         if restart or self._old:
             self._timer = asyncio.get_running_loop().call_later(_AGE_S, self._age)
+
+
+def _size(messages: Sequence[Message]) -> int:
+    return sum(map(len, map(_CONTENT, messages))) + _BYTES_A_MESSAGE * len(messages)

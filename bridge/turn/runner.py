@@ -31,6 +31,7 @@ from bridge.turn.presence import Presence
 from bridge.turn.suspects import Group, Groups, Suspect, note_company
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
+from bridge.values.timers import Timers
 
 log = structlog.get_logger()
 
@@ -47,13 +48,24 @@ class Slots(Protocol):
 class Run:
     """A worker's handle on a lane that it holds."""
 
-    __slots__ = ("_over", "_shut_out", "_slots", "abandoned", "begun", "lease", "presence", "timer")
+    __slots__ = (
+        "_over",
+        "_shut_out",
+        "_slots",
+        "abandoned",
+        "begun",
+        "lease",
+        "loop",
+        "presence",
+        "timer",
+    )
 
-    def __init__(self, lease: Lease, slots: Slots) -> None:
-        self.lease, self._slots = lease, slots
+    def __init__(self, lease: Lease, slots: Slots, loop: asyncio.AbstractEventLoop) -> None:
+        # Asking asyncio for the loop is a system call.
+        self.lease, self._slots, self.loop = lease, slots, loop
         self.begun: Begun | None = None
         self.presence: Presence | None = None
-        self.timer: asyncio.TimerHandle
+        self.timer: asyncio.TimerHandle | None = None
         self.abandoned = False
         self._shut_out: tuple[tuple[int, int], ...] = ()
         self._over: asyncio.Future[None] | None = None
@@ -86,7 +98,7 @@ class Run:
         return any(record == own and attempt <= latest for record, latest in self._shut_out)
 
     def wait(self) -> asyncio.Future[None]:
-        self._over = asyncio.get_running_loop().create_future()
+        self._over = self.loop.create_future()
         if self.stopped:
             self.end_wait()
         return self._over
@@ -121,6 +133,7 @@ class Runner:
         self._files = FileBudget(settings.max_file_megabytes * 2**20)
         self._strays: set[asyncio.Task[Result]] = set()
         self._typing_from = 0.0
+        self._slow = Timers(min(TYPING_AFTER_S, settings.turn_timeout_seconds), self._when_slow)
         self._storing, self._gate = 0, asyncio.Semaphore(_COMMITS_AT_ONCE_IN_A_CROWD)
 
     async def run(self, run: Run) -> bool:
@@ -234,17 +247,17 @@ class Runner:
         if begun.must_wait:
             record, now = begun.record, self._store.clock()
             return wait_until(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
-        loop, timeout_s = asyncio.get_running_loop(), self._settings.turn_timeout_seconds
+        timeout_s = self._settings.turn_timeout_seconds
         run.presence = presence = Presence(self._store, self._signals, begun)
-        task = loop.create_task(self._answering.answer(begun, presence, usage, room))
+        task = run.loop.create_task(self._answering.answer(begun, presence, usage, room))
         task.add_done_callback(run.end_wait)
-        run.timer = loop.call_later(
-            min(TYPING_AFTER_S, timeout_s), self._when_slow, run, begun, room, time.monotonic()
-        )
+        self._slow.set(slow := (run, room, time.monotonic()))
         try:
             await run.wait()
         finally:
-            run.timer.cancel()
+            self._slow.cancel(slow)
+            if run.timer:
+                run.timer.cancel()
             task.remove_done_callback(run.end_wait)
             if not (finished := task.done()):
                 task.cancel()
@@ -259,7 +272,10 @@ class Runner:
             return Result(begun, excused=self._delivery.leaving)
         return failure(begun, f"the turn passed its deadline of {timeout_s:g} s")
 
-    def _when_slow(self, run: Run, begun: Begun, room: FileRoom, began: float) -> None:
+    def _when_slow(self, slow: tuple[Run, FileRoom, float]) -> None:
+        run, room, began = slow
+        begun = run.begun
+        assert begun is not None
         typing = begun.route.typing and begun.generation.mode == "agent"
         if typing and run.presence and self._may_show_typing():
             run.presence.start_typing()
@@ -270,8 +286,7 @@ class Runner:
         if left_s <= 0:
             left_s += room.waited_s + self._watchdog.delay_s(begun.record.id, began)
         if left_s > 0:
-            loop = asyncio.get_running_loop()
-            run.timer = loop.call_later(left_s, self._look_at_deadline, run, begun, room, began)
+            run.timer = run.loop.call_later(left_s, self._look_at_deadline, run, begun, room, began)
         else:
             run.end_wait()
 

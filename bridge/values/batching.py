@@ -30,7 +30,7 @@ class Batcher(Generic[Item, Result]):
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
         """The item is worked on even if its future is cancelled."""
-        loop = asyncio.get_running_loop()
+        loop = self._draining.get_loop() if self._draining else asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting.append((item, future))
         if self._draining is None:
