@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 import structlog
 
 from bridge.admin.deliveries import Deliveries
+from bridge.admin.events import Events
 from bridge.admin.inbox import Inbox
 from bridge.admin.keys import Keys
 from bridge.admin.monitoring import Monitoring
@@ -21,6 +22,7 @@ from bridge.admin.rerunning import Branching, Reruns
 from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
 from bridge.admin.takeover import Takeover
+from bridge.admin.waking import Waking
 from bridge.agents.base import AgentContext
 from bridge.agents.pools import ByCaller
 from bridge.agents.registry import Agents
@@ -115,6 +117,8 @@ class Gateway:
         self.visitors = Visitors(store, sealer)
         self.bubbles = Bubbles(settings, store, storage, routing, self.streams)
         self.sending = Sending(store, locks, announcer, routing, self.delivery, self.storage)
+        self.events = Events(settings, store, announcer, self.records)
+        self.waking = Waking(settings, store, announcer, routing, self.delivery)
         self.takeover = Takeover(store, announcer, routing)
         self.reruns = Reruns(settings, store, announcer)
         self.deliveries = Deliveries(store, announcer)

@@ -157,7 +157,11 @@ async def get_message(call: Call, route: str, message_id: str, query: Wait) -> R
     """Read a message's record, optionally waiting for it to end."""
     record_id, records = row_id(message_id, "message"), call.gateway.records
     record = await records.get(record_id)
-    if record and record.route == route and record.status == "accepted" and query.wait_seconds:
+    if record is None and (later := await call.gateway.events.record(record_id, 0)):
+        # An event that was sent for later goes by its schedule's id.
+        wait_s = query.wait_seconds if later.route == route else 0
+        record = await call.gateway.events.record(record_id, wait_s)
+    elif record and record.route == route and record.status == "accepted" and query.wait_seconds:
         record = await records.wait(record_id, query.wait_seconds)
     if record is None or record.route != route:
         raise NotFoundError("there is no such message")

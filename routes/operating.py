@@ -8,12 +8,13 @@ from bridge.admin import deliveries
 from bridge.admin.deliveries import DeliveryPart, PartStatus
 from bridge.store.pages import Page
 from bridge.threads.generations import Mode
+from bridge.threads.names import ThreadName
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.cards import Button, Card
 from bridge.values.errors import ConflictError, ForbiddenError, NotFoundError
 from bridge.values.limits import MAX_TEXT_CHARS
-from bridge.values.messages import File, Reply
+from bridge.values.messages import File, Reply, Target
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, THREAD, Call, Doors, Input, InThread, Paged, RowId, row_id
@@ -24,9 +25,23 @@ doors = Doors()
 DELIVERY = f"{CONVERSATION}/deliveries/{{delivery_id}}"
 
 
-class OperatorSend(Input):
+class Addressed(Input):
     thread_id: str | None = None
     address: str | None = None
+
+    @model_validator(mode="after")
+    def _one_recipient(self) -> Self:
+        if (self.thread_id is None) == (self.address is None):
+            raise ValueError("give thread_id or address, and not both")
+        return self
+
+    async def recipient(self, call: Call) -> ThreadName | Target:
+        if self.address:
+            return (await call.route()).channel.target(self.address)
+        return await call.thread(self.thread_id or "")
+
+
+class OperatorSend(Addressed):
     text: str = ""
     cards: list[Card] = []
     suggestions: list[Button | str] = []
@@ -35,9 +50,7 @@ class OperatorSend(Input):
     send_at: AwareDatetime | None = None
 
     @model_validator(mode="after")
-    def _one_recipient(self) -> Self:
-        if (self.thread_id is None) == (self.address is None):
-            raise ValueError("give thread_id or address, and not both")
+    def _not_too_far_ahead(self) -> Self:
         if self.send_at and self.send_at.year > 9000:
             raise ValueError("send_at is too far ahead")
         return self
@@ -128,12 +141,7 @@ def _number(message_id: str | None) -> int | None:
 )
 async def send_as_operator(call: Call, body: OperatorSend) -> Record:
     """Write to a thread or an address, now or at `send_at`."""
-    route = await call.route()
-    to = (
-        route.channel.target(body.address)
-        if body.address
-        else await call.thread(body.thread_id or "")
-    )
+    route, to = await call.route(), await body.recipient(call)
     record_id, thread_id = await call.gateway.sending.send(
         route, to, reply := body.reply(), key=body.id, send_at=body.send_at
     )

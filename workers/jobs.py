@@ -49,6 +49,7 @@ class JobRunner:
             Job.RELEASE: Releasing(gateway.store, gateway.routing, gateway.delivery).release,
             Job.EXPIRE_QUESTION: gateway.takeover.expire_question,
             Job.SEND_SCHEDULED: gateway.sending.send_scheduled,
+            Job.WAKE_AGENTS: gateway.waking.wake,
             Job.DROP_DRAFT: partial(drop_draft, gateway.store, gateway.routing),
             Job.TEAR_DOWN: gateway.eraser.tear_down,
             Job.FORGET_AGAIN: gateway.eraser.forget_again,
@@ -89,8 +90,8 @@ class JobRunner:
             await asyncio.sleep(min(due_at - time.time(), period_s))
 
     async def _run(self, job: Job, row_id: int) -> None:
-        # Each sweep offers a slow job again. Deliveries are exempt: SQL keeps those apart.
-        if job is not Job.DELIVER and (job, row_id) in self._running:
+        # Each sweep offers a slow job again. These two keep their own runs apart.
+        if job not in (Job.DELIVER, Job.WAKE_AGENTS) and (job, row_id) in self._running:
             return
         since, retry_at = self._failing.get((job, row_id), (0, 0))
         if time.monotonic() < retry_at:

@@ -16,6 +16,7 @@ from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import early_reports, outbox, paces
 from bridge.store.tables.people import erasures, link_codes
 from bridge.store.tables.routes import routes
+from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import (
     allowances,
     generations,
@@ -66,6 +67,16 @@ _DUE = {
     ),
     Job.PROBE: select(outages.c.id, outages.c.probe_at).where(outages.c.probe_at <= _SOON),
     Job.SEND_SCHEDULED: _DUE_RECORDS.where(records.c.kind == "operator"),
+    # Only the first: its job goes on to the rest.
+    Job.WAKE_AGENTS: select(literal_column("0"), schedules.c.due_at).where(
+        schedules.c.id
+        == select(schedules.c.id)
+        .order_by(schedules.c.due_at)
+        .limit(1)
+        .correlate(None)
+        .scalar_subquery(),
+        schedules.c.due_at <= _SOON,
+    ),
     Job.DROP_DRAFT: select(records.c.id, records.c.accepted_at).where(
         records.c.draft.is_not(None), records.c.status != "accepted"
     ),

@@ -57,7 +57,7 @@ _heads = (
     .where(
         records.c.id.in_(
             select(func.min(_first.c.id))
-            .where(_first.c.closed_at.is_(None), _first.c.kind == "message")
+            .where(_first.c.closed_at.is_(None), _first.c.kind != "operator")
             .group_by(_first.c.generation_id)
         ),
         records.c.status == "accepted",

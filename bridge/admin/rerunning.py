@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import bindparam, literal_column, select
 
+from bridge.agents.event_notes import is_event
 from bridge.agents.registry import Agents
 from bridge.agents.steps import Returned
 from bridge.config.settings import Settings
@@ -268,7 +269,7 @@ def _find_turn(
         raise ThreadError("the message has been redacted or removed", "redacted")
     # Answers to questions are left out: the agent asks again if it needs to.
     said = [each for each in group if each and each.role == "user" and parse_id(each.id)]
-    if not said or said[0] is not group[0]:
+    if not said or said[0] is not group[0] or is_event(said[0]):
         raise ThreadError("only a participant's turn can be run again", "invalid_group")
     turn = _Turn(history_id, said, _envelope(tx, route, thread, said[-1]))
     return turn, hosted.revisions(tx, [history_id])[history_id]

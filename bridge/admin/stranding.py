@@ -40,7 +40,7 @@ _HEADS = _THEIRS.where(
         _ahead.c.generation_id == records.c.generation_id,
         _ahead.c.id < records.c.id,
         _ahead.c.closed_at.is_(None),
-        _ahead.c.kind == "message",
+        _ahead.c.kind != "operator",
     ),
 )
 _DUE_SENDS = _THEIRS.where(_SEND_IS_DUE)

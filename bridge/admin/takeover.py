@@ -34,7 +34,7 @@ _CANCELLED = "cancelled by an operator"
 _AGENTS_PARTS = (
     select(outbox.c.id, outbox.c.queue)
     .join(records, records.c.id == outbox.c.record_id)
-    .where(outbox.c.generation_id == bindparam("id"), IN_LINE, records.c.kind == "message")
+    .where(outbox.c.generation_id == bindparam("id"), IN_LINE, records.c.kind != "operator")
 )
 
 
@@ -85,7 +85,7 @@ def _cancel(tx: Tx, thread: str, record_id: int | None) -> tuple[int | None, New
         raise NotFoundError("this thread has no such message")
     if record is None or record.closed_at:
         return None, news
-    if record.kind == "message" and head and head.id != record.id:
+    if record.kind != "operator" and head and head.id != record.id:
         # It is still waiting, and would enter the history ahead of the turns before it.
         end_turn(tx, record, "cancelled", _CANCELLED, news, retracted=True)
     else:

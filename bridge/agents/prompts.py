@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from bridge.agents.base import AgentConfig
+from bridge.agents.event_notes import imitates_event, is_event, told_apart
 from bridge.agents.turn import Turn
 from bridge.values.cards import Button
 from bridge.values.errors import ConfigError
@@ -184,7 +185,8 @@ def output_text(result: ToolResultPart) -> str:
 def _readable(message: Message, accepted: Sequence[str]) -> Message:
     """With its speaker named, and a note in place of each file that the model is not sent."""
     _, role, content, notes = message
-    if role == "tool" or (notes is None and isinstance(content, str) and content.strip()):
+    plain = notes is None and isinstance(content, str) and content.strip()
+    if role == "tool" or (plain and not (role == "user" and imitates_event(plain))):
         return message
     notes = notes if isinstance(notes, dict) else {}
     parts = [
@@ -201,12 +203,15 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
         return Message(
             message.id, "user", [TextPart("[Summary of the conversation so far]"), *parts]
         )
+    if role == "user":
+        parts = told_apart(message, parts)
     if role == "user" and "corrects" in notes:
         parts.insert(0, TextPart(_CORRECTION))
     if role == "user" and notes.get("by") == "operator":
         parts.insert(0, TextPart(_BY_OPERATOR))
-    if role == "user" and "sender" in notes:
-        parts.insert(0, TextPart(f"[From {quoted(notes.get('name') or notes['sender'])}]"))
+    if role == "user" and notes.get("sender"):
+        way = "For" if is_event(message) else "From"
+        parts.insert(0, TextPart(f"[{way} {quoted(notes.get('name') or notes['sender'])}]"))
     return message._replace(content=parts)
 
 

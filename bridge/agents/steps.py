@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic_core import from_json, to_json
 
+from bridge.agents.agenda import Change
 from bridge.values.errors import AgentError
 from bridge.values.history import Message, ReasoningPart, TextPart, ToolCallPart, ToolResultPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH
@@ -63,6 +64,7 @@ class Returned:
     handoff: bool = False
     displayed: tuple[dict[str, Any], ...] = ()
     """Cards and suggestions for the reply, in their JSON form."""
+    scheduled: tuple[Change, ...] = ()
     type: Literal["returned"] = "returned"
 
 

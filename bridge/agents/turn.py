@@ -11,11 +11,12 @@ from collections.abc import (
 )
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any, Literal, NoReturn
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from bridge.agents.agenda import Agenda
 from bridge.agents.functions import as_async, wait_from_thread
 from bridge.agents.steps import Calls, Returned, Steps, returned
 from bridge.agents.usage import Usage
@@ -24,6 +25,7 @@ from bridge.values.errors import AgentError, BridgeError
 from bridge.values.history import Message, ToolCallPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
 from bridge.values.messages import File, Reply, Sender, TurnKind
+from bridge.values.schedules import Schedule, When
 
 Audience = Literal["sender", "operator"]
 
@@ -123,6 +125,7 @@ class _Scope:
     key: str = ""
     place: str = ""
     asked: int = 0
+    scheduled: int = 0
     attached: list[File] = field(default_factory=list)
     displayed: list[dict[str, Any]] = field(default_factory=list)
 
@@ -184,6 +187,7 @@ class Turn:
     lead_in: str = ""
     """Sent ahead of the question, if the run ends in one."""
     handed_off: bool = False
+    agenda: Agenda = field(default_factory=Agenda)
     usage: Usage
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     _top: _Scope = field(default_factory=lambda: _Scope(None))
@@ -275,6 +279,33 @@ class Turn:
         """Pass the thread to an operator, once this turn's reply is sent."""
         self.handed_off = True
 
+    @property
+    def schedules(self) -> list[Schedule]:
+        """This thread's, the soonest first, with this run's changes."""
+        return self.agenda.schedules
+
+    def schedule(
+        self,
+        text: str,
+        *,
+        at: datetime | str | None = None,
+        after_seconds: float | None = None,
+        cron: str | None = None,
+        zone: tzinfo | str | None = None,
+    ) -> str:
+        """Wake the agent in this thread with an `event` turn that has this text, and whose `value`
+        is the id that this returns. It commits with the turn. Raises ScheduleError."""
+        scope, when = self._scope, When(at, after_seconds, cron, zone)
+        key = self.steps.digest(self.origin_id or self.message_id, scope.key, scope.scheduled)
+        woken = self.kind == "event" and self.value is not None
+        self.agenda.add(key, text, when, self.timezone, woken=woken)
+        scope.scheduled += 1
+        return key
+
+    def unschedule(self, schedule_id: str) -> bool:
+        """Say whether there was such a schedule. It commits with the turn."""
+        return self.agenda.cancel(schedule_id)
+
     def report_usage(
         self, *, input_tokens: int = 0, output_tokens: int = 0, model: str | None = None
     ) -> None:
@@ -311,6 +342,7 @@ class Turn:
             for elements in result.displayed:
                 self.display(elements)
             self.handed_off |= result.handoff
+            self.agenda.redo(result.scheduled)
         return result
 
     def attached_at(self, place: str) -> Sequence[File]:
@@ -364,6 +396,7 @@ class Turn:
         outer = self._scope
         scope = _Scope(self, key, outer.place)
         before, handed_off = self.state.encoded(), self.handed_off
+        scheduled = len(self.agenda.changes)
         token = _SCOPE.set(scope)
         try:
             result = await call()
@@ -382,5 +415,6 @@ class Turn:
             unset=tuple(before.keys() - after.keys()),
             attached=tuple(scope.attached),
             displayed=tuple(scope.displayed),
+            scheduled=tuple(self.agenda.changes[scheduled:]),
             handoff=self.handed_off and not handed_off,
         )

@@ -65,6 +65,10 @@ def typed_time(context: click.Context, _: click.Parameter, typed: str | None) ->
         raise click.BadParameter("write it like 2030-01-31T09:00 or 2030-01-31T09:00Z") from None
 
 
+def recipient(to: str) -> Json:
+    return {"thread_id" if to.strip().startswith("bridge:") else "address": to}
+
+
 def client() -> "Client":
     from bridge.cli.client import Client
 

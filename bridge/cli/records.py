@@ -38,7 +38,8 @@ def print_record(record: Json) -> None:
         facts.append(f"({record['reason']})")
     click.secho(line("  ".join(facts)), dim=True)
     by_operator = record["kind"] == "operator"
-    say("operator" if by_operator or record["text_by"] == "operator" else "user", record["text"])
+    writer = "event" if record["kind"] == "event" else "user"
+    say("operator" if by_operator or record["text_by"] == "operator" else writer, record["text"])
     for file in record["files"]:
         say("file", f"{file['name']} ({file['media_type']})")
     for text in record["interim"]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from bridge.cli import schedules
 from bridge.cli.doors import (
     at,
     call,
@@ -18,6 +19,7 @@ from bridge.cli.doors import (
     json_option,
     paged,
     print_pages,
+    recipient,
     segment,
     table_of,
     text_or_stdin,
@@ -47,6 +49,10 @@ _wait = waits(30, "for the new reply", 600)
 @click.group()
 def threads() -> None:
     """Read, steer, redact and delete threads."""
+
+
+for _command in (schedules.event, schedules.schedules, schedules.unschedule):
+    threads.add_command(_command)
 
 
 @threads.command()
@@ -237,8 +243,7 @@ def delete(route: str, thread_id: str) -> None:
 @json_option
 def send(route: str, to: str, text: str, send_at: str | None, key: str | None) -> None:
     """Write as the operator. TO is a thread id or an address; a TEXT of - is read from stdin."""
-    recipient = "thread_id" if to.strip().startswith("bridge:") else "address"
-    body = {recipient: to, "text": text, "id": key, "send_at": send_at}
+    body = recipient(to) | {"text": text, "id": key, "send_at": send_at}
     with progress("Sending"):
         record = call("POST", at(route, "thread/messages"), body)
     report_record(record)

@@ -12,7 +12,7 @@ from functools import cache, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     BaseModel,
@@ -35,7 +35,9 @@ from bridge.config.settings import Seconds
 from bridge.config.team import WebhookConfig, check_webhook_names
 from bridge.values.errors import ConfigError
 from bridge.values.languages import Language
+from bridge.values.schedules import LEAST_PERIOD_S, MOST_SCHEDULES
 from bridge.values.threads import SLUG_RULE, is_slug
+from bridge.values.times import zone_named
 from bridge.values.validation import explain, fold, not_true
 
 AnyCase = BeforeValidator(fold)
@@ -57,8 +59,7 @@ class Table(BaseModel):
 def _zone(typed: object) -> object:
     if not isinstance(typed, str):
         return typed
-    names = {name.lower(): name for name in available_timezones()}
-    if not (name := names.get(typed.strip().lower().replace(" ", "_"))):
+    if not (name := zone_named(typed)):
         raise ValueError("must be the name of a time zone, such as Europe/Berlin or UTC")
     return name
 
@@ -107,6 +108,8 @@ class RouteConfig(Table):
     opt_in_words: tuple[str, ...] = ()
     unknown_outcome: Annotated[Literal["resend", "hold"], AnyCase] = "resend"
     question_expiry_seconds: Seconds = 86_400
+    max_schedules: int = Field(MOST_SCHEDULES, ge=0, le=1000)
+    least_schedule_seconds: Seconds = LEAST_PERIOD_S
     forget_idle_seconds: Seconds | None = None
     language: Language = "en"
     translate_notices: bool = True

@@ -16,6 +16,7 @@ from bridge.store.contents import encode_text
 from bridge.threads.closing import end_turn
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.records import RecordRow, amend_records
+from bridge.threads.work import Work
 from bridge.values.failures import describe
 from bridge.values.messages import Target
 from bridge.values.threads import thread_id_of
@@ -32,7 +33,9 @@ def end_with_notice(
     tx: Tx, route: Route | None, record: RecordRow, reason: str, notice: str, news: News
 ) -> None:
     end_turn(tx, record, "cancelled", reason, news)
-    if route and notice:
+    # Of an event, its participant knows only a question that was put to them.
+    asked = Work.decode(record.work).asked
+    if route and notice and (record.kind != "event" or any(a.to == "sender" for a in asked)):
         ref = contents.put_one(tx, record.generation_id, encode_text(notice))
         amend_records(tx, "answer_ref", {record.id: ref})
         queue_notice(tx, reply_to(tx, route, record, route.notice(notice), notice, ref), news)

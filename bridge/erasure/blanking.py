@@ -11,6 +11,7 @@ from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.store import Tx, contents
 from bridge.store.tables.history import messages
 from bridge.store.tables.threads import records, states
+from bridge.threads import schedules
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.copies import with_copies
 from bridge.threads.envelopes import Envelope
@@ -103,9 +104,9 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
     if published := [each for each in ids if hosted.has_message(tx, generation.id, each)]:
         erasing.redact_messages(tx, generation.id, published)
     found = _records(tx, generation, map(record_of, ids))
-    for each in (
-        found | _records(tx, generation, (r.merged_into for r in found.values()))
-    ).values():
+    turns = found | _records(tx, generation, (r.merged_into for r in found.values()))
+    schedules.erase_of_turns(tx, generation.id, {*turns, *map(record_of, ids)})
+    for each in turns.values():
         # These repeat parts of the turn. Without them, a failed one cannot be run again.
         work = Work.decode(each.work)
         contents.erase(tx, [*work.interim_refs, *(scratch_refs(work) if each.closed_at else ())])

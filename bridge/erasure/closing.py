@@ -12,7 +12,7 @@ from bridge.store import Tx, contents
 from bridge.store.sql import among, checked
 from bridge.store.tables.people import former_links, links, people
 from bridge.store.tables.threads import generations, records, states
-from bridge.threads import waits
+from bridge.threads import schedules, waits
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
 from bridge.threads.links import PersonRow
 from bridge.threads.locking import check_not_paused
@@ -31,7 +31,7 @@ _NEWEST_ARRIVAL = select(func.max(records.c.accepted_at)).where(
     _IN_GENERATIONS,
     records.c.id >= bindparam("oldest"),
     records.c.status.in_([bindparam("a", "accepted"), bindparam("m", "merged")]),
-    records.c.kind == "message",
+    records.c.kind != "operator",
 )
 _MAY_STILL_RUN = (
     select(records.c.generation_id)
@@ -126,6 +126,7 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
     for paused in tx.all(_PAUSED, ids=ids):
         tell_closed(tx, paused, "erased")
     cancel_generations(tx, news)
+    schedules.erase_of_generations(tx, ids)
     withdraw_parts(tx, locked_parts(tx, generation_ids=ids))
     waits.end_all(tx, ids)
     pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])

@@ -35,6 +35,7 @@ from bridge.store.sql import among, typed_row
 from bridge.store.tables.base import Time
 from bridge.store.tables.people import erasures, former_links, link_codes, links, numbers, people
 from bridge.store.tables.threads import authors, generations, records, states
+from bridge.threads import schedules
 from bridge.threads.generations import GENERATIONS, GenerationRow, lock_open_generation
 from bridge.threads.links import PersonRow, lock_people, note_departures
 from bridge.threads.names import ThreadName, person_by_id, with_absorbed
@@ -273,6 +274,7 @@ def _blank_left_behind(tx: Tx, plan: Plan) -> list[News]:
 
 
 def _erase_states(tx: Tx, plan: Plan) -> None:
+    plan.counts["schedules"] += schedules.erase_of_senders(tx, plan.senders, plan.before_id)
     refs = tx.scalars(_DELETE_STATES, senders=plan.senders, cutoff=plan.cutoff)
     contents.erase(tx, refs)
     plan.counts["states"] += len(refs) + erase_person_states(tx, plan.people)

@@ -29,9 +29,11 @@ from bridge.store.tables.inbox import assignments, notes, waits
 from bridge.store.tables.offers import offers
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import links, people
+from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import aliases, authors, generations, records, states, thread_index
 from bridge.threads.generations import GenerationRow, read_generations
 from bridge.threads.ids import record_of
+from bridge.threads.schedules import THEIR_SCHEDULES
 from bridge.values.errors import UnavailableError
 
 Subject = Literal["thread", "person", "address"]
@@ -50,6 +52,7 @@ IN_GENERATIONS = {
     "files": _rows(assets.c.history, assets.c.settled_at.is_(None)),
     "summaries": _rows(summaries.c.history),
     "states": _rows(states.c.subject),
+    "schedules": _rows(schedules.c.generation_id),
     "outbox_parts": _rows(outbox.c.generation_id),
     "notes": _rows(notes.c.generation_id),
 }
@@ -76,6 +79,7 @@ THEIR_STATE = (among(states.c.sender, "senders") | among(states.c.writer, "sende
 OF_SENDERS = {
     "group_messages": select(func.count()).where(among(authors.c.sender, "senders"), _BEFORE),
     "states": select(func.count()).where(THEIR_STATE),
+    "schedules": select(func.count()).where(THEIR_SCHEDULES),
     "pairings": select(func.count()).where(ASKED_BEFORE),
     "links": select(func.count()).where(
         among(links.c.sender, "senders"), links.c.linked_at <= bindparam("cutoff")
@@ -104,6 +108,7 @@ class Counts(BaseModel):
     files: int = 0
     summaries: int = 0
     states: int = 0
+    schedules: int = 0
     outbox_parts: int = 0
     notes: int = 0
     group_messages: int = 0

@@ -18,6 +18,7 @@ from bridge.runtime.routing import Routing
 from bridge.store import Row, Store, Tx
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
+from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import generations, records, thread_index
 from bridge.threads.generations import GENERATIONS, IS_OPEN, GenerationRow
 from bridge.threads.records import RECORDS
@@ -56,6 +57,7 @@ _PART_QUEUES = select(outbox.c.queue).where(among(outbox.c.record_id, "ids"))
 _AT_REST = GENERATIONS.where(
     IS_OPEN,
     ~exists().where(records.c.generation_id == generations.c.id, records.c.closed_at.is_(None)),
+    ~exists().where(schedules.c.generation_id == generations.c.id),
     ~exists().where(outbox.c.generation_id == generations.c.id, IN_LINE, IS_REPLY),
 )
 

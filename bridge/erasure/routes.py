@@ -21,7 +21,7 @@ from bridge.store import Row, Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.threads import generations, records, states, thread_index
-from bridge.threads import waits
+from bridge.threads import schedules, waits
 from bridge.threads.closing import cancel_record
 from bridge.threads.links import lock_people, note_departures
 from bridge.threads.names import person_by_id, person_routes, with_absorbed
@@ -118,6 +118,7 @@ def _end_in_shared_threads(tx: Tx, route: str) -> list[News]:
         news.append(News(record.thread, wake=route))
         cancel_record(tx, record, _WHY, news[-1])
     ids = [row.id for row in shared]
+    schedules.erase_of_route(tx, ids, route)
     parts = [part for part in locked_parts(tx, generation_ids=ids) if part.route == route]
     stop_parts(tx, [part for part in parts if part.status in UNSENT], "discarded", _WHY)
     withdraw_records(tx, [p.record_id for p in parts if p.record_id and p.status == "sending"])

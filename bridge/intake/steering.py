@@ -25,6 +25,7 @@ from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import records, seen
+from bridge.threads import schedules
 from bridge.threads.closing import end_turn
 from bridge.threads.copies import note_copy, with_copies
 from bridge.threads.envelopes import Envelope, read_envelope
@@ -36,7 +37,7 @@ from bridge.threads.generations import (
     open_records,
     sender_digest,
 )
-from bridge.threads.ids import history_id
+from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import RETRACTED, close_steps, has_acted, own_refs, read_inputs
 from bridge.threads.questions import (
     buttons,
@@ -368,6 +369,7 @@ def remove_versions(tx: Tx, record: RecordRow) -> bool:
     buried = any(each.on_selected_path and not each.in_head_group for each in found)
     removed = [erasing.remove_group(tx, history, each) for each in published]
     if any(removed):
+        schedules.erase_of_turns(tx, history, [record.merged_into, *map(record_of, published)])
         mark_stale(tx, history, Stale.THROUGHOUT if buried else Stale.AT_THE_END)
     return any(removed)
 

@@ -36,6 +36,7 @@ from bridge.store.tables.processes import processes
 from bridge.store.tables.routes import cursors
 from bridge.store.tables.threads import records
 from bridge.threads.closing import cancel_record
+from bridge.threads.event_records import skip_overdue
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.records import OPEN, RECORDS, amend_records, live_records
 from bridge.values.actions import AuditAction
@@ -219,7 +220,10 @@ def halt(tx: Tx) -> Stopped:
     for reason, rows in ((_MAY_BE_ANSWERED, unanswered), (_MAY_BE_SENT, overdue)):
         for record in rows:
             cancel_record(tx, record, reason, News(record.thread))
-    return Stopped([record.id for record in unanswered], [record.id for record in overdue])
+    skipped = skip_overdue(tx, _MAY_BE_ANSWERED)
+    return Stopped(
+        [record.id for record in unanswered] + skipped, [record.id for record in overdue]
+    )
 
 
 def describe_halted(tx: Tx, stopped: Stopped) -> Halted:

@@ -50,6 +50,7 @@ from bridge.threads.ids import record_of
 from bridge.threads.links import lock_people
 from bridge.threads.notes import list_notes
 from bridge.threads.records import RECORDS, RecordRow
+from bridge.threads.schedules import describe_schedules, schedules_in
 from bridge.threads.views import describe_records
 from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
@@ -264,6 +265,8 @@ def _read(
         thread.state = {k: stored_json(v) for k, v in tx.all(_STATE, history_id=generation_id)}
     own = [row for row in tx.all(_RECORDS, history_id=generation_id) if theirs(row.id)]
     thread.records = describe_records(tx, own)
+    planned = schedules_in(tx, [generation_id])
+    thread.schedules = describe_schedules(tx, [r for r in planned if share.has(r.id, r.sender)])
     if share.whole:
         thread.steps = [step for row in own if row.work for step in _steps(tx, row)]
         noted = reversed(list_notes(tx, [generation_id]).items)

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, null, or_, update
+from sqlalchemy import bindparam, delete, null, or_, select, update
 
 from bridge.history import erasing
 from bridge.people.reach import Reach, of_addresses, of_participant
@@ -15,7 +15,7 @@ from bridge.store.sql import among
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import links, people
 from bridge.store.tables.threads import authors, generations, records
-from bridge.threads import waits
+from bridge.threads import schedules, waits
 from bridge.threads.assignments import assignees, set_assignee
 from bridge.threads.closing import cancel_record
 from bridge.threads.generations import (
@@ -47,6 +47,11 @@ _THESE = update(generations).where(among(generations.c.id, "ids"))
 _READ_AS_CONTEXT = _THESE.values(context_of=_SURVIVOR)
 _STOP_READING = _THESE.values(context_of=null())
 
+_OF_PEOPLE = (
+    select(generations.c.id)
+    .join(people, people.c.thread == generations.c.thread)
+    .where(among(people.c.id, "ids") | among(people.c.merged_into, "ids"), IS_OPEN)
+)
 _UNLINK = delete(links).where(among(links.c.thread, "threads")).returning(links)
 _UNCLOSED = (
     RECORDS.join(authors, authors.c.record_id == records.c.id)
@@ -104,6 +109,8 @@ def unlink(tx: Tx, participant: Reach, turn_timeout_s: float) -> list[News]:
     """Send a locked participant back to their own threads. What they wrote as a person stays."""
     removed = tx.all(_UNLINK, threads=list(participant.links))
     note_departures(tx, removed)
+    left = tx.scalars(_OF_PEOPLE, ids=[link.person_id for link in removed])
+    schedules.erase_of_members(tx, left, participant.senders)
     # A closed one stays as it is, so that its teardown still finds who has read it.
     earlier = [r for r in participant.generations.values() if r.context_of and not r.closed_at]
     tx.run(_STOP_READING, ids=[row.id for row in earlier])

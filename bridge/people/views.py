@@ -16,6 +16,7 @@ from bridge.store.tables.threads import authors, generations, states
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.links import PersonRow
 from bridge.threads.names import find_person, person_routes, with_absorbed
+from bridge.threads.schedules import ListedSchedule
 from bridge.threads.views import Record
 from bridge.values.errors import NotFoundError
 from bridge.values.threads import PERSON_PREFIX
@@ -122,6 +123,7 @@ class ExportedThread(BaseModel):
     """Every message that still has content, on any branch, oldest first."""
     summaries: list[str] = []
     state: dict[str, Any] = {}
+    schedules: list[ListedSchedule] = []
     waiting_files: list[ExportedFile] = []
     """Those of messages whose turn has not ended, which the history does not have yet."""
     steps: list[ExportedStep] = []

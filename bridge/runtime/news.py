@@ -36,6 +36,7 @@ class Job(StrEnum):
     RELEASE = "release"
     EXPIRE_QUESTION = "expire_question"
     SEND_SCHEDULED = "send_scheduled"
+    WAKE_AGENTS = "wake_agents"
     DROP_DRAFT = "drop_draft"
     TEAR_DOWN = "tear_down"
     FORGET_AGAIN = "forget_again"

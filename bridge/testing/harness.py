@@ -14,15 +14,17 @@ import aiohttp
 from pydantic import ValidationError
 
 import bridge
+from bridge.admin.events import AppEvent, find_schedule
 from bridge.admin.threads import thread_status
 from bridge.agents.base import Agent
 from bridge.agents.turn import Turn
 from bridge.config.routes import RouteFile, load_route_file
 from bridge.config.settings import Settings
 from bridge.gateway import Gateway, bind, host, open_gateway
-from bridge.threads.names import name_thread
+from bridge.threads.names import ThreadName, name_thread
+from bridge.threads.schedules import ListedSchedule
 from bridge.threads.views import Record
-from bridge.values.errors import ConfigError
+from bridge.values.errors import ConfigError, ConflictError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
 from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender
@@ -104,9 +106,7 @@ class Harness:
     ) -> Record:
         """Answer as an operator who was shown this question, or else has just read the open one.
         Return the record of the resumed turn."""
-        thread = await name_thread(
-            self.gateway.store, self.gateway.routing, self.route, self.thread_id(user)
-        )
+        thread = await self._named(user)
         if question_id is None and (
             shown := (await thread_status(self.gateway.store, self.gateway.lanes, thread)).question
         ):
@@ -114,19 +114,32 @@ class Harness:
         resumed, _ = await self.gateway.takeover.answer(thread, answer, question_id)
         return await self._outcome(resumed)
 
+    async def event(self, text: str, *, user: str = "user") -> Record:
+        """Wake the agent as an application would, and return the record as `say` does."""
+        route = await self.gateway.routing.get(self.route)
+        event = AppEvent(route, route.channel.target(user), text)
+        return await self._outcome((await self.gateway.events.send(event))[0])
+
+    async def schedules(self, user: str = "user") -> Sequence[ListedSchedule]:
+        return await self.gateway.events.schedules(await self._named(user))
+
+    async def run_schedule(self, schedule_id: str, *, user: str = "user") -> Record:
+        """Have a schedule fall due now, and return the record of its turn as `say` does."""
+        store, thread = self.gateway.store, await self._named(user)
+        row = await store.query(find_schedule, thread, schedule_id)
+        if not (record_id := await self.gateway.waking.run_early(row.id)):
+            raise ConflictError("the schedule's last run still waits, or its thread is at a limit")
+        return await self._outcome(record_id)
+
     async def history(self, user: str = "user") -> Sequence[Entry]:
-        named = await name_thread(
-            self.gateway.store, self.gateway.routing, self.route, self.thread_id(user)
-        )
+        named = await self._named(user)
         # A thread may be stored under another of its addresses, which its records give.
         found = (await self.gateway.records.transcript(named.digest, cursor=None, limit=1)).items
         thread_id = found[0].thread_id if found else named.thread_id
         return (await bridge.thread(thread_id, storage=self.gateway.storage).read()).entries
 
     async def delete(self, user: str = "user") -> None:
-        thread = await name_thread(
-            self.gateway.store, self.gateway.routing, self.route, self.thread_id(user)
-        )
+        thread = await self._named(user)
         await self.gateway.eraser.delete(thread)
 
     def thread_id(self, user: str = "user") -> str:
@@ -143,6 +156,10 @@ class Harness:
         headers = {"Authorization": f"Bearer {key}"} | options.pop("headers", {})
         async with self._http.request(method, self.url + path, headers=headers, **options) as got:
             return Answer(got.status, got.headers, await got.read())
+
+    async def _named(self, user: str) -> ThreadName:
+        gateway = self.gateway
+        return await name_thread(gateway.store, gateway.routing, self.route, self.thread_id(user))
 
     async def _outcome(self, record_id: int | None) -> Record:
         record = await self.gateway.records.wait(record_id or 0, _WAIT_S)

@@ -117,8 +117,8 @@ def end_turn(
 
 
 def cancel_record(tx: Tx, record: RecordRow, reason: str, news: News) -> None:
-    """Cancel an open message, or a scheduled operator send."""
-    if record.kind == "message":
+    """Cancel an open message or event, or a scheduled operator send."""
+    if record.kind != "operator":
         end_turn(tx, record, "cancelled", reason, news)
     else:
         close_records(tx, [Ending(record.id, "cancelled", reason, record.answer_ref)])

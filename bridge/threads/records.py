@@ -33,7 +33,7 @@ Status = Literal[
     "accepted", "paused", "answered", "silent", "merged", "cancelled", "refused", "failed"
 ]
 
-OPEN = and_(records.c.closed_at.is_(None), records.c.kind == "message")
+OPEN = and_(records.c.closed_at.is_(None), records.c.kind != "operator")
 """Waiting for its turn, in it, or paused. A scheduled operator send holds no place in line."""
 
 RECORDS = select(records, generations.c.thread, generations.c.thread_id_ref).join(
@@ -107,7 +107,7 @@ class RecordRow(NamedTuple):
     id: int
     generation_id: int
     route: str
-    kind: Literal["message", "operator"]
+    kind: Literal["message", "event", "operator"]
     status: Status
     sender: str | None
     album: str | None

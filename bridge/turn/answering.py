@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bridge.agents.agenda import Agenda
 from bridge.agents.fitting import WAITED_S, Fitting, ModelError
 from bridge.agents.prompts import Prompt
 from bridge.agents.registry import Agents
@@ -199,6 +200,12 @@ class _Run:
             origin_id=str(begun.origin or record.id),
             waited_s=WAITED_S.get(),
             timeout_s=self._settings.turn_timeout_seconds,
+            agenda=Agenda(
+                begun.schedules,
+                route.config.max_schedules,
+                route.config.least_schedule_seconds,
+                self._store.clock,
+            ),
             steps=steps,
             on_stream=self._presence.stream,
             usage=self._usage,
@@ -255,6 +262,7 @@ def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result
     elif text:
         result.status, result.text, result.plain_reply = "answered", text, True
         reply = Reply(text)
+    result.scheduled = turn.agenda.changes
     if begun.state:
         result.state_changes = _state_changes(begun, turn.state)
     return result, reply
@@ -276,7 +284,7 @@ async def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result,
 
 def _is_left_in_silence(begun: Begun) -> bool:
     """Whether nothing tells the sender that the turn waits for an operator. Our own doors do."""
-    return not (begun.route.read_back or begun.inputs.work.asked_operator)
+    return not (begun.route.read_back or begun.unprompted or begun.inputs.work.asked_operator)
 
 
 def _checked(text: str) -> str:

@@ -6,7 +6,7 @@ from enum import Enum
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from bridge.agents.steps import Step
 from bridge.config.notices import Notices
@@ -16,6 +16,7 @@ from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.store.contents import value_of
 from bridge.store.sql import among, checked
+from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import generations, records
 from bridge.threads.generations import IS_OPEN, open_records
 from bridge.threads.inputs import Inputs, close_steps, read_inputs, read_steps
@@ -30,8 +31,10 @@ from bridge.threads.records import (
 from bridge.threads.state import StoredState, load_states, slots_for
 from bridge.threads.work import NO_WORK, Work
 from bridge.turn import budgets, outages
+from bridge.turn.scheduling import load_schedules
 from bridge.turn.suspects import DEATHS_TO_SUSPECT, Group, Suspect
 from bridge.values.history import Message
+from bridge.values.schedules import Schedule
 
 MOST_WASTED_RUNS = 10
 ALBUM_QUIET_S = 1.0
@@ -44,7 +47,7 @@ _IN_LINE = (
     .where(
         _line.c.generation_id == generations.c.id,
         _line.c.closed_at.is_(None),
-        _line.c.kind == "message",
+        _line.c.kind != "operator",
     )
     .correlate(generations)
 )
@@ -52,6 +55,7 @@ _HEADS = (
     select(*RECORDS.selected_columns, *generations.c["key", "mode", "person_id", "stale"])
     .add_columns(value_of(generations.c.thread_id_ref))
     .add_columns(_IN_LINE.with_only_columns(func.max(_line.c.id)).scalar_subquery())
+    .add_columns(exists().where(schedules.c.generation_id == generations.c.id))
     .select_from(generations)
     .join(
         records, records.c.id == _IN_LINE.with_only_columns(func.min(_line.c.id)).scalar_subquery()
@@ -75,6 +79,7 @@ class Surroundings(NamedTuple):
     thread_id: bytes
     last_id: int
     """The last record in its line."""
+    has_schedules: bool
 
 
 @dataclass(slots=True)
@@ -116,6 +121,7 @@ class Begun:
     wait to. The agent gets them as turns, and not as the past."""
     origin: int | None = None
     """The first record of a turn that has since been merged or corrected."""
+    schedules: Sequence[Schedule] = ()
     must_wait: bool = False
     over_budget: str | None = None
 
@@ -126,6 +132,12 @@ class Begun:
     @property
     def notices(self) -> Notices:
         return self.route.config.notices_in(self.inputs.said[-1].envelope.sender.language)
+
+    @property
+    def unprompted(self) -> bool:
+        """Whether nobody waits for it: it is an event's, and has had no answer from its sender."""
+        asked = self.inputs.work.asked
+        return self.record.kind == "event" and not any(each.answer_record for each in asked)
 
     def is_latest(self, row: RecordRow | None) -> bool:
         """The fence: a run that a later one has replaced writes nothing."""
@@ -160,6 +172,8 @@ def begin(tx: Tx, bids: list[Bid]) -> list[Begun | Gathering | Suspect | Obstacl
         chosen[n] = Begun(row, generation, row.attempt + 1, bids[n].routes[row.route], each)
     turns = [each for each in chosen if isinstance(each, Begun)]
     _load_memory(tx, turns)
+    if scheduled := [turn for turn in turns if turn.generation.has_schedules or turn.context]:
+        load_schedules(tx, scheduled)
     _load_steps(tx, [turn for turn in turns if turn.inputs.work is not NO_WORK])
     _check_agents(tx, [turn for turn in turns if turn.generation.mode == "agent"])
     return chosen

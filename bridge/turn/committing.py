@@ -8,9 +8,11 @@ from typing import Literal
 from pydantic_core import to_json
 from sqlalchemy import update
 
+from bridge.agents.agenda import Change
 from bridge.agents.turn import Question
 from bridge.agents.usage import Usage
 from bridge.delivery.claiming import Claim, Due
+from bridge.delivery.outbox import Precedence
 from bridge.delivery.queueing import Queued, queue_replies
 from bridge.history import hosted
 from bridge.history.codec import NewMessage
@@ -42,10 +44,13 @@ from bridge.threads.state import StateChange, save_states
 from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun
+from bridge.turn.scheduling import save_schedules
 from bridge.values.failures import Error
 from bridge.values.messages import Part, Reply
 
 _SOON_S = 15
+_WITH_A_NOTICE = ("failed", "refused", "waiting")
+_PROMPTED, _UNPROMPTED = Precedence.REPLY.value, Precedence.SCHEDULED.value
 _HAND_OFF = update(generations).where(among(generations.c.id, "ids")).values(mode="manual")
 
 
@@ -88,6 +93,8 @@ class Result:
     reason: str | None = None
     pause: Pause | None = None
     state_changes: Sequence[StateChange] = ()
+    scheduled: Sequence[Change] | None = None
+    """Set if the agent's run came to its end."""
     handoff: bool = False
     wait: Wait | None = None
     ran: bool = False
@@ -150,6 +157,9 @@ class Committing:
                     # "Try again" would invite a second payment.
                     result.text = begun.notices.failed_midway
                     result.parts = begun.route.notice(result.text)
+                if record.kind == "event" and result.status in _WITH_A_NOTICE and begun.unprompted:
+                    # A notice would puzzle someone who has written nothing.
+                    result.text, result.parts = None, ()
                 good.append(_Good(result, row, outcome, inputs))
             if row and (result.wait or outcome.fate != "committed"):
                 back.append(record.id)
@@ -209,6 +219,13 @@ class Committing:
             )
         if unanswered := [r.begun.record for r in results if r.begun.generation.mode == "manual"]:
             waits.hear(tx, [(r.generation_id, r.route) for r in unanswered if r.kind == "message"])
+        if scheduling := [
+            (r.begun, r.scheduled or (), each.outcome.news)
+            for each in good
+            if (r := each.result).scheduled
+            or (r.scheduled is not None and r.begun.inputs.work.beside)
+        ]:
+            save_schedules(tx, scheduling)
         amend_records(tx, "draft", dict.fromkeys(drafted))
         heads = queue_replies(tx, [reply for reply, _ in replies], self._claim_s)
         for (_, outcome), head in zip(replies, heads, strict=True):
@@ -295,6 +312,7 @@ def _reply(result: Result, text_ref: int | None) -> Queued:
         text=result.text,
         text_ref=text_ref,
         trace=record.trace,
+        precedence=_UNPROMPTED if record.kind == "event" and begun.unprompted else _PROMPTED,
     )
 
 

@@ -8,6 +8,8 @@ class AuditAction(StrEnum):
     are their doors' operation ids. Add to them, and never change one."""
 
     SEND_AS_OPERATOR = "send_as_operator"
+    SEND_EVENT = "send_event"
+    CANCEL_SCHEDULE = "cancel_schedule"
     CANCEL_TURN = "cancel_turn"
     ANSWER_QUESTION = "answer_question"
     RETRY_TURN = "retry_turn"

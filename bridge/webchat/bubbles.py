@@ -194,7 +194,8 @@ def _bubbles(
         return
     text, answer = (values.get(ref, b"").decode() for ref in (row.text_ref, row.answer_ref))
     sent = tuple(Attached(each.name, each.media_type) for each in envelope.attachments)
-    if text or sent:
+    # An event is for the agent alone.
+    if (text or sent) and row.kind != "event":
         writer: Author = "operator" if work.by_operator else "visitor"
         yield (row.accepted_at, row.id, 0), Bubble(str(row.id), writer, text, sent)
     said = [row, *filter(None, (rows.get(each.answer_record or 0) for each in asked))]
@@ -231,7 +232,7 @@ def _bubbles(
 
 
 def _reply_files(tx: Tx, row: RecordRow) -> list[StoredMedia]:
-    if row.status != "answered" or row.kind != "message":
+    if row.status != "answered" or row.kind == "operator":
         return []
     found = hosted.find_message(tx, row.generation_id, history_id(row.id, "reply"))
     content = found.message.content if found and found.message else ()

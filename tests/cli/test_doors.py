@@ -165,6 +165,15 @@ async def erasures(run, gateway):
     assert asked["id"] in (await run("erasures", "list")).out
 
 
+async def schedules(run, gateway):
+    assert "Got ping and 0 files" in (await run("threads", "event", "test", "user", "ping")).out
+    cron = ("--cron", "0 9 * * mon", "--zone", "europe/berlin")
+    later = await run.json("threads", "event", *THREAD, "weekly", *cron)
+    assert "0 9 * * mon (Europe/Berlin)" in (await run("threads", "schedules", *THREAD)).out
+    await run("threads", "unschedule", *THREAD, later["message_id"])
+    assert (await run.json("threads", "schedules", *THREAD))["items"] == []
+
+
 async def test_every_admin_door_has_a_command_that_works(run, monkeypatch):
     reached, serve = set(), Door.serve
 
@@ -182,6 +191,7 @@ async def test_every_admin_door_has_a_command_that_works(run, monkeypatch):
         keys_and_monitoring,
         people,
         erasures,
+        schedules,
     ):
         async with run.gateway(desk, allow_private_urls=True) as gateway:
             await tour(run, gateway)

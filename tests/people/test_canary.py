@@ -17,7 +17,8 @@ from tests.people.office import until
 
 ERASED, KEPT = "xcanaryx", "xbystanderx"
 IN_A_THREAD = "user name text file filename result state summary question answer scheduled note"
-BEYOND_IT = "language group"
+IN_A_THREAD += " reminder event later"
+BEYOND_IT = "language group groupreminder"
 
 
 def work(state):
@@ -34,6 +35,9 @@ def keep_state(turn):
     for owner in (ERASED, KEPT):
         if f"{owner}-text." in turn.text:
             turn.state["plan"] = f"{owner}-state."
+            turn.schedule(f"{owner}-reminder.", cron="@yearly")
+        if f"{owner}-group." in turn.text:
+            turn.schedule(f"{owner}-groupreminder.", cron="@yearly")
         if f"{owner}-language." in turn.text:
             turn.state["language"] = f"{owner}-language."
 
@@ -75,6 +79,9 @@ class Site:
         latest = (await office.ok("GET", f"/api/conversations/{route}/threads"))["items"][0]
         note = {"thread_id": latest["thread_id"], "text": f"{owner}-note."}
         await office.ok("POST", f"/api/conversations/{route}/thread/notes", json=note)
+        for kind, when in (("event", {"wait_seconds": 30}), ("later", {"cron": "@yearly"})):
+            event = {"address": user, "text": f"{owner}-{kind}.", **when}
+            await office.ok("POST", f"/api/conversations/{route}/thread/events", json=event)
         later = {"address": user, "text": f"{owner}-scheduled.", "send_at": "2100-01-01T00:00:00Z"}
         self.scheduled = await office.ok(
             "POST", f"/api/conversations/{route}/thread/messages", json=later
@@ -197,6 +204,9 @@ async def test_the_forget_command_leaves_nothing(site, linked):
 async def test_forgetting_an_idle_thread_leaves_nothing(site):
     cancel = {"thread_id": THREAD, "message_id": site.scheduled["message_id"]}
     await site.office.ok("POST", "/api/conversations/x/thread/cancel", json=cancel)
+    door, thread = "/api/conversations/x/thread/schedules", {"thread_id": THREAD}
+    for each in (await site.office.ok("GET", door, params=thread))["items"]:
+        await site.office.ok("DELETE", f"{door}/{each['id']}", params=thread)
     await site.office.add_route("x", forget_idle_seconds=0.001)
     await site.office.gateway.retention.forget_idle_threads()
     await site.assert_erased()

@@ -36,6 +36,7 @@ def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
         "memo": turn.memo,
         "corrects": turn.corrects,
         "steps": _steps(turn),
+        "schedules": turn.schedules,
     }
 
 
@@ -100,6 +101,14 @@ class _Question(_Shape):
     to: AudienceSetting = "sender"
 
 
+class _Schedule(_Shape):
+    text: str
+    at: str | None = None
+    after_seconds: float | None = None
+    cron: str | None = None
+    zone: str | None = None
+
+
 class _Usage(_Shape):
     input_tokens: int = 0
     output_tokens: int = 0
@@ -120,6 +129,8 @@ class Answer(_Shape):
     steps: tuple[_Step, ...] | None = None
     state: dict[str, Any] | None = None
     handoff: bool | None = None
+    schedule: tuple[_Schedule, ...] | None = None
+    unschedule: tuple[str, ...] | None = None
     question: _Question | None = None
     memo: Any = None
     error: Any = None
@@ -158,6 +169,8 @@ class Answer(_Shape):
                 raise AgentError("the agent sent files, state or a handoff with its question")
             if self.cards or self.suggestions:
                 raise AgentError("the agent sent cards or suggestions with its question")
+            if self.schedule or self.unschedule:
+                raise AgentError("the agent changed its schedules with its question")
             turn.memo, turn.lead_in = self.memo, self.text or streamed
             turn.pause(Question(asked.text, asked.choices, asked.to))
         for key, value in (self.state or {}).items():
@@ -168,6 +181,10 @@ class Answer(_Shape):
             turn.attach(File(data=file.base64, name=file.name, media_type=file.media_type))
         if self.cards or self.suggestions:
             turn.show(*self.cards or (), suggestions=self.suggestions or ())
+        for schedule_id in self.unschedule or ():
+            turn.unschedule(schedule_id)
+        for schedule in self.schedule or ():
+            turn.schedule(**schedule.model_dump())
         if self.handoff:
             turn.handoff()
         return self.text

@@ -49,6 +49,7 @@ class Run:
         turn = self.turn
         self._own = cast(Saver, self.graph.checkpointer or InMemorySaver())
         self._speech, self._state = speech.Speech(turn.stream, self.habits), turn.state.encoded()
+        self._scheduled = len(turn.agenda.changes)
         await self._find_beginning()
         whole = replace(prompt_for(turn, self.config.files), alternate=self.habits.alternates)
         fitting = self._fitting = Fitting(turn, whole)
@@ -119,6 +120,7 @@ class Run:
         """To the turn as it was when the graph began."""
         turn = self.turn
         turn.rewind({name: from_json(value) for name, value in self._state.items()})
+        del turn.agenda.changes[self._scheduled :]
         for step in earlier:
             for key in step.keys if isinstance(step, Calls) and step.by_model else ():
                 turn.stored_result(key)

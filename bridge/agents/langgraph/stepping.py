@@ -12,8 +12,10 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command
+from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
+from bridge.agents.agenda import Change
 from bridge.agents.langgraph import messages
 from bridge.agents.langgraph.checkpoints import Graph
 from bridge.agents.langgraph.journal import Journal
@@ -25,6 +27,7 @@ from bridge.values.errors import Retry
 from bridge.values.messages import File
 
 STEPPING_KEY = "__bridge_stepping"
+_CHANGES = TypeAdapter(list[Change])
 _TASK = "langgraph_checkpoint_ns"
 _LAST_TASK = re.compile(r"(\|\d+)?\|[^|]*$")
 
@@ -62,7 +65,7 @@ class Stepping(BaseCallbackHandler):
         self._keys = {(message, call): key for message, call, key in journal.of("call")}
         self._latest = {call: key for (_, call), key in self._keys.items()}
         self._retries: dict[str | None, Retry] = {}
-        self._state = turn.state.encoded()
+        self._state, self._scheduled = turn.state.encoded(), 0
         self.written_at: dict[str | None, int] = {}
         """For each of a model's messages, the journal's length before it."""
 
@@ -79,7 +82,9 @@ class Stepping(BaseCallbackHandler):
             turn.handed_off |= handed_off
         for (elements,) in self._journal.of("displayed"):
             turn.display(from_json(elements))
-        self._state = turn.state.encoded()
+        for (changes,) in self._journal.of("scheduled"):
+            turn.agenda.redo(_CHANGES.validate_json(changes))
+        self._state, self._scheduled = turn.state.encoded(), len(turn.agenda.changes)
 
     def place(self) -> str:
         """Names the running task, in the same way on every run. LangGraph's own id does not."""
@@ -121,6 +126,9 @@ class Stepping(BaseCallbackHandler):
             self._journal.add("effects", state, files, turn.handed_off)
         for elements in turn.displayed_at(self._places.get(task, "?")):
             self._journal.add("displayed", to_json(elements))
+        if changes := turn.agenda.changes[self._scheduled :]:
+            self._scheduled += len(changes)
+            self._journal.add("scheduled", _CHANGES.dump_json(changes))
         outermost = turn.steps.digest("within", task.partition("|")[0])
         steps = self.steps_in(written, outermost if space else "")
         # A subgraph's calls stay in the history only if it passes them on, or never finishes.

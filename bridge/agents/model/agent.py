@@ -147,7 +147,8 @@ def _briefing(turn: Turn) -> tuple[Message, Message]:
     now = datetime.now(turn.timezone)
     place = "a group chat" if turn.group else "a direct conversation"
     name = turn.sender.name
-    speaker = f" The next message is from {quoted(name[:_MOST_NAME_CHARS])}." if name else ""
+    way = "an event, for" if turn.kind == "event" else "from"
+    speaker = f" The next message is {way} {quoted(name[:_MOST_NAME_CHARS])}." if name else ""
     text = (
         f"[Context, which the user does not see: it is {now:%A, %Y-%m-%d %H:%M} in the time zone "
         f"{turn.timezone}. This is {place} on the {turn.channel} channel.{speaker}]"

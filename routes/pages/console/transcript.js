@@ -73,10 +73,11 @@ const tokens = (usage) =>
 function inbound(thread, record, entry, elsewhere) {
   const { message_id: id, status, text, sender } = record;
   const files = filesOf(entry).length ? filesOf(entry) : record.files;
+  const writer = record.text_by === "operator" ? EDITOR : sender?.name || sender?.id || "Participant";
   const stored = record.history_ids.includes(id) && entry?.kind !== "redacted";
   return message({
     side: "theirs",
-    who: record.text_by === "operator" ? EDITOR : sender?.name || sender?.id || "Participant",
+    who: record.kind === "event" ? "Event" : writer,
     at: record.accepted_at,
     notes: [
       status !== "answered" && [badge(status, OUTCOMES[status]), because(record.reason)],
@@ -144,7 +145,7 @@ function exchange(thread, { record, entries, elsewhere }) {
   return h(
     id === thread.soughtId ? "li.exchange.sought" : "li.exchange",
     null,
-    record.kind === "message" && inbound(thread, record, own, elsewhere),
+    record.kind !== "operator" && inbound(thread, record, own, elsewhere),
     between.filter((entry) => !isStep(entry)).map((entry) => drawEntry(thread, entry)),
     outbound(thread, record, reply, between.filter(isStep)),
   );
