@@ -144,7 +144,8 @@ async def submit_message(call: Call, body: Submission) -> Record:
     first = await records.get(record_id) if accepted.repeated else None
     if first and first.route == route.name and body.differs_from(first):
         raise IdReusedError
-    record = await records.wait(record_id, body.wait_seconds, accepted.news.thread)
+    wait_s = 0 if accepted.stalled else body.wait_seconds
+    record = await records.wait(record_id, wait_s, accepted.news.thread)
     record = own_or_erased(route, record, accepted.record_id, accepted.thread_id)
     record.answer = accepted.unstored_notice or record.answer
     if not body.wait_seconds or record.status in ("accepted", "paused"):

@@ -143,7 +143,12 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
     """Write to a thread or an address, now or at `send_at`."""
     route, to = await call.route(), await body.recipient(call)
     record_id, thread_id = await call.gateway.sending.send(
-        route, to, reply := body.reply(), key=body.id, send_at=body.send_at
+        route,
+        to,
+        reply := body.reply(),
+        key=body.id,
+        send_at=body.send_at,
+        operator=call.caller.operator,
     )
     record = await call.gateway.records.get(record_id or 0)
     record = own_or_erased(route, record, record_id, thread_id)
@@ -169,7 +174,11 @@ async def answer_question(call: Call, body: Answer) -> AnswerTaken:
     """Answer the question that the paused turn has put to an operator."""
     thread = await call.thread(body.thread_id)
     resumed, answer_id = await call.gateway.takeover.answer(
-        thread, body.answer, body.question_id, _number(body.message_id)
+        thread,
+        body.answer,
+        body.question_id,
+        _number(body.message_id),
+        operator=call.caller.operator,
     )
     return AnswerTaken(thread_id=thread.thread_id, message_id=str(resumed), answer_id=answer_id)
 

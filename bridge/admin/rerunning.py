@@ -392,6 +392,6 @@ def _reopen(tx: Tx, record: RecordRow, news: News) -> None:
     work = replace(
         work, published=published, told=told, beside=None, waiting_since=None, notice_ref=None
     )
-    reopen_record(tx, record.id, work)
+    reopen_record(tx, record.id, replace(work, noted=len(work.asked)))
     news.wake = record.route
     news.changed += (record.id,)

@@ -27,18 +27,21 @@ from bridge.senders.opt_outs import OPTED_OUT, check_not_opted_out, has_opted_ou
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, records, seen
-from bridge.threads.answers import answer_message, stored_as
-from bridge.threads.closing import cancel_record
+from bridge.threads import waits
+from bridge.threads.answers import annotated, answer_message, stored_as
+from bridge.threads.closing import cancel_record, publish_line
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.generations import (
     IS_OPEN,
     Place,
     list_under_routes,
     locate,
+    open_records,
 )
-from bridge.threads.locking import ThreadLocks, check_not_paused
+from bridge.threads.locking import ThreadLocks
 from bridge.threads.names import ThreadName, open_thread, reach
 from bridge.threads.offers import decode_reply, open_offer, store_elements
+from bridge.threads.questions import amend_question, stored_name
 from bridge.threads.records import (
     RECORDS,
     Ending,
@@ -57,6 +60,7 @@ from bridge.values.tokens import with_tokens
 # Each has a transaction of its own, and a crowd of them must not keep turns from the store.
 _PUBLISHED_AT_ONCE = 4
 _LONGEST_PLACE_S = 0.25
+_ASKS = frozenset("?？؟")
 
 _NEXT_SCHEDULED = (
     RECORDS.where(records.c.generation_id == bindparam("generation"), IS_OPEN)
@@ -74,6 +78,7 @@ class _Send:
     reply: Reply
     key: str
     send_at: float | None
+    operator: str | None
 
 
 @dataclass(eq=False, repr=False)
@@ -98,6 +103,7 @@ class Sending:
         *,
         key: str | None = None,
         send_at: datetime | None = None,
+        operator: str | None = None,
     ) -> tuple[int | None, str]:
         """Returns the record's id and its thread's. A `key` makes a retry safe."""
         reply = with_tokens(said if isinstance(said, Reply) else Reply(said))
@@ -106,7 +112,7 @@ class Sending:
         store = self.store
         place, envelope = await store.transact(reach, route, to)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
-        send = _Send(place, envelope, reply, key or secrets.token_hex(16), due_at)
+        send = _Send(place, envelope, reply, key or secrets.token_hex(16), due_at, operator)
         if due_at:
             record_id, fresh = await store.transact(_store, send)
             if record_id and fresh:
@@ -122,7 +128,6 @@ class Sending:
             record_id, fresh = _store(tx, send)
             if not (record_id and fresh):
                 return record_id, None
-            check_not_paused(tx, place.thread)
             record = live_records(tx, [record_id])[record_id]
             message = answer_message(record_id, reply, by="operator")
             return record_id, self._publish(tx, route, record, reply, message, parts)
@@ -142,7 +147,6 @@ class Sending:
             record_id, fresh = _store(tx, replace(send, send_at=tx.now))
             if not (record_id and fresh):
                 return record_id, None
-            check_not_paused(tx, send.place.thread)
             return record_id, live_records(tx, [record_id])[record_id]
 
         record_id, record = await self.store.transact(store_as_due)
@@ -225,7 +229,10 @@ class Sending:
         parts: Sequence[Part],
     ) -> Claim | Due | None:
         work = Work.decode(record.work)
+        for name in contents.get(tx, [work.operator_ref]).values():
+            message = annotated(message, operator=name.decode())
         message = stored_as(message, record.answer_ref, work.elements_ref)
+        _join_paused_turn(tx, record.thread, reply.text)
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
         close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message.id)])
         contents.erase(tx, work.file_refs)
@@ -233,18 +240,22 @@ class Sending:
             open_offer(tx, record, work.elements_ref, reply, parts)
         queued = reply_to(tx, route, record, parts, reply.text, record.answer_ref)
         scheduled = (record.due_at or 0) > record.accepted_at
+        if not scheduled:
+            waits.attend(tx, record.generation_id)
         queued.precedence = (Precedence.SCHEDULED if scheduled else Precedence.OPERATOR).value
         return queue_replies(tx, [queued], self.delivery.claim_s)[0] if parts else None
 
 
-def _store_the_rest(tx: Tx, owner: int, reply: Reply) -> Work:
+def _store_the_rest(tx: Tx, owner: int, reply: Reply, operator: str | None) -> Work:
     """Each file waits as two contents: its name and type, then its bytes."""
     files = [v for f in reply.files for v in (to_json([f.name, f.media_type]), f.data)]
-    elements = answer_message(0, reply, by="operator").metadata
+    named = {"operator": operator} if operator else {}
+    elements = answer_message(0, reply, by="operator", **named).metadata
     return Work(
         elements_ref=store_elements(tx, owner, elements) if reply.is_rich else None,
         file_refs=tuple(contents.put(tx, [(owner, value) for value in files])),
         has_files=bool(files),
+        operator_ref=contents.put_some(tx, [(owner, stored_name(operator))])[0],
     )
 
 
@@ -259,6 +270,17 @@ def _stored_reply(tx: Tx, record: RecordRow) -> Reply | None:
         files.append(File(data=values[data], name=name, media_type=media_type))
     reply = decode_reply(values[record.answer_ref].decode(), values.get(work.elements_ref))
     return replace(reply, files=tuple(files))
+
+
+def _join_paused_turn(tx: Tx, thread: str, text: str) -> None:
+    """An operator's words follow what the participant has written, and leave the question open."""
+    line = open_records(tx, thread)
+    if not line or line[0].status != "paused":
+        return
+    if Work.decode(line[0].work).asked[-1].to == "sender" and not _ASKS.isdisjoint(text):
+        amend_question(tx, line[0], overtaken=True)
+        line = open_records(tx, thread)
+    publish_line(tx, line)
 
 
 def _records(tx: Tx, ids: list[int]) -> list[RecordRow | None]:
@@ -289,8 +311,8 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
     refs = contents.put(tx, [(owner, send.envelope.encode()), (owner, encode_text(reply.text))])
     [record_id] = tx.new_ids(1)
     row = record_row(tx, record_id, owner, route, kind="operator", due_at=send.send_at)
-    if reply.is_rich or reply.files:
-        row["work"] = _store_the_rest(tx, owner, reply).encode()
+    if reply.is_rich or reply.files or send.operator:
+        row["work"] = _store_the_rest(tx, owner, reply, send.operator).encode()
     insert_records(tx, [row | {"envelope_ref": refs[0], "answer_ref": refs[1]}])
     tx.insert(seen, [{"digest": digest, "record_id": record_id, "at": tx.now}])
     if place.member:

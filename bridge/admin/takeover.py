@@ -21,9 +21,11 @@ from bridge.threads.generations import (
     open_generations,
     open_records,
 )
+from bridge.threads.matching import match_answer
 from bridge.threads.names import ThreadName, open_thread
-from bridge.threads.questions import follows_another, match_answer, open_question, resume
+from bridge.threads.questions import follows_another, open_question, resume
 from bridge.threads.records import RecordRow, live_records, lock_record
+from bridge.threads.work import Work
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.happenings import EventType
 
@@ -51,12 +53,20 @@ class Takeover:
         return cancelled
 
     async def answer(
-        self, thread: ThreadName, typed: str, question_id: str | None, record_id: int | None = None
+        self,
+        thread: ThreadName,
+        typed: str,
+        question_id: str | None,
+        record_id: int | None = None,
+        *,
+        operator: str | None = None,
     ) -> tuple[int, str]:
         """Answer the named question or, if it can be mistaken for no other, the open one. Gives
         the record's id, and the question's with the number of the choice."""
         store = self._store
-        resumed, news = await store.transact(_answer, thread.digest, typed, question_id, record_id)
+        resumed, news = await store.transact(
+            _answer, thread.digest, typed, question_id, record_id, operator
+        )
         await self._announcer.tell(news)
         return resumed
 
@@ -94,7 +104,12 @@ def _cancel(tx: Tx, thread: str, record_id: int | None) -> tuple[int | None, New
 
 
 def _answer(
-    tx: Tx, thread: str, typed: str, question_id: str | None, record_id: int | None
+    tx: Tx,
+    thread: str,
+    typed: str,
+    question_id: str | None,
+    record_id: int | None,
+    operator: str | None = None,
 ) -> tuple[tuple[int, str], News]:
     tx.lock([thread])
     head = next(iter(open_records(tx, thread)), None)
@@ -114,8 +129,14 @@ def _answer(
     if (answer := match_answer(question, typed)) is None:
         raise InvalidRequestError(f"answer: must be {' or '.join(question.choices) or 'some text'}")
     news = News(thread)
-    resume(tx, head, contents.put_one(tx, head.generation_id, encode_text(answer)), None, news)
-    choice = f"-choice{question.choices.index(answer) + 1}" if question.choices else ""
+    resume(
+        tx,
+        head,
+        contents.put_one(tx, head.generation_id, encode_text(answer)),
+        news,
+        operator=operator,
+    )
+    choice = f"-choice{question.shown.index(answer) + 1}" if question.choices else ""
     return (head.id, question.id + choice), news
 
 
@@ -154,6 +175,9 @@ def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
 
 def _expire(tx: Tx, record: RecordRow, route: Route | None) -> News:
     news = News(record.thread)
-    notice = notices_for(tx, route, record).question_expired if route else ""
-    end_with_notice(tx, route, record, "its question expired", notice, news)
+    notice = ""
+    if route:
+        notices, asked = notices_for(tx, route, record), Work.decode(record.work).asked[-1]
+        notice = notices.question_expired if asked.to == "sender" else notices.operator_silent
+    end_with_notice(tx, route, record, "its question expired", notice, news, "expired")
     return news

@@ -30,7 +30,7 @@ from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_rec
 from bridge.threads.handles import handle_of
 from bridge.threads.names import ThreadName, find_person, person_routes
 from bridge.threads.questions import open_question
-from bridge.threads.views import UNEXPIRED
+from bridge.threads.views import UNEXPIRED, Record, describe_records
 from bridge.threads.work import Work
 from bridge.values.threads import PERSON_PREFIX
 from bridge.values.times import maybe_moment, moment
@@ -113,6 +113,8 @@ class ThreadStatus(BaseModel):
     reason: str | None = None
     """Why it does."""
     question: Question | None = None
+    additions: list[Record] = []
+    """The messages that wait behind the question, oldest first. Read them before answering."""
     blocked_reply: DeliveryPart | None = None
 
 
@@ -191,10 +193,13 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
         status.mode, status.queue_depth = generation.mode, generation.waiting
         status.handle = handle_of(generation.id, generation.thread)
         status.blocked_reply = blocked_part(tx, generation.id)
-    for head in open_records(tx, thread.digest)[:1]:
+    line = open_records(tx, thread.digest)
+    for head in line[:1]:
         status.head_message_id, status.waiting_since = str(head.id), maybe_moment(head.accepted_at)
         status.retry_at, status.reason = maybe_moment(head.retry_at), head.reason
         status.question = open_question(tx, head) if head.status == "paused" else None
+        if status.question and line[1:]:
+            status.additions = describe_records(tx, line[1:])
     return status
 
 

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator
 
 from bridge.agents.steps import as_json
 from bridge.agents.turn import Audience, Question, Turn
+from bridge.agents.wording import visible
 from bridge.values.history import TextPart
 from bridge.values.validation import fold
 
@@ -22,7 +23,7 @@ AudienceSetting = Annotated[Literal["sender", "operator"], BeforeValidator(fold)
 
 
 def pause_run(turn: Turn, run: Mapping[str, Any], questions: Sequence[Question]) -> NoReturn:
-    asking = [[each.text, list(each.choices), each.to] for each in questions]
+    asking = [[each.text, list(each.choices), each.to, list(each.labels)] for each in questions]
     turn.memo = {"run": run, "questions": asking, "answers": []}
     turn.pause(questions[0])
 
@@ -31,7 +32,11 @@ def resumed_run(turn: Turn) -> tuple[dict[str, Any], list[str]] | None:
     """The paused run and its answers, if there is one. Pauses again while a question remains."""
     if not isinstance(turn.memo, dict) or "run" not in turn.memo:
         return None
-    questions = [Question(text, tuple(choices), to) for text, choices, to in turn.memo["questions"]]
+    # Version 0.1.0 kept no labels.
+    questions = [
+        Question(text, tuple(choices), to, labels=tuple(labels[0]) if labels else ())
+        for text, choices, to, *labels in turn.memo["questions"]
+    ]
     answers = list(turn.memo["answers"])
     if len(answers) < len(questions):
         if turn.answers and turn.answers[-1].question == questions[len(answers)]:
@@ -53,22 +58,19 @@ def unsent_words(turn: Turn, sent_rounds: int = 0) -> str:
     return "\n\n".join(texts)
 
 
-def approval(tool: str, arguments: object, to: Audience) -> Question:
-    return Question(f"Allow `{tool}`?\n\n{shown(arguments)}", (YES, NO), to)
+def approval(turn: Turn, tool: str, arguments: object, to: Audience) -> Question:
+    return yes_or_no(turn, turn.wording(to).call(tool, arguments), to)
+
+
+def yes_or_no(turn: Turn, text: str, to: Audience) -> Question:
+    """A question that counts as declined if its sender misses it."""
+    wording = turn.wording(to)
+    return Question(text, (YES, NO), to, labels=(wording.yes_label, wording.no_label))
 
 
 def shown(value: object) -> str:
-    """In a code block, with nothing that could close the block or hide from the reader."""
-    text = json.dumps(as_json(value), ensure_ascii=False, indent=2)
-    visible = (
-        char if char == "\n" or (char.isprintable() and char != "`") else _escaped(char)
-        for char in text
-    )
-    return f"```json\n{''.join(visible)}\n```"
-
-
-def _escaped(char: str) -> str:
-    return "\\u0060" if char == "`" else json.dumps(char)[1:-1]
+    """As JSON, in a code block."""
+    return f"```json\n{visible(json.dumps(as_json(value), ensure_ascii=False, indent=2))}\n```"
 
 
 def audience_in(value: object, default: Audience) -> Audience:
@@ -77,18 +79,18 @@ def audience_in(value: object, default: Audience) -> Audience:
     return "sender" if named == "sender" else "operator"
 
 
-def question_in(value: object, default: Audience) -> Question:
+def question_in(turn: Turn, value: object, default: Audience) -> Question:
     """A text, or a mapping with `question` and perhaps `choices` and `to`. The rest is shown."""
     if isinstance(value, str) and value.strip():
         return Question(value, (), default)
     if not isinstance(value, Mapping):
-        return Question(shown(value), (), default)
-    rest = dict(value)
+        return Question(turn.wording(default).readable(value), (), default)
+    rest, to = dict(value), audience_in(value, default)
     # Any other `to`, such as a mail's recipient, is part of what is asked about.
     if fold(rest.get("to")) in ("sender", "operator"):
         del rest["to"]
     text = rest.pop("question") if isinstance(rest.get("question"), str) else ""
     choices = rest.pop("choices") if isinstance(rest.get("choices"), list | tuple) else ()
     if rest or not text.strip():
-        text = f"{text}\n\n{shown(rest)}".strip()
-    return Question(text, tuple(map(str, choices)), audience_in(value, default))
+        text = f"{text}\n\n{turn.wording(to).readable(rest)}".strip()
+    return Question(text, tuple(map(str, choices)), to)

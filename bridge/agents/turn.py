@@ -20,6 +20,7 @@ from bridge.agents.agenda import Agenda
 from bridge.agents.functions import as_async, wait_from_thread
 from bridge.agents.steps import Calls, Returned, Steps, returned
 from bridge.agents.usage import Usage
+from bridge.agents.wording import Wording
 from bridge.values.cards import Button, Card
 from bridge.values.errors import AgentError, BridgeError
 from bridge.values.history import Message, ToolCallPart
@@ -46,6 +47,18 @@ class Question:
     to: Audience = "sender"
     id: str = field(default="", compare=False)
     """Names one asking of it, while it is open."""
+    labels: tuple[str, ...] = field(default=(), compare=False)
+    """Only an approval has them: its choices, "yes" and "no", in its reader's language."""
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        return self.labels or self.choices
+
+    def label_for(self, choice: str) -> str:
+        return self.labels[self.choices.index(choice)] if self.labels else choice
+
+    def choice_for(self, answer: str) -> str:
+        return self.choices[self.labels.index(answer)] if answer in self.labels else answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +67,8 @@ class Answered:
     answer: str
     key: str | None = None
     """Which `ask` of the turn it answers. Without one, its place among the answers says."""
+    operator: str | None = field(default=None, compare=False)
+    """The name of the operator who gave it, if they have one."""
 
 
 class State(MutableMapping[str, Any]):
@@ -133,6 +148,10 @@ class _Scope:
 _SCOPE: ContextVar[_Scope | None] = ContextVar("step", default=None)
 
 
+def _in_english(_: Audience) -> Wording:
+    return Wording()
+
+
 @dataclass(slots=True, kw_only=True, repr=False, eq=False)
 class Turn:
     text: str
@@ -175,6 +194,7 @@ class Turn:
     timeout_s: float = 300
     steps: Steps
     on_stream: Callable[[str], None]
+    wording: Callable[[Audience], Wording] = _in_english
     place: Callable[[], str] | None = None
     """Names the running part of an agent that resumes part by part. Like a step, each part has
     its own questions, `once` names and idempotency key."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 
 from bridge.values.errors import BridgeError
-from bridge.values.messages import Attachment, Event, File, Part, Reply, Target
+from bridge.values.messages import Attachment, Event, File, Part, Reply, Sender, Target
 from bridge.values.waits import safe_wait_s
 
 if TYPE_CHECKING:
@@ -261,6 +261,13 @@ class HasOptOuts(Protocol):
 
     opt_out_words: tuple[str, ...]
     """More words that opt out on this medium, unless they answer an open question."""
+
+
+@runtime_checkable
+class HasSignatures(Protocol):
+    def unsigned(self, text: str, sender: Sender, earlier: str) -> str:
+        """A typed answer without its signature, or as it is where there is doubt. `earlier` is
+        what the sender wrote before they were asked."""
 
 
 @runtime_checkable

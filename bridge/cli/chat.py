@@ -78,6 +78,8 @@ class _Talk:
         self.asked_operator: Json | None = None
         self.failed = False
         self._thread_id: str | None = None
+        self._question: Json | None = None
+        self._behind: list[Json] = []
         # A turn that resumes has the interim texts of all its runs.
         self._interim_shown: dict[str, int] = {}
 
@@ -94,12 +96,22 @@ class _Talk:
         else:
             record = call("POST", at(self.route, "messages"), {"user": self._user, "text": text})
         self.asked_operator, self._thread_id = None, record["thread_id"]
+        if record.get("status") == "accepted" and (asking := self._question):
+            # It was no answer, so its turn comes after the one that asked.
+            self._behind.append(record)
+            self._show_interim(record)
+            record = call("GET", at(self.route, f"messages/{asking['message_id']}"))
+            if record["question"] == asking["question"]:
+                return
         self._follow(record)
+        while self._behind and not self._question:
+            self._follow(self._behind.pop(0))
 
     def stop(self) -> None:
         click.echo()
         if self._thread_id:
             call("POST", at(self.route, "thread/cancel"), {"thread_id": self._thread_id})
+            self._question = None
             note("(stopped)")
 
     def _follow(self, record: Json) -> None:
@@ -122,11 +134,14 @@ class _Talk:
             else:
                 # A web process that is being replaced ends its streams early.
                 record = _wait_for(path)
+        self._show_interim(record, voided)
+        self._conclude(record, shown)
+
+    def _show_interim(self, record: Json, voided: str = "") -> None:
         for text in record["interim"][self._interim_shown.get(record["message_id"], 0) :]:
             if not voided.rstrip().endswith(text.rstrip()):
                 click.echo(block(text, ""))
         self._interim_shown[record["message_id"]] = len(record["interim"])
-        self._conclude(record, shown)
 
     def _conclude(self, record: Json, shown: str) -> None:
         answer = record["answer"] or ""
@@ -136,9 +151,10 @@ class _Talk:
         for text in (answer, record["notice"]):
             if text:
                 click.echo(block(text.removeprefix(shown), ""))
+        self._question = record if record["question"] else None
         if question := record["question"]:
             click.echo(block(question["text"], ""))
-            for number, choice in enumerate(question["choices"], 1):
+            for number, choice in enumerate(question["labels"] or question["choices"], 1):
                 click.echo(f"  {number}. {line(choice)}")
             self.asked_operator = record if question["to"] == "operator" else None
         elif record["status"] != "answered":

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from dataclasses import replace
 
 import structlog
 
@@ -16,9 +17,9 @@ from bridge.store.contents import encode_text
 from bridge.threads.closing import end_turn
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.records import RecordRow, amend_records
-from bridge.threads.work import Work
+from bridge.threads.work import Outcome, Work
 from bridge.values.failures import describe
-from bridge.values.messages import Target
+from bridge.values.messages import Choice, Reply, Target
 from bridge.values.threads import thread_id_of
 
 log = structlog.get_logger()
@@ -30,15 +31,36 @@ def notices_for(tx: Tx, route: Route, record: RecordRow) -> Notices:
 
 
 def end_with_notice(
-    tx: Tx, route: Route | None, record: RecordRow, reason: str, notice: str, news: News
+    tx: Tx,
+    route: Route | None,
+    record: RecordRow,
+    reason: str,
+    notice: str,
+    news: News,
+    outcome: Outcome = "cancelled",
 ) -> None:
-    end_turn(tx, record, "cancelled", reason, news)
+    end_turn(tx, record, "cancelled", reason, news, outcome=outcome)
     # Of an event, its participant knows only a question that was put to them.
     asked = Work.decode(record.work).asked
     if route and notice and (record.kind != "event" or any(a.to == "sender" for a in asked)):
         ref = contents.put_one(tx, record.generation_id, encode_text(notice))
         amend_records(tx, "answer_ref", {record.id: ref})
         queue_notice(tx, reply_to(tx, route, record, route.notice(notice), notice, ref), news)
+
+
+def tell_meanwhile(
+    tx: Tx, route: Route, record: RecordRow, text: str, news: News, choices: tuple[Choice, ...] = ()
+) -> None:
+    """Say something to a message that still waits for its turn. It is the record's interim."""
+    if not text:
+        return
+    ref = contents.put_one(tx, record.generation_id, encode_text(text))
+    work = Work.decode(record.work)
+    work = replace(work, interim_refs=(*work.interim_refs, ref))
+    amend_records(tx, "work", {record.id: work.encode()})
+    parts = route.channel.render(Reply(text, choices))
+    queue_notice(tx, reply_to(tx, route, record, parts, text, ref), news)
+    news.changed += (record.id,)
 
 
 async def send_unstored(

@@ -17,7 +17,7 @@ from bridge.threads.copies import with_copies
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
-from bridge.threads.inputs import scratch_refs
+from bridge.threads.inputs import scratch_refs, trail_refs
 from bridge.threads.notes import erase_notes_before
 from bridge.threads.offers import offers_of
 from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
@@ -109,7 +109,8 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
     for each in turns.values():
         # These repeat parts of the turn. Without them, a failed one cannot be run again.
         work = Work.decode(each.work)
-        contents.erase(tx, [*work.interim_refs, *(scratch_refs(work) if each.closed_at else ())])
+        left_over = [*scratch_refs(work), *trail_refs(work)] if each.closed_at else []
+        contents.erase(tx, [*work.interim_refs, *left_over])
     silenced = set()
     for message_id in ids:
         record, part = found.get(record_of(message_id) or 0), message_id.partition("-")[2]
@@ -160,7 +161,7 @@ def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
 def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
     refs = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
     work = Work.decode(record.work)
-    refs.update(work.interim_refs, scratch_refs(work))
+    refs.update(work.interim_refs, scratch_refs(work), trail_refs(work), [work.operator_ref])
     if not record.history_ids:
         refs.add(work.elements_ref)
     return refs - {*messages_of(tx, record.generation_id, record.id).values()}

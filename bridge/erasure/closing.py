@@ -16,7 +16,7 @@ from bridge.threads import schedules, waits
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
 from bridge.threads.links import PersonRow
 from bridge.threads.locking import check_not_paused
-from bridge.threads.questions import tell_closed
+from bridge.threads.questions import close_question
 from bridge.threads.records import OPEN, RECORDS, cancel_generations
 from bridge.threads.staleness import forget_later, forgetting_with, lose_context
 from bridge.values.errors import ConflictError
@@ -124,7 +124,7 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
     running = set(tx.scalars(_MAY_STILL_RUN, ids=ids, since=tx.now - turn_timeout_s))
     forget_later(tx, [row for row in rows if row.id in running], turn_timeout_s)
     for paused in tx.all(_PAUSED, ids=ids):
-        tell_closed(tx, paused, "erased")
+        close_question(tx, paused, "erased")
     cancel_generations(tx, news)
     schedules.erase_of_generations(tx, ids)
     withdraw_parts(tx, locked_parts(tx, generation_ids=ids))

@@ -82,6 +82,8 @@ class Accepted:
     thread_id: str
     news: News
     repeated: bool = False
+    stalled: bool = False
+    """Whether it waits behind a question, which a caller should hear of now, and not in a day."""
     unstored_notice: str | None = None
     """For the sender's eyes, this once. It is stored nowhere."""
     afterwards: Callable[[], Awaitable[None]] | None = None

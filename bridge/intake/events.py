@@ -10,6 +10,7 @@ from sqlalchemy import select
 
 from bridge.intake import presses, steering
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
+from bridge.intake.answers import answer_or_admit
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
@@ -99,7 +100,7 @@ def _pressed(press: Press) -> Meaning:
     elif label and not _QUESTIONS_BUTTON.fullmatch(press.value):
         return Meaning(address, replace(message, text=label), written=True)
     else:
-        act = _with_arrival(steering.answer_or_admit, press.value or "-")
+        act = _with_arrival(answer_or_admit, press.value or "-")
     return Meaning(address, message, act=act)
 
 
@@ -197,4 +198,4 @@ def _steer(tx: Tx, arrival: Arrival | None) -> Accepted | BridgeError:
     assert arrival is not None
     if steering.trails_album(arrival):
         return steering.join_album(tx, arrival)
-    return (steering.stop if is_stop(arrival.message) else steering.answer_or_admit)(tx, arrival)
+    return (steering.stop if is_stop(arrival.message) else answer_or_admit)(tx, arrival)

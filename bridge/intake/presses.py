@@ -10,7 +10,8 @@ from sqlalchemy import bindparam, select
 
 from bridge.history import hosted
 from bridge.intake.admission import Accepted, Arrival, admit, already_seen, seen_digest
-from bridge.intake.steering import Result, answer_or_admit
+from bridge.intake.answers import answer_or_admit
+from bridge.intake.steering import Result
 from bridge.runtime.news import News
 from bridge.store import Tx
 from bridge.store.sql import among

@@ -40,13 +40,7 @@ from bridge.threads.generations import (
 from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import RETRACTED, close_steps, has_acted, own_refs, read_inputs
 from bridge.threads.questions import (
-    buttons,
-    is_unsent,
-    match_answer,
-    open_question,
-    resume,
-    tell_closed,
-    with_questions_closed,
+    close_question,
 )
 from bridge.threads.records import RecordRow, amend_records, live_records, lock_record, shut_out
 from bridge.threads.staleness import Stale, mark_stale
@@ -78,35 +72,13 @@ _LEAD = "[Edited an earlier message to read:]\n"
 def stop(tx: Tx, arrival: Arrival) -> Result:
     """`/stop` ends the turn at the head of the line, if it is the sender's own."""
     notices = arrival.notices
-    head = _senders_head(tx, arrival)
+    head = senders_head(tx, arrival)
     notice = notices.stopped if head else notices.nothing_to_stop
     if head and has_acted(tx, head, Work.decode(head.work)):
         notice = notices.stopped_midway
     [result] = admit(tx, [replace(arrival, verdict=Verdict("answered", notice=notice))])
     if head and isinstance(result, Accepted) and not result.repeated:
         end_turn(tx, head, "cancelled", "stopped by the sender", result.news)
-    return result
-
-
-def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Result:
-    """A message for a paused thread is the answer, if it can be; otherwise it waits in line."""
-    head, answer = _senders_head(tx, arrival), None
-    if head and head.status == "paused" and not arrival.message.attachments:
-        question = open_question(tx, head)
-        labels = {each.value: each.label for each in buttons(head.id, head.attempt, question)}
-        if question.to == "sender" and pressed:
-            answer = labels.get(pressed)
-        elif question.to == "sender" and _may_have_seen(tx, arrival, head):
-            answer = match_answer(question, arrival.message.text)
-    if head is None or answer is None:
-        return _ignored(arrival.place) if pressed else admit(tx, [arrival])[0]
-    arrival = replace(arrival, message=replace(arrival.message, text=answer))
-    if refused := _refuse_if_capped(tx, arrival):
-        return refused
-    [result] = admit(tx, [replace(arrival, verdict=Verdict("merged", merged_into=head.id))])
-    if isinstance(result, Accepted) and result.record_id and not result.repeated:
-        own = live_records(tx, [result.record_id])[result.record_id]
-        resume(tx, head, own.text_ref, own.id, result.news)
     return result
 
 
@@ -122,7 +94,7 @@ def join_album(tx: Tx, arrival: Arrival) -> Result:
     generation = open_generations(tx, [arrival.place.thread]).get(arrival.place.thread)
     if generation and album in tx.scalars(_LATEST_ALBUMS, generation_id=generation.id):
         return admit(tx, [arrival])[0]
-    return _ignored(arrival.place)
+    return ignored(arrival.place)
 
 
 def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
@@ -148,23 +120,23 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     )
     original = _record_seen_as(tx, original_digest, arrival.place)
     if already_seen(tx, [digest]) or not original or not _is_senders(tx, original, arrival):
-        return _ignored(arrival.place)
+        return ignored(arrival.place)
     text = encode_text(message.text)
     # Providers also report link previews as edits. A redacted message is not brought back.
     if contents.get(tx, [original.text_ref]).get(original.text_ref, text) == text:
-        return _ignored(arrival.place)
+        return ignored(arrival.place)
     if earlier := original.thread != arrival.place.thread:
         if not (place := _earlier_place(tx, arrival.place, original)):
-            return _ignored(arrival.place)
+            return ignored(arrival.place)
         arrival = replace(arrival, place=place)
     line = open_records(tx, original.thread)
     carrier = _carrier(line, original)
     if not earlier and (turn := _acted_on(tx, original, carrier, line)):
         return _correct(tx, arrival, original, original_digest, turn)
     if carrier:
-        if _has_begun(carrier) and (refused := _refuse_if_capped(tx, arrival)):
+        if _has_begun(carrier) and (refused := refuse_if_capped(tx, arrival)):
             return refused
-        result = _ignored(arrival.place)
+        result = ignored(arrival.place)
         contents.erase(tx, [original.text_ref])
         ref = contents.put_one(tx, original.generation_id, text)
         amend_records(tx, "text_ref", {original.id: ref})
@@ -179,7 +151,7 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
         if not (isinstance(newer, Accepted) and newer.news.wake):
             return newer
     else:
-        if (remembered := is_remembered(tx, original)) and (no := _refuse_if_capped(tx, arrival)):
+        if (remembered := is_remembered(tx, original)) and (no := refuse_if_capped(tx, arrival)):
             return no
         [newer] = admit(tx, [replace(arrival, verdict=Verdict("silent", CORRECTION))])
         if not (remembered and isinstance(newer, Accepted) and newer.record_id):
@@ -226,7 +198,7 @@ def _correct(
 def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
     original = _record_seen_as(tx, seen_digest(tx, place.route.name, original_id), place)
     if original is None or original.reason == RETRACTED:
-        return _ignored(place)
+        return ignored(place)
     result = Accepted(None, place.thread_id, News(original.thread))
     line, config = open_records(tx, original.thread), place.route.config
     if original.history_ids and (rerun := _carrier(line, original)):
@@ -259,7 +231,7 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
 
 def follow(tx: Tx, place: Place, address: str) -> Accepted:
     move(tx, place, address)
-    return _ignored(place)
+    return ignored(place)
 
 
 def _read_history_again(tx: Tx, line: list[RecordRow], news: News) -> bool:
@@ -284,17 +256,12 @@ def _earlier_place(tx: Tx, place: Place, record: RecordRow) -> Place | None:
     return replace(place, thread=record.thread, member=place.member if generation.person_id else "")
 
 
-def _may_have_seen(tx: Tx, arrival: Arrival, paused: RecordRow) -> bool:
-    """Where the caller reads the record, it has the question whatever the outbox holds."""
-    return arrival.place.route.read_back or not is_unsent(tx, paused)
-
-
 def _has_begun(record: RecordRow) -> bool:
     """Whether starting this turn over costs a run that it would not have had."""
     return bool(record.unfinished_runs or record.due_at)
 
 
-def _refuse_if_capped(tx: Tx, arrival: Arrival) -> Result | None:
+def refuse_if_capped(tx: Tx, arrival: Arrival) -> Result | None:
     """An answer or an edit runs the agent as a message does, so it counts as one."""
     route, message = arrival.place.route, arrival.message
     if already_seen(tx, [seen_digest(tx, route.name, message.id)]):
@@ -308,7 +275,7 @@ def _refuse_if_capped(tx: Tx, arrival: Arrival) -> Result | None:
     return refusal
 
 
-def _senders_head(tx: Tx, arrival: Arrival) -> RecordRow | None:
+def senders_head(tx: Tx, arrival: Arrival) -> RecordRow | None:
     line = open_records(tx, arrival.place.thread)
     return line[0] if line and _is_senders(tx, line[0], arrival) else None
 
@@ -338,7 +305,7 @@ def _carrier(line: list[RecordRow], record: RecordRow) -> RecordRow | None:
     return None
 
 
-def _ignored(place: Place) -> Accepted:
+def ignored(place: Place) -> Accepted:
     return Accepted(None, place.thread_id, News(place.thread))
 
 
@@ -384,10 +351,9 @@ def start_over(tx: Tx, record: RecordRow, news: News) -> None:
     Its answers were given to another request, so they go, with its memo and its open question.
     Its steps stay.
     """
-    work = close_steps(tx, record, with_questions_closed(Work.decode(record.work)))
+    work = close_steps(tx, record, close_question(tx, record, "cancelled"))
     if work.asked:
         withdraw_records(tx, [record.id])
     contents.erase(tx, [work.memo_ref, *(ref for each in work.asked for ref in own_refs(each))])
-    fresh = record.work and replace(work, asked=(), memo_ref=None).encode()
-    tell_closed(tx, record, "cancelled")
+    fresh = record.work and replace(work, asked=(), noted=0, memo_ref=None).encode()
     shut_out(tx, record, fresh, news)

@@ -24,6 +24,11 @@ class Caller:
     name: str = ""
     """What other operators know them by."""
 
+    @property
+    def operator(self) -> str | None:
+        """Whom a record names for their deeds. The admin key is nobody in particular."""
+        return self.name if self.key_id else None
+
     def reaches(self, route: str) -> bool:
         return self.routes is None or route in self.routes
 

@@ -87,7 +87,7 @@ def heed(
     if already_seen(tx, [digest := seen_digest(tx, route.name, message.id)]):
         return Heeded(False)
     head, question = _asked(tx, arrival) if arrival else (None, None)
-    chosen = question is not None and bare(message.text) in map(bare, question.choices)
+    chosen = question is not None and bare(message.text) in map(bare, question.shown)
     names = opt_outs.names_of(tx, route.name, message.target, message.aliases)
     standing = opt_outs.find(tx, names)
     if meaning == "yes":

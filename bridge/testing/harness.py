@@ -67,6 +67,7 @@ class Harness:
     ) -> Record:
         """Send a message, and return the record of its turn once that has ended or paused.
 
+        One that has to wait behind a question comes back at once, still `accepted`.
         If the turn failed because the agent raised, this raises the same.
         """
         route = await self.gateway.routing.get(self.route)
@@ -80,7 +81,10 @@ class Harness:
                 Attachment(name=f.name, media_type=f.media_type, data=f.data) for f in files
             ),
         )
-        return await self._outcome((await self.gateway.intake.submit(route, message)).record_id)
+        accepted = await self.gateway.intake.submit(route, message)
+        if accepted.stalled and (record := await self.gateway.records.get(accepted.record_id or 0)):
+            return record
+        return await self._outcome(accepted.record_id)
 
     async def press(self, label: str, *, user: str = "user") -> Record:
         """Press the button with this label or value, on the latest reply that has one. Return the

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic_core import to_json
+
 from bridge.history import assets, hosted
 from bridge.history.codec import NewMessage, StoredMedia
 from bridge.history.storage import Storage
@@ -25,6 +27,13 @@ def answer_message(record_id: int, reply: Reply, **notes: str) -> NewMessage:
     content = with_files(reply.text, reply.files)
     metadata = {**notes, **reply.elements()} or None
     return NewMessage(history_id(record_id, "reply"), "assistant", content, metadata)
+
+
+def annotated(message: NewMessage, **notes: object) -> NewMessage:
+    """With more metadata. It may have been staged, but its metadata may not have been stored."""
+    metadata = {**(message.metadata or {}), **notes}
+    encoded = message.encoded and message.encoded._replace(metadata=to_json(metadata))
+    return message._replace(metadata=metadata, encoded=encoded)
 
 
 def stored_as(message: NewMessage, text_ref: int | None, elements_ref: int | None) -> NewMessage:

@@ -16,11 +16,12 @@ from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads import waits
+from bridge.threads.answers import annotated
 from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import Inputs, read_inputs, read_steps, scratch_refs, unfinished
-from bridge.threads.questions import tell_closed
+from bridge.threads.questions import close_question
 from bridge.threads.records import Ending, RecordRow, Status, amend_records, close_records
-from bridge.threads.work import NO_WORK, Work
+from bridge.threads.work import NO_WORK, Outcome, Work
 
 _ERRORS = select(records.c.error_ref).where(among(records.c.id, "ids"))
 
@@ -89,8 +90,49 @@ def _with_steps(closing: Closing, steps: Sequence[Step]) -> list[NewMessage]:
     return [*closing.messages[: len(closing.messages) - len(replies)], *added, *replies]
 
 
+def with_decisions(
+    record_id: int, inputs: Inputs, messages: Sequence[NewMessage]
+) -> Sequence[NewMessage]:
+    """Operators' answers are noted on the reply that they led to, or else on the request."""
+    bearers = [
+        m for m in messages if m.id in (history_id(record_id), history_id(record_id, "reply"))
+    ]
+    if not (bearers and (decisions := inputs.decisions())):
+        return messages
+    return [annotated(m, operator_answers=decisions) if m is bearers[-1] else m for m in messages]
+
+
+def publish_line(tx: Tx, line: Sequence[RecordRow]) -> None:
+    """Put a paused thread's messages in the history ahead of their turns, so that an operator's
+    words can follow them. Each still gets its turn, as a failed one that runs again does.
+
+    It stops at one with files, which only its worker can fetch.
+    """
+    every = read_inputs(tx, line, [Work.decode(record.work) for record in line])
+    for record, inputs in zip(line, every, strict=True):
+        work = inputs.work
+        if not work.published and any(said.envelope.attachments for said in inputs.said):
+            return
+        if not (messages := inputs.opening()):
+            continue
+        hosted.append_groups(tx, [Group(record.generation_id, messages, work.beside)])
+        work = replace(work, published=(*work.published, *(m.id for m in messages)), beside=None)
+        amend_records(tx, "work", {record.id: work.encode()})
+        ids: dict[int, list[str]] = defaultdict(list)
+        for message_id in work.published:
+            ids[record_of(message_id) or 0].append(message_id)
+        amend_records(tx, "history_ids", {each: " ".join(own) for each, own in ids.items()})
+
+
 def end_turn(
-    tx: Tx, record: RecordRow, status: Status, reason: str, news: News, *, retracted: bool = False
+    tx: Tx,
+    record: RecordRow,
+    status: Status,
+    reason: str,
+    news: News,
+    *,
+    retracted: bool = False,
+    outcome: Outcome = "cancelled",
 ) -> None:
     """Close an open record without its worker, which is thereby shut out.
 
@@ -99,14 +141,17 @@ def end_turn(
     """
     if record.status == "paused":
         waits.end(tx, [record.id])
-    [inputs] = read_inputs(tx, [record], [Work.decode(record.work)])
+    work = close_question(tx, record, outcome)
+    if record.status == "paused":
+        amend_records(tx, "work", {record.id: work.encode()})
+    [inputs] = read_inputs(tx, [record], [work])
     own = history_id(record.id)
     messages = [each for each in inputs.opening() if not (retracted and each.id == own)]
-    closing = Closing(record.id, record.generation_id, status, inputs, messages, reason)
+    noted = with_decisions(record.id, inputs, messages)
+    closing = Closing(record.id, record.generation_id, status, inputs, noted, reason)
     if status == "failed":
         happened(tx, "turn.failed", record.route, record.generation_id, record.id)
     close_turns(tx, [replace(closing, unfinished=unfinished(record.status))])
-    tell_closed(tx, record, "expired" if (record.due_at or 0) <= tx.now else "cancelled")
     news.stops += ((record.id, record.attempt),)
     news.changed += (record.id,)
     # A turn that is paused or put back has no worker to pass its lane on.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from bridge.agents.steps import (
     NOT_RUN,
@@ -62,6 +62,8 @@ class Inputs:
     """Oldest first. The last is the record's own, and fixes where the reply goes."""
     answers: Sequence[Answered] = ()
     memo: Any = None
+    dropped: Question | None = None
+    """The question that its sender has missed, if that ends the turn."""
 
     def opening(self, heard: Sequence[NewMessage] = ()) -> list[NewMessage]:
         """What goes into the history ahead of the turn's steps. `heard` has the files too."""
@@ -71,22 +73,31 @@ class Inputs:
         return [m for m in messages + self._dialogue() if m.id not in self.work.published]
 
     def _dialogue(self) -> list[NewMessage]:
-        """The questions that the sender has answered, with the answers."""
-        messages = []
-        for number, (asked, answered) in enumerate(
-            zip(self.work.asked, self.answers, strict=False)
-        ):
-            if asked.to == "sender":
-                own = self.said[-1].record_id
+        """The questions that the sender has answered, with the answers, and those that they missed,
+        without which their next messages would make no sense."""
+        messages, own = [], self.said[-1].record_id
+        questions = [*(each.question for each in self.answers), *filter(None, [self.dropped])]
+        for number, (asked, question) in enumerate(zip(self.work.asked, questions, strict=False)):
+            if asked.to != "sender":
+                continue
+            question_id = history_id(own, f"question{number}")
+            messages.append(
+                NewMessage(question_id, "assistant", question.text, None, asked.text_ref)
+            )
+            if asked.outcome != "missed":
                 answer_id = history_id(asked.answer_record or own, f"answer{number}")
-                question_id = history_id(own, f"question{number}")
-                messages += [
-                    NewMessage(
-                        question_id, "assistant", answered.question.text, None, asked.text_ref
-                    ),
-                    NewMessage(answer_id, "user", answered.answer, None, asked.answer_ref),
-                ]
+                said = question.label_for(self.answers[number].answer)
+                messages.append(NewMessage(answer_id, "user", said, None, asked.answer_ref))
         return messages
+
+    def decisions(self) -> list[dict[str, Any]]:
+        """What operators have answered, for the history's metadata, where no model reads it."""
+        pairs = list(zip(self.work.asked, self.answers, strict=False))[self.work.noted :]
+        return [
+            {"question": given.question.text, "answer": given.answer, "operator": given.operator}
+            for asked, given in pairs
+            if asked.to == "operator"
+        ]
 
 
 def read_inputs(tx: Tx, rows: Sequence[RecordRow], works: Sequence[Work]) -> list[Inputs]:
@@ -112,18 +123,17 @@ def read_inputs(tx: Tx, rows: Sequence[RecordRow], works: Sequence[Work]) -> lis
             earlier = [carried[each] for each in work.carried if each in carried]
             kept = [each for each in earlier if each.reason != RETRACTED]
             inputs.said[:0] = [said(each, Work.decode(each.work)) for each in kept]
-            inputs.answers = [
-                Answered(decode_question(each, values), values[each.answer_ref].decode(), each.key)
-                for each in work.asked
-                if each.answer_ref
-            ]
+            inputs.answers = [decode_answer(each, values) for each in work.asked if each.answer_ref]
+            for last in work.asked[-1:]:
+                if last.outcome == "missed" and not last.answer_ref:
+                    inputs.dropped = decode_question(last, values)
             inputs.memo = stored_json(values[work.memo_ref]) if work.memo_ref else None
         found.append(inputs)
     return found
 
 
 def asked_refs(asked: Asked) -> list[int | None]:
-    return [asked.text_ref, asked.choices_ref, asked.answer_ref]
+    return [asked.text_ref, asked.choices_ref, asked.answer_ref, asked.operator_ref]
 
 
 def own_refs(asked: Asked) -> list[int | None]:
@@ -131,17 +141,42 @@ def own_refs(asked: Asked) -> list[int | None]:
     return asked_refs(asked)[:2] if asked.answer_record else asked_refs(asked)
 
 
+def encode_choices(question: Question) -> bytes:
+    labelled = {"choices": question.choices, "labels": question.labels}
+    return to_json(labelled if question.labels else question.choices)
+
+
 def decode_question(asked: Asked, values: dict[int | None, bytes]) -> Question:
-    choices = tuple(from_json(values[asked.choices_ref]))
-    return Question(values[asked.text_ref].decode(), choices, asked.to)
+    stored = from_json(values[asked.choices_ref], cache_strings=False)
+    named = stored if isinstance(stored, dict) else {"choices": stored, "labels": ()}
+    text, labels = values[asked.text_ref].decode(), tuple(named["labels"])
+    return Question(text, tuple(named["choices"]), asked.to, labels=labels)
+
+
+def decode_answer(asked: Asked, values: dict[int | None, bytes]) -> Answered:
+    question, answer = decode_question(asked, values), values[asked.answer_ref].decode()
+    # What the gateway gives in the sender's place is a choice, whatever the labels are.
+    choice = answer if asked.outcome == "missed" else question.choice_for(answer)
+    return Answered(
+        question, choice, asked.key, values.get(asked.operator_ref, b"").decode() or None
+    )
 
 
 def scratch_refs(work: Work) -> list[int | None]:
     """Contents that a record needs only until its turn is over, and can never run again."""
-    refs = [work.memo_ref, work.notice_ref, *work.file_refs, *work.step_refs]
+    return [work.memo_ref, work.notice_ref, *work.file_refs, *work.step_refs]
+
+
+def trail_refs(work: Work) -> list[int | None]:
+    """What a closed record keeps of who was asked what, apart from what the history shares."""
+    refs = []
     for asked in work.asked:
-        in_history = asked.to == "sender" and asked.answer_ref
-        refs += [asked.choices_ref] if in_history else asked_refs(asked)
+        if asked.to == "sender" and asked.outcome == "missed":
+            refs += [asked.choices_ref, asked.answer_ref]
+        elif asked.to == "sender" and asked.answer_ref:
+            refs += [asked.choices_ref]
+        else:
+            refs += asked_refs(asked)
     return refs
 
 

@@ -1,7 +1,7 @@
 """A paused turn's question, and answering it."""
 
-import unicodedata
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import bindparam, select
 
@@ -13,8 +13,8 @@ from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
 from bridge.threads.inputs import asked_refs, decode_question
-from bridge.threads.records import RecordRow, resume_record
-from bridge.threads.work import Work
+from bridge.threads.records import RecordRow, amend_records, resume_record
+from bridge.threads.work import Outcome, Work
 from bridge.values.messages import Choice
 
 _EARLIER_WORK = select(records.c.work).where(
@@ -42,59 +42,23 @@ def question_id(record_id: int, attempt: int) -> str:
     return f"{record_id}.{attempt}"
 
 
-def tell_closed(tx: Tx, record: RecordRow, outcome: str) -> None:
-    """Call it with the row as it was, from whatever ends a pause."""
-    if record.status == "paused" and Work.decode(record.work).asked[-1].to == "operator":
-        about = record.route, record.generation_id, record.id
-        named = question_id(record.id, record.attempt)
-        happened(tx, "question.closed", *about, question_id=named, outcome=outcome)
-
-
 def buttons(record_id: int, attempt: int, question: Question) -> tuple[Choice, ...]:
     """Each value names one asking of one question, so an old button answers no later one."""
     return tuple(
         Choice(label, f"{question_id(record_id, attempt)}.{number}")
-        for number, label in enumerate(question.choices)
+        for number, label in enumerate(question.shown)
     )
 
 
-def match_answer(question: Question, typed: str) -> str | None:
-    """The answer that this text gives, if it gives one: a choice in any letter case, or its
-    number."""
-    if not question.choices:
-        return typed if typed.strip() else None
-    if typed in question.choices:
-        return typed
-    for spell in (_plain, _bare):
-        # Labels come first: when the choices are "2" and "5", "2" does not mean the second.
-        matches = [choice for choice in question.choices if spell(choice) == spell(typed)]
-        if matches and spell(typed):
-            return matches[0] if len(set(matches)) == 1 else None
-    return {str(n): choice for n, choice in enumerate(question.choices, 1)}.get(_bare(typed))
-
-
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def _bare(text: str) -> str:
-    return _plain(text).rstrip(".!) ")
-
-
-def with_questions_closed(work: Work) -> Work:
-    asked_operator = work.asked_operator or any(each.to == "operator" for each in work.asked)
-    return replace(work, asked_operator=asked_operator)
-
-
 def follows_another(tx: Tx, record: RecordRow, *, in_thread: bool) -> bool:
-    """Whether operators were asked anything before this open question, by its turn or in all its
+    """Whether anyone was asked anything before this open question, by its turn or in all its
     thread. If so, an answer that does not name its question may be meant for that one."""
     work = Work.decode(record.work)
     works = [replace(work, asked=work.asked[:-1])]
     if in_thread:
         earlier = tx.scalars(_EARLIER_WORK, generation_id=record.generation_id, id=record.id)
         works += map(Work.decode, earlier)
-    return any(with_questions_closed(each).asked_operator for each in works)
+    return any(each.asked or each.asked_operator or each.asked_sender for each in works)
 
 
 def is_unsent(tx: Tx, record: RecordRow) -> bool:
@@ -103,12 +67,50 @@ def is_unsent(tx: Tx, record: RecordRow) -> bool:
     return bool(tx.first(_UNSENT, id=record.id, asked=asked.text_ref, statuses=statuses))
 
 
+def amend_question(tx: Tx, record: RecordRow, **changes: Any) -> None:
+    """Note something on a paused record's question, which stays open."""
+    amend_records(tx, "work", {record.id: _amended(Work.decode(record.work), changes).encode()})
+
+
+def close_question(tx: Tx, record: RecordRow, outcome: Outcome, **answer: int | None) -> Work:
+    """Whatever ends a pause calls this, with the row as it was, and stores the work that it gives.
+    A record that is not paused has nothing to close."""
+    work = Work.decode(record.work)
+    if record.status == "paused":
+        work = _amended(work, {"outcome": outcome, "closed_at": tx.now, **answer})
+        if work.asked[-1].to == "operator":
+            about = record.route, record.generation_id, record.id
+            named = question_id(record.id, record.attempt)
+            happened(tx, "question.closed", *about, question_id=named, outcome=outcome)
+    if not (audiences := {each.to for each in work.asked}):
+        return work
+    return replace(
+        work,
+        asked_operator=work.asked_operator or "operator" in audiences,
+        asked_sender=work.asked_sender or "sender" in audiences,
+    )
+
+
 def resume(
-    tx: Tx, record: RecordRow, answer_ref: int | None, answer_record: int | None, news: News
+    tx: Tx,
+    record: RecordRow,
+    answer_ref: int | None,
+    news: News,
+    *,
+    outcome: Outcome = "answered",
+    answer_record: int | None = None,
+    operator: str | None = None,
 ) -> None:
-    work = with_questions_closed(Work.decode(record.work))
-    answered = replace(work.asked[-1], answer_ref=answer_ref, answer_record=answer_record)
-    tell_closed(tx, record, "answered")
-    resume_record(tx, record.id, replace(work, asked=(*work.asked[:-1], answered)))
+    [name_ref] = contents.put_some(tx, [(record.generation_id, stored_name(operator))])
+    refs = {"answer_ref": answer_ref, "answer_record": answer_record, "operator_ref": name_ref}
+    resume_record(tx, record.id, close_question(tx, record, outcome, **refs))
     news.wake = record.route
     news.changed += (record.id,)
+
+
+def stored_name(operator: str | None) -> bytes | None:
+    return contents.encode_text(operator) if operator else None
+
+
+def _amended(work: Work, changes: dict[str, Any]) -> Work:
+    return replace(work, asked=(*work.asked[:-1], replace(work.asked[-1], **changes)))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, SerializationInfo, field_serializer
 from pydantic_core import from_json
 from sqlalchemy import bindparam, or_, select
 
-from bridge.agents.turn import Question
+from bridge.agents.turn import Audience, Question
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
@@ -17,10 +17,11 @@ from bridge.store.tables.threads import records
 from bridge.threads.answers import answer_files
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import IS_OPEN
+from bridge.threads.inputs import asked_refs, decode_answer, decode_question
 from bridge.threads.offers import decode_reply
-from bridge.threads.questions import open_question
+from bridge.threads.questions import open_question, question_id
 from bridge.threads.records import RECORDS, RecordRow, Status
-from bridge.threads.work import Work
+from bridge.threads.work import Asked, Outcome, Work
 from bridge.values.cards import Button, Card
 from bridge.values.failures import Error
 from bridge.values.messages import Sender, TurnKind
@@ -55,6 +56,24 @@ class Usage(BaseModel):
     output_tokens: int
 
 
+class ClosedQuestion(BaseModel):
+    """A question that a turn has asked, and what came of it."""
+
+    id: str | None
+    text: str
+    choices: list[str]
+    to: Audience
+    outcome: Outcome
+    answer: str | None = None
+    """An approval that was `missed` has "no", which nobody gave."""
+    answer_message_id: str | None = None
+    """The sender's answer is also a record of its own, so show only one of the two."""
+    operator: str | None = None
+    """The name of the operator who answered. The admin key has none."""
+    asked_at: datetime | None = None
+    closed_at: datetime | None = None
+
+
 class Record(BaseModel):
     """One inbound message or operator send, with its reply."""
 
@@ -81,6 +100,10 @@ class Record(BaseModel):
     notice: str | None = None
     """What the gateway told the participant in place of an answer."""
     question: Question | None = None
+    closed_questions: list[ClosedQuestion] = []
+    """Those that its turn has asked before, oldest first."""
+    operator: str | None = None
+    """Of an operator's send: their name. The admin key has none."""
     reason: str | None = None
     error: Error | None = None
     """Why its turn failed, or its latest try. Only a key with the `read` grant is shown it."""
@@ -109,7 +132,8 @@ def describe_records(tx: Tx, rows: Sequence[RecordRow]) -> list[Record]:
         for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref, row.error_ref)
     }
     for work in (Work.decode(row.work) for row in rows):
-        refs.update(work.interim_refs, [work.notice_ref, work.elements_ref])
+        refs.update(work.interim_refs, [work.notice_ref, work.elements_ref, work.operator_ref])
+        refs.update(*map(asked_refs, work.asked))
     values = contents.get(tx, refs)
     parts = defaultdict(list)
     for part in tx.all(_PARTS, ids=[row.id for row in rows]):
@@ -154,6 +178,13 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         ],
         notice=text(work.notice_ref) if row.retry_at else None if is_answer else said,
         question=open_question(tx, row) if row.status == "paused" else None,
+        closed_questions=[
+            _closed(row, asked, values)
+            for asked in work.asked
+            if (asked.outcome or asked.answer_ref)
+            and {asked.text_ref, asked.choices_ref} <= values.keys()
+        ],
+        operator=text(work.operator_ref),
         reason=row.reason,
         error=Error(**from_json(values[row.error_ref], cache_strings=False))
         if row.error_ref in values
@@ -168,4 +199,22 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         due_at=None if row.retry_at else maybe_moment(row.due_at),
         retry_at=maybe_moment(row.retry_at),
         closed_at=maybe_moment(row.closed_at),
+    )
+
+
+def _closed(row: RecordRow, asked: Asked, values: dict[int | None, bytes]) -> ClosedQuestion:
+    """Version 0.1.0 kept no id, outcome or time."""
+    question = decode_question(asked, values)
+    given = decode_answer(asked, values) if asked.answer_ref in values else None
+    return ClosedQuestion(
+        id=question_id(row.id, asked.attempt) if asked.attempt else None,
+        text=question.text,
+        choices=list(question.choices),
+        to=asked.to,
+        outcome=asked.outcome or "answered",
+        answer=given.answer if given else None,
+        answer_message_id=str(asked.answer_record) if asked.answer_record else None,
+        operator=given.operator if given else None,
+        asked_at=maybe_moment(asked.asked_at),
+        closed_at=maybe_moment(asked.closed_at),
     )

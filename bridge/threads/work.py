@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
+Outcome = Literal["answered", "missed", "expired", "cancelled", "erased"]
+"""How a question closed. It is missed when its sender has twice written something else."""
+
 
 @dataclass(frozen=True, slots=True)
 class Asked:
@@ -14,6 +17,19 @@ class Asked:
     answer_ref: int | None = None
     answer_record: int | None = None
     key: str | None = None
+    attempt: int = 0
+    """Of the run that asked."""
+    asked_at: float | None = None
+    closed_at: float | None = None
+    outcome: Outcome | None = None
+    operator_ref: int | None = None
+    """The name of the operator who answered."""
+    missed: bool = False
+    """Whether its sender has been prompted to answer it."""
+    overtaken: bool = False
+    """Whether an operator has since asked the sender something, which a yes may be meant for."""
+    thanked_at: float | None = None
+    """When its sender was last told that the operator will see what they have added."""
 
 
 class Trial(NamedTuple):
@@ -40,6 +56,12 @@ class Work:
     asked: tuple[Asked, ...] = ()
     asked_operator: bool = False
     """Whether a question to an operator has come and gone. It outlives a start-over."""
+    asked_sender: bool = False
+    """And the same of a question to the sender."""
+    noted: int = 0
+    """How many of `asked` had closed when the turn failed, and so have left their trace."""
+    operator_ref: int | None = None
+    """Of an operator's send: their name."""
     memo_ref: int | None = None
     file_refs: tuple[int | None, ...] = ()
     """For each attachment, its bytes if they came with the message."""

@@ -209,6 +209,7 @@ class _Run:
             steps=steps,
             on_stream=self._presence.stream,
             usage=self._usage,
+            wording=begun.wording,
         )
 
     async def _call(self, turn: Turn) -> Result:
@@ -275,16 +276,8 @@ async def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result,
     result.pause = pause = Pause(question, len(turn.answers), memo, turn.question_key)
     if lead_in := _checked(turn.lead_in):
         pause.lead_in, pause.lead_in_parts = lead_in, await begun.route.render(Reply(lead_in))
-    elif question.to == "operator" and _is_left_in_silence(begun):
-        pause.lead_in = begun.notices.asked_operator
-        pause.lead_in_parts = begun.route.notice(pause.lead_in)
     choices = buttons(begun.record.id, begun.attempt, question)
     return result, Reply(question.text, choices) if question.to == "sender" else None
-
-
-def _is_left_in_silence(begun: Begun) -> bool:
-    """Whether nothing tells the sender that the turn waits for an operator. Our own doors do."""
-    return not (begun.route.read_back or begun.unprompted or begun.inputs.work.asked_operator)
 
 
 def _checked(text: str) -> str:

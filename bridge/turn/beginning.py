@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import exists, func, select
 
 from bridge.agents.steps import Step
+from bridge.agents.turn import Audience
+from bridge.agents.wording import Wording
 from bridge.config.notices import Notices
 from bridge.history import hosted
 from bridge.intake.steering import MAX_CARRIED
@@ -138,6 +140,9 @@ class Begun:
         """Whether nobody waits for it: it is an event's, and has had no answer from its sender."""
         asked = self.inputs.work.asked
         return self.record.kind == "event" and not any(each.answer_record for each in asked)
+
+    def wording(self, to: Audience) -> Wording:
+        return (self.notices if to == "sender" else self.route.config.notices_in(None)).wording
 
     def is_latest(self, row: RecordRow | None) -> bool:
         """The fence: a run that a later one has replaced writes nothing."""

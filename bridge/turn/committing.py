@@ -25,9 +25,9 @@ from bridge.store.sql import among
 from bridge.store.tables.threads import generations
 from bridge.threads import waits
 from bridge.threads.answers import stored_as
-from bridge.threads.closing import Closing, close_turns
+from bridge.threads.closing import Closing, close_turns, with_decisions
 from bridge.threads.ids import history_id
-from bridge.threads.inputs import Inputs, has_acted
+from bridge.threads.inputs import Inputs, encode_choices, has_acted, own_refs
 from bridge.threads.offers import open_offer, store_elements
 from bridge.threads.questions import question_id
 from bridge.threads.records import (
@@ -323,29 +323,33 @@ def _closing(result: Result, inputs: Inputs, text_ref: int | None) -> Closing:
     if result.plain_reply and result.text:
         reply = NewMessage(history_id(record.id, "reply"), "assistant", result.text, None, text_ref)
         messages = (*messages, reply)
+    if inputs.answers:
+        messages = with_decisions(record.id, inputs, messages)
     return Closing(
         record.id, record.generation_id, result.status, inputs, messages, result.reason, text_ref
     )
 
 
 def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
-    """Returns what is to be sent ahead of the question."""
-    begun, work = good.result.begun, good.inputs.work
-    record, ahead = begun.record, []
-    if pause.lead_in:
-        ref = contents.put_one(tx, record.generation_id, encode_text(pause.lead_in))
-        work = replace(work, interim_refs=(*work.interim_refs, ref))
-        if parts := pause.lead_in_parts:
-            ahead = [replace(_reply(good.result, ref), parts=parts, text=pause.lead_in)]
+    """Open the question. Returns what is to be sent ahead of it, or in its place."""
+    begun, work, question = good.result.begun, good.inputs.work, pause.question
+    record, said, ahead = begun.record, [(pause.lead_in, pause.lead_in_parts)], []
+    if question.to == "operator" and not (work.asked_operator or begun.unprompted):
+        notice = begun.notices.asked_operator
+        said.append((notice, begun.route.notice(notice)))
+    for text, parts in said:
+        if text:
+            ref = contents.put_one(tx, record.generation_id, encode_text(text))
+            work = replace(work, interim_refs=(*work.interim_refs, ref))
+            ahead.append(replace(_reply(good.result, ref), parts=parts, text=text))
     kept, dropped = work.asked[: pause.answers_kept], work.asked[pause.answers_kept :]
-    stale = [work.memo_ref, good.row.error_ref]
-    stale += [*(ref for each in dropped for ref in (each.text_ref, each.choices_ref))]
-    contents.erase(tx, [*stale, *(each.answer_ref for each in dropped if not each.answer_record)])
-    choices_ref = contents.put_one(tx, record.generation_id, to_json(pause.question.choices))
+    stale = [ref for each in dropped for ref in own_refs(each)]
+    contents.erase(tx, [work.memo_ref, good.row.error_ref, *stale])
+    choices_ref = contents.put_one(tx, record.generation_id, encode_choices(question))
     [memo_ref] = contents.put_some(tx, [(record.generation_id, pause.memo)])
-    asked = (*kept, Asked(text_ref, choices_ref, pause.question.to, key=pause.key))
-    due_at = tx.now + begun.route.config.question_expiry_seconds
-    pause_record(
-        tx, record.id, replace(work, asked=asked, memo_ref=memo_ref, waiting_since=None), due_at
+    asked = Asked(
+        text_ref, choices_ref, question.to, key=pause.key, attempt=begun.attempt, asked_at=tx.now
     )
+    work = replace(work, asked=(*kept, asked), memo_ref=memo_ref, waiting_since=None)
+    pause_record(tx, record.id, work, tx.now + begun.route.config.question_expiry_seconds)
     return [each for each in ahead if each.parts]

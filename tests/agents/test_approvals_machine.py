@@ -120,7 +120,8 @@ class Walk:
             return weights | {self.open_gate: 20, self.edit: 15, self.crash: 3, self.take_over: 3}
         if question["to"] == "operator":
             return weights | {operator: 40, self.edit: 4, self.stall_sends: 3}
-        return weights | dict.fromkeys(sender, 15) | {self.edit: 4, self.stall_sends: 5}
+        rest = {self.edit: 4, self.stall_sends: 5, self.sender_wavers: 12}
+        return weights | dict.fromkeys(sender, 15) | rest
 
     async def start(self):
         self.chat = await self.running.enter_async_context(self.open_gateway())
@@ -160,7 +161,9 @@ class Walk:
         return "do " + " ".join(f"{tool} {number}" for tool, number in actions)
 
     def questions_in_chat(self):
-        return [each for each in self.telegram.sent[self.room] if "reply_markup" in each]
+        """A prompt to choose has buttons too, and is no question."""
+        sent = self.telegram.sent[self.room]
+        return [each for each in sent if "reply_markup" in each and actions_in(each["text"])]
 
     def sender_says(self, answer, user, shown):
         [action] = actions_in(shown["text"])
@@ -228,12 +231,17 @@ class Walk:
         await hook(self.chat, self.telegram, self.telegram.message(self.room, answer, user=user))
         return said
 
+    async def sender_wavers(self):
+        text = self.chance.choice(["yes?", "not yes", "yes but only half"])
+        update = self.telegram.message(self.room, text, user=self.chance.choice(self.users))
+        await hook(self.chat, self.telegram, update)
+
     async def sender_presses(self):
         if not (questions := self.questions_in_chat()):
             return None
         shown, answer, user = self.recent(questions), self.answer(), self.chance.choice(self.users)
         buttons = itertools.chain(*shown["reply_markup"]["inline_keyboard"])
-        [value] = [each["callback_data"] for each in buttons if each["text"] == answer]
+        [value] = [each["callback_data"] for each in buttons if each["text"].lower() == answer]
         said = self.sender_says(answer, user, shown)
         await hook(self.chat, self.telegram, self.telegram.press(self.room, value, user=user))
         return said

@@ -78,7 +78,7 @@ async def test_an_approval_runs_the_call_that_was_shown_and_nothing_twice(chat, 
     question = await chat.say("Refund me")
     assert (question.choices, question.to) == (("yes", "no"), "sender")
     assert "`refund`" in question.text
-    assert '"amount": 40' in question.text
+    assert "amount: 40" in question.text
     assert desk.ran == [("look_up", 14)]
     await chat.restart()
     assert await chat.answer("yes") == "Done."
@@ -90,8 +90,8 @@ async def test_an_approval_runs_the_call_that_was_shown_and_nothing_twice(chat, 
 
 async def test_each_call_gets_an_answer_of_its_own(chat, server, desk):
     server.script(calls(("refund", {"amount": 1}), LOOK_UP, ("refund", {"amount": 2})))
-    assert '"amount": 1' in (await chat.say("Both")).text
-    assert '"amount": 2' in (await chat.answer("no")).text
+    assert "amount: 1" in (await chat.say("Both")).text
+    assert "amount: 2" in (await chat.answer("no")).text
     assert await chat.answer("yes") == "ok"
     assert sorted(desk.ran) == [("look_up", 14), ("refund", 2)]
     assert [step.content[0].is_error for step in chat.steps[1:]] == [True, False, False]
@@ -110,7 +110,7 @@ async def test_a_resumed_run_that_was_lost_does_not_answer_the_next_question(cha
     await chat.say("Refund")
     chat.give("yes")
     await chat.run()
-    assert '"amount": 900' in (await chat.finish()).text
+    assert "amount: 900" in (await chat.finish()).text
     assert await chat.answer("no") == "ok"
     assert desk.ran == [("refund", 1)]
 
@@ -119,7 +119,7 @@ async def test_without_its_memo_and_steps_a_turn_asks_again(chat, server, desk):
     server.script(calls(("refund", {"amount": 1})), calls(("refund", {"amount": 900})))
     await chat.say("Refund")
     chat.lose_progress()
-    assert '"amount": 900' in (await chat.answer("yes")).text
+    assert "amount: 900" in (await chat.answer("yes")).text
     assert desk.ran == []
 
 

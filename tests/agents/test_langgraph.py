@@ -194,7 +194,7 @@ async def test_a_paused_run_whose_history_was_redacted_starts_over(open_graph):
     chat.history = [Message("90", "user", "secret")]
     await chat.say("a")
     await redact_history(chat)
-    assert await chat.answer("yes") == Question("Sure?")
+    assert await chat.answer("yes") == Question("Sure?", to="operator")
     assert await chat.answer("yes") == "a /"
 
 
@@ -205,7 +205,7 @@ async def test_interrupts_in_one_node_survive_restarts_and_lost_runs(open_graph)
         ran.append("prepare")
 
     def book(state):
-        day = interrupt({"question": "Which day?", "choices": ["Mon", "Tue"]})
+        day = interrupt({"question": "Which day?", "choices": ["Mon", "Tue"], "to": "sender"})
         seats = interrupt("Seats?", response_schema=Literal[1, 2])
         sure = interrupt({"question": "Book?", "to": "operator"}, response_schema=bool)
         return {"messages": [("assistant", repr((day, seats, sure)))]}
@@ -213,7 +213,7 @@ async def test_interrupts_in_one_node_survive_restarts_and_lost_runs(open_graph)
     chat = open_graph(line(prepare, book))
     assert await chat.say("a") == Question("Which day?", ("Mon", "Tue"))
     for answer, then in [
-        ("Tue", Question("Seats?", ("1", "2"))),
+        ("Tue", Question("Seats?", ("1", "2"), "operator")),
         ("2", Question("Book?", ("yes", "no"), "operator")),
         ("no", "('Tue', 2, False)"),
     ]:
@@ -242,7 +242,7 @@ async def test_a_yes_given_to_a_run_that_died_does_not_answer_the_next_interrupt
     chat.give("yes")
     with pytest.raises(OSError, match="pay"):
         await chat.run()
-    assert await chat.finish() == Question("Pay 900?")
+    assert await chat.finish() == Question("Pay 900?", to="operator")
 
 
 @pytest.mark.parametrize("inside", ["graph", "subgraph", "async node", "plain node"])
@@ -509,7 +509,7 @@ async def test_an_abandoned_question_does_not_hold_up_the_next_turn(open_graph):
             interrupt({"amount": 40})
 
     chat = open_graph(line(confirm, recite))
-    assert '"amount": 40' in (await chat.say("a")).text
+    assert "amount: 40" in (await chat.say("a")).text
     chat.close_unanswered()
     assert await chat.say("b") == "a b /"
 
@@ -517,7 +517,7 @@ async def test_an_abandoned_question_does_not_hold_up_the_next_turn(open_graph):
 @pytest.mark.parametrize(("answer", "reply"), [("yes", "a /"), ("no", "Stopped.")])
 async def test_a_breakpoint_asks_whether_to_go_on(open_graph, answer, reply):
     chat = open_graph(line(recite), interrupt_before=["recite"])
-    assert await chat.say("a") == Question("Go on with `recite`?", ("yes", "no"), "operator")
+    assert await chat.say("a") == Question("Go on with recite?", ("yes", "no"), "operator")
     await chat.restart()
     assert await chat.answer(answer) == reply
 
@@ -525,27 +525,32 @@ async def test_a_breakpoint_asks_whether_to_go_on(open_graph, answer, reply):
 @pytest.mark.parametrize(
     ("value", "schema", "stated", "to"),
     [
-        ("Which day?", None, {}, "sender"),
-        ({"question": "Which day?", "choices": ["Today", "Yesterday"]}, None, {}, "sender"),
+        ("Refund?", None, {}, "operator"),
+        ({"question": "返金しますか?", "choices": ["はい", "いいえ"]}, None, {}, "operator"),
         ({"question": "Book?", "to": "sender"}, bool, {}, "sender"),
-        ("Pay?", bool, {}, "operator"),
-        ("Pay?", Literal["Accept", "Decline"], {}, "operator"),
-        ({"question": "Pay?", "choices": ["Yes", "No"]}, None, {}, "operator"),
-        ({"question": "Pay?", "amount": 40}, None, {}, "operator"),
-        ("Do you approve?", None, {}, "operator"),
-        ("Refund 40 EUR? [Y/n]", None, {}, "operator"),
-        ("Reply yes to pay.", None, {}, "operator"),
-        ({"question": "Zahlen?", "choices": ["Ja", "Nein"]}, None, {}, "operator"),
-        ("¿Qué día, si puede?", None, {}, "sender"),
         ("Pay?", bool, {"approver": "Sender"}, "sender"),
-        ("Zahlen?", None, {"approver": "operator"}, "operator"),
+        ("Which day?", None, {"sender_nodes": ["ask"]}, "sender"),
+        ({"question": "Pay?", "to": "operator"}, None, {"sender_nodes": ["ask"]}, "operator"),
+        (
+            {"type": "tool_approval", "name": "pay", "args": {}},
+            None,
+            {"sender_nodes": ["ask"]},
+            "operator",
+        ),
     ],
 )
-async def test_only_a_plain_question_goes_to_the_sender(bench, value, schema, stated, to):
+async def test_an_interrupt_goes_to_the_sender_only_where_that_is_stated(
+    bench, value, schema, stated, to
+):
     def ask(state):
         interrupt(value, response_schema=schema)
 
     assert (await bench(KIND, target=line(ask), **stated).say("a")).to == to
+
+
+async def test_a_misspelt_sender_node_is_refused(bench):
+    with pytest.raises(ConfigError, match="no node named aks"):
+        await bench(KIND, target=line(recite), sender_nodes=["aks"]).say("a")
 
 
 async def test_an_approver_is_shown_whom_a_mail_would_go_to(bench):
@@ -569,7 +574,7 @@ async def test_approvals_asked_call_by_call_are_understood(bench, desk, server):
     chat = bench(KIND, target=desk.graph(interrupt_mode="per_call"))
     question = await chat.say("Refund")
     for _ in range(2):
-        question = await chat.answer("yes" if '"amount": 2' in question.text else "no")
+        question = await chat.answer("yes" if "amount: 2" in question.text else "no")
     assert desk.ran == [("refund", 2)]
 
 

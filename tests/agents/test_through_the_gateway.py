@@ -254,7 +254,7 @@ async def test_a_redaction_erases_what_a_paused_turn_kept_of_the_history(
         assert b'{"entries":' not in stored()
         assert MARKER.encode() not in stored()
         server.script(calls(("refund", {"amount": 999})))
-        assert '"amount": 999' in (await chat.say("yes")).question.text
+        assert "amount: 999" in (await chat.say("yes")).question.text
     assert MARKER not in str(server.said())
     assert desk.ran == [("look_up", 14)]
 

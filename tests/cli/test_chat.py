@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import bridge
+from bridge.config.notices import Notices
 from bridge.turn import endings
 
 
@@ -16,7 +17,24 @@ async def test_questions_to_the_sender_and_to_an_operator_are_answered_in_line(r
     async with run.gateway(desk):
         said = await run("chat", stdin="\ufeffA tea\r\n\r\n2\r\nfine\r\n")
 
-    assert said.out == "Which size?\n  1. small\n  2. large\nApprove?\nlarge, fine\n"
+    assert said.out.splitlines() == [
+        *("Which size?", "  1. small", "  2. large", Notices().asked_operator),
+        *("Approve?", "large, fine"),
+    ]
+
+
+async def test_a_line_that_is_no_answer_is_prompted_and_answered_afterwards(run):
+    async def desk(turn):
+        return await turn.ask("Size?", ["small"]) if turn.text == "tea" else f"re {turn.text}"
+
+    async with run.gateway(desk):
+        said = await run("chat", stdin="tea\nhm\n1\ntea\na\nb\n")
+
+    asked = ["Size?", "  1. small", Notices().choose]
+    assert said.out.splitlines() == [
+        *(*asked, "small", "re hm"),
+        *(*asked, Notices().question_dropped, "re a", "re b"),
+    ]
 
 
 async def test_a_reply_is_shown_as_it_streams_and_only_once(run):

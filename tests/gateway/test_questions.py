@@ -1,8 +1,6 @@
 import pytest
 
-from bridge.agents.turn import Question
 from bridge.config.routes import Notices
-from bridge.threads.questions import match_answer
 from tests.gateway.driving import (
     THREAD,
     deferred,
@@ -12,8 +10,11 @@ from tests.gateway.driving import (
     post,
     problem,
     remembered,
+    settled,
     statuses,
 )
+
+NOTICES = Notices()
 
 
 async def asks(turn):
@@ -29,25 +30,6 @@ async def asks(turn):
 def button(telegram, chat, number, message=0):
     rows = telegram.sent[chat][message]["reply_markup"]["inline_keyboard"]
     return [each["callback_data"] for row in rows for each in row][number]
-
-
-@pytest.mark.parametrize(
-    ("choices", "typed", "answer"),
-    [
-        (("Yes", "No"), " yES! ", "Yes"),
-        (("Yes", "No"), "2.", "No"),
-        (("Yes", "No"), "\N{FULLWIDTH DIGIT TWO}", "No"),
-        (("Yes", "No"), "3", None),
-        (("Yes", "No"), "yes, but", None),
-        (("5", "1"), "1", "1"),
-        (("ab", "AB"), "Ab", None),
-        (("Straße",), "STRASSE", "Straße"),
-        ((), "anything", "anything"),
-        ((), " ", None),
-    ],
-)
-def test_a_typed_answer_is_a_choice_in_any_case_or_its_number(choices, typed, answer):
-    assert match_answer(Question("?", choices), typed) == answer
 
 
 async def test_other_messages_wait_behind_a_question_that_outlives_a_restart(gateway):
@@ -114,7 +96,12 @@ async def test_a_question_to_the_operator_is_for_the_operator_alone(gateway, app
         stale = await operate(chat, "answer", answer="yes", message_id="0")
         assert problem(stale) == (409, "no_question")
         assert (await chat.answer("NO")).answer == "said No"
-        assert await application.wait_for_texts("user", 2) == ["said No", "re yes"]
+        assert await application.wait_for_texts("user", 4) == [
+            NOTICES.asked_operator,
+            NOTICES.passed_on,
+            "said No",
+            "re yes",
+        ]
         assert "Approve?" not in await remembered(chat)
 
 
@@ -193,8 +180,11 @@ async def test_a_question_expires_with_a_notice_and_the_line_moves(gateway, appl
     async with gateway(asks, route=route, lease_seconds=1) as chat:
         await post(chat, "refund")
         await post(chat, "next")
-        texts = await application.wait_for_texts("user", 3)
-        assert texts == ["Refund?", "The question has expired.", "re next"]
+        texts = [
+            text for text in await application.wait_for_texts("user", 3) if text != NOTICES.choose
+        ]
+        assert texts[:2] == ["Refund?", "The question has expired."]
+        await settled(chat)
         assert await statuses(chat) == ["cancelled", "answered"]
 
 

@@ -130,6 +130,7 @@ async def site(open_office, redis_server, tmp_path, capfd, importable, files_url
     await ready.wait()
     desk = {
         "kind": "langgraph",
+        "approver": "sender",
         "target": site.graph,
         "context": keep_state,
         "history": {"summary": 300},

@@ -6,7 +6,6 @@ from bridge.agents.base import Agent, AgentContext
 from bridge.agents.lifetimes import loaded, turn_hook
 from bridge.agents.pauses import AudienceSetting
 from bridge.agents.prompts import ModelCallingConfig, needs_extra
-from bridge.agents.turn import Audience
 from bridge.values.errors import ConfigError
 from bridge.values.history import Summary
 
@@ -17,16 +16,13 @@ class LangGraphAgentConfig(ModelCallingConfig):
     stream_nodes: tuple[str, ...] = ("agent", "model")
     """The nodes whose model speaks to the participant. Others may route, judge or draft."""
     approver: AudienceSetting = "operator"
-    """Who answers approvals. If it is stated, they answer plain questions too."""
+    """Who answers an interrupt that does not say whom it asks."""
+    sender_nodes: tuple[str, ...] = ()
+    """The nodes whose interrupts ask the sender, unless they are a tool's approval."""
     context: Any = None
     """`(turn) -> context`, for the graph's `runtime.context`."""
     model: Any = None
     """The chat model that writes summaries."""
-
-    @property
-    def asked(self) -> Audience:
-        """Who answers an interrupt that does not look like an approval."""
-        return self.approver if "approver" in self.model_fields_set else "sender"
 
     @property
     def calls_tools(self) -> bool:

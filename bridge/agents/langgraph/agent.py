@@ -31,11 +31,11 @@ class LangGraphAgent:
         self, target: Any, config: LangGraphAgentConfig, context: AsyncFunction | None, model: Any
     ) -> None:
         if not callable(target):
-            target = _checked(target)
+            target = _checked(target, config)
         if model is not None and not hasattr(model, "ainvoke"):
             raise ConfigError(f"model is a {type(model).__name__}, not a LangChain chat model")
         self._config, self._context, self._model = config, context, model
-        self._graph, self._habits = Kept(partial(_opened, target)), Habits()
+        self._graph, self._habits = Kept(partial(_opened, target, config)), Habits()
         self._running: dict[asyncio.Task[Any], str] = {}
 
     async def run(self, turn: Turn) -> str | None:
@@ -82,21 +82,23 @@ class LangGraphAgent:
 
 
 @asynccontextmanager
-async def _opened(target: Any) -> AsyncIterator[Graph]:
+async def _opened(target: Any, config: LangGraphAgentConfig) -> AsyncIterator[Graph]:
     # Called on the loop, since an async saver binds to the one that is running.
     async with entered(target() if callable(target) else target) as made:
-        graph = _checked(made)
+        graph = _checked(made, config)
         await checkpoints.zero_freed_space(graph.checkpointer)
         yield with_stepped_tools(graph)
 
 
-def _checked(graph: object) -> Graph:
+def _checked(graph: object, config: LangGraphAgentConfig) -> Graph:
     if isinstance(graph, StateGraph):
         graph = graph.compile()
     if not isinstance(graph, Pregel):
         raise ConfigError(f"the target gives a {type(graph).__name__}, not a LangGraph graph")
     if "messages" not in graph.channels:
         raise ConfigError('the state of the graph needs a "messages" key')
+    for name in set(config.sender_nodes) - graph.nodes.keys():
+        raise ConfigError(f"sender_nodes: the graph has no node named {name}")
     saver = graph.checkpointer
     if not isinstance(saver, BaseCheckpointSaver):
         return graph.copy({"checkpointer": None})

@@ -28,8 +28,6 @@ from bridge.agents.steps import Calls, Step, traffic
 from bridge.agents.turn import Paused, Turn
 from bridge.values.history import Message, ToolResultPart
 
-STOPPED = "Stopped."
-
 
 class Habits(speech.Habits):
     alternates = False
@@ -139,7 +137,7 @@ class Run:
             self._ask(await self._graph.aget_state(address(self.turn.generation)), stops[-1])
         run, answers = paused
         if not run["plan"] and answers != [pauses.YES]:
-            return STOPPED
+            return self.turn.wording("sender").stopped
         resume = interrupts.resume_values(run["plan"], answers)
         return await self._advance(Command(resume=resume) if resume else None)
 
@@ -200,7 +198,9 @@ class Run:
         return messages.reply_in(added)
 
     def _ask(self, state: StateSnapshot, stop: str) -> NoReturn:
-        questions, plan = interrupts.questions_of(state, self.config.approver, self.config.asked)
+        questions, plan = interrupts.questions_of(
+            self.turn, state, self.config.approver, self.config.sender_nodes
+        )
         pauses.pause_run(self.turn, {"pause": stop, "plan": plan}, questions)
 
     async def _lead_in(self) -> None:

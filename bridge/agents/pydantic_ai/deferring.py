@@ -33,14 +33,14 @@ def _answer(turn: Turn, key: str, kind: str) -> str | None:
 def ask_approval(
     turn: Turn, key: str, tool: str, arguments: Any, notes: object, default: Audience
 ) -> NoReturn:
-    question = pauses.approval(tool, arguments, pauses.audience_in(notes, default))
+    question = pauses.approval(turn, tool, arguments, pauses.audience_in(notes, default))
     turn.pause(question, f"{key}#{APPROVAL}")
 
 
 def ask_result(turn: Turn, key: str, arguments: Any, notes: object, kind: str | None) -> NoReturn:
     if kind != RESULT:
         raise AgentError("a tool deferred its call to an outside executor, and a turn has none")
-    turn.pause(pauses.question_in(notes or arguments, "sender"), f"{key}#{RESULT}")
+    turn.pause(pauses.question_in(turn, notes or arguments, "sender"), f"{key}#{RESULT}")
 
 
 async def adopt_paused_run(turn: Turn) -> None:

@@ -16,8 +16,9 @@ from bridge.channels.email.imap import Imap, Listed
 from bridge.channels.email.reading import Mail, Reader
 from bridge.channels.email.sending import Author
 from bridge.channels.email.servers import Server
+from bridge.channels.email.signatures import unsigned
 from bridge.values.limits import MAX_FILE_BYTES
-from bridge.values.messages import Event, Part, Reply, Target
+from bridge.values.messages import Event, Part, Reply, Sender, Target
 
 log = structlog.get_logger()
 
@@ -62,6 +63,9 @@ class EmailChannel:
         if parts and files and len(files[0].data) <= _BESIDE_TEXT_BYTES:
             parts[-1] = replace(parts[-1], file=files.pop(0))
         return parts + [Part("", file=file) for file in files]
+
+    def unsigned(self, text: str, sender: Sender, earlier: str) -> str:
+        return unsigned(text, sender, earlier)
 
     def pace(self, target: Target) -> Pace:
         return Pace(account=self.rate)

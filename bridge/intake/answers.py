@@ -1,0 +1,121 @@
+"""What a sender's message or press means while their turn is paused on a question.
+
+As in `steering`, the thread is located and locked, and the arrival is never changed.
+"""
+
+from dataclasses import replace
+
+from bridge.agents.pauses import NO
+from bridge.agents.turn import Question
+from bridge.channels.base import HasSignatures
+from bridge.delivery.notices import tell_meanwhile
+from bridge.intake.admission import Accepted, Arrival, Verdict, admit
+from bridge.intake.steering import Result, ignored, refuse_if_capped, senders_head
+from bridge.store import Tx, contents
+from bridge.threads.closing import end_turn
+from bridge.threads.generations import open_records
+from bridge.threads.matching import match_answer
+from bridge.threads.questions import amend_question, buttons, is_unsent, open_question, resume
+from bridge.threads.records import RecordRow, live_records
+from bridge.threads.work import Asked, Work
+
+MISSED = "the sender wrote twice without answering its question"
+_THANKS_EVERY_S = 300
+
+
+def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Result:
+    """A message for a paused thread is the answer, if it can be; otherwise it waits in line."""
+    head = senders_head(tx, arrival)
+    if head is None or head.status != "paused":
+        return ignored(arrival.place) if pressed else admit(tx, [arrival])[0]
+    question, asked = open_question(tx, head), Work.decode(head.work).asked[-1]
+    if pressed:
+        labels = {each.value: each.label for each in buttons(head.id, head.attempt, question)}
+        if question.to == "sender" and pressed in labels:
+            return _answer(tx, arrival, head, labels[pressed])
+        return ignored(arrival.place)
+    # Where the caller reads the record, it has the question whatever the outbox holds.
+    put = question.to == "sender" and (arrival.place.route.read_back or not is_unsent(tx, head))
+    if put and not asked.overtaken and (answer := _typed(tx, arrival, head, question)):
+        return _answer(tx, arrival, head, answer)
+    [result] = admit(tx, [arrival])
+    if not isinstance(result, Accepted) or not result.news.wake:
+        return result
+    *earlier, own = open_records(tx, head.thread)
+    # An album is one message to its sender.
+    if own.album and own.album == earlier[-1].album:
+        return result
+    if question.to == "operator":
+        _acknowledge(tx, arrival, head, asked, own, result)
+    elif put and asked.missed and not asked.overtaken:
+        _give_up(tx, arrival, head, question, own, result)
+    elif put:
+        _ask_again(tx, arrival, head, question, asked, own, result)
+    return result
+
+
+def _typed(tx: Tx, arrival: Arrival, head: RecordRow, question: Question) -> str | None:
+    message, channel = arrival.message, arrival.place.route.channel
+    text, files = message.text, message.attachments
+    if question.choices and isinstance(channel, HasSignatures):
+        request = contents.get(tx, [head.text_ref]).get(head.text_ref, b"").decode()
+        text = channel.unsigned(text, message.sender, request)
+    return None if files else match_answer(question, text)
+
+
+def _answer(tx: Tx, arrival: Arrival, head: RecordRow, answer: str) -> Result:
+    arrival = replace(arrival, message=replace(arrival.message, text=answer))
+    if refused := refuse_if_capped(tx, arrival):
+        return refused
+    [result] = admit(tx, [replace(arrival, verdict=Verdict("merged", merged_into=head.id))])
+    if isinstance(result, Accepted) and result.record_id and not result.repeated:
+        own = live_records(tx, [result.record_id])[result.record_id]
+        resume(tx, head, own.text_ref, result.news, answer_record=own.id)
+    return result
+
+
+def _acknowledge(
+    tx: Tx, arrival: Arrival, head: RecordRow, asked: Asked, own: RecordRow, result: Accepted
+) -> None:
+    result.stalled = True
+    result.news.changed += (own.id,)
+    if asked.thanked_at is None or not 0 <= tx.now - asked.thanked_at < _THANKS_EVERY_S:
+        amend_question(tx, head, thanked_at=tx.now)
+        # Nobody was told of an event's question when it was asked.
+        first = head.kind == "event" and asked.thanked_at is None
+        notice = arrival.notices.asked_operator if first else arrival.notices.passed_on
+        tell_meanwhile(tx, arrival.place.route, own, notice, result.news)
+
+
+def _ask_again(
+    tx: Tx,
+    arrival: Arrival,
+    head: RecordRow,
+    question: Question,
+    asked: Asked,
+    own: RecordRow,
+    result: Accepted,
+) -> None:
+    route, notices = arrival.place.route, arrival.notices
+    text = notices.choose if question.choices else notices.answer_in_words
+    if asked.overtaken:
+        text = question.text
+    elif text and route.name != head.route:
+        # A linked person was asked on another of their accounts.
+        text = f"{question.text}\n\n{text}"
+    amend_question(tx, head, missed=asked.missed or not asked.overtaken, overtaken=False)
+    tell_meanwhile(tx, route, own, text, result.news, buttons(head.id, head.attempt, question))
+    result.stalled = True
+
+
+def _give_up(
+    tx: Tx, arrival: Arrival, head: RecordRow, question: Question, own: RecordRow, result: Accepted
+) -> None:
+    """Only an approval has an answer that is safe to assume. To the agent's own question, such as
+    "Keep your booking?", a no may do as much harm as a yes."""
+    if question.labels:
+        declined = contents.put_one(tx, head.generation_id, NO.encode())
+        resume(tx, head, declined, result.news, outcome="missed")
+    else:
+        end_turn(tx, head, "cancelled", MISSED, result.news, outcome="missed")
+        tell_meanwhile(tx, arrival.place.route, own, arrival.notices.question_dropped, result.news)
