@@ -9,6 +9,7 @@ from bridge.admin.stranding import fail_messages, fail_parts, fail_sends
 from bridge.config.settings import Settings
 from bridge.runtime.news import Announcer
 from bridge.store import Store
+from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
 
 log = structlog.get_logger()
@@ -32,6 +33,8 @@ class Stranded:
             await asyncio.sleep(self._grace_s / _LOOKS_A_GRACE)
             try:
                 await self.look(asyncio.get_running_loop().time())
+            except UnavailableError:
+                continue
             except Exception as error:
                 log.error("job.failed", job="end_stranded", error=describe(error))
 

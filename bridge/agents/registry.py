@@ -71,6 +71,20 @@ class Agents:
         for name in self.configs:
             self._loaded[name] = replace(self[name], agent=wrap(self[name].agent))
 
+    def load_erasers(self) -> None:
+        """For a process that runs no turn: importing at a delete would hold up its messages."""
+        for name in self.configs:
+            try:
+                self._forgetters(name)
+            except ConfigError as error:
+                log.error("agent.not_loaded", agent=name, error=describe(error))
+
+    def rememberer(self, name: str) -> AsyncFunction | None:
+        return self[name].remembers if self.configs[name].may_remember else None
+
+    def forgets(self, name: str) -> bool:
+        return bool(self._forgetters(name))
+
     async def forget(self, names: Iterable[str], generation: str) -> None:
         for name in names:
             if name not in self.configs:
@@ -80,7 +94,7 @@ class Agents:
                 await forget(generation)
 
     def _forgetters(self, name: str) -> tuple[AsyncFunction, ...]:
-        """Opening an agent can import for seconds, while a web process takes no message."""
+        """An agent that keeps nothing is not opened for this."""
         config = self.configs[name]
         if name in self._loaded or config.may_remember:
             return self[name].forgetters

@@ -110,6 +110,8 @@ async def _run(
                 gateway.agents.load_all()
             except ConfigError as error:
                 raise ConfigError(f"{route_file.path}: {error}") from error
+        else:
+            gateway.agents.load_erasers()
         listener = bind(*address) if address else None
         if address and listener:
             _greet(settings, route_file, address[0], listener.getsockname()[1])

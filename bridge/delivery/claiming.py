@@ -1,6 +1,8 @@
 """Claiming the part that is next in a queue."""
 
+from collections import ChainMap
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -12,7 +14,6 @@ from bridge.delivery.outbox import (
     decode_part,
     delete_parts,
     park_parts,
-    part_refs,
     stop_parts,
 )
 from bridge.store import Tx, contents
@@ -48,6 +49,13 @@ class Claim:
     precedence: int
     paced: int = 0
     """How many of its rate limits it has booked a slot under."""
+    unread: "Unread | None" = None
+    """Its file's bytes, if they are still to be read."""
+
+
+class Unread(NamedTuple):
+    ref: int
+    size: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +119,7 @@ def _park_those_down(tx: Tx, rows: list[PartRow]) -> dict[str, Due]:
 
 def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
     of = live_records(tx, [row.record_id for row in rows if row.record_id])
-    refs = [ref for row in rows for ref in (*part_refs(row), row.envelope_ref)]
+    refs = [ref for row in rows for ref in (row.text_ref, row.extra_ref, row.envelope_ref)]
     values = contents.get(tx, [*refs, *(record.thread_id_ref for record in of.values())])
     claims = {}
     for row in rows:
@@ -120,7 +128,9 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
             # A question that was withdrawn, or a reply redacted through the library.
             stop_parts(tx, [row], "discarded", "its text was erased")
             continue
-        part = decode_part(row, values)
+        # The sender reads a file once it has room for it.
+        unread = Unread(row.file_ref, contents.size(tx, row.file_ref)) if row.file_ref else None
+        part = decode_part(row, ChainMap(values, {row.file_ref: b""}))
         if record:
             target = Envelope.decode(values[row.envelope_ref]).target
         else:
@@ -142,6 +152,7 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
             trace=record.trace if record else None,
             precedence=row.precedence,
             paced=row.paced,
+            unread=unread,
         )
     claim_parts(tx, [row for row in rows if row.queue in claims], tx.now + settle_s)
     return claims

@@ -3,6 +3,8 @@
 import asyncio
 import math
 import time
+from contextlib import closing, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
 
@@ -19,16 +21,17 @@ from bridge.channels.base import (
 )
 from bridge.channels.network import TIMED
 from bridge.config.settings import Settings
-from bridge.delivery.claiming import Claim, Due
+from bridge.delivery.claiming import Claim, Due, Unread
 from bridge.delivery.pacing import book_slots
 from bridge.delivery.settling import Outcome, Settling, confirm
 from bridge.delivery.slots import SendSlots
+from bridge.runtime.file_budget import FileBudget, FileRoom
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
 from bridge.runtime.sealing import Sealer
 from bridge.runtime.tracing import Tracing
-from bridge.store import Store
+from bridge.store import Store, contents
 from bridge.store.database import Operation
 from bridge.values.failures import describe
 from bridge.values.timers import Timers
@@ -72,6 +75,8 @@ class Delivery:
         self.slots = SendSlots(settings.max_concurrent_sends)
         self.parking: dict[str, asyncio.Event] = {}
         """For each route whose parked parts this process is releasing: set to tell it of more."""
+        # Apart from the turns' budget: a turn keeps its room there until its reply has gone.
+        self._files = FileBudget(settings.max_file_megabytes * 2**20)
         self._settling = Settling(self.claim_s)
         self._deadlines = cache(partial(Timers[asyncio.Timeout], ring=_expire))
         self.leaving = False
@@ -124,9 +129,24 @@ class Delivery:
         ):
             return Outcome(claim, "unsent", "waiting for the route's other sends")
         try:
+            if claim.unread:
+                return await self._send_file(route, claim, claim.unread)
             return await self._send_now(route, claim)
         finally:
             slots.give_back(name)
+
+    async def _send_file(self, route: Route, claim: Claim, unread: Unread) -> Outcome:
+        with closing(FileRoom(self._files, route.name, nullcontext)) as room:
+            try:
+                await asyncio.wait_for(room.take(unread.size), self._pause_s)
+            except TimeoutError:
+                return Outcome(claim, "unsent", "waiting for room for its file")
+            data = (await self._store.query(contents.get, [unread.ref])).get(unread.ref)
+            if data is None or not (file := claim.part.file):
+                return Outcome(claim, "withheld", "its file was erased")
+            whole = replace(claim, part=replace(claim.part, file=replace(file, data=data)))
+            # The outcome outlasts the room, so it must not keep the bytes.
+            return replace(await self._send_now(route, whole), claim=claim)
 
     async def _send_now(self, route: Route, claim: Claim) -> Outcome:
         slow = claim.part.file or route.sends_slowly
@@ -142,11 +162,8 @@ class Delivery:
         return outcome
 
     async def _call(self, route: Route, claim: Claim, limit_s: float) -> Outcome:
-        deadlines, deadline, timed = (
-            self._deadlines(limit_s),
-            asyncio.Timeout(None),
-            TIMED.set(True),
-        )
+        deadlines, deadline = self._deadlines(limit_s), asyncio.Timeout(None)
+        timed = TIMED.set(True)
         try:
             with self._tracing.span("message.send", claim.trace, route.name, claim.record_id):
                 async with deadline:

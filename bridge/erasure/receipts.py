@@ -224,15 +224,16 @@ async def read_back(
         if name not in agents.configs:
             findings.unreached_agents.append(name)
             continue
-        agent, keys, store = agents[name], outside.memories.get(name, []), f"agent:{name}"
-        findings.checkpoints += len(keys) if agent.forgetters else 0
-        if agent.remembers and keys:
+        keys, store = outside.memories.get(name, []), f"agent:{name}"
+        forgets, remembers = agents.forgets(name), agents.rememberer(name)
+        findings.checkpoints += len(keys) if forgets else 0
+        if remembers and keys:
             findings.read_back.append(store)
             if await _erase_remaining_memories(agents, name, keys, settings.turn_timeout_seconds):
                 remaining.append(store)
         # A kind can be asked about its own memory, but not about what a hook beside it erases.
-        unchecked = agent.config.forget or name in outside.rebuilding or not agent.remembers
-        if agent.forgetters and unchecked:
+        unchecked = agents.configs[name].forget or name in outside.rebuilding or not remembers
+        if forgets and unchecked:
             findings.told_to_forget.append(store)
     if remaining:
         raise NotErasedError(f"something remained in {', '.join(remaining)}, and was erased again")
@@ -253,7 +254,7 @@ async def _erase_remaining_files(objects: Objects, keys: list[str]) -> bool:
 async def _erase_remaining_memories(
     agents: Agents, name: str, keys: list[str], timeout_s: float
 ) -> bool:
-    remembers, remained = agents[name].remembers, False
+    remembers, remained = agents.rememberer(name), False
     for key in keys:
         async with asyncio.timeout(timeout_s):
             if remembers and await remembers(key):

@@ -83,6 +83,7 @@ _STARTS = tuple(
     )
     for table in SQLITE_TABLES
 )
+_SIZE = select(size_of(bindparam("ref")))
 _ADD_WASTE = (
     insert(waste)
     .values(id=1, bytes=bindparam("size"))
@@ -109,9 +110,9 @@ class _Erase:
         if not tx.erases_in_place:
             return tx.run(self._delete, ids=chosen)
         [sizes] = tx.all(self._sizes, ids=chosen)
-        if size := sum(sizes):
-            [total] = tx.scalars(_ADD_WASTE, size=size)
-            tx.left_waste |= total % LOOK_EVERY_BYTES < size
+        if freed := sum(sizes):
+            [total] = tx.scalars(_ADD_WASTE, size=freed)
+            tx.left_waste |= total % LOOK_EVERY_BYTES < freed
         found = zip(self._zero, sizes, strict=True)
         return sum(tx.run(zero, ids=chosen) for zero, any_there in found if any_there)
 
@@ -155,6 +156,10 @@ def get_starts(tx: Tx, refs: Iterable[int | None], size: int) -> dict[int | None
     found = (row for read in reads for row in tx.all(read, refs=wanted, size=size))
     # SQLite's substr makes NULL of an empty value.
     return {ref: start or b"" for ref, start in found}
+
+
+def size(tx: Tx, ref: int | None) -> int:
+    return int(tx.scalars(_SIZE, ref=ref)[0])
 
 
 def encode_text(text: str) -> bytes:

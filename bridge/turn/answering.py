@@ -17,6 +17,7 @@ from bridge.history import hosted
 from bridge.history.codec import NewMessage
 from bridge.history.storage import Storage
 from bridge.history.views import View, ViewRequest, read_views
+from bridge.runtime.file_budget import FileRoom
 from bridge.store import Store
 from bridge.store.contents import encode_text
 from bridge.threads.answers import answer_message
@@ -28,7 +29,6 @@ from bridge.turn import endings
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
 from bridge.turn.earlier_files import EarlierFiles
-from bridge.turn.file_budget import FileRoom
 from bridge.turn.files import Heard, hear
 from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence

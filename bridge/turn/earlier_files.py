@@ -10,9 +10,9 @@ from bridge.config.settings import Settings
 from bridge.history import assets
 from bridge.history.codec import StoredMedia
 from bridge.history.storage import Storage
+from bridge.runtime.file_budget import FileRoom
 from bridge.store import Store
 from bridge.store.database import open_engine
-from bridge.turn.file_budget import FileRoom
 from bridge.turn.stepping import ShutOut
 from bridge.values.history import ContentPart, MediaPart, Message, UnreadMedia
 

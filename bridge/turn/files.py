@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 import structlog
-from sqlalchemy import bindparam, select
 
 from bridge.agents.functions import AsyncFunction
 from bridge.agents.registry import Agents
 from bridge.channels.base import ChannelError, Deferred, FetchesFiles, Refused, UnknownOutcome
 from bridge.channels.network import BEFORE_READING
 from bridge.history.codec import NewMessage
+from bridge.runtime.file_budget import FileRoom
 from bridge.store import Store, Tx, contents
 from bridge.threads.answers import with_files
 from bridge.threads.inputs import Said
 from bridge.turn.beginning import Begun
-from bridge.turn.file_budget import FileRoom
 from bridge.values.errors import Retry, StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_FILE_BYTES
@@ -29,7 +28,6 @@ log = structlog.get_logger()
 _FETCH_S = 60
 _LAST_TRY_S = 0.1
 _MOST_BYTES_A_TURN = 4 * MAX_FILE_BYTES
-_SIZE = select(contents.size_of(bindparam("ref")))
 
 
 @dataclass(slots=True)
@@ -122,7 +120,7 @@ async def _fetch_all(store: Store, begun: Begun, room: FileRoom) -> dict[int, li
 
 
 def _sizes(tx: Tx, refs: list[int]) -> list[int]:
-    return [size for ref in refs for size in tx.scalars(_SIZE, ref=ref)]
+    return [contents.size(tx, ref) for ref in refs]
 
 
 def _put_back_if_it_may_pass(begun: Begun, error: Exception, now: float) -> None:

@@ -15,6 +15,7 @@ from bridge.delivery.sender import Delivery
 from bridge.history import hosted
 from bridge.history.storage import Storage
 from bridge.lanes.base import Lease, Signals
+from bridge.runtime.file_budget import FileBudget, FileRoom
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Routing
@@ -25,7 +26,6 @@ from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
 from bridge.turn.committing import Committed, Committing, Result
 from bridge.turn.endings import failure, over_budget, wait_until
-from bridge.turn.file_budget import FileBudget, FileRoom
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
 from bridge.turn.suspects import Group, Groups, Suspect, note_company
