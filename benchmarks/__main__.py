@@ -8,6 +8,7 @@ BENCHMARKS = [
     ["scale"],
     ["channels"],
     ["streaming"],
+    ["team"],
     ["agents"],
     ["history"],
     ["erasure"],

@@ -13,3 +13,7 @@ async def weigh(turn):
         part for each in turn.history if type(each.content) is not str for part in each.content
     ]
     return str(sum([len(await part.read()) for part in parts if part.type == "media"]))
+
+
+async def approve(turn):
+    return await turn.ask("Refund 40?", ["yes", "no"], to="operator")

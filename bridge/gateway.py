@@ -54,6 +54,7 @@ from bridge.senders.deciding import Senders
 from bridge.senders.opt_outs import withheld
 from bridge.senders.screening import Screening
 from bridge.store import Store, open_store
+from bridge.team.answering import TeamAnswers
 from bridge.team.telling import Telling
 from bridge.threads.locking import ThreadLocks
 from bridge.values.errors import BridgeError, ConfigError, UnavailableError
@@ -95,12 +96,14 @@ class Gateway:
         locks = ThreadLocks(settings, store, leases)
         try:
             routing.add_from_file(route_file.routes)
+            routing.check_teams_in_file()
         except ConfigError as error:
             raise ConfigError(f"{route_file.path}: {error}") from error
-        store.witness = telling = Telling(routing, announcer)
+        store.witness = telling = Telling(routing, announcer, settings.public_url)
         stack.push_async_callback(telling.close)
         intake = Intake(settings, store, announcer, metrics, tracing)
-        self.intake = Screening(settings, store, announcer, intake)
+        answers = TeamAnswers(settings, store, announcer, routing)
+        self.intake = Screening(settings, store, announcer, intake, routing, answers.take)
         self.delivery = Delivery(
             settings, store, announcer, routing, sealer, metrics, tracing, withheld
         )

@@ -33,6 +33,16 @@ groups:
         for: 2m
         annotations:
           summary: The provider of {{ $labels.route }} is down, and replies wait.
+      - alert: ThreadbridgeWebhookIsFailing
+        expr: max_over_time(threadbridge_fault{kind="webhook_failing"}[1m]) == 1
+        for: 5m
+        annotations:
+          summary: The event webhook {{ $labels.route }} is not taking its events.
+      - alert: ThreadbridgeTeamIsMissing
+        expr: max_over_time(threadbridge_fault{kind="team_missing"}[1m]) == 1
+        for: 2m
+        annotations:
+          summary: The team's chat of {{ $labels.route }} is on a route that is gone.
       - alert: ThreadbridgeRouteIsNotReceiving
         expr: max_over_time(threadbridge_fault{kind="not_receiving"}[1m]) == 1
         for: 2m

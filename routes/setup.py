@@ -21,7 +21,7 @@ doors = Doors()
 Slug = Annotated[str, StringConstraints(pattern=SLUG_PATTERN)]
 
 Actor = Annotated[
-    str, StringConstraints(pattern=r"^(admin|participant|[0-9]{1,18})$"), BeforeValidator(fold)
+    str, StringConstraints(pattern=r"^(admin|participant|team|[0-9]{1,18})$"), BeforeValidator(fold)
 ]
 
 
@@ -61,7 +61,7 @@ async def put_route(call: Call, route: str, body: RouteTable) -> RouteView:
     A credential that is left masked is kept. `If-Match` takes the `etag` that was read, and
     `If-None-Match: *` only makes; either answers 412 if it does not hold.
     """
-    view, created = await call.gateway.routes.put(route, body.root, _expected(call))
+    view, created = await call.gateway.routes.put(route, body.root, _expected(call), call.caller)
     call.status = 201 if created else 200
     return _tagged(call, view)
 
@@ -109,5 +109,12 @@ async def get_audit_log(call: Call, query: AuditFilter) -> Page[AuditEntry]:
         raise InvalidRequestError(f"action: must be among {', '.join(AuditAction)}") from None
     route = query.route and check_route_name(query.route)
     return await call.gateway.store.query(
-        list_entries, call.caller, route, actions, query.actor, query.start, query.limit
+        list_entries,
+        call.caller,
+        call.gateway.routing.teams,
+        route,
+        actions,
+        query.actor,
+        query.start,
+        query.limit,
     )

@@ -1,7 +1,7 @@
 """The audit log: who did what, and when, without content or addresses."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, Literal
@@ -11,12 +11,14 @@ from sqlalchemy import Select, Text, bindparam, or_, select
 
 from bridge.admin.keys import key_names
 from bridge.runtime.callers import Caller, reached_since
+from bridge.runtime.teams import Team
 from bridge.store import Row, Tx
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among
 from bridge.store.tables.audit import audit, audit_routes
 from bridge.store.tables.base import Id
 from bridge.store.tables.people import erasures
+from bridge.threads.generations import sender_digest
 from bridge.values.actions import BY_PARTICIPANTS, LEFT_TO_WORKERS, AuditAction
 from bridge.values.times import moment
 
@@ -25,8 +27,10 @@ Outcome = Literal["unfinished", "pending", "accepted", "done", "failed"]
 _FURTHER_ROUTES = select(audit_routes).where(among(audit_routes.c.entry_id, "ids"))
 _PENDING = select(erasures.c.key).where(among(erasures.c.key, "keys"), erasures.c.done_at.is_(None))
 _BY_PARTICIPANT = or_(*(audit.c.action == each.value for each in BY_PARTICIPANTS))
+_IN_CHAT = audit.c.action == AuditAction.ANSWER_IN_CHAT.value
 _BY_ACTOR = {
-    "admin": audit.c.key_id.is_(None) & ~_BY_PARTICIPANT,
+    "admin": audit.c.key_id.is_(None) & ~_BY_PARTICIPANT & ~_IN_CHAT,
+    "team": _IN_CHAT,
     "participant": _BY_PARTICIPANT,
     "key": audit.c.key_id == bindparam("key_id"),
 }
@@ -36,9 +40,11 @@ class AuditEntry(BaseModel):
     id: str
     at: datetime
     actor: str
-    """`admin`, the id of a key, or `participant` for a `/forget` or an opt-out's word."""
+    """`admin`, the id of a key, `team` for someone in the team's chat, or `participant` for a
+    `/forget` or an opt-out's word."""
     actor_name: str | None = None
-    """The key's name, even once it is revoked."""
+    """The key's name, even once it is revoked. For `team`, the approver's id while a route lists
+    it: only their digest is stored."""
     action: str
     """The door's operation id."""
     route: str | None
@@ -63,6 +69,7 @@ class AuditEntry(BaseModel):
 def list_entries(
     tx: Tx,
     caller: Caller,
+    teams: Mapping[str, Team],
     route: str | None,
     actions: Sequence[AuditAction],
     actor: str | None,
@@ -85,7 +92,21 @@ def list_entries(
         for page in on_a_route:
             found += tx.all(page, route=name, since=since.get(name, 0), **values)
     rows, next_cursor = paginate(sorted(set(found), key=lambda row: -row.id), limit)
-    return Page(items=_describe(tx, caller, rows), next_cursor=next_cursor)
+    entries = _describe(tx, caller, rows)
+    _name_approvers(tx, teams, entries)
+    return Page(items=entries, next_cursor=next_cursor)
+
+
+def _name_approvers(tx: Tx, teams: Mapping[str, Team], entries: Sequence[AuditEntry]) -> None:
+    named = {
+        sender_digest(tx, team.route.name, approver): approver
+        for team in teams.values()
+        for approver in team.approvers
+    }
+    for entry in entries:
+        if entry.action == AuditAction.ANSWER_IN_CHAT:
+            entry.actor = "team"
+            entry.actor_name = next(filter(None, map(named.get, entry.digests)), None)
 
 
 @cache

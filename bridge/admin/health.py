@@ -24,6 +24,7 @@ Kind = Literal[
     "no_redis",
     "route_broken",
     "route_missing",
+    "team_missing",
     "credentials_refused",
     "provider_down",
     "webhook_failing",
@@ -132,7 +133,9 @@ def find_faults(
     general += [_NO_WORKER] * (not any(each.is_worker for each in reports))
     faults = [*_of_routes(tx, settings, reports), *_of_providers(tx, reports), *_of_agents(tx)]
     if not general:
-        explained = {each.route for each in faults if each.kind != "not_receiving"}
+        explained = {
+            each.route for each in faults if each.kind not in ("not_receiving", "team_missing")
+        }
         faults += _of_backlogs(tx, settings, explained)
     faults += [*_of_blocks(tx, reports), *_of_deaths(tx)]
     return general + sorted(faults, key=lambda each: each.route or "")
@@ -146,6 +149,13 @@ def _of_routes(tx: Tx, settings: Settings, reports: Sequence[Report]) -> Iterato
             detail=f"The route {route} is broken, and takes no messages: {cause}.",
             mend="Use the BRIDGE_SECRET_KEY that it was stored under, and keep its agent in the "
             f"route file; or `threadbridge routes put {route} FILE`; or delete it.",
+        )
+    for route, cause in {r: why for each in reports for r, why in each.lost_teams.items()}.items():
+        yield Fault(
+            kind="team_missing",
+            route=route,
+            detail=f"Nobody in the team's chat is told of {route}: {cause}.",
+            mend="Correct the route's `team`, or bring back the route that it names.",
         )
     for route in stranded_routes(tx, served_routes(tx, reports) | broken.keys()):
         yield Fault(

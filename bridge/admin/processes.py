@@ -44,6 +44,7 @@ class Report(Process):
     """Those of them that are event webhooks."""
     broken: dict[int, str] = {}
     """Why it cannot open a stored route. By the config's ref, so that a mending counts at once."""
+    lost_teams: dict[str, str] = {}
     not_receiving: dict[str, str] = {}
     last_blocked: Blocked | None = None
 
@@ -66,6 +67,7 @@ def report_of(
         file_routes=[*routing.from_file, *routing.subscribers],
         webhooks=list(routing.subscribers),
         broken={route.config_ref: route.cause for route in routing.broken.values()},
+        lost_teams=dict(routing.lost_teams),
         not_receiving=metrics.not_receiving,
         last_blocked=metrics.last_blocked,
     )

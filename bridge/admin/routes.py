@@ -12,9 +12,11 @@ from bridge.admin.keys import withdraw_route
 from bridge.config.masking import masked, unmasked
 from bridge.config.routes import RouteConfig
 from bridge.lanes.base import Signals
+from bridge.runtime.callers import ADMIN, Caller
 from bridge.runtime.news import Subject
 from bridge.runtime.routing import SEAL_PURPOSE, BrokenRoute, Route, Routing
 from bridge.runtime.sealing import Sealer
+from bridge.runtime.teams import resolve_team
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.sql import upsert
 from bridge.store.tables.routes import cursors, route_deletions, routes
@@ -95,7 +97,11 @@ class RouteAdmin:
         return _describe(self.routing.broken.get(name) or await self.routing.get(name))
 
     async def put(
-        self, name: str, table: dict[str, Any], expected: Expected = _ANYTHING
+        self,
+        name: str,
+        table: dict[str, Any],
+        expected: Expected = _ANYTHING,
+        caller: Caller = ADMIN,
     ) -> tuple[RouteView, bool]:
         """Returns the route, and whether it is new. The table is never searched for `${…}`."""
         self._check_changeable(name)
@@ -109,6 +115,7 @@ class RouteAdmin:
             whole, config = unmasked(table, self._current(stored))
             try:
                 route = self.routing.build(name, config)
+                await self._check_team(route, caller)
             except ConfigError as error:
                 raise InvalidRequestError(str(error)) from None
             sealed = self.sealer.seal(SEAL_PURPOSE, to_json(whole)).encode()
@@ -137,6 +144,13 @@ class RouteAdmin:
         await store.scrub()
         await store.transact(_drop, row)
         return erased
+
+    async def _check_team(self, route: Route, caller: Caller) -> None:
+        if team := route.config.team:
+            # Or a key could post through an account that it may not use.
+            caller.require_routes([team.route])
+            await self.routing.refresh()
+            resolve_team(route.name, team, {**self.routing.known, route.name: route})
 
     def _current(self, stored: bytes | None) -> RouteConfig | None:
         """A route that can no longer be read can still be replaced."""

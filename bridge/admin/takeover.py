@@ -65,7 +65,7 @@ class Takeover:
         the record's id, and the question's with the number of the choice."""
         store = self._store
         resumed, news = await store.transact(
-            _answer, thread.digest, typed, question_id, record_id, operator
+            answer_question, thread.digest, typed, question_id, record_id, operator
         )
         await self._announcer.tell(news)
         return resumed
@@ -103,7 +103,7 @@ def _cancel(tx: Tx, thread: str, record_id: int | None) -> tuple[int | None, New
     return record.id, news
 
 
-def _answer(
+def answer_question(
     tx: Tx,
     thread: str,
     typed: str,

@@ -256,6 +256,18 @@ class DrawsCards(Protocol):
 
 
 @runtime_checkable
+class EditsMessages(Protocol):
+    """For the team's chat, where a question's message later says how it ended."""
+
+    async def post(self, outgoing: Outgoing) -> str:
+        """`send`, for a part with no file. Returns the message's id, which is stored as it is, so
+        holds no address."""
+
+    async def rewrite(self, target: Target, part: Part, message: str) -> None:
+        """Put the part in the message's place, and take the message's buttons away."""
+
+
+@runtime_checkable
 class HasOptOuts(Protocol):
     """A medium on which people send STOP to get no more unprompted messages."""
 

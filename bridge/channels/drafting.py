@@ -1,7 +1,9 @@
 """Drafts for providers where a draft is a real message, edited as the reply grows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import ClassVar
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Outgoing, Refused
@@ -9,10 +11,12 @@ from bridge.values.messages import Part, Target
 
 
 class EditedDrafts(ABC):
-    """Gives a channel `send`, `show_draft` and `drop_draft`. A handle is the message's id."""
+    """Gives a channel `send`, drafts, `post` and `rewrite`. A handle is the message's id."""
 
     dialect: formatting.Dialect
     text_limit: int
+    no_buttons: ClassVar[Mapping[str, object]] = {}
+    """What an edit has to say, where it would otherwise leave a message's buttons."""
 
     async def send(self, outgoing: Outgoing) -> str | None:
         target, draft = outgoing.target, outgoing.draft
@@ -26,6 +30,14 @@ class EditedDrafts(ABC):
             with suppress(ChannelError):
                 await self.drop_draft(target, draft)
         return None
+
+    async def post(self, outgoing: Outgoing) -> str:
+        return await self._post(outgoing.target, outgoing.part, outgoing.key)
+
+    async def rewrite(self, target: Target, part: Part, message: str) -> None:
+        await self._edit(
+            target, Part(part.text, {**self.no_buttons, **(part.extra or {})}), message
+        )
 
     async def show_draft(self, target: Target, text: str, draft: str | None) -> str | None:
         # The reply's first part will take the draft's place, so the draft shows no more than it.

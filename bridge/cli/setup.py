@@ -194,7 +194,7 @@ def whoami() -> None:
 @click.command()
 @click.option("--route", help="Only actions on this route.")
 @click.option("--action", "actions", multiple=True, help="Such as search_threads. May be repeated.")
-@click.option("--actor", help="Only those of admin, participant or the key with this id.")
+@click.option("--actor", help="Only those of admin, participant, team or the key with this id.")
 @paged
 def audit(actions: tuple[str, ...], **query: Any) -> None:
     """List admin actions, newest first."""

@@ -32,7 +32,7 @@ from bridge.agents.python import ECHO
 from bridge.channels.base import ChannelConfig
 from bridge.config.notices import Notices
 from bridge.config.settings import Seconds
-from bridge.config.team import WebhookConfig, check_webhook_names
+from bridge.config.team import TeamConfig, WebhookConfig, check_webhook_names
 from bridge.values.errors import ConfigError
 from bridge.values.languages import Language
 from bridge.values.schedules import LEAST_PERIOD_S, MOST_SCHEDULES
@@ -111,6 +111,7 @@ class RouteConfig(Table):
     max_schedules: int = Field(MOST_SCHEDULES, ge=0, le=1000)
     least_schedule_seconds: Seconds = LEAST_PERIOD_S
     forget_idle_seconds: Seconds | None = None
+    team: TeamConfig | None = None
     language: Language = "en"
     translate_notices: bool = True
     notices: Notices = Notices()

@@ -76,3 +76,11 @@ def check_webhook_names(webhooks: Sequence[WebhookConfig], routes: Sequence[str]
         if taken[webhook.filed_as]:
             raise ValueError(f"webhooks.{number}.url: is given twice; join the two, or name each")
         taken[webhook.filed_as] += 1
+
+
+class TeamConfig(BaseModel):
+    model_config = _STRICT
+
+    route: Annotated[Slug, BeforeValidator(fold)]
+    address: str
+    approvers: Annotated[tuple[str, ...], _some("is empty, so nobody could answer")]

@@ -16,6 +16,7 @@ from bridge.delivery.outbox import (
     park_parts,
     stop_parts,
 )
+from bridge.delivery.posts import find_posts
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
@@ -28,6 +29,16 @@ _HEADS = select(outbox).where(outbox.c.id.in_(HEAD_IDS.where(among(outbox.c.queu
 
 
 MAX_UNKNOWN_OUTCOMES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Posting:
+    """Of a bulletin that is a post's last message in the team's chat, or takes its place."""
+
+    post_id: int
+    rewrites: bool = False
+    message: str | None = None
+    """The message to rewrite. It is known only once the parts ahead have been sent."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -49,6 +60,7 @@ class Claim:
     precedence: int
     paced: int = 0
     """How many of its rate limits it has booked a slot under."""
+    posting: Posting | None = None
     unread: "Unread | None" = None
     """Its file's bytes, if they are still to be read."""
 
@@ -131,11 +143,11 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
         # The sender reads a file once it has room for it.
         unread = Unread(row.file_ref, contents.size(tx, row.file_ref)) if row.file_ref else None
         part = decode_part(row, ChainMap(values, {row.file_ref: b""}))
+        posting = None
         if record:
             target = Envelope.decode(values[row.envelope_ref]).target
         else:
-            packed = part.extra or {}
-            target, part = Target(packed["to"], packed["details"]), Part(part.text, packed["extra"])
+            target, part, posting = _unpack(tx, part)
         claims[row.queue] = Claim(
             id=row.id,
             attempt=row.attempt + 1,
@@ -153,6 +165,17 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
             precedence=row.precedence,
             paced=row.paced,
             unread=unread,
+            posting=posting,
         )
     claim_parts(tx, [row for row in rows if row.queue in claims], tx.now + settle_s)
     return claims
+
+
+def _unpack(tx: Tx, stored: Part) -> tuple[Target, Part, Posting | None]:
+    """A bulletin, as `queue_bulletins` has stored it."""
+    packed, posting = stored.extra or {}, None
+    if "post" in packed:
+        rewritten = find_posts(tx, "id", [packed["post"]] if packed["rewrites"] else [])
+        message = next((post.message for post in rewritten), None)
+        posting = Posting(packed["post"], packed["rewrites"], message)
+    return Target(packed["to"], packed["details"]), Part(stored.text, packed["extra"]), posting

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from sqlalchemy import select
 
 from bridge.delivery.accounts import TROUBLED_ROUTES, accounts_down
-from bridge.delivery.claiming import Claim, Due
+from bridge.delivery.claiming import Claim, Due, Posting
 from bridge.delivery.outbox import IN_LINE, Precedence, encode_extra, hasten_queues, insert_parts
 from bridge.runtime.news import Job, News
 from bridge.runtime.routing import Route
@@ -49,12 +49,14 @@ class Queued:
 class Bulletin:
     """One part that answers no record: a webhook's event, or a post to the team's chat."""
 
+    id: int
     route: Route
     queue: str
     generation_id: int | None
     """The one that it tells of, and is erased with."""
     target: Target
     part: Part
+    posting: Posting | None = None
 
 
 def reply_to(
@@ -141,18 +143,24 @@ def queue_bulletins(tx: Tx, bulletins: Sequence[Bulletin]) -> list[Due]:
     if not bulletins:
         return []
     tx.lock(queues := [each.queue for each in bulletins])
-    busy, ids = set(tx.scalars(_BUSY, queues=queues)), list(tx.new_ids(len(bulletins)))
+    busy = set(tx.scalars(_BUSY, queues=queues))
     values, rows, heads = [], [], []
-    for row_id, each in zip(ids, bulletins, strict=True):
-        owner, target = each.generation_id or row_id, each.target
+    for each in bulletins:
+        owner, target = each.generation_id or each.id, each.target
         # With no record it has no envelope, so its target goes beside the channel's own JSON.
-        extra = {"to": target.address, "details": target.details, "extra": each.part.extra}
+        extra: dict[str, object] = {
+            "to": target.address,
+            "details": target.details,
+            "extra": each.part.extra,
+        }
+        if posting := each.posting:
+            extra |= {"post": posting.post_id, "rewrites": posting.rewrites}
         values += [(owner, encode_text(each.part.text)), (owner, to_json([extra, None, None]))]
     refs = iter(contents.put(tx, values))
-    for row_id, each in zip(ids, bulletins, strict=True):
+    for each in bulletins:
         rows.append(
             {
-                "id": row_id,
+                "id": each.id,
                 "queue": each.queue,
                 "route": each.route.name,
                 "generation_id": each.generation_id,
@@ -164,7 +172,7 @@ def queue_bulletins(tx: Tx, bulletins: Sequence[Bulletin]) -> list[Due]:
             }
         )
         if each.queue not in busy:
-            heads.append(Due(row_id, tx.now))
+            heads.append(Due(each.id, tx.now))
             busy.add(each.queue)
     insert_parts(tx, rows)
     return heads

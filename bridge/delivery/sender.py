@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
@@ -13,6 +13,7 @@ import structlog
 from bridge.channels.base import (
     BadCredentials,
     Deferred,
+    EditsMessages,
     Outgoing,
     Refused,
     ServerFault,
@@ -21,7 +22,7 @@ from bridge.channels.base import (
 )
 from bridge.channels.network import TIMED
 from bridge.config.settings import Settings
-from bridge.delivery.claiming import Claim, Due, Unread
+from bridge.delivery.claiming import Claim, Due, Posting, Unread
 from bridge.delivery.pacing import book_slots
 from bridge.delivery.settling import Outcome, Settling, confirm
 from bridge.delivery.slots import SendSlots
@@ -168,6 +169,8 @@ class Delivery:
             with self._tracing.span("message.send", claim.trace, route.name, claim.record_id):
                 async with deadline:
                     deadlines.set(deadline)
+                    if claim.posting and route.editor:
+                        return await self._post(route.editor, claim, claim.posting)
                     provider_id = await route.channel.send(self._outgoing(claim))
         except BadCredentials as error:
             return Outcome(claim, "deferred", str(error), cause="credentials")
@@ -189,6 +192,14 @@ class Delivery:
             deadlines.cancel(deadline)
             TIMED.reset(timed)
         return Outcome(claim, "sent", provider_id=provider_id)
+
+    async def _post(self, editor: EditsMessages, claim: Claim, posting: Posting) -> Outcome:
+        if posting.message:
+            # Someone may have deleted it, or it may be too old to edit.
+            with suppress(Refused):
+                await editor.rewrite(claim.target, claim.part, posting.message)
+                return Outcome(claim, "sent")
+        return Outcome(claim, "sent", message=await editor.post(self._outgoing(claim)))
 
     async def _pace(self, route: Route, claim: Claim) -> float | None:
         """Book a slot under each limit in turn, and return any wait too long to sit through.

@@ -29,6 +29,7 @@ from bridge.delivery.outbox import (
     read_parts,
     stop_parts,
 )
+from bridge.delivery.posts import note_message
 from bridge.store import Tx
 from bridge.store.sql import upsert
 from bridge.store.tables.outbox import early_reports, outbox
@@ -59,6 +60,8 @@ class Outcome:
     cause: Cause | None = None
     """Set if it failed as it would in an outage."""
     claim_next: bool = True
+    message: str | None = None
+    """The channel's id of a post to the team's chat."""
 
 
 class Settling:
@@ -75,6 +78,8 @@ class Settling:
         tx.lock([*(outcome.claim.queue for outcome in outcomes), *digests])
         done, rest, ended = [], {}, []
         for outcome in outcomes:
+            if outcome.message and (posting := outcome.claim.posting):
+                note_message(tx, posting.post_id, outcome.message)
             if outcome.kind == "sent" and not outcome.provider_id:
                 done.append(outcome.claim.id)
             else:

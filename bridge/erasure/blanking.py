@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import BigInteger, bindparam, delete, select
 
 from bridge.delivery.outbox import locked_parts, withdraw_parts, withdraw_records
+from bridge.delivery.posts import erase_posts, find_posts
 from bridge.history import erasing, hosted
 from bridge.people.reach import AUTHORS
 from bridge.runtime.news import WHOLE_THREAD, News
@@ -106,6 +107,7 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
     found = _records(tx, generation, map(record_of, ids))
     turns = found | _records(tx, generation, (r.merged_into for r in found.values()))
     schedules.erase_of_turns(tx, generation.id, {*turns, *map(record_of, ids)})
+    erase_posts(tx, find_posts(tx, "record_id", list(turns)), for_good=False)
     for each in turns.values():
         # These repeat parts of the turn. Without them, a failed one cannot be run again.
         work = Work.decode(each.work)
@@ -154,6 +156,7 @@ def _blank_message(tx: Tx, record: RecordRow) -> None:
 def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
     """Erase closed records of locked threads. What the history has of them stays."""
     withdraw_records(tx, ids := [row.id for row in rows])
+    erase_posts(tx, find_posts(tx, "record_id", ids), for_good=False)
     contents.erase(tx, [ref for row in rows for ref in _own_refs(tx, row)])
     return delete_records(tx, ids)
 

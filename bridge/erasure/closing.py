@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, delete, func, null, or_, select, update
 
 from bridge.delivery.outbox import locked_parts, withdraw_parts
+from bridge.delivery.posts import erase_posts, find_posts
 from bridge.history import erasing
 from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.senders import pairings
@@ -127,6 +128,7 @@ def _close(tx: Tx, rows: list[GenerationRow], turn_timeout_s: float) -> list[New
         close_question(tx, paused, "erased")
     cancel_generations(tx, news)
     schedules.erase_of_generations(tx, ids)
+    erase_posts(tx, find_posts(tx, "generation_id", ids), for_good=True)
     withdraw_parts(tx, locked_parts(tx, generation_ids=ids))
     waits.end_all(tx, ids)
     pairings.drop_addresses(tx, [row.sender for row in rows if row.sender])

@@ -193,6 +193,7 @@ class Planner:
                 receipt.read_back = ["database", *findings.read_back]
                 receipt.told_to_forget = findings.told_to_forget
                 receipt.unreached_agents = findings.unreached_agents
+                receipt.team_chats = sorted(plan.outside.team_chats)
                 only_route = receipt.routes[0] if len(receipt.routes) == 1 else None
                 happened(tx, "erasure.done", only_route, erasure_id=row.key, routes=receipt.routes)
             plan.outside = Outside()
@@ -206,6 +207,7 @@ class Planner:
         plan.closed += len(ids)
         # Counted first, because closing withdraws the outbox's parts.
         plan.counts += receipts.count(tx, receipts.IN_GENERATIONS, ids=ids)
+        plan.outside.note_posts(tx, "generation_id", ids)
         news = close_generations(tx, ids, self.turn_timeout_s)
         plan.outside.note_erased(tx, rows := tx.all(GENERATIONS, ids=ids))
         readers = {

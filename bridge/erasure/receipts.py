@@ -15,6 +15,7 @@ from sqlalchemy import Column, ColumnElement, Select, bindparam, func, select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
+from bridge.delivery.posts import find_posts
 from bridge.history.assets import object_key
 from bridge.history.storage import Objects, Storage
 from bridge.people.views import WRITTEN_IN_GROUPS
@@ -29,6 +30,7 @@ from bridge.store.tables.inbox import assignments, notes, waits
 from bridge.store.tables.offers import offers
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.people import links, people
+from bridge.store.tables.posts import posts
 from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import aliases, authors, generations, records, states, thread_index
 from bridge.threads.generations import GenerationRow, read_generations
@@ -62,6 +64,7 @@ OF_OWNERS = IN_GENERATIONS | {
     "histories": _rows(histories.c.id),
     "indexes": _rows(thread_index.c.generation_id),
     "aliases": _rows(aliases.c.generation_id),
+    "posts": _rows(posts.c.generation_id),
     "copies": _rows(copies.c.generation_id),
     "waits": _rows(waits.c.generation_id),
     "assignments": _rows(assignments.c.generation_id),
@@ -141,6 +144,8 @@ class Receipt(BaseModel):
     """`agent:NAME` for each agent with some memory that was erased but could not be read back."""
     unreached_agents: list[str] = []
     """Agents that are no longer in the route file, so could not be told to forget."""
+    team_chats: list[str] = []
+    """Routes on which a team's chat was told of them. Its provider may still hold those posts."""
     unread_routes: list[str] = []
     """Routes that could not read the address as a phone number. It says nothing of them."""
 
@@ -173,6 +178,10 @@ class Outside(BaseModel):
     """For each agent, the keys of the erased generations that it served."""
     rebuilding: set[str] = set()
     """Agents that forget a thread which goes on, so may rightly remember it again at once."""
+    team_chats: set[str] = set()
+
+    def note_posts(self, tx: Tx, column: str, ids: list[int]) -> None:
+        self.team_chats.update(post.team_route for post in find_posts(tx, column, ids))
 
     def note_erased(self, tx: Tx, rows: list[GenerationRow]) -> None:
         self.files += tx.scalars(_FILES, ids=[row.id for row in rows])
@@ -186,6 +195,7 @@ class Outside(BaseModel):
 
     def note_redacted(self, tx: Tx, generation_id: int) -> None:
         self.note_lasting(tx, [generation_id])
+        self.note_posts(tx, "generation_id", [generation_id])
         self.files += tx.scalars(_DOOMED_FILES, ids=[generation_id])
 
     def note_groups(self, tx: Tx, senders: list[str], before_id: int) -> None:
@@ -193,6 +203,7 @@ class Outside(BaseModel):
         written = {row.record_id: row.generation_id for row in rows}
         groups = list(set(written.values()))
         self.note_lasting(tx, groups)
+        self.note_posts(tx, "record_id", list(written))
         self.files += [r.key for r in tx.all(_FILES, ids=groups) if record_of(r.message) in written]
 
 

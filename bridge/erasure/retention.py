@@ -9,6 +9,7 @@ from sqlalchemy import Select, bindparam, exists, select
 
 from bridge.config.settings import Settings
 from bridge.delivery.outbox import IN_LINE, IS_REPLY, expire_bulletins
+from bridge.delivery.posts import expire_posts
 from bridge.erasure.blanking import drop_records
 from bridge.erasure.closing import close_generations
 from bridge.erasure.eraser import THREADS_A_BATCH, Eraser, TeardownIncompleteError, then_rest
@@ -86,6 +87,7 @@ class Retention:
                 count += await store.transact(_expire, ids, before) if ids else 0
             cursor = rows[-1].id
         self._owes_scrub |= bool(await store.transact(expire_bulletins, before))
+        await store.transact(expire_posts, before)
         if self._owes_scrub:
             await store.scrub()
             self._owes_scrub = False

@@ -1,12 +1,12 @@
 """The one way for a transition to say what happened."""
 
 from bridge.store import Tx
-from bridge.values.happenings import EventType, Happening
+from bridge.values.happenings import Happening, HappeningType
 
 
 def happened(
     tx: Tx,
-    what: EventType,
+    what: HappeningType,
     route: str | None,
     generation_id: int | None = None,
     record_id: int | None = None,

@@ -16,6 +16,7 @@ from bridge.channels.base import (
     Channel,
     ChannelContext,
     DrawsCards,
+    EditsMessages,
     HasOptOuts,
     SendsSlowly,
     ShowsDrafts,
@@ -29,6 +30,7 @@ from bridge.channels.signing import Signer
 from bridge.config.routes import ALLOW_CHOICES, RouteConfig
 from bridge.config.team import WebhookConfig
 from bridge.runtime.sealing import Sealer
+from bridge.runtime.teams import Team, resolve_team
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.tables.routes import routes
 from bridge.values.errors import ConfigError, InvalidRequestError, NotFoundError, UnavailableError
@@ -60,6 +62,7 @@ class Route:
     typing: ShowsTyping | None
     drafts: ShowsDrafts | None
     cards: DrawsCards | None
+    editor: EditsMessages | None
     sends_slowly: bool
     allowed: frozenset[str] | None
     pairing: bool
@@ -130,6 +133,12 @@ class Routing:
         # Replaced whole, never changed, because transactions read it from other threads.
         self.known: Mapping[str, Route] = {}
         self.broken: Mapping[str, BrokenRoute] = {}
+        self.teams: Mapping[str, Team] = {}
+        """By the route that has each."""
+        self.team_routes: frozenset[str] = frozenset()
+        """Those that the chats are on."""
+        self.lost_teams: Mapping[str, str] = {}
+        """Why a route's `team` leads to no chat."""
         self.subscribers: dict[str, Subscriber] = {}
 
     def subscribe(self, webhooks: Sequence[WebhookConfig]) -> None:
@@ -142,7 +151,24 @@ class Routing:
     def add_from_file(self, configs: Mapping[str, RouteConfig]) -> None:
         for name, config in configs.items():
             self.from_file[name] = self.build(name, config, self._trusted)
-        self.known = {**self.known, **self.from_file}
+        self._know({**self.known, **self.from_file})
+
+    def check_teams_in_file(self) -> None:
+        """Raises ConfigError. A route of the file cannot depend on one that a door could delete."""
+        for name, route in self.from_file.items():
+            if route.config.team:
+                resolve_team(name, route.config.team, self.from_file)
+
+    def _know(self, known: Mapping[str, Route]) -> None:
+        teams, lost = {}, {}
+        for name, route in known.items():
+            try:
+                if route.config.team:
+                    teams[name] = resolve_team(name, route.config.team, known)
+            except ConfigError as error:
+                lost[name] = str(error)
+        self.known, self.teams, self.lost_teams = known, teams, lost
+        self.team_routes = frozenset(team.route.name for team in teams.values())
 
     async def get(self, name: str) -> Route:
         if route := await self.find(check_route_name(name)):
@@ -186,7 +212,7 @@ class Routing:
                 broken[row.name] = route
         self.broken = broken
         if known != self.known:
-            self.known = known
+            self._know(known)
             self._changed.set()
             self._changed = asyncio.Event()
 
@@ -232,6 +258,7 @@ class Routing:
             typing=channel if isinstance(channel, ShowsTyping) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
             cards=channel if isinstance(channel, DrawsCards) else None,
+            editor=channel if isinstance(channel, EditsMessages) else None,
             sends_slowly=isinstance(channel, SendsSlowly) and channel.sends_slowly,
             allowed=None if allowed is None else frozenset(allowed),
             pairing=config.allow == "pairing",

@@ -1,7 +1,7 @@
-"""Intake, behind opt-outs and pairing. A route with neither goes straight through."""
+"""Intake, behind a team's answers, opt-outs and pairing. Most routes go straight through."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -13,7 +13,7 @@ from bridge.intake.admission import Accepted
 from bridge.intake.events import Act, Meaning, Told, meaning_of
 from bridge.intake.intake import Intake
 from bridge.runtime.news import Announcer
-from bridge.runtime.routing import Route
+from bridge.runtime.routing import Route, Routing
 from bridge.senders import consent, opt_outs, pairings
 from bridge.senders.pairings import Who
 from bridge.store import Store
@@ -33,8 +33,13 @@ class Screening:
     store: Store
     announcer: Announcer
     intake: Intake
+    routing: Routing
+    take_answers: Callable[[Route, Sequence[Event]], Awaitable[Sequence[Event]]]
+    """For a route that a team's chat is on. It gives back the events that are no answers."""
 
     async def receive(self, route: Route, received: Sequence[Event], *, redelivers: bool) -> None:
+        if route.name in self.routing.team_routes:
+            received = await self.take_answers(route, received)
         events = list(map(meaning_of, received))
         if route.opt_out_words is None and not route.pairing:
             return await self.intake.receive(route, events, redelivers)

@@ -8,6 +8,7 @@ from bridge.delivery.queueing import Bulletin, queue_bulletins
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Routing
 from bridge.store import Tx
+from bridge.team.posting import Poster, is_for_chat
 from bridge.team.webhooks import events_for
 from bridge.threads.generations import GenerationRow, read_generations
 from bridge.values.happenings import Happening
@@ -16,18 +17,23 @@ from bridge.values.happenings import Happening
 class Telling:
     """The store's witness."""
 
-    def __init__(self, routing: Routing, announcer: Announcer) -> None:
+    def __init__(self, routing: Routing, announcer: Announcer, public_url: str | None) -> None:
+        self._poster = Poster(public_url)
         self._routing, self._announcer = routing, announcer
         self._waking: set[asyncio.Task[None]] = set()
 
     def __call__(self, tx: Tx) -> Callable[[], None] | None:
-        subscribers = self._routing.subscribers
+        subscribers, teams = self._routing.subscribers, self._routing.teams
         wanted = {what for each in subscribers.values() for what in each.events}
         events = [each for each in tx.happened if each.type in wanted]
-        if not events:
+        posted = [each for each in tx.happened if each.route in teams and is_for_chat(each)]
+        if not (events or posted):
             return None
-        live = _live_generations(tx, events)
+        live = _live_generations(tx, events + posted)
         bulletins: list[Bulletin] = [*events_for(tx, subscribers, events, live)]
+        for each in posted:
+            team = teams[each.route or ""]
+            bulletins += self._poster.tell(tx, team, each, live.get(each.generation_id))
         jobs = tuple((Job.DELIVER, due.id, 0) for due in queue_bulletins(tx, bulletins))
         return partial(self._wake, News("", jobs=jobs))
 

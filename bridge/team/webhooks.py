@@ -43,6 +43,7 @@ def events_for(
         for name, subscriber in subscribers.items():
             if each.type in subscriber.events:
                 yield Bulletin(
+                    id=next(tx.new_ids(1)),
                     route=subscriber.route,
                     queue=tx.digest("webhook", name, line),
                     generation_id=generation.id if generation else None,

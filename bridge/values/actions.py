@@ -12,6 +12,7 @@ class AuditAction(StrEnum):
     CANCEL_SCHEDULE = "cancel_schedule"
     CANCEL_TURN = "cancel_turn"
     ANSWER_QUESTION = "answer_question"
+    ANSWER_IN_CHAT = "answer_in_chat"
     RETRY_TURN = "retry_turn"
     RETRY_FAILED_TURNS = "retry_failed_turns"
     SET_MODE = "set_mode"

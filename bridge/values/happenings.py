@@ -14,11 +14,13 @@ EventType = Literal[
     "sender.waiting",
     "erasure.done",
 ]
+HappeningType = EventType | Literal["post.erased"]
+"""The last is for the team's chat alone."""
 
 
 @dataclass(frozen=True, slots=True)
 class Happening:
-    type: EventType
+    type: HappeningType
     route: str | None
     generation_id: int | None
     record_id: int | None

@@ -5,6 +5,10 @@ import pytest
 import bridge.testing
 from tests.gateway.conftest import application, slack, telegram  # noqa: F401
 from tests.support.receiver import Receiver
+from tests.support.slack import FakeSlack
+from tests.support.telegram import FakeTelegram
+from tests.support.twilio import FakeTwilio
+from tests.team.chats import SlackChat, SmsChat, TelegramChat
 from tests.team.desk import route_file
 
 
@@ -28,3 +32,19 @@ def desk(tmp_path):
 def any_desk(tmp_path, database_url):
     """The same on each database."""
     return partial(_desk, {"data_dir": tmp_path / "data", "database_url": database_url})
+
+
+@pytest.fixture(params=["slack", "telegram"])
+async def chat(request):
+    """A chat with buttons, whose messages can be edited."""
+    provider, kind = {"slack": (FakeSlack, SlackChat), "telegram": (FakeTelegram, TelegramChat)}[
+        request.param
+    ]
+    async with provider() as fake:
+        yield kind(fake)
+
+
+@pytest.fixture
+async def sms():
+    async with FakeTwilio() as fake:
+        yield SmsChat(fake)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from bridge.channels import formatting
 from bridge.channels.base import Pace, Rate, Refused
@@ -33,6 +33,7 @@ class DiscordChannel(EditedDrafts):
     text_limit = 2000
     typing_lasts_s = 10.0
     draft_interval_s = 1.5
+    no_buttons: ClassVar = {"components": []}
 
     def __init__(self, rest: Rest, link_previews: bool) -> None:
         self._rest = rest

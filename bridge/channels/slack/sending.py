@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Pace, Rate
@@ -27,6 +27,7 @@ class SlackChannel(EditedDrafts):
     text_limit = 4000
     typing_lasts_s = 120.0
     draft_interval_s = 1.5
+    no_buttons: ClassVar = {"blocks": []}
 
     def __init__(self, api: WebApi, link_previews: bool) -> None:
         self._api = api

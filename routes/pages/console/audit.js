@@ -23,6 +23,7 @@ const DIGESTS_SHOWN = 2;
 const key = (id, name) => (name ? [theirs(name), " ", muted(`key ${id}`)] : `key ${id}`);
 
 function who({ actor, actor_name }) {
+  if (actor === "team") return `${actor_name ?? "Someone"} in the team's chat`;
   return ["admin", "participant"].includes(actor) ? actor : key(actor, actor_name);
 }
 

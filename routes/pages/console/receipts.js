@@ -26,6 +26,7 @@ function showReceipt(receipt) {
       ["Read back", receipt.read_back.join(", ")],
       ["Only told to forget", receipt.told_to_forget.join(", ")],
       ["Agents not reached", receipt.unreached_agents.join(", ")],
+      ["Team chats that may still hold posts", receipt.team_chats.join(", ")],
       ["Routes that could not read it", receipt.unread_routes.join(", ")],
     ]),
     h("p.muted", null, "A receipt holds no content and no address."),
