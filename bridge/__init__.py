@@ -32,6 +32,7 @@ from bridge.values.history import Variant as Variant
 from bridge.values.messages import File as File
 from bridge.values.messages import Reply as Reply
 from bridge.values.messages import Sender as Sender
+from bridge.values.quotes import Quote as Quote
 from bridge.values.schedules import Schedule as Schedule
 from bridge.values.schedules import ScheduleError as ScheduleError
 

@@ -5,17 +5,29 @@ import re
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Self
 
-from pydantic import Base64Encoder, EncodedBytes, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    Base64Encoder,
+    BaseModel,
+    EncodedBytes,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 from starlette.responses import Response
 
 from bridge.admin.records import Delta, Notice, Position, Reset, Streams
 from bridge.runtime.routing import Route
+from bridge.threads.feedback import Feedback
 from bridge.threads.views import Record
+from bridge.values.emoji import as_emoji
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.languages import Language
-from bridge.values.messages import Attachment, Inbound, Press, Sender
+from bridge.values.messages import Attachment, Inbound, Press, Reaction, Sender
+from bridge.values.quotes import Quote, forward
 
 from .door import CONVERSATION, Call, Doors, Input, row_id
 from .events import EventStream, event
@@ -89,6 +101,20 @@ class Written(Input):
         return (self.text, [file.name for file in self.files]) != (first.text, names)
 
 
+class Quoting(Input):
+    """Any text, or the agent's reply to one of this user's messages."""
+
+    text: Annotated[str, StringConstraints(min_length=1)] | None = None
+    name: Short | None = None
+    reply_to: Annotated[str, StringConstraints(pattern=r"^[0-9]{1,18}$")] | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.text or self.reply_to):
+            raise ValueError("needs text or reply_to")
+        return self
+
+
 class Submission(Written):
     user: str
     text: str = ""
@@ -96,7 +122,19 @@ class Submission(Written):
     """A button's `token`, in place of text and files."""
     name: Short | None = None
     language: Language | None = None
+    quoted: Quoting | None = None
+    forwarded: bool = False
+    """Whether the text and files are someone else's, which the user passes on."""
     wait_seconds: WaitSeconds = 0
+
+    def written(self, route: Route) -> Inbound:
+        message = self.inbound(route, self.user, self.name, self.language)
+        if quoted := self.quoted:
+            quote = Quote(id=quoted.reply_to or "", text=quoted.text, name=quoted.name)
+            message = replace(message, quotes=(quote,))
+        if self.forwarded:
+            message = replace(message, text=forward(self.text), forwarded=True)
+        return message
 
     def pressed(self, route: Route, token: str) -> Press:
         if self.text or self.files:
@@ -107,7 +145,48 @@ class Submission(Written):
     def differs_from(self, first: Record) -> bool:
         if self.press and first.text is not None:
             return first.kind != "press" and not first.merged_into
+        if self.forwarded and first.text is not None:
+            return first.text != forward(self.text)
         return super().differs_from(first)
+
+
+def _emoji(given: str) -> str:
+    if emoji := as_emoji(given):
+        return emoji
+    raise ValueError("must be one emoji, or its name, such as 👍 or thumbsup")
+
+
+class Reacting(Input):
+    emoji: Annotated[Short, AfterValidator(_emoji)]
+    remove: bool = False
+
+    def reaction(
+        self, route: Route, user: str, message_id: str, name: str | None = None
+    ) -> Reaction:
+        if route.config.reactions == "off":
+            raise InvalidRequestError("this route has reactions turned off", code="reactions_off")
+        target = route.channel.target(user)
+        return Reaction(
+            # Giving an emoji twice changes nothing, so a retry needs no id.
+            id=f"reaction\n{secrets.token_hex(16)}",
+            target=target,
+            sender=Sender(target.address, name),
+            to=message_id,
+            added=() if self.remove else (self.emoji,),
+            removed=(self.emoji,) if self.remove else (),
+        )
+
+
+class UsersReaction(Reacting):
+    user: str
+    name: Short | None = None
+
+
+class Reacted(BaseModel):
+    feedback: list[Feedback]
+    """All that the reply now has."""
+    turn: str | None
+    """The `message_id` of the turn that it started, on a route that asks for one."""
 
 
 class Wait(Input):
@@ -132,14 +211,11 @@ def erased_record(record_id: int | None, thread_id: str) -> Record:
 @doors("POST", f"{CONVERSATION}/messages", "send", statuses=(200, 202))
 async def submit_message(call: Call, body: Submission) -> Record:
     """Send a user's message to the agent, and optionally wait for the answer."""
-    route = await call.route()
-    if route.config.channel.kind != "api":
-        raise InvalidRequestError("only an api route takes messages here", code="wrong_channel")
+    route = await _api_route(call)
     if body.press:
         accepted = await call.gateway.intake.submit_press(route, body.pressed(route, body.press))
     else:
-        message = body.inbound(route, body.user, body.name, body.language)
-        accepted = await call.gateway.intake.submit(route, message)
+        accepted = await call.gateway.intake.submit(route, body.written(route))
     record_id, records = accepted.record_id or 0, call.gateway.records
     first = await records.get(record_id) if accepted.repeated else None
     if first and first.route == route.name and body.differs_from(first):
@@ -151,6 +227,23 @@ async def submit_message(call: Call, body: Submission) -> Record:
     if not body.wait_seconds or record.status in ("accepted", "paused"):
         call.status = 202
     return record
+
+
+@doors("POST", f"{CONVERSATION}/messages/{{message_id}}/reactions", "send")
+async def react_to_reply(call: Call, message_id: str, body: UsersReaction) -> Reacted:
+    """Put a user's emoji on the reply to a message, or take it off."""
+    route, record_id = await _api_route(call), row_id(message_id, "message")
+    reaction = body.reaction(route, body.user, str(record_id), body.name)
+    started = (await call.gateway.intake.react(route, reaction)).record_id
+    record = await call.gateway.records.get(record_id)
+    return Reacted(feedback=record.feedback if record else [], turn=started and str(started))
+
+
+async def _api_route(call: Call) -> Route:
+    route = await call.route()
+    if route.config.channel.kind != "api":
+        raise InvalidRequestError("only an api route takes messages here", code="wrong_channel")
+    return route
 
 
 @doors("GET", f"{CONVERSATION}/messages/{{message_id}}", "send", "read")

@@ -61,6 +61,8 @@ def test_a_write_is_found_however_it_is_spelt(source):
         ("threads.records:RecordRow", "records", ["thread", "thread_id_ref"]),
         ("threads.generations:GenerationRow", "generations", []),
         ("delivery.outbox:PartRow", "outbox", []),
+        ("threads.feedback:FeedbackRow", "feedback", []),
+        ("threads.quotes:QuoteRow", "quotes", []),
         ("history.tree:HistoryRow", "histories", []),
         ("history.tree:MessageRow", "history_messages", ["content", "metadata"]),
         ("history.handle:OwnerRow", "history_owners", []),

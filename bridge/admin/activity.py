@@ -12,8 +12,10 @@ from sqlalchemy import BigInteger, Integer, bindparam, cast, func, select
 from bridge.store import Tx
 from bridge.store.pages import NO_CURSOR
 from bridge.store.sql import among
+from bridge.store.tables.context import feedback
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
+from bridge.threads.overheard import OVERHEARD
 from bridge.values.times import moment
 
 STRIDE = 2_000
@@ -39,6 +41,7 @@ _IN_STRETCH = (
 )
 _took = records.c.closed_at - records.c.accepted_at
 _answered = records.c.status == "answered"
+_NOT_OVERHEARD = records.c.reason.is_distinct_from(OVERHEARD)
 _TURNS = (
     select(
         _STEP,
@@ -53,7 +56,7 @@ _TURNS = (
             for tokens in records.c["input_tokens", "output_tokens"]
         ),
     )
-    .where(*_IN_STRETCH, records.c.kind == "message")
+    .where(*_IN_STRETCH, records.c.kind == "message", _NOT_OVERHEARD)
     .group_by("step")
 )
 _UNDELIVERED = (
@@ -61,6 +64,18 @@ _UNDELIVERED = (
     .join_from(outbox, records, records.c.id == outbox.c.record_id)
     .where(outbox.c.record_id >= bindparam("oldest"), outbox.c.record_id < bindparam("cursor"))
     .where(outbox.c.status == "failed", among(records.c.route, "routes"))
+    .group_by("step")
+)
+_FEEDBACK = (
+    select(
+        _STEP,
+        func.count().label("reactions"),
+        func.count().filter(feedback.c.thumb > 0).label("thumbs_up"),
+        func.count().filter(feedback.c.thumb < 0).label("thumbs_down"),
+    )
+    .join_from(feedback, records, records.c.id == feedback.c.record_id)
+    .where(feedback.c.record_id >= bindparam("oldest"), feedback.c.record_id < bindparam("cursor"))
+    .where(among(records.c.route, "routes"))
     .group_by("step")
 )
 
@@ -80,6 +95,10 @@ class Step(BaseModel):
     longest_wait_seconds: float = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    reactions: int = 0
+    """Participants' emoji that are now on their replies, thumbs included."""
+    thumbs_up: int = 0
+    thumbs_down: int = 0
 
 
 class Activity(BaseModel):
@@ -100,6 +119,8 @@ def count_activity(
     oldest, stopped_at = _stretch(tx, cursor, since)
     stretch = {"oldest": oldest, "cursor": cursor, "routes": routes, "step_ms": step_s * 1000}
     counted = {row.step: row._asdict() for row in tx.all(_TURNS, **stretch)}
+    for row in tx.all(_FEEDBACK, **stretch):
+        counted[row.step] = counted.get(row.step, {}) | row._asdict()
     undelivered = dict(tx.all(_UNDELIVERED, **stretch))
     return Activity(
         step_seconds=step_s,

@@ -32,6 +32,8 @@ from bridge.threads.ids import parse_id
 from bridge.threads.inputs import asked_refs, read_steps
 from bridge.threads.locking import BehindQuestionError, ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName, latest_envelope
+from bridge.threads.overheard import OVERHEARD
+from bridge.threads.quotes import copy_quotes
 from bridge.threads.records import RecordRow, live_records, reopen_record, reschedule_record
 from bridge.threads.staleness import Owed, owe_forgets
 from bridge.threads.views import VISIBLE, Record, describe_records
@@ -168,6 +170,8 @@ class Branching:
             raise ConflictError("this address now writes to another thread", code="thread_moved")
         origins = [origin for each in copied if (origin := parse_id(each.id))]
         note_copy(tx, generation.id, accepted.record_id or 0, origins)
+        for record in live_records(tx, [accepted.record_id or 0]).values():
+            copy_quotes(tx, turn.said, record)
         change = self._path_changes(tx, generation)
         change.news.append(accepted.news)
         return accepted, change
@@ -269,7 +273,7 @@ def _find_turn(
         raise ThreadError("the message has been redacted or removed", "redacted")
     # Answers to questions are left out: the agent asks again if it needs to.
     said = [each for each in group if each and each.role == "user" and parse_id(each.id)]
-    if not said or said[0] is not group[0] or is_event(said[0]):
+    if not said or said[0] is not group[0] or is_event(said[0]) or _overheard(said[0]):
         raise ThreadError("only a participant's turn can be run again", "invalid_group")
     turn = _Turn(history_id, said, _envelope(tx, route, thread, said[-1]))
     return turn, hosted.revisions(tx, [history_id])[history_id]
@@ -305,6 +309,10 @@ def _editable(said: Sequence[Message], message_id: str | None) -> str:
     )
 
 
+def _overheard(message: Message) -> bool:
+    return isinstance(message.metadata, dict) and OVERHEARD in message.metadata
+
+
 def _by_operator(message: Message) -> bool:
     return isinstance(message.metadata, dict) and message.metadata.get("by") == "operator"
 
@@ -321,6 +329,9 @@ def _inbound(
         target=envelope.target,
         sender=envelope.sender,
         group=envelope.group,
+        mentioned=envelope.mentioned,
+        forwarded=envelope.forwarded,
+        handle=envelope.handle,
         text="\n".join(filter(None, (edits.get(each.id, each.text) for each in said))),
         attachments=tuple(
             Attachment(name=part.name or "file", media_type=part.media_type, data=part.data)

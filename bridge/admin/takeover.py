@@ -9,7 +9,7 @@ from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
-from bridge.store.tables.outbox import outbox
+from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
 from bridge.threads import waits
 from bridge.threads.closing import cancel_record, end_turn
@@ -36,7 +36,8 @@ _CANCELLED = "cancelled by an operator"
 _AGENTS_PARTS = (
     select(outbox.c.id, outbox.c.queue)
     .join(records, records.c.id == outbox.c.record_id)
-    .where(outbox.c.generation_id == bindparam("id"), IN_LINE, records.c.kind != "operator")
+    .where(outbox.c.generation_id == bindparam("id"), IN_LINE, NO_REACTION)
+    .where(records.c.kind != "operator")
 )
 
 

@@ -62,6 +62,7 @@ class Returned:
     unset: tuple[str, ...] = ()
     attached: tuple[File, ...] = ()
     handoff: bool = False
+    reaction: str | None = None
     displayed: tuple[dict[str, Any], ...] = ()
     """Cards and suggestions for the reply, in their JSON form."""
     scheduled: tuple[Change, ...] = ()

@@ -22,10 +22,12 @@ from bridge.agents.steps import Calls, Returned, Steps, returned
 from bridge.agents.usage import Usage
 from bridge.agents.wording import Wording
 from bridge.values.cards import Button, Card
+from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, BridgeError
 from bridge.values.history import Message, ToolCallPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
 from bridge.values.messages import File, Reply, Sender, TurnKind
+from bridge.values.quotes import Quote, as_text
 from bridge.values.schedules import Schedule, When
 
 Audience = Literal["sender", "operator"]
@@ -169,6 +171,12 @@ class Turn:
     value: str | None = None
     """Of a press, the button's value. Its label is the `text`."""
     group: bool = False
+    mentioned: bool = False
+    """Whether a group's message was addressed to us, by name or as a reply."""
+    quotes: Sequence[Quote] = ()
+    """What the message replies to, or the thread so far. Other people may have written them."""
+    forwarded: bool = False
+    """Whether `text` has a forward in it, marked as one."""
     files: Sequence[File] = ()
     answers: Sequence[Answered] = ()
     """The questions of this turn that have been answered so far."""
@@ -208,12 +216,18 @@ class Turn:
     """Sent ahead of the question, if the run ends in one."""
     handed_off: bool = False
     agenda: Agenda = field(default_factory=Agenda)
+    reaction: str | None = None
     usage: Usage
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     _top: _Scope = field(default_factory=lambda: _Scope(None))
     _parts: dict[str, _Scope] = field(default_factory=dict)
     _named: dict[str, tuple[object, asyncio.Lock]] = field(default_factory=dict)
     _redone: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def quoted(self) -> str | None:
+        """The quotes as one text. Each of several begins with its author's name."""
+        return as_text(self.quotes)
 
     @property
     def idempotency_key(self) -> str:
@@ -295,6 +309,12 @@ class Turn:
         self.display(reply.elements())
         return reply.text
 
+    def react(self, emoji: str) -> None:
+        """Put an emoji on the participant's message when the turn commits. The last one counts."""
+        if not (isinstance(emoji, str) and (found := as_emoji(emoji))):
+            raise BridgeError('react() takes one emoji, or its name, such as "👍" or "thumbsup"')
+        self.reaction = found
+
     def handoff(self) -> None:
         """Pass the thread to an operator, once this turn's reply is sent."""
         self.handed_off = True
@@ -363,6 +383,7 @@ class Turn:
                 self.display(elements)
             self.handed_off |= result.handoff
             self.agenda.redo(result.scheduled)
+            self.reaction = result.reaction or self.reaction
         return result
 
     def attached_at(self, place: str) -> Sequence[File]:
@@ -377,6 +398,7 @@ class Turn:
         self.state.update(state)
         self.attached, self.handed_off, self._top = [], False, _Scope(None)
         self.displayed, self._parts, self._named, self._redone = [], {}, {}, {}
+        self.reaction = None
 
     @property
     def _scope(self) -> _Scope:
@@ -415,8 +437,8 @@ class Turn:
     async def _with_effects(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
         outer = self._scope
         scope = _Scope(self, key, outer.place)
-        before, handed_off = self.state.encoded(), self.handed_off
         scheduled = len(self.agenda.changes)
+        before, handed_off, reaction = self.state.encoded(), self.handed_off, self.reaction
         token = _SCOPE.set(scope)
         try:
             result = await call()
@@ -437,4 +459,5 @@ class Turn:
             displayed=tuple(scope.displayed),
             scheduled=tuple(self.agenda.changes[scheduled:]),
             handoff=self.handed_off and not handed_off,
+            reaction=self.reaction if self.reaction != reaction else None,
         )

@@ -82,23 +82,37 @@ class CallbackChannel(ApiChannel):
         return [Part(reply.text, extra or None), *files] if reply.text or extra else files
 
     async def send(self, outgoing: Outgoing) -> str | None:
-        got = await self._post(outgoing.key, to_json(_event(outgoing)))
-        if got.status // 100 == 2:
-            return None
-        raise got.failure(f"the callback answered HTTP {got.status}")
+        await self._deliver(outgoing.key, _event(outgoing))
+        return None
+
+    def spell(self, emoji: str) -> str:
+        return emoji
+
+    async def react(self, outgoing: Outgoing, handle: str) -> None:
+        data = _about(outgoing) | {"emoji": outgoing.part.text}
+        event = {"type": "reply.reaction", "timestamp": datetime.now(UTC), "data": data}
+        await self._deliver(outgoing.key, event)
+
+    async def _deliver(self, key: str, event: dict[str, Any]) -> None:
+        got = await self._post(key, to_json(event))
+        if got.status // 100 != 2:
+            raise got.failure(f"the callback answered HTTP {got.status}")
 
     def _post(self, key: str, body: bytes) -> Awaitable[Response]:
         headers = self._signer.headers(key, body)
         return self._network.call("POST", self._url, data=body, headers=headers)
 
 
-def _event(outgoing: Outgoing) -> dict[str, Any]:
-    part = outgoing.part
-    data: dict[str, Any] = {
+def _about(outgoing: Outgoing) -> dict[str, Any]:
+    return {
         "message_id": outgoing.message_id,
         "thread_id": outgoing.thread_id,
         "user": outgoing.target.address,
     }
+
+
+def _event(outgoing: Outgoing) -> dict[str, Any]:
+    part, data = outgoing.part, _about(outgoing)
     if file := part.file:
         data["file"] = {
             "name": file.name,

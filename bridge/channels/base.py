@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 
 from bridge.values.errors import BridgeError
-from bridge.values.messages import Attachment, Event, File, Part, Reply, Sender, Target
+from bridge.values.messages import Attachment, Event, File, Inbound, Part, Reply, Sender, Target
 from bridge.values.waits import safe_wait_s
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ class ChannelContext:
     network: "Network"
     webhook_url: str | None = None
     """`BRIDGE_PUBLIC_URL` + `/hooks/{route}`, when that is set."""
+    listens: bool = False
+    """Whether the route remembers the talk in its groups."""
 
 
 class ChannelConfig(BaseModel):
@@ -141,7 +143,7 @@ class Channel(Protocol):
     async def send(self, outgoing: Outgoing) -> str | None:
         """Send one part, once. Raises Refused, Deferred or UnknownOutcome, or a kind of one.
 
-        Returns the provider's id if a `DeliveryReport` may later name it, else None.
+        Returns the provider's id if a report, a reaction or a quote may later name it, else None.
         """
 
 
@@ -265,6 +267,32 @@ class EditsMessages(Protocol):
 
     async def rewrite(self, target: Target, part: Part, message: str) -> None:
         """Put the part in the message's place, and take the message's buttons away."""
+
+
+@runtime_checkable
+class Unreported(Protocol):
+    unreported: bool
+    """`send` returns ids, but no `DeliveryReport` will follow: a part that is sent is done."""
+
+
+@runtime_checkable
+class Reacts(Protocol):
+    def spell(self, emoji: str) -> str | None:
+        """What the provider calls this emoji, or the nearest that it has. None if it has none."""
+
+    async def react(self, outgoing: Outgoing, handle: str) -> None:
+        """Put `outgoing.part.text`, from `spell`, on the message that had this target and handle.
+        It raises as `send` does, and may be repeated."""
+
+
+@runtime_checkable
+class Completes(Protocol):
+    async def complete(self, message: Inbound) -> Inbound:
+        """Ask the provider for what an event left out: the sender's name and language, names in
+        the text, and quotes that have only their ids. Nothing else that it changes is kept.
+
+        A worker calls it before each run, so it must be quick when there is nothing to ask.
+        """
 
 
 @runtime_checkable

@@ -111,6 +111,22 @@ def show(route: str, message_id: str, wait: float) -> None:
 
 @messages.command()
 @click.argument("route")
+@click.argument("user")
+@click.argument("message_id")
+@click.argument("emoji")
+@click.option("--remove", is_flag=True, help="Take it off again.")
+@json_option
+def react(route: str, user: str, message_id: str, emoji: str, remove: bool) -> None:
+    """React as USER to the reply to a message. EMOJI may be a name, such as thumbsup."""
+    body = {"user": user, "emoji": emoji, "remove": remove}
+    done = call("POST", at(route, f"messages/{segment(message_id)}/reactions"), body)
+    report(
+        done, f"The reply has {' '.join(f['emoji'] for f in done['feedback']) or 'no reaction'}."
+    )
+
+
+@messages.command()
+@click.argument("route")
 @_since
 @paged
 def failed(route: str, **query: Any) -> None:

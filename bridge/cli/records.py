@@ -38,16 +38,22 @@ def print_record(record: Json) -> None:
         facts.append(f"({record['reason']})")
     click.secho(line("  ".join(facts)), dim=True)
     by_operator = record["kind"] == "operator"
+    for quote in record["quotes"]:
+        name = "agent" if quote["ours"] else quote["name"]
+        say("quoting", ": ".join(filter(None, (name, quote["text"] or "(not available)"))))
     writer = "event" if record["kind"] == "event" else "user"
     say("operator" if by_operator or record["text_by"] == "operator" else writer, record["text"])
     for file in record["files"]:
         say("file", f"{file['name']} ({file['media_type']})")
+    say("reaction", record["reaction"])
     for text in record["interim"]:
         say("agent", text)
     say("question", record["question"] and question_text(record["question"]))
     if not by_operator or not record["text"]:
         say("operator" if by_operator else "agent", record["answer"])
     say("notice", record["notice"])
+    for each in record["feedback"]:
+        say("feedback", f"{each['emoji']} from {each['sender']['name'] or each['sender']['id']}")
     if error := record["error"]:
         say("error", ": ".join(filter(None, (error["type"], error["message"]))))
     if (delivery := record["delivery"]) and delivery["status"] in _UNDELIVERED:

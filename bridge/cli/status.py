@@ -21,6 +21,7 @@ from bridge.cli.terminal import (
 
 _BACKLOGS = ("waiting", "retrying", "paused", "unsent", "failed", "held")
 _COUNTS = ("messages", "answered", "failed", "refused", "undelivered")
+_FEEDBACK = ("reactions", "thumbs_up", "thumbs_down")
 _TOKENS = {"tokens in": "input_tokens", "tokens out": "output_tokens"}
 
 
@@ -79,6 +80,7 @@ def activity(route: str | None, step: int, steps: int) -> None:
         {"from": local_time(each["start"])}
         | {name: each[name] for name in _COUNTS}
         | {heading: each[name] for heading, name in _TOKENS.items()}
+        | {"reactions": "{reactions} (+{thumbs_up} -{thumbs_down})".format_map(each)}
         | {
             "mean wait": f"{each['wait_seconds'] / (each['answered'] or 1):.1f} s",
             "longest": f"{each['longest_wait_seconds']:.1f} s",
@@ -90,7 +92,8 @@ def activity(route: str | None, step: int, steps: int) -> None:
 def _add_step(totals: dict[str, Json], step: Json) -> None:
     if (total := totals.setdefault(step["start"], step)) is not step:
         total |= {
-            name: total[name] + step[name] for name in (*_COUNTS, *_TOKENS.values(), "wait_seconds")
+            name: total[name] + step[name]
+            for name in (*_COUNTS, *_TOKENS.values(), *_FEEDBACK, "wait_seconds")
         }
         total["longest_wait_seconds"] = max(s["longest_wait_seconds"] for s in (total, step))
 

@@ -99,7 +99,8 @@ class RouteConfig(Table):
     pace_sends: bool = True
     overlap: Annotated[Literal["queue", "merge", "interrupt"], AnyCase] = "queue"
     quiet_seconds: float = Field(1, ge=0, le=5)
-    groups: Annotated[Literal["mention", "all", "off"], AnyCase] = "mention"
+    groups: Annotated[Literal["mention", "listen", "all", "off"], AnyCase] = "mention"
+    reactions: Annotated[Literal["feedback", "turn", "off"], AnyCase] = "feedback"
     allow: Annotated[
         tuple[str, ...] | Literal["everyone", "pairing"] | None, WrapValidator(_allow)
     ] = None

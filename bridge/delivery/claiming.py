@@ -1,6 +1,7 @@
 """Claiming the part that is next in a queue."""
 
 from collections import ChainMap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from bridge.delivery.outbox import (
     claim_parts,
     decode_part,
     delete_parts,
+    own_refs,
     park_parts,
     stop_parts,
 )
@@ -61,6 +63,7 @@ class Claim:
     paced: int = 0
     """How many of its rate limits it has booked a slot under."""
     posting: Posting | None = None
+    own_refs: Sequence[int | None] = ()
     unread: "Unread | None" = None
     """Its file's bytes, if they are still to be read."""
 
@@ -166,6 +169,7 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
             paced=row.paced,
             unread=unread,
             posting=posting,
+            own_refs=own_refs(row),
         )
     claim_parts(tx, [row for row in rows if row.queue in claims], tx.now + settle_s)
     return claims

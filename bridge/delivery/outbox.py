@@ -4,10 +4,11 @@
 | --- | --- | --- | --- |
 | `pending` | yes | may be sent at `due_at` | `claim_parts`, `stop_parts`, `retry_part` |
 | `pending`, `parked_at` | yes | due, and waits for its route | `unpark_parts`, and as above |
-| `sending` | yes | claimed until `due_at` | `delete_parts` once sent, `postpone_part`, stopping |
+| `sending` | yes | until `due_at` | `delete_parts`, `keep_sent`, `postpone_part`, stopping |
 | `forgotten` | yes | erased while on the wire | `delete_parts`, when its send ends |
 | `accepted` | no | sent, and the provider will report | `stop_parts`, `fall_back` |
 | `failed`, `held` | no | waits for an operator | `retry_part`, `stop_parts` |
+| `sent` | no | kept only so that a reaction or a quote finds its record | as below |
 | `delivered`, `discarded` | no | over | `withdraw_parts`, with its record |
 
 A bulletin is a part with no record. It tells a webhook or the team about its generation, if it has
@@ -23,14 +24,14 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import bindparam, delete, false, func, null, select, update
+from sqlalchemy import bindparam, case, delete, false, func, null, select, update
 
 from bridge.runtime.happenings import happened
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.sql import among, bound, rewound, typed_row
 from bridge.store.tables.base import Time
-from bridge.store.tables.outbox import outbox
+from bridge.store.tables.outbox import REACTION, outbox
 from bridge.store.transaction import Rows
 from bridge.threads import waits
 from bridge.threads.offers import note_listed
@@ -83,6 +84,14 @@ _CUT_CLAIMS = (
 )
 _ACCEPT = _ONE.where(_SENDING).values(
     status="accepted", due_at=null(), reason=null(), **bound("reported_as")
+)
+_FORGOTTEN = outbox.c.status == "forgotten"
+# One that was erased on the wire is due at once, and whoever claims its queue deletes it.
+_KEEP_SENT = _ONE.values(
+    status=case((_FORGOTTEN, outbox.c.status), else_="sent"),
+    due_at=case((_FORGOTTEN, outbox.c.queued_at)),
+    **dict.fromkeys(("parked_at", "reason", "draft"), null()),
+    **bound("reported_as"),
 )
 _STOP = _SOME.where(outbox.c.status != "forgotten").values(
     due_at=null(), parked_at=null(), **bound("status", "reason")
@@ -141,6 +150,7 @@ class Precedence(IntEnum):
     REPLY = 0
     OPERATOR = 1
     SCHEDULED = 2
+    REACTION = REACTION
 
 
 @typed_row
@@ -152,7 +162,7 @@ class PartRow(NamedTuple):
     route: str
     record_id: int | None
     generation_id: int | None
-    status: Literal["pending", "sending", "forgotten", "accepted"] | Stopped
+    status: Literal["pending", "sending", "forgotten", "accepted", "sent"] | Stopped
     due_at: float | None
     attempt: int
     unknown_outcomes: int
@@ -278,6 +288,12 @@ def rewind_parts(tx: Tx, step_s: float, longest_claim_s: float) -> None:
 
 def accept_part(tx: Tx, row: PartRow, reported_as: str) -> None:
     tx.run(_ACCEPT, id=row.id, reported_as=reported_as)
+
+
+def keep_sent(tx: Tx, named: Mapping[int, str], refs: list[int | None]) -> None:
+    """In place of `delete_parts`, for the same number of statements. `refs` are their own."""
+    tx.together(_KEEP_SENT, [{"id": n, "reported_as": digest} for n, digest in named.items()])
+    contents.erase(tx, refs)
 
 
 def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | None) -> None:

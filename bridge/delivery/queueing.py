@@ -15,7 +15,7 @@ from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.sql import among
-from bridge.store.tables.outbox import outbox
+from bridge.store.tables.outbox import REACTION, outbox
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import thread_digest
 from bridge.threads.records import RecordRow
@@ -86,7 +86,7 @@ def queue_replies(
     """
     if not replies:
         return []
-    queues = [thread_digest(tx, reply.route.name, reply.target.address) for reply in replies]
+    queues = [_queue_of(tx, reply) for reply in replies]
     tx.lock(queues)
     busy = set(tx.scalars(_BUSY, queues=queues))
     down = accounts_down(tx) if busy and any(r.route.name in busy for r in replies) else {}
@@ -124,6 +124,11 @@ def queue_replies(
                 claimed_at=tx.now,
                 trace=reply.trace,
                 precedence=reply.precedence,
+                own_refs=(
+                    None if row["shares_text"] else row["text_ref"],
+                    row["extra_ref"],
+                    row["file_ref"],
+                ),
             )
             heads.append(claim)
         busy.add(queue)
@@ -178,6 +183,11 @@ def queue_bulletins(tx: Tx, bulletins: Sequence[Bulletin]) -> list[Due]:
     return heads
 
 
+def _queue_of(tx: Tx, reply: Queued) -> str:
+    queue = thread_digest(tx, reply.route.name, reply.target.address)
+    return tx.digest("reactions", queue) if reply.precedence == REACTION else queue
+
+
 def _values(reply: Queued, part: Part) -> list[tuple[int, bytes | None]]:
     owner, file = reply.generation_id, part.file
     text = None if reply.text_ref and part.text == reply.text else encode_text(part.text)
@@ -193,6 +203,8 @@ def _row(
     extra_ref: int | None,
     file_ref: int | None,
 ) -> dict[str, Any]:
+    # A second copy of a reaction changes nothing.
+    holds = reply.route.config.unknown_outcome == "hold" and reply.precedence != REACTION
     return {
         "id": row_id,
         "queue": queue,
@@ -202,7 +214,7 @@ def _row(
         "status": "pending",
         "due_at": tx.now,
         "attempt": 0,
-        "hold_on": "unknown" if reply.route.config.unknown_outcome == "hold" else None,
+        "hold_on": "unknown" if holds else None,
         "envelope_ref": reply.envelope_ref,
         "text_ref": text_ref or reply.text_ref,
         "shares_text": text_ref is None,

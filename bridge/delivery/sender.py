@@ -34,6 +34,7 @@ from bridge.runtime.sealing import Sealer
 from bridge.runtime.tracing import Tracing
 from bridge.store import Store, contents
 from bridge.store.database import Operation
+from bridge.store.tables.outbox import REACTION
 from bridge.values.failures import describe
 from bridge.values.timers import Timers
 
@@ -48,6 +49,7 @@ _UNPROMPTED_AHEAD_S = 0.15
 _PACED = "waiting for the provider's rate limit"
 # How long after its deadline the answer to a send is still worth trying to store.
 _SETTLE_FOR_S = 60
+_REACTION_TRIES = 4
 
 
 class Delivery:
@@ -158,6 +160,8 @@ class Delivery:
             return Outcome(claim, "unsent", wait_s=0)
         began, metrics = time.monotonic(), self._metrics
         outcome = await self._call(route, claim, limit_s)
+        if claim.precedence == REACTION and outcome.kind != "sent":
+            outcome = _without_fuss(outcome)
         metrics.observe(("send_seconds", route.name), time.monotonic() - began)
         metrics.counts["sends", route.name, outcome.kind] += 1
         return outcome
@@ -171,6 +175,9 @@ class Delivery:
                     deadlines.set(deadline)
                     if claim.posting and route.editor:
                         return await self._post(route.editor, claim, claim.posting)
+                    if claim.precedence == REACTION:
+                        await _react(route, self._outgoing(claim))
+                        return Outcome(claim, "sent")
                     provider_id = await route.channel.send(self._outgoing(claim))
         except BadCredentials as error:
             return Outcome(claim, "deferred", str(error), cause="credentials")
@@ -191,7 +198,10 @@ class Delivery:
         finally:
             deadlines.cancel(deadline)
             TIMED.reset(timed)
-        return Outcome(claim, "sent", provider_id=provider_id)
+        if not route.unreported:
+            return Outcome(claim, "sent", provider_id=provider_id)
+        wanted = claim.record_id and route.config.reactions != "off"
+        return Outcome(claim, "sent", named=provider_id if wanted else None)
 
     async def _post(self, editor: EditsMessages, claim: Claim, posting: Posting) -> Outcome:
         if posting.message:
@@ -238,3 +248,17 @@ class Delivery:
 
 def _expire(deadline: asyncio.Timeout) -> None:
     deadline.reschedule(0)
+
+
+async def _react(route: Route, outgoing: Outgoing) -> None:
+    if route.reacts is None:
+        raise Refused("the route no longer has reactions")
+    await route.reacts.react(outgoing, (outgoing.part.extra or {}).get("handle", ""))
+
+
+def _without_fuss(failed: Outcome) -> Outcome:
+    """A reaction's failure is not held for an operator, and says nothing of the account."""
+    hopeless = failed.kind == "refused" or failed.claim.attempt >= _REACTION_TRIES
+    return Outcome(
+        failed.claim, "dropped" if hopeless else "deferred", failed.reason, failed.wait_s
+    )

@@ -24,6 +24,7 @@ from bridge.delivery.outbox import (
     delete_parts,
     extend_claims,
     fall_back,
+    keep_sent,
     park_parts,
     postpone_part,
     read_parts,
@@ -33,6 +34,7 @@ from bridge.delivery.posts import note_message
 from bridge.store import Tx
 from bridge.store.sql import upsert
 from bridge.store.tables.outbox import early_reports, outbox
+from bridge.threads.provider_ids import sent_digest
 from bridge.values.messages import DeliveryReport
 
 GIVE_UP_S = 24 * 3600
@@ -52,8 +54,9 @@ _TAKE_EARLY = (
 @dataclass(slots=True)
 class Outcome:
     claim: Claim
-    kind: Literal["sent", "refused", "deferred", "unknown", "unsent", "withheld"]
-    """`unsent`: nothing was tried, because the part must wait: for `wait_s`, or else parked."""
+    kind: Literal["sent", "refused", "deferred", "unknown", "unsent", "withheld", "dropped"]
+    """`unsent`: nothing was tried, because the part must wait: for `wait_s`, or else parked.
+    `dropped`: a reaction is given up, and nobody need look into it."""
     reason: str | None = None
     wait_s: float | None = None
     provider_id: str | None = None
@@ -62,6 +65,8 @@ class Outcome:
     claim_next: bool = True
     message: str | None = None
     """The channel's id of a post to the team's chat."""
+    named: str | None = None
+    """The provider's id for it, where no report will follow."""
 
 
 class Settling:
@@ -72,15 +77,17 @@ class Settling:
 
     def settle(self, tx: Tx, outcomes: list[Outcome]) -> list[Claim | Due | None]:
         """Record each outcome, and claim the next part in its queue."""
-        digests = [
-            _reported_as(tx, o.claim.route, o.provider_id) for o in outcomes if o.provider_id
-        ]
+        digests = [sent_digest(tx, o.claim.route, o.provider_id) for o in outcomes if o.provider_id]
         tx.lock([*(outcome.claim.queue for outcome in outcomes), *digests])
         done, rest, ended = [], {}, []
+        kept, kept_refs = dict[int, str](), list[int | None]()
         for outcome in outcomes:
             if outcome.message and (posting := outcome.claim.posting):
                 note_message(tx, posting.post_id, outcome.message)
-            if outcome.kind == "sent" and not outcome.provider_id:
+            if outcome.named:
+                kept[outcome.claim.id] = sent_digest(tx, outcome.claim.route, outcome.named)
+                kept_refs += outcome.claim.own_refs
+            elif outcome.kind in ("sent", "dropped") and not outcome.provider_id:
                 done.append(outcome.claim.id)
             else:
                 rest[outcome.claim.id, outcome.claim.attempt] = outcome
@@ -93,6 +100,8 @@ class Settling:
         _record_all(tx, ended, {o.claim.route for o in outcomes if o.kind == "sent"})
         if done:
             delete_parts(tx, done)
+        if kept:
+            keep_sent(tx, kept, kept_refs)
         heads = claim_heads(tx, [o.claim.queue for o in outcomes if o.claim_next], self._settle_s)
         return [heads.pop(o.claim.queue, None) if o.claim_next else None for o in outcomes]
 
@@ -144,7 +153,7 @@ def _record_all(tx: Tx, ended: list[tuple[PartRow, Outcome]], worked: set[str]) 
 
 
 def _accept(tx: Tx, row: PartRow, provider_id: str) -> None:
-    digest = _reported_as(tx, row.route, provider_id)
+    digest = sent_digest(tx, row.route, provider_id)
     accept_part(tx, row, digest)
     if early := tx.first(_TAKE_EARLY, reported_as=digest):
         _stop(tx, row, early.status, early.reason)
@@ -186,7 +195,7 @@ def _retry(tx: Tx, row: PartRow, outcome: Outcome, outage: Outage | None) -> Non
 def apply_reports(tx: Tx, reports: Sequence[tuple[str, DeliveryReport]]) -> list[int | None]:
     """Record (route, report) pairs. They come in any order, and more than once. Gives the id of
     each part that is to be sent again."""
-    digests = [_reported_as(tx, route, report.provider_id) for route, report in reports]
+    digests = [sent_digest(tx, route, report.provider_id) for route, report in reports]
     failed = (d for d, (_, r) in zip(digests, reports, strict=True) if r.status == "failed")
     tx.lock([*digests, *(row.queue for d in failed for row in tx.all(_REPORTED, reported_as=d))])
     again: list[int | None] = []
@@ -198,8 +207,3 @@ def apply_reports(tx: Tx, reports: Sequence[tuple[str, DeliveryReport]]) -> list
         elif row.status == "accepted" or (row.status, status) == ("failed", "delivered"):
             again[-1] = row.id if _stop(tx, row, status, report.reason) else None
     return again
-
-
-def _reported_as(tx: Tx, route: str, provider_id: str) -> str:
-    # Some providers' ids encode the recipient's number.
-    return tx.digest("receipt", route, provider_id)

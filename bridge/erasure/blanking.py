@@ -16,12 +16,15 @@ from bridge.threads import schedules
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.copies import with_copies
 from bridge.threads.envelopes import Envelope
+from bridge.threads.feedback import drop_feedback_on
 from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs, trail_refs
 from bridge.threads.notes import erase_notes_before
 from bridge.threads.offers import offers_of
+from bridge.threads.quotes import drop_quotes_of
 from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
+from bridge.threads.unquoting import unquote_records
 from bridge.threads.work import Work
 from bridge.values.errors import NotFoundError
 from bridge.values.messages import Sender, Target
@@ -112,7 +115,8 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
         # These repeat parts of the turn. Without them, a failed one cannot be run again.
         work = Work.decode(each.work)
         left_over = [*scratch_refs(work), *trail_refs(work)] if each.closed_at else []
-        contents.erase(tx, [*work.interim_refs, *left_over])
+        contents.erase(tx, [work.reaction_ref, *work.interim_refs, *left_over])
+    unquote_records(tx, generation.id, {*filter(None, map(record_of, ids))})
     silenced = set()
     for message_id in ids:
         record, part = found.get(record_of(message_id) or 0), message_id.partition("-")[2]
@@ -148,6 +152,7 @@ def _blank_message(tx: Tx, record: RecordRow) -> None:
     sender = Sender("" if old.group else old.sender.id)
     blank = Envelope(Target(old.target.address), sender, old.group).encode()
     contents.erase(tx, [record.text_ref, record.envelope_ref, *Work.decode(record.work).file_refs])
+    drop_quotes_of(tx, [record.id], in_history=False)
     ref = contents.put_one(tx, record.generation_id, blank)
     amend_records(tx, "envelope_ref", {record.id: ref})
     amend_records(tx, "text_ref", {record.id: None})
@@ -158,13 +163,21 @@ def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
     withdraw_records(tx, ids := [row.id for row in rows])
     erase_posts(tx, find_posts(tx, "record_id", ids), for_good=False)
     contents.erase(tx, [ref for row in rows for ref in _own_refs(tx, row)])
+    works = {row.id: Work.decode(row.work) for row in rows}
+    drop_feedback_on(tx, [each for each in ids if works[each].has_feedback])
+    for published in (True, False):
+        quoting = (
+            r.id for r in rows if works[r.id].has_quotes and bool(r.history_ids) == published
+        )
+        drop_quotes_of(tx, list(quoting), in_history=published)
     return delete_records(tx, ids)
 
 
 def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
     refs = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
     work = Work.decode(record.work)
-    refs.update(work.interim_refs, scratch_refs(work), trail_refs(work), [work.operator_ref])
+    refs.update(work.interim_refs, scratch_refs(work), trail_refs(work))
+    refs.update([work.operator_ref, work.reaction_ref])
     if not record.history_ids:
         refs.add(work.elements_ref)
     return refs - {*messages_of(tx, record.generation_id, record.id).values()}

@@ -19,6 +19,7 @@ from bridge.lanes.base import Lanes
 from bridge.runtime.news import Announcer, News
 from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
+from bridge.store.tables.context import feedback, quotes
 from bridge.store.tables.copies import copies
 from bridge.store.tables.inbox import assignments, notes
 from bridge.store.tables.offers import offers
@@ -60,7 +61,7 @@ _UNEXPIRED = (
 )
 _DELETE_INDEXES = [
     delete(table).where(among(table.c.generation_id, "ids"))
-    for table in (assignments, authors, copies, offers, notes, thread_index)
+    for table in (assignments, authors, copies, feedback, offers, notes, quotes, thread_index)
 ]
 _DELETE_ALIASES = delete(aliases).where(among(aliases.c.generation_id, "ids"))
 _DELETE_GENERATIONS = delete(generations).where(among(generations.c.id, "ids"), ~IS_OPEN)

@@ -24,6 +24,7 @@ from bridge.store import Tx
 from bridge.store.contents import count_owned
 from bridge.store.sql import among
 from bridge.store.tables.base import Time
+from bridge.store.tables.context import feedback, quotes
 from bridge.store.tables.copies import copies
 from bridge.store.tables.history import DOOMED, assets, histories, messages, summaries
 from bridge.store.tables.inbox import assignments, notes, waits
@@ -69,6 +70,8 @@ OF_OWNERS = IN_GENERATIONS | {
     "waits": _rows(waits.c.generation_id),
     "assignments": _rows(assignments.c.generation_id),
     "offers": _rows(offers.c.generation_id),
+    "quotes": _rows(quotes.c.generation_id),
+    "feedback": _rows(feedback.c.generation_id),
     "authors": _rows(authors.c.generation_id),
     "links": _rows(links.c.person_id),
     "people": _rows(people.c.id),
@@ -81,6 +84,12 @@ THEIR_STATE = (among(states.c.sender, "senders") | among(states.c.writer, "sende
 )
 OF_SENDERS = {
     "group_messages": select(func.count()).where(among(authors.c.sender, "senders"), _BEFORE),
+    **{
+        table.name: select(func.count()).where(
+            among(table.c.sender, "senders"), table.c.ref < bindparam("before_id")
+        )
+        for table in (feedback, quotes)
+    },
     "states": select(func.count()).where(THEIR_STATE),
     "schedules": select(func.count()).where(THEIR_SCHEDULES),
     "pairings": select(func.count()).where(ASKED_BEFORE),

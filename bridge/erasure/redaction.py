@@ -16,11 +16,12 @@ from bridge.runtime.news import WHOLE_THREAD, Announcer, News
 from bridge.store import Store, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.threads import authors, generations, states
+from bridge.threads.feedback import drop_feedback_of
 from bridge.threads.generations import (
     GenerationRow,
+    lock_by_id,
     lock_open_generation,
     open_records,
-    read_generations,
 )
 from bridge.threads.locking import ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName
@@ -32,6 +33,7 @@ from bridge.threads.staleness import (
     owe_forgets,
 )
 from bridge.threads.state import NOBODY
+from bridge.threads.unquoting import quotes_of, unquote
 from bridge.values.errors import InvalidRequestError, NotFoundError, UnavailableError
 from bridge.values.failures import describe
 
@@ -87,7 +89,8 @@ class Redactor:
         return await self.locks.under_lane(thread.digest, publish_and_finish)
 
     async def redact_sender(self, sender: str, before_id: int = 2**62) -> int:
-        """Erase a sender's turns in every group, without waiting for a lane, and count them.
+        """Erase a sender's turns in every group, their reactions, and others' quotes of them,
+        without waiting for a lane. Counts the turns.
 
         It can be repeated: the rows that say who wrote what go only when the rest is done.
         """
@@ -104,18 +107,33 @@ class Redactor:
                         await self._redact_turns(sender, generation_id, thread, record_ids)
             setbacks.raise_first()
             count += len(written)
+        await store.transact(drop_feedback_of, [sender], before_id)
+        quoting = await store.query(quotes_of, sender, before_id)
+        for generation_id in sorted({row.generation_id for row in quoting}):
+            async with then_rest():
+                with setbacks.noted():
+                    await self._unquote(sender, before_id, generation_id)
+        setbacks.raise_first()
         return count
 
     async def follow_up(self, generation_id: int) -> None:
         """Finish a redaction that another transaction has published. It can be repeated."""
 
         def owe(tx: Tx) -> Owed | None:
-            for each in read_generations(tx, [generation_id]).values():
-                if (row := lock_open_generation(tx, each.thread)) and row.id == generation_id:
-                    return self._owe(tx, row, News(row.thread))
-            return None
+            row = lock_by_id(tx, generation_id)
+            return row and self._owe(tx, row, News(row.thread))
 
         await self._finish_or_tear_down(await self.store.transact(owe), generation_id)
+
+    async def _unquote(self, sender: str, before_id: int, generation_id: int) -> None:
+        def publish(tx: Tx) -> Owed | None:
+            if (generation := lock_by_id(tx, generation_id)) is None:
+                return None
+            rows = quotes_of(tx, sender, before_id)
+            unquote(tx, generation_id, [row for row in rows if row.generation_id == generation_id])
+            return self._owe(tx, generation, News(generation.thread))
+
+        await self._finish_or_tear_down(await self.store.transact(publish), generation_id)
 
     async def _redact_turns(
         self, sender: str, generation_id: int, thread: str | None, record_ids: list[int]

@@ -2,11 +2,13 @@
 what cannot be done there is owed until `finish_erasure` has done it."""
 
 from collections.abc import Iterable
+from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import bindparam, delete, false, null, select, true, tuple_, update
 
 from bridge.history import assets, summaries
-from bridge.history.codec import check_id, invalid
+from bridge.history.codec import check_id, decode_json, invalid
 from bridge.history.publishing import touch
 from bridge.history.storage import Storage
 from bridge.history.tree import AT_DEPTH, IN_HISTORY, IN_STRETCH, Path, Tree, history_row, path_to
@@ -48,6 +50,7 @@ _REDACT = (
     .where(AT_DEPTH)
     .values(state=REDACTED, has_parts=false(), **dict.fromkeys(_ERASED_COLUMNS, null()))
 )
+_SET_METADATA = update(messages).where(AT_DEPTH).values(metadata_ref=bindparam("ref"))
 _FIRST_MESSAGES = (
     select(messages.c.branch, messages.c.depth, messages.c.content_ref, messages.c.metadata_ref)
     .where(IN_HISTORY)
@@ -97,6 +100,22 @@ def redact_messages(tx: Tx, history_id: int, message_ids: Iterable[str]) -> None
     _erase_contents(tx, rows)
     assets.doom(tx, history_id, [row.id for row in rows])
     summaries.drop_covering(tree, list(map(path_to, rows)))
+    tx.run(_OWE, history_id=history_id)
+
+
+def metadata_of(tx: Tx, history_id: int, message_id: str) -> Any:
+    """Also of a message that is hidden."""
+    ref = row.metadata_ref if (row := Tree(tx, history_id).find(message_id)) else None
+    return next(map(decode_json, contents.get(tx, [ref]).values()), None)
+
+
+def replace_metadata(tx: Tx, history_id: int, message_id: str, metadata: object) -> None:
+    """Redact some of a message's metadata. Summaries may have been made from it."""
+    row = (tree := Tree(tx, history_id)).get(message_id)
+    contents.erase(tx, [row.metadata_ref])
+    ref = contents.put_one(tx, history_id, to_json(metadata))
+    tx.run(_SET_METADATA, **_group_of(row), at=row.depth, ref=ref)
+    summaries.drop_covering(tree, [path_to(row)])
     tx.run(_OWE, history_id=history_id)
 
 

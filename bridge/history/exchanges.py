@@ -24,6 +24,9 @@ def estimate_tokens(message: Message) -> int:
     """A token for every four bytes of UTF-8, a few for the message, and a flat rate for a file."""
     content = message.content
     tokens = _of_text(content) if isinstance(content, str) else sum(map(_of_part, content))
+    if isinstance(notes := message.metadata, dict) and "quoted" in notes:
+        # The gateway's prompts show what a message quotes.
+        tokens += _of_text(json.dumps(notes["quoted"], ensure_ascii=False))
     return _TOKENS_A_MESSAGE + tokens
 
 

@@ -27,12 +27,15 @@ from bridge.threads.generations import (
     open_generations,
     sender_digest,
 )
+from bridge.threads.overheard import OVERHEARD, trim
+from bridge.threads.provider_ids import already_seen as already_seen
+from bridge.threads.provider_ids import seen_digest as seen_digest
+from bridge.threads.quotes import keep_quotes
 from bridge.threads.records import Status, insert_records, record_row
 from bridge.threads.work import NO_WORK, Work
 from bridge.values.errors import BridgeError, QueueFullError, RateLimitedError
 from bridge.values.messages import Inbound
 
-_SEEN = select(seen.c.digest, seen.c.record_id).where(among(seen.c.digest, "digests"))
 _LATEST_REASON = (
     select(records.c.reason)
     .where(records.c.generation_id == bindparam("generation_id"))
@@ -88,6 +91,8 @@ class Accepted:
     """For the sender's eyes, this once. It is stored nowhere."""
     afterwards: Callable[[], Awaitable[None]] | None = None
     """The rest of a command's work, which later events need not wait for."""
+    too_early: bool = False
+    """The event may be about a part whose send is still to be settled."""
 
 
 @dataclass(slots=True)
@@ -176,14 +181,6 @@ class Allowances:
         self._tx.together(_WRITE, list(self._rows.values()))
 
 
-def seen_digest(tx: Tx, route: str, message_id: str) -> str:
-    return tx.digest("seen", route, message_id)
-
-
-def already_seen(tx: Tx, digests: list[str]) -> dict[str, int | None]:
-    return dict(tx.all(_SEEN, digests=digests))
-
-
 def admit(tx: Tx, arrivals: Sequence[Arrival]) -> list[Accepted | BridgeError]:
     """Store located arrivals, in order."""
     if not arrivals:
@@ -255,10 +252,13 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
             message.attachments,
             message.kind,
             message.value,
+            mentioned=message.mentioned,
+            forwarded=message.forwarded,
+            handle=message.handle if item.arrival.place.route.reacts else "",
         )
         values += [(owner, envelope.encode()), (owner, encode_text(message.text))]
     refs = iter(contents.put(tx, values))
-    rows, notices = [], []
+    rows, notices, quoting, listening = [], [], [], set()
     for item, record_id in zip(items, tx.new_ids(len(items)), strict=True):
         place, message, verdict = item.arrival.place, item.arrival.message, item.verdict
         generation_id, route = generation_of[place.thread], place.route
@@ -271,7 +271,17 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
             row["album"] = message.album and tx.digest("album", route.name, message.album)
         elif notice := _close(tx, row, item, verdict):
             notices.append((notice, item.news))
+        elif verdict.reason == OVERHEARD:
+            row["work"] = _work_of(tx, generation_id, item.arrival).encode()
+            listening.add(generation_id)
+        if message.quotes and row["work"]:
+            quoting.append((route, generation_id, record_id, message.quotes))
     ids = _insert(tx, new, rows)
+    # Only now, since one may quote another of the same batch.
+    for each in quoting:
+        keep_quotes(tx, *each)
+    for generation_id in listening:
+        trim(tx, generation_id)
     for notice, news in notices:
         queue_notice(tx, notice, news)
     return ids
@@ -324,6 +334,8 @@ def _work_of(tx: Tx, owner: int, arrival: Arrival) -> Work:
     attachments, work = arrival.message.attachments, arrival.work
     if arrival.message.kind != "message":
         work = replace(work, alone=True)
+    if arrival.message.quotes:
+        work = replace(work, has_quotes=True)
     if not attachments or all(each.data is None for each in attachments):
         return work
     refs = contents.put_some(tx, [(owner, each.data) for each in attachments])

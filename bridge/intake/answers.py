@@ -60,7 +60,7 @@ def _typed(tx: Tx, arrival: Arrival, head: RecordRow, question: Question) -> str
     if question.choices and isinstance(channel, HasSignatures):
         request = contents.get(tx, [head.text_ref]).get(head.text_ref, b"").decode()
         text = channel.unsigned(text, message.sender, request)
-    return None if files else match_answer(question, text)
+    return None if files or message.forwarded else match_answer(question, text)
 
 
 def _answer(tx: Tx, arrival: Arrival, head: RecordRow, answer: str) -> Result:

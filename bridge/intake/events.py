@@ -11,6 +11,7 @@ from sqlalchemy import select
 from bridge.intake import presses, steering
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.intake.answers import answer_or_admit
+from bridge.intake.reactions import react
 from bridge.store import Tx
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records
@@ -26,11 +27,13 @@ from bridge.values.messages import (
     Inbound,
     Moved,
     Press,
+    Reaction,
     Retraction,
     Unreadable,
 )
 from bridge.values.tokens import read_token
 
+T = TypeVar("T")
 T = TypeVar("T")
 Act = Callable[[Tx, Place, Arrival | None], Accepted | BridgeError]
 
@@ -79,6 +82,9 @@ def meaning_of(event: Event) -> Told:
             )
         case Press():
             return _pressed(event)
+        case Reaction(group=group):
+            message = replace(_wordless(event), group=group, mentioned=group)
+            return Meaning(message.target.address, message, act=_with_arrival(react, event))
         case Unreadable(notice=notice):
             verdict = Verdict("refused", "the channel cannot read it", notice, once=True)
             return Meaning(event.target.address, _wordless(event), verdict=verdict)
@@ -104,7 +110,7 @@ def _pressed(press: Press) -> Meaning:
     return Meaning(address, message, act=act)
 
 
-def _wordless(event: Press | Unreadable) -> Inbound:
+def _wordless(event: Press | Reaction | Unreadable) -> Inbound:
     return Inbound(id=event.id, target=event.target, sender=event.sender, text="")
 
 

@@ -15,6 +15,7 @@ from bridge.config.settings import Settings
 from bridge.delivery.settling import apply_reports
 from bridge.intake.admission import Accepted, Arrival, Verdict
 from bridge.intake.events import Act, Item, Meaning, Told, accept
+from bridge.intake.listening import overheard
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route
@@ -42,6 +43,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 TOO_LONG = f"a text has at most {MAX_TEXT_CHARS:,} characters"
+_SETTLES_IN_S = 1.0
 
 Command = Callable[[Arrival, str], Awaitable[Accepted]]
 """Stores and obeys a message that opens with its word, given the rest of the text. Later events
@@ -121,7 +123,12 @@ class Intake:
         elif arrival := self.arrival_of(route, event, event.message):
             arrival.retries_full, arrival.arrived = redelivers, arrived
             command = None if arrival.verdict else self._command_of(event)
-            return await self._take(Item(arrival.place, arrival, event.act), command)
+            item = Item(arrival.place, arrival, event.act)
+            accepted = await self._take(item, command)
+            while accepted.too_early and time.monotonic() < arrived + _SETTLES_IN_S:
+                await asyncio.sleep(_SETTLES_IN_S / 20)
+                accepted = await self._take(item)
+            return accepted
         return None
 
     def arrival_of(self, route: Route, event: Meaning, message: Inbound) -> Arrival | None:
@@ -138,6 +145,9 @@ class Intake:
         if not _allowed(route, message):
             return None
         check_address(message.target.address)
+        if message.group and groups == "listen" and not addressed and event.written:
+            # A command that was meant for another bot may hold a code.
+            return None if self._command_in(message) else overheard(self._arrival(route, message))
         if len(message.text) > MAX_TEXT_CHARS:
             if not event.written:
                 return None
@@ -164,7 +174,11 @@ class Intake:
         return self._command_in(written) if written else None
 
     def _command_in(self, message: Inbound) -> tuple[Command, str] | None:
-        if not message.text.lstrip().startswith("/") or message.kind != "message":
+        if (
+            not message.text.lstrip().startswith("/")
+            or message.kind != "message"
+            or message.forwarded
+        ):
             return None
         word, *rest = message.text.split(maxsplit=1)
         command = self.commands.get(word.lower())

@@ -21,6 +21,8 @@ from bridge.intake.admission import (
     charge,
     seen_digest,
 )
+from bridge.intake.listening import overheard
+from bridge.intake.reactions import unreact
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
@@ -38,12 +40,21 @@ from bridge.threads.generations import (
     sender_digest,
 )
 from bridge.threads.ids import history_id, record_of
-from bridge.threads.inputs import RETRACTED, close_steps, has_acted, own_refs, read_inputs
+from bridge.threads.inputs import EDITED, close_steps, has_acted, own_refs, read_inputs
+from bridge.threads.overheard import OVERHEARD, drop_unread
 from bridge.threads.questions import (
     close_question,
 )
-from bridge.threads.records import RecordRow, amend_records, live_records, lock_record, shut_out
+from bridge.threads.records import (
+    RETRACTED,
+    RecordRow,
+    amend_records,
+    live_records,
+    lock_record,
+    shut_out,
+)
 from bridge.threads.staleness import Stale, mark_stale
+from bridge.threads.unquoting import unquote_unsent
 from bridge.threads.work import NO_WORK, Work
 from bridge.values.errors import BridgeError
 
@@ -66,7 +77,6 @@ _LATEST_ALBUMS = (
 Result = Accepted | BridgeError
 
 CORRECTION = "an edit of an earlier message"
-_LEAD = "[Edited an earlier message to read:]\n"
 
 
 def stop(tx: Tx, arrival: Arrival) -> Result:
@@ -85,16 +95,17 @@ def stop(tx: Tx, arrival: Arrival) -> Result:
 def trails_album(arrival: Arrival) -> bool:
     """Whether this is a group's album item that counts only if another item mentioned us."""
     message, groups = arrival.message, arrival.place.route.config.groups
-    return bool(message.album) and message.group and not message.mentioned and groups == "mention"
+    return bool(message.album) and message.group and not message.mentioned and groups != "all"
 
 
 def join_album(tx: Tx, arrival: Arrival) -> Result:
-    """Nothing is stored of an album until one of its items has mentioned us."""
+    """An album starts no turn until one of its items has mentioned us."""
     album = tx.digest("album", arrival.place.route.name, arrival.message.album or "")
     generation = open_generations(tx, [arrival.place.thread]).get(arrival.place.thread)
     if generation and album in tx.scalars(_LATEST_ALBUMS, generation_id=generation.id):
         return admit(tx, [arrival])[0]
-    return ignored(arrival.place)
+    listens = arrival.place.route.config.groups == "listen"
+    return admit(tx, [overheard(arrival)])[0] if listens else ignored(arrival.place)
 
 
 def interrupt(tx: Tx, arrival: Arrival, accepted: Accepted) -> None:
@@ -124,6 +135,10 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     text = encode_text(message.text)
     # Providers also report link previews as edits. A redacted message is not brought back.
     if contents.get(tx, [original.text_ref]).get(original.text_ref, text) == text:
+        return ignored(arrival.place)
+    if original.reason == OVERHEARD:
+        return _edit_talk(tx, overheard(arrival), original, original_digest)
+    if message.group and not message.mentioned and arrival.place.route.config.groups == "listen":
         return ignored(arrival.place)
     if earlier := original.thread != arrival.place.thread:
         if not (place := _earlier_place(tx, arrival.place, original)):
@@ -164,6 +179,25 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     return newer
 
 
+def _edit_talk(tx: Tx, arrival: Arrival, original: RecordRow, original_digest: str) -> Result:
+    """What a turn has read stays as it was, and the next turn is told how it now reads."""
+    if original.thread != arrival.place.thread:
+        return ignored(arrival.place)
+    if not original.history_ids:
+        contents.erase(tx, [original.text_ref])
+        ref = contents.put_one(tx, original.generation_id, encode_text(arrival.message.text))
+        amend_records(tx, "text_ref", {original.id: ref})
+        digest = seen_digest(tx, original.route, arrival.message.id)
+        tx.insert(seen, [{"digest": digest, "record_id": original.id, "at": tx.now}])
+        return ignored(arrival.place)
+    message, work = replace(arrival.message, quotes=()), Work(corrects=(original.id,))
+    [newer] = admit(tx, [replace(arrival, message=message, work=work)])
+    if isinstance(newer, Accepted) and newer.record_id:
+        note_copy(tx, original.generation_id, newer.record_id, [original.id])
+        tx.run(_REPOINT, digest=original_digest, record_id=newer.record_id)
+    return newer
+
+
 def _acted_on(
     tx: Tx, original: RecordRow, carrier: RecordRow | None, line: list[RecordRow]
 ) -> RecordRow | None:
@@ -196,8 +230,15 @@ def _correct(
 
 
 def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
-    original = _record_seen_as(tx, seen_digest(tx, place.route.name, original_id), place)
+    unquote_unsent(tx, digest := seen_digest(tx, place.route.name, original_id))
+    if (original := _record_seen_as(tx, digest, place)) is None:
+        unreact(tx, digest)
     if original is None or original.reason == RETRACTED:
+        return ignored(place)
+    if original.reason == OVERHEARD and not original.history_ids:
+        # It may be an edit of what the history has.
+        remove_versions(tx, original)
+        drop_unread(tx, [original])
         return ignored(place)
     result = Accepted(None, place.thread_id, News(original.thread))
     line, config = open_records(tx, original.thread), place.route.config
@@ -321,7 +362,7 @@ def add_correction(tx: Tx, original: RecordRow, edit_id: int) -> None:
     [inputs] = read_inputs(tx, [record], [NO_WORK])
     said = inputs.said[0].message()
     metadata = {**(said.metadata or {}), "edits": _first_id(original)}
-    message = said._replace(content=_LEAD + inputs.said[0].text, metadata=metadata, ref=None)
+    message = said._replace(content=EDITED + inputs.said[0].text, metadata=metadata, ref=None)
     hosted.append_groups(tx, [Group(record.generation_id, [message])])
     amend_records(tx, "history_ids", {edit_id: message.id})
     note_copy(tx, record.generation_id, edit_id, [original.id])

@@ -19,6 +19,7 @@ from bridge.runtime.callers import Caller
 from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx
 from bridge.store.sql import among
+from bridge.store.tables.context import feedback, quotes
 from bridge.store.tables.people import former_links, links, numbers
 from bridge.store.tables.senders import pairings
 from bridge.store.tables.threads import aliases, authors, generations, states, thread_index
@@ -52,7 +53,7 @@ _IN_USE = union_all(
     ),
     *(
         select(table.c.sender).where(among(table.c.sender, "senders")).distinct()
-        for table in (generations, links, former_links, authors, states, pairings)
+        for table in (generations, links, former_links, authors, states, pairings, feedback, quotes)
     ),
     select(pairings.c.holder).where(among(pairings.c.holder, "senders")),
 )

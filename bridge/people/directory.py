@@ -25,6 +25,8 @@ from bridge.people.views import (
     ExportedFile,
     ExportedMessage,
     ExportedNote,
+    ExportedQuote,
+    ExportedReaction,
     ExportedState,
     ExportedStep,
     ExportedThread,
@@ -44,6 +46,7 @@ from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.people import people
 from bridge.store.tables.threads import generations, records, states
+from bridge.threads import feedback, quotes, unquoting
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.ids import record_of
@@ -197,6 +200,8 @@ def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
         people=[describe_person(tx, person) for person in reach.survivors],
         threads=[],
         shared_threads=[],
+        reactions=_reactions(tx, reach),
+        quoted=_quoted(tx, reach),
         person_state=[
             ExportedState(route=route, key=key, value=stored_json(values[ref]))
             for route, key, ref in rows
@@ -208,6 +213,24 @@ def _outline(tx: Tx, reach: Reach) -> tuple[Export, dict[int, _Share]]:
     shares = {row.generation_id: _Share("group", reach.senders) for row in in_groups}
     shares |= {row.id: _Share("left", reach.senders) for row in left_behind(tx, reach)}
     return document, shares | _own_shares(tx, reach)
+
+
+def _reactions(tx: Tx, reach: Reach) -> list[ExportedReaction]:
+    rows = tx.all(feedback.OF_SENDERS, senders=list(reach.senders))
+    given = feedback.read_feedback(tx, rows)
+    return [
+        ExportedReaction(message_id=str(row.record_id), emoji=each.emoji, at=each.at)
+        for row in rows
+        if (each := given.get(row.ref))
+    ]
+
+
+def _quoted(tx: Tx, reach: Reach) -> list[ExportedQuote]:
+    return [
+        ExportedQuote(message_id=str(row.record_id), text=text)
+        for row in tx.all(quotes.OF_SENDERS, senders=list(reach.senders))
+        if (text := unquoting.text_of(tx, row))
+    ]
 
 
 def _own_shares(tx: Tx, reach: Reach) -> dict[int, _Share]:
@@ -274,7 +297,7 @@ def _read(
     else:
         # Like the agent's steps and operators' notes, an error may quote the others.
         for record in thread.records:
-            record.error = None
+            record.error, record.feedback = None, []
     thread.waiting_files = [file for row in own if row.work for file in _waiting_files(tx, row)]
     return thread, [
         row

@@ -138,12 +138,28 @@ class ExportedState(BaseModel):
     value: Any
 
 
+class ExportedReaction(BaseModel):
+    message_id: str
+    emoji: str
+    at: datetime
+
+
+class ExportedQuote(BaseModel):
+    message_id: str
+    """Of the message that quotes."""
+    text: str
+
+
 class Export(BaseModel):
     exported_at: datetime
     people: list[Person]
     threads: list[ExportedThread]
     shared_threads: list[ExportedThread]
     """Their own messages in groups, and in the threads of people that they have left."""
+    reactions: list[ExportedReaction] = []
+    """Theirs, on any reply."""
+    quoted: list[ExportedQuote] = []
+    """Their words, where a message has quoted them."""
     person_state: list[ExportedState]
     pairings: list[Pairing]
     opt_outs: list[OptOut]

@@ -15,13 +15,16 @@ from bridge.channels.api import ApiConfig
 from bridge.channels.base import (
     Channel,
     ChannelContext,
+    Completes,
     DrawsCards,
     EditsMessages,
     HasOptOuts,
+    Reacts,
     SendsSlowly,
     ShowsDrafts,
     ShowsTyping,
     TakesWebhooks,
+    Unreported,
 )
 from bridge.channels.endpoint import Endpoint
 from bridge.channels.listing import as_text
@@ -72,6 +75,9 @@ class Route:
     """Whether participants read their replies from our own doors, which must then be told."""
     config_ref: int | None
     """Set on a route made at the doors."""
+    reacts: Reacts | None = None
+    completes: Completes | None = None
+    unreported: bool = False
 
     @property
     def opt_outs(self) -> bool:
@@ -240,7 +246,12 @@ class Routing:
                 f"so say who may write: {ALLOW_CHOICES}"
             )
         url = f"{self._public_url}/hooks/{name}" if self._public_url else None
-        context = ChannelContext(route=name, network=network or self._guarded, webhook_url=url)
+        context = ChannelContext(
+            route=name,
+            network=network or self._guarded,
+            webhook_url=url,
+            listens=config.groups == "listen",
+        )
         try:
             channel = config.channel.open(context)
             listed = config.allow if isinstance(config.allow, tuple) else None
@@ -264,6 +275,9 @@ class Routing:
             pairing=config.allow == "pairing",
             opt_out_words=channel.opt_out_words if isinstance(channel, HasOptOuts) else None,
             read_back=read_back,
+            reacts=channel if isinstance(channel, Reacts) and config.reactions != "off" else None,
+            completes=channel if isinstance(channel, Completes) else None,
+            unreported=isinstance(channel, Unreported) and channel.unreported,
             config_ref=config_ref,
         )
 

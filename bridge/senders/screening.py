@@ -21,7 +21,7 @@ from bridge.threads.work import NO_WORK, Work
 from bridge.values.codes import show_code
 from bridge.values.errors import ForbiddenError, InvalidRequestError, NotFoundError
 from bridge.values.failures import describe
-from bridge.values.messages import Event, Inbound, Press
+from bridge.values.messages import Event, Inbound, Press, Reaction
 from bridge.values.threads import check_address
 
 log = structlog.get_logger()
@@ -77,6 +77,13 @@ class Screening:
                 told = _with_code(route, message, code) if code else ""
                 raise ForbiddenError(told or "this sender has not been let in", code="not_paired")
         return await self.intake.submit(route, message, work, act=act)
+
+    async def react(self, route: Route, reaction: Reaction) -> Accepted:
+        """For our own doors, whose caller can be told no."""
+        event = meaning_of(reaction)
+        assert isinstance(event, Meaning)
+        assert event.message
+        return await self.submit(route, event.message, act=event.act)
 
     async def _pass_on(self, route: Route, events: list[Told], redelivers: bool) -> None:
         strangers: dict[Who, Inbound] = {}
@@ -146,7 +153,7 @@ def _touches_consent(route: Route, event: Meaning) -> bool:
         return bool(event.moves_to)
     if message.keyword:
         return True
-    if not route.opt_outs or message.attachments:
+    if not route.opt_outs or message.attachments or message.forwarded:
         return False
     return consent.meaning(route, message.text) not in (None, "yes")
 

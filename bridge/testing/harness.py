@@ -24,10 +24,11 @@ from bridge.gateway import Gateway, bind, host, open_gateway
 from bridge.threads.names import ThreadName, name_thread
 from bridge.threads.schedules import ListedSchedule
 from bridge.threads.views import Record
-from bridge.values.errors import ConfigError, ConflictError
+from bridge.values.errors import ConfigError, ConflictError, InvalidRequestError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
 from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender
+from bridge.values.quotes import Quote, forward
 from bridge.values.threads import thread_id_of
 from bridge.values.validation import explain
 
@@ -64,6 +65,8 @@ class Harness:
         files: Sequence[File] = (),
         language: str | None = None,
         claims: Mapping[str, Any] | None = None,
+        quoted: str | None = None,
+        forwarded: bool = False,
     ) -> Record:
         """Send a message, and return the record of its turn once that has ended or paused.
 
@@ -76,7 +79,9 @@ class Harness:
             id=secrets.token_hex(16),
             target=target,
             sender=Sender(target.address, None, language_tag(language), claims or {}),
-            text=text,
+            text=forward(text) if forwarded else text,
+            forwarded=forwarded,
+            quotes=(Quote(text=quoted),) if quoted else (),
             attachments=tuple(
                 Attachment(name=f.name, media_type=f.media_type, data=f.data) for f in files
             ),
@@ -134,6 +139,15 @@ class Harness:
         if not (record_id := await self.gateway.waking.run_early(row.id)):
             raise ConflictError("the schedule's last run still waits, or its thread is at a limit")
         return await self._outcome(record_id)
+
+    async def react(self, reply: Record, emoji: str, *, user: str = "user") -> Record:
+        """React to a record's reply. Return the record of the turn that this starts, on a route
+        that asks for one, or else that same record with its `feedback`."""
+        body = {"user": user, "emoji": emoji}
+        done = await self.call("POST", f"messages/{reply.message_id}/reactions", json=body)
+        if done.status != 200:
+            raise InvalidRequestError(done.json["detail"])
+        return await self._outcome(int(done.json["turn"] or reply.message_id))
 
     async def history(self, user: str = "user") -> Sequence[Entry]:
         named = await self._named(user)

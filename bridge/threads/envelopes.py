@@ -24,6 +24,9 @@ class Envelope:
     attachments: tuple[Attachment, ...] = ()
     kind: TurnKind = "message"
     value: str | None = None
+    mentioned: bool = False
+    forwarded: bool = False
+    handle: str = ""
 
     def encode(self) -> bytes:
         target, sender = self.target, self.sender
@@ -51,6 +54,12 @@ class Envelope:
             ]
         if self.kind != "message":
             stored["kind"], stored["value"] = self.kind, self.value
+        if self.mentioned:
+            stored["mentioned"] = True
+        if self.forwarded:
+            stored["forwarded"] = True
+        if self.handle:
+            stored["id"] = self.handle
         return to_json(stored)
 
     @classmethod
@@ -68,6 +77,9 @@ class Envelope:
             tuple(map(_attachment, named["files"])) if "files" in named else (),
             named.get("kind", "message"),
             named.get("value"),
+            mentioned="mentioned" in named,
+            forwarded="forwarded" in named,
+            handle=named.get("id", ""),
         )
 
 

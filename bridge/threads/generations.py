@@ -302,5 +302,13 @@ def lock_open_generation(tx: Tx, thread: str) -> GenerationRow | None:
     return tx.first(OPEN_OF_THREADS, threads=[thread])
 
 
+def lock_by_id(tx: Tx, generation_id: int) -> GenerationRow | None:
+    """None if it has been closed."""
+    for each in read_generations(tx, [generation_id]).values():
+        if (row := lock_open_generation(tx, each.thread)) and row.id == generation_id:
+            return row
+    return None
+
+
 def read_generations(tx: Tx, ids: list[int]) -> dict[int, GenerationRow]:
     return {row.id: row for row in tx.all(GENERATIONS, ids=ids)}

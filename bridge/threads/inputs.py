@@ -23,11 +23,13 @@ from bridge.history.codec import NewMessage
 from bridge.store import Tx, contents
 from bridge.threads.envelopes import Envelope
 from bridge.threads.ids import history_id
-from bridge.threads.records import RecordRow, live_records
+from bridge.threads.quotes import IN_METADATA, read_quotes
+from bridge.threads.records import RETRACTED, RecordRow, live_records
 from bridge.threads.work import NO_WORK, Asked, Work
 from bridge.values.history import ToolCallPart
+from bridge.values.quotes import Quote
 
-RETRACTED = "retracted by the sender"
+EDITED = "[Edited an earlier message to read:]\n"
 
 
 @dataclass(slots=True)
@@ -41,6 +43,7 @@ class Said:
     file_refs: tuple[int | None, ...]
     by_operator: bool = False
     corrects: str | None = None
+    quotes: Sequence[Quote] = ()
 
     def message(self) -> NewMessage:
         sender = self.envelope.sender
@@ -52,6 +55,8 @@ class Said:
             metadata = {**(metadata or {}), "corrects": self.corrects}
         if (kind := self.envelope.kind) != "message":
             metadata = {**(metadata or {}), "kind": kind, "value": self.envelope.value}
+        if self.quotes:
+            metadata = {**(metadata or {}), IN_METADATA: [each.as_json() for each in self.quotes]}
         return NewMessage(history_id(self.record_id), "user", self.text, metadata, self.text_ref)
 
 
@@ -64,6 +69,10 @@ class Inputs:
     memo: Any = None
     dropped: Question | None = None
     """The question that its sender has missed, if that ends the turn."""
+
+    @property
+    def quotes(self) -> Sequence[Quote]:
+        return () if self.work is NO_WORK else [q for said in self.said for q in said.quotes]
 
     def opening(self, heard: Sequence[NewMessage] = ()) -> list[NewMessage]:
         """What goes into the history ahead of the turn's steps. `heard` has the files too."""
@@ -112,8 +121,9 @@ def read_inputs(tx: Tx, rows: Sequence[RecordRow], works: Sequence[Work]) -> lis
         envelope = Envelope.decode(values[row.envelope_ref])
         text = values[row.text_ref].decode()
         corrects = history_id(work.corrects[-1]) if work.corrects else None
+        quotes = read_quotes(tx, [row.id])[row.id] if work.has_quotes else ()
         return Said(
-            row.id, text, row.text_ref, envelope, work.file_refs, work.by_operator, corrects
+            row.id, text, row.text_ref, envelope, work.file_refs, work.by_operator, corrects, quotes
         )
 
     found = []

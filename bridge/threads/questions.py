@@ -10,7 +10,7 @@ from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.outbox import outbox
+from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
 from bridge.threads.inputs import asked_refs, decode_question
 from bridge.threads.records import RecordRow, amend_records, resume_record
@@ -28,6 +28,7 @@ _UNSENT = select(outbox.c.id).where(
     outbox.c.id > bindparam("asked"),
     among(outbox.c.status, "statuses"),
     outbox.c.unknown_outcomes == 0,
+    NO_REACTION,
 )
 
 

@@ -33,6 +33,8 @@ Status = Literal[
     "accepted", "paused", "answered", "silent", "merged", "cancelled", "refused", "failed"
 ]
 
+RETRACTED = "retracted by the sender"
+
 OPEN = and_(records.c.closed_at.is_(None), records.c.kind != "operator")
 """Waiting for its turn, in it, or paused. A scheduled operator send holds no place in line."""
 

@@ -12,14 +12,16 @@ from sqlalchemy import bindparam, or_, select
 from bridge.agents.turn import Audience, Question
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.outbox import outbox
+from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
 from bridge.threads.answers import answer_files
 from bridge.threads.envelopes import Envelope
+from bridge.threads.feedback import Feedback, feedback_on
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.inputs import asked_refs, decode_answer, decode_question
 from bridge.threads.offers import decode_reply
 from bridge.threads.questions import open_question, question_id
+from bridge.threads.quotes import read_quotes
 from bridge.threads.records import RECORDS, RecordRow, Status
 from bridge.threads.work import Asked, Outcome, Work
 from bridge.values.cards import Button, Card
@@ -31,13 +33,22 @@ DeliveryStatus = Literal[
     "failed", "held", "pending", "sending", "discarded", "accepted", "delivered", "sent"
 ]
 # A reply is as far along as its most troubled part.
-_WORST_FIRST = ("failed", "held", "sending", "pending", "discarded", "accepted", "delivered")
+_WORST_FIRST = (
+    "failed",
+    "held",
+    "sending",
+    "pending",
+    "discarded",
+    "accepted",
+    "sent",
+    "delivered",
+)
 FOR_READERS = "read"
 """The context in which a record is written out with its error."""
 UNEXPIRED = or_(records.c.closed_at.is_(None), records.c.closed_at > bindparam("since"))
 VISIBLE = RECORDS.where(IS_OPEN, UNEXPIRED)
 _PARTS = select(outbox.c.record_id, outbox.c.status, outbox.c.reason).where(
-    among(outbox.c.record_id, "ids")
+    among(outbox.c.record_id, "ids"), NO_REACTION
 )
 
 
@@ -49,6 +60,13 @@ class DeliveryState(BaseModel):
 class FileNote(BaseModel):
     name: str
     media_type: str
+
+
+class Quoted(BaseModel):
+    text: str | None
+    """Null if it is not known, or has been erased."""
+    name: str | None
+    ours: bool
 
 
 class Usage(BaseModel):
@@ -89,6 +107,13 @@ class Record(BaseModel):
     text_by: Literal["sender", "operator"] = "sender"
     """Who wrote `text`. An operator can edit a message, and run its turn again."""
     files: list[FileNote] = []
+    quotes: list[Quoted] = []
+    """What the message replies to."""
+    forwarded: bool = False
+    reaction: str | None = None
+    """The agent's emoji on the message."""
+    feedback: list[Feedback] = []
+    """Participants' emoji on the reply, oldest first."""
     interim: list[str] = []
     """What the agent sent ahead of its answer."""
     answer: str | None = None
@@ -133,7 +158,7 @@ def describe_records(tx: Tx, rows: Sequence[RecordRow]) -> list[Record]:
     }
     for work in (Work.decode(row.work) for row in rows):
         refs.update(work.interim_refs, [work.notice_ref, work.elements_ref, work.operator_ref])
-        refs.update(*map(asked_refs, work.asked))
+        refs.update([work.reaction_ref], *map(asked_refs, work.asked))
     values = contents.get(tx, refs)
     parts = defaultdict(list)
     for part in tx.all(_PARTS, ids=[row.id for row in rows]):
@@ -168,6 +193,12 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         files=[
             FileNote(name=each.name, media_type=each.media_type) for each in envelope.attachments
         ],
+        quotes=[Quoted(**each.as_json()) for each in read_quotes(tx, [row.id])[row.id]]
+        if work.has_quotes
+        else [],
+        forwarded=envelope.forwarded,
+        reaction=text(work.reaction_ref),
+        feedback=feedback_on(tx, [row.id])[row.id] if work.has_feedback else [],
         interim=list(filter(None, map(text, work.interim_refs))),
         answer=said if is_answer else None,
         cards=list(reply.cards) if reply else [],

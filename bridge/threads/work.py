@@ -88,6 +88,11 @@ class Work:
     trial: Trial | None = None
     wasted_runs: int = 0
     """Those that could not commit, since the turn last paused, waited or was started over."""
+    reaction_ref: int | None = None
+    """The agent's emoji on the message."""
+    has_quotes: bool = False
+    has_feedback: bool = False
+    """These two spare other records a look at those tables."""
 
     def encode(self) -> str | None:
         if self is NO_WORK:

@@ -28,10 +28,12 @@ from bridge.threads.state import StateChange
 from bridge.turn import endings
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
+from bridge.turn.context import gather_context, needs_context
 from bridge.turn.earlier_files import EarlierFiles
 from bridge.turn.files import Heard, hear
 from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
+from bridge.turn.reacting import in_words
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError
 from bridge.values.failures import describe
@@ -62,6 +64,8 @@ class Answering:
         WAITED_S.set(began - since if since else 0)
         said: Sequence[NewMessage] = ()
         try:
+            if needs_context(begun):
+                await gather_context(self._store, begun)
             heard = await hear(self._store, self._agents, begun, room)
             said = heard.messages
             if begun.generation.mode == "manual":
@@ -189,6 +193,10 @@ class _Run:
             kind=envelope.kind,
             value=envelope.value,
             group=envelope.group,
+            mentioned=envelope.group and any(said.envelope.mentioned for said in inputs.said),
+            quotes=inputs.quotes,
+            forwarded=envelope.forwarded
+            or any(said.envelope.forwarded for said in inputs.said[:-1]),
             files=self._heard.files,
             answers=inputs.answers,
             memo=inputs.memo,
@@ -227,8 +235,10 @@ class _Run:
             if isinstance(text, Reply):
                 text = turn.take(text) or None
             text = presence.text[streamed_before:] if text is None else text
+            if turn.reaction and not (text or turn.attached or turn.displayed):
+                text = in_words(begun, turn.reaction)
             result, reply = _answered(begun, turn, self._heard, text)
-        result.seen, result.ran = self._seen, True
+        result.seen, result.ran, result.reaction = self._seen, True, turn.reaction
         if reply:
             result.parts = await begun.route.render(reply)
         return result

@@ -44,6 +44,7 @@ from bridge.threads.state import StateChange, save_states
 from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, outages
 from bridge.turn.beginning import Begun
+from bridge.turn.reacting import commit_reaction
 from bridge.turn.scheduling import save_schedules
 from bridge.values.failures import Error
 from bridge.values.messages import Part, Reply
@@ -96,6 +97,7 @@ class Result:
     scheduled: Sequence[Change] | None = None
     """Set if the agent's run came to its end."""
     handoff: bool = False
+    reaction: str | None = None
     wait: Wait | None = None
     ran: bool = False
     """Whether it shows if the agent is up: it answered, asked, or asked to be tried again."""
@@ -230,6 +232,9 @@ class Committing:
         heads = queue_replies(tx, [reply for reply, _ in replies], self._claim_s)
         for (_, outcome), head in zip(replies, heads, strict=True):
             outcome.head = outcome.head or head
+        for each in good:
+            if emoji := each.result.reaction:
+                commit_reaction(tx, each.result.begun, emoji, each.outcome.news)
         _note_waits(tx, good)
 
 

@@ -22,6 +22,7 @@ from bridge.values.errors import Retry, StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Attachment, File
+from bridge.values.quotes import set_off
 
 log = structlog.get_logger()
 
@@ -73,7 +74,8 @@ async def _text_with(
         if file is None:
             lines.append(f"[The file {attachment.name} could not be read.]")
         elif attachment.voice and transcribe:
-            lines.append(await _transcript(transcribe, file, said.record_id))
+            spoken = await _transcript(transcribe, file, said.record_id)
+            lines.append(set_off(spoken) if said.envelope.forwarded else spoken)
     return "\n".join(filter(None, lines))
 
 

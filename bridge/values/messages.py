@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from bridge.values.cards import Button, Card, InvalidReplyError, as_buttons, listed
 from bridge.values.limits import MAX_BODY_BYTES, MAX_BUTTONS, MAX_CARDS, MAX_TEXT_CHARS
+from bridge.values.quotes import Quote
 
 TurnKind = Literal["message", "press", "reaction", "event"]
 
@@ -81,6 +82,13 @@ class Inbound:
     """Any other than a message has a turn to itself, and is no command and no answer."""
     value: str | None = None
     """What the agent gets as `turn.value`."""
+    quotes: tuple[Quote, ...] = ()
+    """What it replies to. One that has only its `id` is looked up."""
+    forwarded: bool = False
+    """Whether it carries a forward, which `text` has as `quotes.forward` writes it. Then it is no
+    command, no opt-out and no answer."""
+    handle: str = ""
+    """What the channel needs in order to react to it, if its target does not have that."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,6 +123,24 @@ class Press:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Reaction:
+    """A participant changed their emoji on the message for which `send` returned `to`.
+
+    A `Retraction` of its `id` also takes back the emoji that it added.
+    """
+
+    id: str
+    target: Target
+    sender: Sender
+    to: str
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    replaces: bool = False
+    """Whether `added` is all that they now have on it."""
+    group: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class DeliveryReport:
     """The provider's later word on the part for which `send` returned `provider_id`.
 
@@ -145,7 +171,7 @@ class Unreadable:
     notice: str
 
 
-Event = Inbound | Edit | Retraction | Press | DeliveryReport | Moved | Unreadable
+Event = Inbound | Edit | Retraction | Press | Reaction | DeliveryReport | Moved | Unreadable
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,8 @@ async def messages(run, gateway):
     (run.folder / "a.png").write_bytes(b"png")
     sent = await run.json("messages", "send", "test", "user", "-", "--file", "a.png", stdin="hi")
     assert sent["answer"] == "Got hi and 1 files"
+    assert "👍" in (await run("messages", "react", "test", "user", sent["message_id"], "+1")).out
+    assert "👍 from user" in (await run("messages", "show", "test", sent["message_id"])).out
     assert "a.png (image/png)" in (await run("messages", "show", "test", sent["message_id"])).out
     assert "failed" in (await run("messages", "send", "test", "other", "fail", code=1)).out
     assert "bridge:test:user" in (await run("threads", "list", "test")).out

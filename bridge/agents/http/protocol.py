@@ -11,6 +11,7 @@ from bridge.agents.prompts import parts_of
 from bridge.agents.steps import Returned, as_json, fits_history, returned
 from bridge.agents.turn import Answered, Question, Turn
 from bridge.values.cards import Button, Card
+from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, InvalidRequestError, Retry
 from bridge.values.history import MediaPart, Message, ToolCallPart, ToolResultPart
 from bridge.values.json_text import read_json
@@ -24,7 +25,12 @@ def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
         "generation": turn.generation,
         "route": turn.route,
         "sender": turn.sender,
+        "channel": turn.channel,
         "group": turn.group,
+        "mentioned": turn.mentioned,
+        "quoted": turn.quoted,
+        "quotes": [each.as_json() for each in turn.quotes],
+        "forwarded": turn.forwarded,
         "kind": turn.kind,
         "text": turn.text,
         "value": turn.value,
@@ -131,6 +137,7 @@ class Answer(_Shape):
     handoff: bool | None = None
     schedule: tuple[_Schedule, ...] | None = None
     unschedule: tuple[str, ...] | None = None
+    react: str | None = None
     question: _Question | None = None
     memo: Any = None
     error: Any = None
@@ -164,6 +171,10 @@ class Answer(_Shape):
             raise error
         if self.retry:
             raise Retry(self.retry.after_seconds if isinstance(self.retry, _Retry) else None)
+        if self.react:
+            if not (emoji := as_emoji(self.react)):
+                raise AgentError("the agent's react is not one emoji, or the name of one")
+            turn.react(emoji)
         if asked := self.question:
             if self.files or self.state or self.handoff:
                 raise AgentError("the agent sent files, state or a handoff with its question")

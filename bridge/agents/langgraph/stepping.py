@@ -80,6 +80,8 @@ class Stepping(BaseCallbackHandler):
             for data, name, media_type in files:
                 turn.attach(File(data=data, name=name, media_type=media_type))
             turn.handed_off |= handed_off
+        for (emoji,) in self._journal.of("reaction"):
+            turn.reaction = emoji
         for (elements,) in self._journal.of("displayed"):
             turn.display(from_json(elements))
         for (changes,) in self._journal.of("scheduled"):
@@ -129,6 +131,8 @@ class Stepping(BaseCallbackHandler):
         if changes := turn.agenda.changes[self._scheduled :]:
             self._scheduled += len(changes)
             self._journal.add("scheduled", _CHANGES.dump_json(changes))
+        if turn.reaction and [turn.reaction] not in map(list, [*self._journal.of("reaction")][-1:]):
+            self._journal.add("reaction", turn.reaction)
         outermost = turn.steps.digest("within", task.partition("|")[0])
         steps = self.steps_in(written, outermost if space else "")
         # A subgraph's calls stay in the history only if it passes them on, or never finishes.

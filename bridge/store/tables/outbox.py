@@ -13,7 +13,7 @@ from bridge.store.tables.base import (
     row_id,
 )
 
-# One row for each part. A part that was sent is deleted, unless its provider will report on it.
+# One row for each part. A part that was sent is deleted, unless its provider may name it again.
 outbox = Table(
     "outbox",
     metadata,
@@ -39,7 +39,7 @@ outbox = Table(
     Column("extra_ref", Id),
     Column("file_ref", Id),
     Column("draft", Text),
-    # A digest of the id by which the provider will report on it.
+    # A digest of the id by which a report, a reaction or a quote names it.
     Column("reported_as", Digest),
     Column("reason", Text),
     Column("queued_at", Time, nullable=False),
@@ -56,6 +56,10 @@ outbox = Table(
     partial_index("outbox_reported", "reported_as", where="reported_as IS NOT NULL"),
     partial_index("outbox_stopped", "route", "status", "id", where="due_at IS NULL"),
 )
+
+REACTION = 9
+"""The precedence of an emoji on a participant's message, which is no part of the reply."""
+NO_REACTION = outbox.c.precedence != REACTION
 
 account_outages = Table(
     "account_outages",

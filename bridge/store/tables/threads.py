@@ -105,6 +105,12 @@ records = Table(
     partial_index("records_open", "generation_id", "id", where="closed_at IS NULL"),
     partial_index("records_due", "due_at", where="due_at IS NOT NULL"),
     partial_index("records_drafted", "id", where="draft IS NOT NULL"),
+    partial_index(
+        "records_overheard",
+        "generation_id",
+        "id",
+        where="reason = 'overheard' AND history_ids IS NULL",
+    ),
 )
 
 # Who wrote what in a group or a person's thread, and in the latter whom an operator wrote to.
