@@ -78,6 +78,10 @@ class Call:
     digests: set[str] = field(default_factory=set)
     """For the audit log: what the call turned out to mean, however it was spelled."""
 
+    async def identify_again(self) -> None:
+        """After a wait, in which the key may have been revoked or lost a route."""
+        self.caller = await self.gateway.keys.identify(_bearer(self.request))
+
     async def route(self) -> Route:
         return await self.gateway.routing.get(self.request.path_params["route"])
 
@@ -164,10 +168,7 @@ class Door:
     async def _identify(self, gateway: Gateway, request: Request) -> Caller:
         if not self.grants:
             return _NOBODY
-        scheme, _, key = request.headers.get("authorization", "").strip().partition(" ")
-        if scheme.lower() != "bearer" or not key.strip():
-            raise UnauthorizedError("send a key, as Authorization: Bearer KEY")
-        caller = await gateway.keys.identify(key.strip())
+        caller = await gateway.keys.identify(_bearer(request))
         if connection := request.get(SCOPE_KEY):
             connection.count_as_keyed()
         return caller
@@ -179,6 +180,13 @@ class Door:
             raise ForbiddenError(f"this door needs the {' or '.join(self.grants)} grant")
         if "route" in call.request.path_params:
             call.caller.require_routes([check_route_name(call.request.path_params["route"])])
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, key = request.headers.get("authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise UnauthorizedError("send a key, as Authorization: Bearer KEY")
+    return key.strip()
 
 
 def _response(call: Call, answer: object) -> Response:

@@ -78,6 +78,7 @@ async def get_inbox(call: Call, query: InboxFilter) -> InboxPage:
         call.caller.require_routes([check_route_name(query.route)])
     if query.version and query.wait_seconds:
         await call.gateway.inbox.wait_for_change(query.version, query.wait_seconds)
+        await call.identify_again()
     wanted = Wanted(**query.model_dump(exclude={"version", "wait_seconds"}))
     page = await call.gateway.inbox.page(call.caller, wanted)
     if query.route and not any(page.counts.values()):

@@ -32,10 +32,11 @@ from bridge.store.tables.threads import generations, thread_index
 from bridge.threads import waits as waiting
 from bridge.threads.assignments import assignees
 from bridge.threads.generations import OPEN_ID, read_generations
+from bridge.threads.handles import handle_of
 from bridge.threads.names import ThreadName
 from bridge.threads.questions import open_question
 from bridge.threads.records import live_records
-from bridge.threads.waits import Kind
+from bridge.threads.waits import MOST_IDS, Kind
 from bridge.values.errors import InvalidRequestError
 from bridge.values.times import moment
 
@@ -43,7 +44,6 @@ Reason = Literal["question", "handoff", "failed_turn", "undelivered"]
 
 FAILURES_AHEAD = 20
 """So many of a page's failed turns, and of its undelivered replies, keep their places in it."""
-MOST_IDS = 100
 LOOK_EVERY_S = 0.2
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -100,6 +100,8 @@ _VERSION = select(
 class Item(BaseModel):
     route: str
     thread_id: str
+    handle: str
+    """What the console's address calls the thread."""
     reason: Reason
     since: datetime
     name: str | None
@@ -116,7 +118,7 @@ class Item(BaseModel):
     count: int
     """How many turns have failed, or parts were not delivered. Otherwise 1."""
     message_ids: list[str] = []
-    """The paused message, or the first hundred that have failed."""
+    """The paused message, the first hundred that have failed, or that of the first part."""
     delivery_ids: list[str] = []
     """The first hundred parts."""
 
@@ -135,6 +137,8 @@ class InboxPage(Page[Item]):
     waiting: Waiting
     version: str
     """Changes when something begins or ends waiting, or is assigned."""
+    at: datetime
+    """The gateway's time, to measure waits against."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,6 +206,7 @@ def read_page(tx: Tx, caller: Caller, wanted: Wanted, retention_s: float) -> Inb
             unassigned=sum(row.size for row in pressing if row.assignee is None),
         ),
         version=_versions(tx, [None])[0],
+        at=moment(tx.now),
     )
 
 
@@ -296,15 +301,17 @@ def _describe(tx: Tx, firsts: Sequence[Row], retention_s: float) -> list[Item]:
     refs |= {n: row.text_ref for n, row in parts.items()}
     texts, items = openings(tx, refs.values()), []
     for row in firsts:
-        own, preview = ids[row.generation_id, row.kind, row.route], shown[row.generation_id]
+        owner = owners[row.generation_id]
+        own, preview = ids[owner.id, row.kind, row.route], shown[owner.id]
         item = Item(
             route=row.route,
-            thread_id=thread_ids[owners[row.generation_id].thread_id_ref].decode(),
+            thread_id=thread_ids[owner.thread_id_ref].decode(),
+            handle=handle_of(owner.id, owner.thread),
             reason=_reason(row.kind),
             since=moment(row.since),
             name=preview.name,
             preview=preview.latest if row.kind == "attended" else preview.message,
-            assignee=assigned.get(row.generation_id),
+            assignee=assigned.get(owner.id),
             count=len(own),
         )
         if row.kind == "question":
@@ -313,6 +320,7 @@ def _describe(tx: Tx, firsts: Sequence[Row], retention_s: float) -> list[Item]:
             item.cause, item.message_ids = records[row.id].reason, own[:MOST_IDS]
         elif row.kind == "undelivered":
             item.cause, item.delivery_ids = parts[row.id].reason, own[:MOST_IDS]
+            item.message_ids = [str(parts[row.id].record_id)]
         else:
             item.participant_wrote_last = row.kind == "handoff"
         if row.kind in _FAILURES:

@@ -25,12 +25,14 @@ from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records, thread_index
+from bridge.threads.assignments import assignees
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_records
 from bridge.threads.handles import handle_of
 from bridge.threads.names import ThreadName, find_person, person_routes
 from bridge.threads.questions import open_question
 from bridge.threads.views import UNEXPIRED, Record, describe_records
+from bridge.threads.waits import failed_turns
 from bridge.threads.work import Work
 from bridge.values.threads import PERSON_PREFIX
 from bridge.values.times import maybe_moment, moment
@@ -96,6 +98,11 @@ class ThreadSummary(BaseModel):
     preview_by: Speaker | None = None
 
 
+class FailedTurn(BaseModel):
+    route: str
+    message_id: str
+
+
 class ThreadStatus(BaseModel):
     thread_id: str
     digest: str
@@ -116,6 +123,9 @@ class ThreadStatus(BaseModel):
     additions: list[Record] = []
     """The messages that wait behind the question, oldest first. Read them before answering."""
     blocked_reply: DeliveryPart | None = None
+    assignee: str | None = None
+    failed: list[FailedTurn] = []
+    """The first hundred of its failed turns that are still in the inbox."""
 
 
 class Excerpt(BaseModel):
@@ -193,6 +203,9 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
         status.mode, status.queue_depth = generation.mode, generation.waiting
         status.handle = handle_of(generation.id, generation.thread)
         status.blocked_reply = blocked_part(tx, generation.id)
+        status.assignee = assignees(tx, [generation.id]).get(generation.id)
+        failed = failed_turns(tx, generation.id)
+        status.failed = [FailedTurn(route=route, message_id=str(n)) for n, route in failed]
     line = open_records(tx, thread.digest)
     for head in line[:1]:
         status.head_message_id, status.waiting_since = str(head.id), maybe_moment(head.accepted_at)

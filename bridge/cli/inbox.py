@@ -146,7 +146,7 @@ def _who_has(assignment: Json) -> str:
 
 def _row(item: Json) -> Json:
     question, replied = item["question"], item["participant_wrote_last"] is False
-    ids = [question["id"]] if question else item["message_ids"] or item["delivery_ids"]
+    ids = [question["id"]] if question else item["delivery_ids"] or item["message_ids"]
     more = [f"+{item['count'] - 3}"] if item["count"] > 3 else []
     return {
         "wait": _wait(item["since"]),

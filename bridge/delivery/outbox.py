@@ -93,8 +93,10 @@ _KEEP_SENT = _ONE.values(
     **dict.fromkeys(("parked_at", "reason", "draft"), null()),
     **bound("reported_as"),
 )
-_STOP = _SOME.where(outbox.c.status != "forgotten").values(
-    due_at=null(), parked_at=null(), **bound("status", "reason")
+_STOP = (
+    _SOME.where(outbox.c.status != "forgotten")
+    .values(due_at=null(), parked_at=null(), **bound("status", "reason"))
+    .returning(outbox.c.id)
 )
 _HOLD_IF_IT_FAILS = _SOME.where(_SENDING).values(hold_on="any")
 _HOLD_ALL = (
@@ -297,10 +299,11 @@ def keep_sent(tx: Tx, named: Mapping[int, str], refs: list[int | None]) -> None:
 
 
 def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | None) -> None:
-    if rows:
-        tx.run(_STOP, ids=[row.id for row in rows], status=status, reason=reason)
+    ids = [row.id for row in rows]
+    stopped = set(tx.scalars(_STOP, ids=ids, status=status, reason=reason) if ids else ())
     if status in _STUCK:
-        _await_operator(tx, rows)
+        # A provider's report holds no lock on the queue, so its part may just have been erased.
+        _await_operator(tx, [row for row in rows if row.id in stopped])
     else:
         waits.end(tx, [row.id for row in rows if row.status in _STUCK])
     for row in rows if status == "failed" else ():
@@ -374,8 +377,8 @@ def withdraw_parts(tx: Tx, rows: Sequence[PartRow], reason: str | None = None) -
         tx.run(_EMPTY, ids=[row.id for row in rows])
     else:
         _return_drafts(tx, rest)
-        waits.end(tx, [row.id for row in rest if row.status in _STUCK])
         delete_parts(tx, [row.id for row in rest])
+        waits.end(tx, [row.id for row in rest if row.due_at is None])
 
 
 def withdraw_records(tx: Tx, record_ids: list[int]) -> None:

@@ -17,7 +17,7 @@ from typing import Literal
 from sqlalchemy import bindparam, case, delete, func, literal_column, select, update
 
 from bridge.store import Tx
-from bridge.store.sql import among, upsert
+from bridge.store.sql import among, checked, upsert
 from bridge.store.tables.base import Time
 from bridge.store.tables.inbox import waits
 from bridge.store.tables.people import links
@@ -25,12 +25,21 @@ from bridge.store.tables.threads import generations, records, thread_index
 
 Kind = Literal["question", "handoff", "attended", "failed_turn", "undelivered"]
 
+MOST_IDS = 100
+"""How many of a thread's failures are named at a time."""
+
 _NOW = bindparam("now", type_=Time)
 _BEGIN = upsert(waits)
 _END = delete(waits).where(among(waits.c.id, "ids"))
 _END_ALL = delete(waits).where(among(waits.c.generation_id, "ids"))
 _END_ON_ROUTE = _END_ALL.where(waits.c.route == bindparam("route"))
 _BY_ID = select(waits).where(among(waits.c.id, "ids"))
+_FAILED = (
+    select(waits.c.id, waits.c.route)
+    .where(waits.c.generation_id == bindparam("id"), checked(waits.c.kind == "failed_turn"))
+    .order_by(waits.c.id)
+    .limit(MOST_IDS)
+)
 _ONE = update(waits).where(waits.c.id == bindparam("id"))
 _ATTEND = _ONE.values(kind="attended", since=_NOW)
 _HEAR = _ONE.values(
@@ -78,6 +87,11 @@ def end_all(tx: Tx, generation_ids: list[int]) -> None:
 
 def is_waiting(tx: Tx, own_id: int) -> bool:
     return tx.first(_BY_ID, ids=[own_id]) is not None
+
+
+def failed_turns(tx: Tx, generation_id: int) -> list[tuple[int, str]]:
+    """Each record's id and route."""
+    return [(row.id, row.route) for row in tx.all(_FAILED, id=generation_id)]
 
 
 def hand_off(tx: Tx, generation_id: int, route: str | None = None) -> None:

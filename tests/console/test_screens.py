@@ -44,6 +44,7 @@ async def test_the_charts_follow_traffic_and_count_a_busy_period_in_full(
     monkeypatch.setattr(activity, "STRIDE", 2)
     monkeypatch.setattr(activity, "MOST_STRIDES", 1)
     await console.sign_in()
+    await console.go("Overview")
     await expect(console.page.get_by_role("img", name="Turns: 0 answered")).to_be_visible()
     application.refuse()
     for user in "xyz":
@@ -223,6 +224,7 @@ async def test_a_broken_route_is_shown_with_its_cause_and_can_be_mended(console,
     elsewhere = replace(gateway.gateway.routes, sealer=Sealer("another key"))
     await elsewhere.put("shop", {"agent": "echo", "channel": {"kind": "api"}})
     await console.sign_in()
+    await console.go("Overview")
     await expect(console.page.get_by_text("The route shop is broken")).to_be_visible()
     await console.go("Routes")
     await expect(cause := console.page.get_by_text("stored under another")).to_be_visible()

@@ -16,7 +16,11 @@ async def desk(database_url, tmp_path):
             "agents": {"desk": {"kind": "python", "target": agent}},
             "routes": dict.fromkeys("abc", route | {"turns_per_hour": 0}),
         }
-        options = {"database_url": database_url, "data_dir": tmp_path / "data"}
+        options = {
+            "database_url": database_url,
+            "data_dir": tmp_path / "data",
+            "secret_key": "s" * 43,
+        }
         async with bridge.testing.gateway(config=config, **options) as harness:
             yield Desk(harness, application)
             # Every wait that is left must be one that the inbox can show.

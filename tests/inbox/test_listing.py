@@ -250,6 +250,17 @@ async def test_a_caller_can_wait_for_a_change(desk):
     assert item["assignee"] == "admin"
 
 
+async def test_a_key_that_is_revoked_while_it_waits_is_shown_nothing(desk, monkeypatch):
+    key = await desk.key("Ana")
+
+    async def revoke(_inbox, _version, _seconds):
+        await desk.call("DELETE", f"/api/keys/{key['id']}")
+
+    monkeypatch.setattr(type(desk.gateway.inbox), "wait_for_change", revoke)
+    answer = await desk.call("GET", "/api/inbox?version=1&wait_seconds=60", key=key["key"])
+    assert answer.status == 401
+
+
 async def test_the_migration_finds_all_that_already_waits(desk):
     await one_of_each(desk)
     replied = await desk.say("c", "rex", "human")

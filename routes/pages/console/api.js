@@ -7,10 +7,12 @@ const LONGEST_READ_MS = 20_000;
 
 /**
  * `changing` counts the calls that are under way, other than reads.
- * @type {{key: string | null, grants: string[], routes: string[] | null, changing: number}}
+ * @type {{key: string | null, name: string, grants: string[], routes: string[] | null,
+ *   changing: number}}
  */
 export const session = {
   key: sessionStorage.getItem(STORED),
+  name: "",
   grants: [],
   routes: null,
   changing: 0,

@@ -5,6 +5,7 @@ import { can, session, signIn, signOut } from "./api.js";
 import { auditScreen } from "./audit.js";
 import { deliveriesScreen } from "./deliveries.js";
 import { h, put } from "./dom.js";
+import { inboxScreen } from "./inbox.js";
 import { keysScreen } from "./keys.js";
 import { succession } from "./live.js";
 import { overviewScreen } from "./overview.js";
@@ -16,10 +17,12 @@ import { sendersScreen } from "./senders.js";
 import { listenForShortcuts, showShortcuts } from "./shortcuts.js";
 import { recall, remember } from "./tab.js";
 import { threadsScreen } from "./threads.js";
+import { setTitle, watchInbox } from "./watching.js";
 import { button, empty, field, heading, input, select } from "./widgets.js";
 
 const THEME = "threadbridge.theme";
 const SCREENS = [
+  { name: "Inbox", key: "i", grants: ["read"], draw: inboxScreen },
   { name: "Overview", key: "o", grants: ["read"], draw: overviewScreen },
   { name: "Threads", key: "t", grants: ["read"], draw: threadsScreen },
   { name: "Deliveries", key: "d", grants: ["read"], draw: deliveriesScreen },
@@ -110,7 +113,7 @@ function start() {
     // On a slow network, the last screen must not take presses and keys meanwhile.
     put(main, empty("Loading…"));
     for (const link of links) link.ariaCurrent = link.hash === `#${screen.id}` ? "page" : null;
-    document.title = `${screen.name} · Threadbridge`;
+    setTitle(`${screen.name} · Threadbridge`);
     const content = await screen
       .draw(signal)
       .catch((error) => [
@@ -125,6 +128,7 @@ function start() {
   // A move within a screen is that screen's to follow.
   addEventListener("hashchange", () => named() !== screen && draw());
   listenForShortcuts(screens, go);
+  if (can("read")) watchInbox(links[0]);
   draw();
 }
 

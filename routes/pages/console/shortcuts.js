@@ -12,6 +12,11 @@ const LISTED = [
   ["r", "Write a reply"],
   ["Ctrl+Enter", "Send it"],
   ["m", "Take over, or hand back"],
+  ["q", "Go to the agent's question"],
+  ["a", "Assign to me"],
+  ["n", "Write a note"],
+  ["e", "Dismiss a failed turn"],
+  ["f", "In the inbox: all, mine, unassigned"],
   ["1 2 3", "Transcript, history, tree"],
   ["Esc", "Leave a field, or close a dialog"],
 ];
@@ -57,6 +62,7 @@ export function listenForShortcuts(screens, go) {
     if (screen) go(screen.id);
     else if (going) return;
     else if (key === "j" || key === "k") stepThread(key === "j" ? 1 : -1);
+    else if (key === "q") findAll(".waiting[aria-live] :is(input, button)")[0]?.focus();
     else if (control?.matches(TYPED_IN)) control.focus();
     else if (control) control.click();
     else return;

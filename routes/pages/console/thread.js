@@ -9,6 +9,7 @@ import { exportThread } from "./exporting.js";
 import { threadName } from "./format.js";
 import { historyView } from "./history.js";
 import { poll } from "./live.js";
+import { teamPanel } from "./notes.js";
 import { transcriptView } from "./transcript.js";
 import { treeView } from "./tree.js";
 import { drawWait, waitsIn } from "./waiting.js";
@@ -60,9 +61,11 @@ export function drawThread(signal, { route, id: threadId, handle, soughtId }, ev
     h("div.waiting", { "aria-live": "polite" }),
   ];
   const scroller = h("div.view", { tabindex: 0, role: "region", "aria-label": "Messages" });
+  const team = teamPanel(thread);
   let view;
   const { refresh, trouble } = poll(signal, 1.5, async () => {
-    const [status] = await Promise.all([thread.get("thread/status"), view.load()]);
+    const [status] = await Promise.all([thread.get("thread/status"), view.load(), team.load()]);
+    team.show(status);
     if (status.handle !== handle) return events.gone();
     sync(state, [status.mode], (mode) =>
       badge(mode, mode === "manual" ? "An operator answers" : "The agent answers"),
@@ -107,8 +110,10 @@ export function drawThread(signal, { route, id: threadId, handle, soughtId }, ev
   return [
     head,
     h("div.tabs", null, tabs, state),
+    team.element,
     trouble,
     scroller,
+    team.failed,
     waits,
     can("operate") && composer(thread, toEnd),
   ];
