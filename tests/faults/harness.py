@@ -123,6 +123,7 @@ async def _storm(plan, traffic, faults, ledger):
             await faults.all_running()
             await asyncio.sleep(SETTINGS["settle_seconds"])
             kills.append(await faults.inject("kill_worker"))
+        traffic.calm.set()
         await eventually(
             lambda: (
                 plan.without

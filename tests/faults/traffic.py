@@ -23,7 +23,7 @@ class Traffic:
     def __init__(self, cluster, ledger, providers, *, per_second, patience_s):
         self.cluster, self.ledger, self.patience_s = cluster, ledger, patience_s
         self.providers, self.running = providers, True
-        self.done = Counter()
+        self.done, self.calm = Counter(), asyncio.Event()
         self._per_second, self._next_at = per_second, None
         self._chats, self._turn = itertools.count(_FIRST_CHAT), itertools.count()
 
@@ -71,6 +71,14 @@ class Traffic:
         talk = Conversation(self, route_named(route), random.Random(0))
         await self.see_through(talk, talk.send(moods or [""]))
         return talk.first
+
+    async def hang_once(self, mood):
+        """Such a turn ends only at its deadline, and the faults seldom leave a lease alone for so
+        long. So its time counts from the last fault."""
+        talk = Conversation(self, ROUTES[UNRULY], random.Random(0))
+        sent = await talk.post([mood, ""])
+        await self.calm.wait()
+        await self.see_through(talk, talk.wait_for(sent))
 
     async def strand(self, name, deploy):
         """`deploy` takes away this name of the moving route."""
@@ -122,7 +130,10 @@ class Conversation:
         return self._stored[0]
 
     async def send(self, moods):
-        await self._wait_for([await self._say(mood) for mood in moods])
+        await self.wait_for(await self.post(moods))
+
+    async def post(self, moods):
+        return [await self._say(mood) for mood in moods]
 
     async def strand(self, name, deploy):
         """A person's message waits on a route that goes, ahead of one on a route that stays."""
@@ -134,12 +145,12 @@ class Conversation:
         await self._wait_until(stranded, lambda: stranded.journal["put back"])
         behind = await self._say()
         await deploy()
-        await self._wait_for([behind])
+        await self.wait_for([behind])
         status = (await self._transcript())[stranded.token]["status"]
         stranded.status = "stranded" if status == "failed" else status
 
     async def burst(self):
-        await self._wait_for(await self._say_several())
+        await self.wait_for(await self._say_several())
 
     async def ask(self):
         await self._traffic.pace()
@@ -149,12 +160,12 @@ class Conversation:
             if approves := self._chance.random() < 0.8:
                 message.approved_at.append(time.time())
             await self._post(self._telegram.message(message.chat, "yes" if approves else "no"))
-        await self._wait_for([message])
+        await self.wait_for([message])
         self._traffic.done["questions"] += 1
 
     async def fail(self):
         await self._traffic.pace()
-        await self._wait_for([await self._say("act fail")])
+        await self.wait_for([await self._say("act fail")])
         self._traffic.done["failures"] += 1
 
     async def stop(self):
@@ -171,7 +182,7 @@ class Conversation:
         send = {"address": str(message.chat), "text": message.token, "id": message.token}
         await self._door("POST", "thread/messages", json=send)
         message.acknowledged = True
-        await self._wait_for([message])
+        await self.wait_for([message])
         self._traffic.done["operator sends"] += 1
 
     async def redeliver(self):
@@ -211,7 +222,7 @@ class Conversation:
         left = await self.compare_transcript(unsure=racer and racer.result())
         if racer and racer.result().token in left:
             racer.result().sees = [[]]
-            await self._wait_for([racer.result()])
+            await self.wait_for([racer.result()])
         elif racer:
             self._erased([racer.result()])
         if alone and not self._stored:
@@ -291,7 +302,7 @@ class Conversation:
         path = f"/api/conversations/{self._route.name}/{name}"
         return await self._traffic.insist(method, path, **options)
 
-    async def _wait_for(self, messages):
+    async def wait_for(self, messages):
         for message in messages:
             await self._wait_until(message, lambda message=message: message.ended)
             if not message.answers:
