@@ -16,6 +16,7 @@ from bridge.gateway import Gateway
 from . import (
     chat,
     console,
+    deliveries,
     files,
     history,
     hooks,
@@ -44,6 +45,7 @@ _MODULES = [
     operating,
     inbox,
     schedules,
+    deliveries,
     setup,
     senders,
     people,

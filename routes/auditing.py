@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from bridge.admin.deliveries import PartsRetried
 from bridge.erasure.receipts import Erasure
 from bridge.erasure.requests import read_receipt
 from bridge.people.views import Export, Found, Person
@@ -43,6 +44,8 @@ def note_success(store: Store, action: Action, path: Mapping[str, str], answer: 
         *fields.get("keys_revoked", ()),
         *fields.get("sender_ids", ()),
     ]
+    if isinstance(answer, PartsRetried):
+        ids += [part.id for part in answer.items]
     action.ids.update(each for each in ids if isinstance(each, str) and _OWN_ID.fullmatch(each))
 
 

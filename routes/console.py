@@ -2,13 +2,17 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 from starlette.responses import RedirectResponse, Response
 
+from bridge.agents.python import ECHO
+from bridge.config.schemas import RouteSchema, route_schema
 from bridge.values.errors import NotFoundError
+from bridge.values.validation import fold
 
-from .door import Call, Doors
+from .door import Call, Doors, Input
 
 doors = Doors()
 
@@ -38,6 +42,10 @@ class OwnKey(BaseModel):
     """What notes and assignments call it."""
     grants: list[str]
     routes: list[str] | None
+
+
+class OfKind(Input):
+    kind: Annotated[str, BeforeValidator(fold)] = "api"
 
 
 @cache
@@ -81,3 +89,10 @@ async def get_own_key(call: Call) -> OwnKey:
     return OwnKey(
         name=name, grants=sorted(call.caller.grants), routes=sorted(routes) if routes else None
     )
+
+
+@doors("GET", "/api/route-schema", "read", "write")
+async def get_route_schema(call: Call, query: OfKind) -> RouteSchema:
+    """Describe the keys of a route, and those of one kind of channel."""
+    agents = sorted({ECHO, *call.gateway.agents.configs}) if call.caller.routes is None else []
+    return route_schema(query.kind, agents)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 doors = Doors()
 
 _COUNTERS = {
-    "messages": ("Messages taken in: stored, or repeats that were dropped", "route", "outcome"),
+    "messages": ("Messages: stored, dropped as repeats, or refused", "route", "outcome"),
     "turns": ("Runs of turns, by how they ended", "route", "outcome"),
     "tokens": ("Tokens that agents have used", "route", "model", "direction"),
     "sends": ("Attempts to send a part", "route", "outcome"),
@@ -64,7 +64,7 @@ class _Collector:
             yield GaugeMetricFamily(f"threadbridge_{name}", text, value)
         depth = gauge("queue_depth", "Messages or parts in each state", "route", "state")
         age = gauge("queue_age_seconds", "The age of the oldest in each state", "route", "state")
-        listening = gauge("listening", "Whether a worker holds the route's listener", "route")
+        listening = gauge("listening", "Whether the route's listener is held, and works", "route")
         down = gauge("agent_down", "Whether the route's turns are held back by an outage", "route")
         running = gauge("running_turns", "Turns under way", "process", "role")
         faults = gauge("fault", "1 for each thing that is wrong now", "kind", "route")

@@ -1,12 +1,11 @@
-"""The operators' doors: send, cancel, answer, take over, and retry a turn or a delivery."""
+"""The operators' doors: send, cancel, answer, take over, and retry a turn."""
 
 from typing import Annotated, Self
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, model_validator
 
-from bridge.admin import deliveries
-from bridge.admin.deliveries import DeliveryPart, PartStatus
 from bridge.store.pages import Page
+from bridge.threads.expecting import Expected
 from bridge.threads.generations import Mode
 from bridge.threads.names import ThreadName
 from bridge.threads.views import Record
@@ -17,12 +16,10 @@ from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import File, Reply, Target
 from bridge.values.validation import fold
 
-from .door import CONVERSATION, THREAD, Call, Doors, Input, InThread, Paged, RowId, row_id
+from .door import CONVERSATION, THREAD, Call, Doors, Input, InThread, Paged, RowId
 from .messages import IdReusedError, Short, Upload, own_or_erased
 
 doors = Doors()
-
-DELIVERY = f"{CONVERSATION}/deliveries/{{delivery_id}}"
 
 
 class Addressed(Input):
@@ -48,6 +45,7 @@ class OperatorSend(Addressed):
     files: Annotated[list[Upload], Field(max_length=20)] = []
     id: Short | None = None
     send_at: AwareDatetime | None = None
+    expect: Expected | None = None
 
     @model_validator(mode="after")
     def _not_too_far_ahead(self) -> Self:
@@ -75,10 +73,7 @@ class Answer(InThread):
 
 class SetMode(InThread):
     mode: Annotated[Mode, BeforeValidator(fold)]
-
-
-class DeliveryFilter(Paged):
-    status: Annotated[PartStatus, BeforeValidator(fold)] | None = None
+    expect: Expected | None = None
 
 
 class Cancelled(BaseModel):
@@ -148,6 +143,7 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
         reply := body.reply(),
         key=body.id,
         send_at=body.send_at,
+        expect=body.expect,
         operator=call.caller.operator,
     )
     record = await call.gateway.records.get(record_id or 0)
@@ -187,29 +183,8 @@ async def answer_question(call: Call, body: Answer) -> AnswerTaken:
 async def set_mode(call: Call, body: SetMode) -> ModeSet:
     """Take a thread over, or give it back to the agent."""
     thread = await call.thread(body.thread_id)
-    await call.gateway.takeover.set_mode(await call.route(), thread, body.mode)
+    await call.gateway.takeover.set_mode(await call.route(), thread, body.mode, body.expect)
     return ModeSet(thread_id=thread.thread_id, mode=body.mode)
-
-
-@doors("GET", f"{CONVERSATION}/deliveries", "read")
-async def get_deliveries(call: Call, route: str, query: DeliveryFilter) -> Page[DeliveryPart]:
-    """List parts of replies that have not left, newest first: by default, failed and held ones."""
-    statuses: list[PartStatus] = [query.status] if query.status else ["failed", "held"]
-    return await call.gateway.store.query(
-        deliveries.list_parts, route, statuses, cursor=query.start, limit=query.limit
-    )
-
-
-@doors("POST", f"{DELIVERY}/retry", "operate", action=AuditAction.RETRY_DELIVERY)
-async def retry_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
-    """Send a failed, held or waiting part now."""
-    return await call.gateway.deliveries.decide(route, row_id(delivery_id, "delivery"), retry=True)
-
-
-@doors("POST", f"{DELIVERY}/discard", "operate", action=AuditAction.DISCARD_DELIVERY)
-async def discard_delivery(call: Call, route: str, delivery_id: str) -> DeliveryPart:
-    """Give up a failed, held or waiting part."""
-    return await call.gateway.deliveries.decide(route, row_id(delivery_id, "delivery"), retry=False)
 
 
 async def _page(call: Call, route: str, wanted: Failures) -> Page[Record]:

@@ -12,9 +12,11 @@ from bridge.admin.threads import (
     Within,
     list_threads,
     search,
+    standing,
     thread_status,
 )
 from bridge.store.pages import Page
+from bridge.threads.expecting import Expected
 from bridge.threads.generations import Mode
 from bridge.threads.handles import find_handle
 from bridge.threads.views import Record
@@ -25,15 +27,24 @@ from .door import CONVERSATION, THREAD, Call, Doors, InThread, Paged
 
 doors = Doors()
 
+_HIT_ID = r"[0-9]{1,18}(\.[0-9]{1,18}\.[0-9]{1,18})?"
+
 
 class ThreadFilter(Paged):
     mode: Annotated[Mode, BeforeValidator(fold)] | None = None
     paused: bool = False
     """Only threads whose turn waits for an answer."""
+    hits: Annotated[str, Field(max_length=6000, pattern=f"^{_HIT_ID}(,{_HIT_ID})*$")] | None = None
+    """Ids from a search, with commas between: only the threads of those that still stand."""
 
 
 class TranscriptPage(Paged, InThread):
     order: Literal["oldest", "newest"] = "oldest"
+
+
+class Deletion(InThread):
+    if_handle: str | None = None
+    """Delete only the conversation that was seen, and not one that has begun since."""
 
 
 class ThreadDeleted(BaseModel):
@@ -54,7 +65,10 @@ class SearchRequest(Paged):
 @doors("GET", f"{CONVERSATION}/threads", "read")
 async def get_threads(call: Call, route: str, query: ThreadFilter) -> Page[ThreadSummary]:
     """List a route's threads, most recently active first."""
-    store = call.gateway.store
+    store, only = call.gateway.store, None
+    if query.hits:
+        retention_s = call.gateway.settings.answer_retention_seconds
+        only = await store.query(standing, route, query.hits.split(","), retention_s)
     page = await store.query(
         list_threads,
         call.caller,
@@ -64,6 +78,7 @@ async def get_threads(call: Call, route: str, query: ThreadFilter) -> Page[Threa
         paused=query.paused,
         cursor=query.start,
         limit=query.limit,
+        only=only,
     )
     if not page.items:
         # Threads outlive a route that is taken out of the file, and can still be listed.
@@ -97,9 +112,11 @@ async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
 
 
 @doors("DELETE", THREAD, "write", action=AuditAction.DELETE_THREAD)
-async def delete_thread(call: Call, route: str, query: InThread) -> ThreadDeleted:
+async def delete_thread(call: Call, route: str, query: Deletion) -> ThreadDeleted:
     """Forget a thread: its checkpoint, its records and its indexes."""
     thread = await call.thread(query.thread_id)
+    if query.if_handle:
+        await call.gateway.store.query(Expected(handle=query.if_handle).check, thread.digest)
     erased = await call.gateway.eraser.delete(thread)
     return ThreadDeleted(
         removed=erased.records,

@@ -3,17 +3,31 @@
 Row ids rise with time, so the newest records are the end of the primary key and need no index.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import BigInteger, Integer, bindparam, cast, func, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Integer,
+    bindparam,
+    case,
+    cast,
+    delete,
+    exists,
+    func,
+    select,
+)
 
+from bridge.delivery.outbox import IN_LINE
 from bridge.store import Tx
 from bridge.store.pages import NO_CURSOR
 from bridge.store.sql import among
 from bridge.store.tables.context import feedback
 from bridge.store.tables.outbox import outbox
+from bridge.store.tables.processes import refusals
 from bridge.store.tables.threads import records
 from bridge.threads.overheard import OVERHEARD
 from bridge.values.times import moment
@@ -30,25 +44,41 @@ _A_STRIDE_BACK = (
     .limit(1)
     .offset(bindparam("skip"))
 )
-# In milliseconds, because one database rounds a cast and the other truncates it.
-_STEP = (
-    cast(records.c.accepted_at * 1000.0, BigInteger) // bindparam("step_ms", type_=Integer)
-).label("step")
+
+
+def _step_of(at: ColumnElement[float]) -> ColumnElement[int]:
+    # In milliseconds, because one database rounds a cast and the other truncates it.
+    return (cast(at * 1000.0, BigInteger) // bindparam("step_ms", type_=Integer)).label("step")
+
+
+_STEP = _step_of(records.c.accepted_at)
 _IN_STRETCH = (
     records.c.id >= bindparam("oldest"),
     records.c.id < bindparam("cursor"),
     among(records.c.route, "routes"),
 )
-_took = records.c.closed_at - records.c.accepted_at
-_answered = records.c.status == "answered"
 _NOT_OVERHEARD = records.c.reason.is_distinct_from(OVERHEARD)
+_carrier = records.alias("carrier")
+
+
+def _of_its_turn(name: str) -> ColumnElement[Any]:
+    """A merged message fares as the turn that took it in."""
+    carried = select(_carrier.c[name]).where(_carrier.c.id == records.c.merged_into)
+    return case((records.c.merged_into.is_(None), records.c[name]), else_=carried.scalar_subquery())
+
+
+_outcome = _of_its_turn("status")
+_took = _of_its_turn("closed_at") - records.c.accepted_at
+_answered = _outcome == "answered"
 _TURNS = (
     select(
         _STEP,
         func.count().label("messages"),
         func.count().filter(_answered).label("answered"),
-        func.count().filter(records.c.status == "failed").label("failed"),
-        func.count().filter(records.c.status == "refused").label("refused"),
+        func.count().filter(_outcome == "failed").label("failed"),
+        func.count().filter(_outcome == "refused").label("refused"),
+        func.count().filter((_outcome == "accepted") | (_outcome == "paused")).label("waiting"),
+        func.count(records.c.retry_at).label("retrying"),
         func.coalesce(func.sum(_took).filter(_answered), 0.0).label("wait_seconds"),
         func.coalesce(func.max(_took).filter(_answered), 0.0).label("longest_wait_seconds"),
         *(
@@ -59,11 +89,25 @@ _TURNS = (
     .where(*_IN_STRETCH, records.c.kind == "message", _NOT_OVERHEARD)
     .group_by("step")
 )
-_UNDELIVERED = (
-    select(_STEP, func.count(records.c.id.distinct()))
+_replies = func.count(records.c.id.distinct())
+_STOPPED = (outbox.c.status == "failed") | (outbox.c.status == "held")
+# A part has a reason once a try has failed, or its account is down.
+_earlier = outbox.alias("earlier")
+_DELAYED = IN_LINE & exists().where(
+    _earlier.c.queue == outbox.c.queue,
+    _earlier.c.due_at.is_not(None),
+    _earlier.c.id <= outbox.c.id,
+    _earlier.c.reason.is_not(None),
+)
+_UNSENT = (
+    select(
+        _STEP,
+        _replies.filter(_STOPPED).label("undelivered"),
+        _replies.filter(_DELAYED).label("delayed"),
+    )
     .join_from(outbox, records, records.c.id == outbox.c.record_id)
     .where(outbox.c.record_id >= bindparam("oldest"), outbox.c.record_id < bindparam("cursor"))
-    .where(outbox.c.status == "failed", among(records.c.route, "routes"))
+    .where(_STOPPED | IN_LINE, among(records.c.route, "routes"))
     .group_by("step")
 )
 _FEEDBACK = (
@@ -78,18 +122,32 @@ _FEEDBACK = (
     .where(among(records.c.route, "routes"))
     .group_by("step")
 )
+_UNRECORDED = (
+    select(_step_of(refusals.c.at), func.sum(refusals.c.messages))
+    .where(refusals.c.at >= bindparam("since"), among(refusals.c.route, "routes"))
+    .group_by("step")
+)
+_EXPIRE_REFUSALS = delete(refusals).where(refusals.c.at < bindparam("before"))
 
 
 class Step(BaseModel):
-    """What became of the messages that were accepted in one step of time."""
+    """What became of the messages that came in one step of time. One that was merged, or that
+    answered a question, counts with the turn that took it in. Those that the counts leave over
+    were cancelled, or needed no reply."""
 
     start: datetime
     messages: int = 0
     answered: int = 0
     failed: int = 0
     refused: int = 0
+    waiting: int = 0
+    """Queued, running or paused."""
+    retrying: int = 0
+    """Turns among those that wait for their agent to come back."""
     undelivered: int = 0
-    """Replies with a part that has failed, and has not been retried or discarded."""
+    """Replies with a part that has failed or is held, and has not been retried or discarded."""
+    delayed: int = 0
+    """Replies that wait for another try, as in an outage, or behind one that does."""
     wait_seconds: float = 0
     """From acceptance to the answer, summed over the answered."""
     longest_wait_seconds: float = 0
@@ -118,19 +176,26 @@ def count_activity(
     since, cursor = first * step_s, cursor or NO_CURSOR
     oldest, stopped_at = _stretch(tx, cursor, since)
     stretch = {"oldest": oldest, "cursor": cursor, "routes": routes, "step_ms": step_s * 1000}
-    counted = {row.step: row._asdict() for row in tx.all(_TURNS, **stretch)}
-    for row in tx.all(_FEEDBACK, **stretch):
-        counted[row.step] = counted.get(row.step, {}) | row._asdict()
-    undelivered = dict(tx.all(_UNDELIVERED, **stretch))
+    counted = {n: Step(start=moment(n * step_s)) for n in range(first, first + steps)}
+    for row in (row for each in (_TURNS, _UNSENT, _FEEDBACK) for row in tx.all(each, **stretch)):
+        if row.step in counted:
+            counted[row.step] = Step(**dict(counted[row.step]) | row._asdict())
+    for n, refused in tx.all(_UNRECORDED, since=since, **stretch) if cursor == NO_CURSOR else ():
+        if n in counted:
+            counted[n].messages += refused
+            counted[n].refused += refused
     return Activity(
         step_seconds=step_s,
-        steps=[
-            Step(start=moment(n * step_s), undelivered=undelivered.get(n, 0), **counted.get(n, {}))
-            for n in range(first, first + steps)
-        ],
+        steps=list(counted.values()),
         complete_from=moment(max(since, stopped_at or since)),
         next_cursor=None if stopped_at is None else str(oldest),
     )
+
+
+def store_refusals(tx: Tx, counts: Mapping[str, int], retention_s: float) -> None:
+    rows = zip(tx.new_ids(len(counts)), counts.items(), strict=True)
+    tx.insert(refusals, [{"id": i, "route": r, "at": tx.now, "messages": n} for i, (r, n) in rows])
+    tx.run(_EXPIRE_REFUSALS, before=tx.now - retention_s)
 
 
 def _stretch(tx: Tx, cursor: int, since: float) -> tuple[int, float | None]:

@@ -1,18 +1,28 @@
-"""Replies that have not left: listing them, and retrying or discarding one."""
+"""Replies that have not left: listing them, and retrying or discarding them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from bridge.delivery.accounts import set_probe
-from bridge.delivery.outbox import IN_LINE, IS_REPLY, UNSENT, retry_part, stop_parts
+from bridge.delivery.outbox import (
+    HEAD_IDS,
+    IN_LINE,
+    IS_REPLY,
+    UNSENT,
+    read_parts,
+    retry_part,
+    stop_parts,
+)
 from bridge.runtime.news import Announcer, Job, News
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
+from bridge.store.sql import among
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError, NotFoundError
@@ -29,6 +39,25 @@ _ON_ROUTE = _PARTS.where(outbox.c.route == bindparam("route"))
 _PAGE = newest_first(_ON_ROUTE.where(outbox.c.status == bindparam("status")), outbox.c.id)
 _PAGE_IN_LINE, _PAGE_STOPPED = _PAGE.where(IN_LINE), _PAGE.where(outbox.c.due_at.is_(None))
 _ONE = _ON_ROUTE.where(outbox.c.id == bindparam("id"))
+_OF_RECORD = _ON_ROUTE.where(outbox.c.record_id == bindparam("record_id"))
+_OLDEST_STOPPED = (
+    _ON_ROUTE.where(outbox.c.due_at.is_(None), outbox.c.status == bindparam("status"))
+    .where(outbox.c.id > bindparam("cursor"), outbox.c.id <= bindparam("through"))
+    .order_by(outbox.c.id)
+    .limit(bindparam("most"))
+)
+_HEADS = HEAD_IDS.add_columns(outbox.c.queue).where(among(outbox.c.queue, "queues"))
+# Sent parts that await a report are in the same index, so routes are found by skipping through it.
+_NEXT_ROUTE = select(func.min(outbox.c.route)).where(
+    outbox.c.due_at.is_(None), outbox.c.route > bindparam("after")
+)
+_COUNT = select(outbox.c.route, outbox.c.status, func.count()).group_by(
+    *outbox.c["route", "status"]
+)
+_COUNT_IN_LINE = _COUNT.where(IN_LINE, outbox.c.status != "forgotten")
+_COUNT_STOPPED = _COUNT.where(
+    outbox.c.due_at.is_(None), among(outbox.c.route, "routes"), among(outbox.c.status, "statuses")
+)
 _FIRST_IN_LINE = (
     _PARTS.where(outbox.c.generation_id == bindparam("generation_id"), IN_LINE, IS_REPLY)
     .order_by(outbox.c.id)
@@ -43,6 +72,7 @@ _LINE_OF = (
 
 class DeliveryPart(BaseModel):
     id: str
+    route: str
     message_id: str | None
     thread_id: str | None
     """Both are null for a webhook's event, and for a post to the team's chat."""
@@ -52,19 +82,80 @@ class DeliveryPart(BaseModel):
     attempts: int
     queued_at: datetime
     next_retry_at: datetime | None
+    behind: str | None = None
+    """The earlier part to the same address that must leave first."""
+
+
+class AllParts(Page[DeliveryPart]):
+    counts: dict[str, dict[PartStatus, int]]
+    """By route, of every status but `discarded`, whatever the filter."""
+
+
+class PartPassedOver(BaseModel):
+    id: str
+    code: str
+    detail: str
+
+
+class PartsRetried(Page[DeliveryPart]):
+    passed_over: list[PartPassedOver]
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """The state that an operator saw a part in. What is None is not checked."""
+
+    status: PartStatus | None = None
+    attempts: int | None = None
+
+
+_UNSEEN = Seen()
 
 
 def list_parts(
-    tx: Tx, route: str, statuses: Sequence[PartStatus], *, cursor: int | None, limit: int
+    tx: Tx, routes: Sequence[str], statuses: Sequence[PartStatus], *, cursor: int | None, limit: int
 ) -> Page[DeliveryPart]:
     found = []
     for status in statuses:
         page = _PAGE_IN_LINE if status in ("pending", "sending") else _PAGE_STOPPED
-        found += tx.all(
-            page, route=route, status=status, cursor=cursor or NO_CURSOR, most=limit + 1
-        )
+        for route in routes:
+            found += tx.all(
+                page, route=route, status=status, cursor=cursor or NO_CURSOR, most=limit + 1
+            )
     rows, next_cursor = paginate(sorted(found, key=lambda row: -row.id), limit)
     return Page(items=_describe(tx, rows), next_cursor=next_cursor)
+
+
+def list_all_parts(
+    tx: Tx,
+    reaches: Callable[[str], bool],
+    route: str | None,
+    statuses: Sequence[PartStatus],
+    *,
+    cursor: int | None,
+    limit: int,
+) -> AllParts:
+    """Routes are taken from the outbox, so one that has left the route file is among them."""
+    stopped = [""]
+    while after := tx.scalars(_NEXT_ROUTE, after=stopped[-1])[0]:
+        stopped.append(after)
+    counts: dict[str, dict[PartStatus, int]] = defaultdict(dict)
+    for name, status, count in (
+        *tx.all(_COUNT_IN_LINE),
+        *tx.all(_COUNT_STOPPED, routes=stopped[1:], statuses=["failed", "held"]),
+    ):
+        if reaches(name):
+            counts[name][status] = count
+    routes = [name for name in {*stopped[1:], *counts} if reaches(name) and route in (None, name)]
+    page = list_parts(tx, routes, statuses, cursor=cursor, limit=limit)
+    return AllParts(items=page.items, next_cursor=page.next_cursor, counts=counts)
+
+
+def parts_of(
+    tx: Tx, route: str, record_id: int, statuses: Sequence[PartStatus]
+) -> Page[DeliveryPart]:
+    rows = [r for r in tx.all(_OF_RECORD, route=route, record_id=record_id) if r.status in statuses]
+    return Page(items=_describe(tx, sorted(rows, key=lambda row: -row.id)))
 
 
 def blocked_part(tx: Tx, generation_id: int) -> DeliveryPart | None:
@@ -76,30 +167,78 @@ class Deliveries:
     store: Store
     announcer: Announcer
 
-    async def decide(self, route: str, part_id: int, *, retry: bool) -> DeliveryPart:
+    async def decide(
+        self, route: str, part_id: int, *, retry: bool, seen: Seen = _UNSEEN
+    ) -> DeliveryPart:
         """Send a part now, or give it up. A retried part goes ahead of later ones still in line."""
-        part, news = await self.store.transact(_decide, route, part_id, retry)
+        part, news = await self.store.transact(_decide, route, part_id, retry, seen)
         await self.announcer.tell(news)
         return part
 
+    async def retry_all(
+        self, route: str, status: PartStatus, *, through: int | None, cursor: int | None, limit: int
+    ) -> PartsRetried:
+        """A page of stopped parts, oldest first, so that each address keeps its order."""
+        wanted = {"status": status, "through": through or NO_CURSOR, "cursor": cursor or 0}
+        retried, news = await self.store.transact(_retry_all, route, wanted, limit)
+        await self.announcer.tell(*news)
+        return retried
 
-def _decide(tx: Tx, route: str, part_id: int, retry: bool) -> tuple[DeliveryPart, News]:
+
+def _decide(tx: Tx, route: str, part_id: int, retry: bool, seen: Seen) -> tuple[DeliveryPart, News]:
     tx.lock(row.queue for row in tx.all(_ONE, route=route, id=part_id))
+    news = _change(tx, route, part_id, retry, seen)
+    if retry:
+        set_probe(tx, route, tx.now)
+    return _describe(tx, tx.all(_ONE, route=route, id=part_id))[0], news
+
+
+def _retry_all(
+    tx: Tx, route: str, wanted: dict[str, object], limit: int
+) -> tuple[PartsRetried, list[News]]:
+    found = tx.all(_OLDEST_STOPPED, route=route, most=limit + 1, **wanted)
+    rows, next_cursor = paginate(found, limit)
+    tx.lock(row.queue for row in rows)
+    news, retried, passed_over = {}, [], []
+    for row in rows:
+        try:
+            news[row.queue] = _change(tx, route, row.id, True, Seen(row.status, row.attempt))
+        except (ConflictError, NotFoundError) as error:
+            passed_over.append(PartPassedOver(id=str(row.id), code=error.code, detail=str(error)))
+        else:
+            retried += tx.all(_ONE, route=route, id=row.id)
+    set_probe(tx, route, tx.now)
+    page = PartsRetried(
+        items=_describe(tx, retried), passed_over=passed_over, next_cursor=next_cursor
+    )
+    return page, list(news.values())
+
+
+def _change(tx: Tx, route: str, part_id: int, retry: bool, seen: Seen) -> News:
+    """The caller has locked the part's queue."""
     if (row := tx.first(_ONE, route=route, id=part_id)) is None:
         raise NotFoundError("this route has no such delivery; it may have been sent")
     if row.status not in UNSENT:
         raise ConflictError(f"the delivery is already {row.status}", retry_after_s=1)
+    if seen.status not in (None, row.status) or seen.attempts not in (None, row.attempt):
+        raise ConflictError(
+            f"the delivery has been tried or changed since you saw it, and is now {row.status}",
+            code="delivery_changed",
+        )
     if retry:
         _check_nothing_later_is_out(tx, row)
         retry_part(tx, row)
-        set_probe(tx, route, tx.now)
     else:
         stop_parts(tx, [row], "discarded", row.reason)
     line, news = tx.all(_LINE_OF, queue=row.queue), News(row.queue)
     # A part on the wire claims the next when it settles; two must not be out at once.
     if line and all(each.status == "pending" for each in line):
         news.jobs = ((Job.DELIVER, line[0].id, tx.now),)
-    return _describe(tx, tx.all(_ONE, route=route, id=part_id))[0], news
+        # It cannot pass the head, so to send it now is to send that now.
+        for head in read_parts(tx, [line[0].id]) if retry else ():
+            if (head.due_at or 0) > tx.now:
+                retry_part(tx, head)
+    return news
 
 
 def _check_nothing_later_is_out(tx: Tx, row: Row) -> None:
@@ -112,9 +251,14 @@ def _check_nothing_later_is_out(tx: Tx, row: Row) -> None:
 
 def _describe(tx: Tx, rows: Sequence[Row]) -> list[DeliveryPart]:
     values = contents.get(tx, [ref for row in rows for ref in (row.text_ref, row.thread_id_ref)])
+    in_line = [row for row in rows if row.due_at is not None]
+    queues = list({row.queue for row in in_line})
+    heads = {queue: head for head, queue in tx.all(_HEADS, queues=queues)} if queues else {}
+    behind = {r.id: str(heads[r.queue]) for r in in_line if heads.get(r.queue, r.id) < r.id}
     return [
         DeliveryPart(
             id=str(row.id),
+            route=row.route,
             message_id=row.record_id and str(row.record_id),
             thread_id=row.thread_id_ref and values[row.thread_id_ref].decode(),
             status=row.status,
@@ -123,6 +267,7 @@ def _describe(tx: Tx, rows: Sequence[Row]) -> list[DeliveryPart]:
             attempts=row.attempt,
             queued_at=moment(row.queued_at),
             next_retry_at=maybe_moment(row.due_at),
+            behind=behind.get(row.id),
         )
         for row in rows
     ]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 from sqlalchemy import func, select
 
+from bridge.admin.activity import store_refusals
 from bridge.admin.health import Fault, find_faults
 from bridge.admin.processes import (
     Process,
@@ -73,7 +74,9 @@ class RouteState(BaseModel):
     webhook: bool = False
     """Whether it is an event webhook, which has deliveries and nothing else."""
     listening: bool | None = None
-    """Whether a worker holds this route's listener, if it has one."""
+    """Whether a worker holds this route's listener, if it has one, and the provider lets it in."""
+    account_down: bool = False
+    """Whether its replies wait, because the provider is down or refuses its credentials."""
     agent_down: bool = False
     """Whether its turns are held back, while a few probe the agent."""
     waiting: Backlog = Backlog()
@@ -111,10 +114,18 @@ class Monitoring:
         while not stopping.is_set():
             with suppress(UnavailableError):
                 await store.write(write_reports, self._own_report())
+                await self._store_refusals()
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), self._settings.sweep_seconds)
         with suppress(UnavailableError):
+            await self._store_refusals()
             await store.transact(withdraw_report, self._name, self._settings.sweep_seconds)
+
+    async def _store_refusals(self) -> None:
+        if counts := self._metrics.refusals.copy():
+            retention_s = self._settings.answer_retention_seconds
+            await self._store.transact(store_refusals, counts, retention_s)
+            self._metrics.refusals -= counts
 
     async def stranded(self) -> set[str]:
         """The routes that have work waiting, and no worker."""
@@ -162,6 +173,9 @@ class Monitoring:
             if fault.route:
                 state = routes.setdefault(fault.route, RouteState(name=fault.route))
                 state.agent_down |= fault.kind == "agent_down"
+                state.account_down |= fault.kind in ("credentials_refused", "provider_down")
+                if state.listening and fault.kind == "not_receiving":
+                    state.listening = False
         for kind, statement in _BY_ROUTE.items():
             for name, count, oldest in tx.all(statement, routes=list(routes)):
                 backlog = Backlog(count=count, oldest_seconds=round(max(tx.now - oldest, 0), 3))

@@ -31,6 +31,7 @@ from bridge.threads import waits
 from bridge.threads.answers import annotated, answer_message, stored_as
 from bridge.threads.closing import cancel_record, publish_line
 from bridge.threads.envelopes import Envelope, read_envelope
+from bridge.threads.expecting import Expected
 from bridge.threads.generations import (
     IS_OPEN,
     Place,
@@ -79,6 +80,9 @@ class _Send:
     key: str
     send_at: float | None
     operator: str | None
+    expect: Expected | None
+    named: str
+    """The thread that the expectation is of. A linked address's own is not the one written to."""
 
 
 @dataclass(eq=False, repr=False)
@@ -104,6 +108,7 @@ class Sending:
         key: str | None = None,
         send_at: datetime | None = None,
         operator: str | None = None,
+        expect: Expected | None = None,
     ) -> tuple[int | None, str]:
         """Returns the record's id and its thread's. A `key` makes a retry safe."""
         reply = with_tokens(said if isinstance(said, Reply) else Reply(said))
@@ -112,7 +117,10 @@ class Sending:
         store = self.store
         place, envelope = await store.transact(reach, route, to)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
-        send = _Send(place, envelope, reply, key or secrets.token_hex(16), due_at, operator)
+        named = to.digest if isinstance(to, ThreadName) else place.thread
+        send = _Send(
+            place, envelope, reply, key or secrets.token_hex(16), due_at, operator, expect, named
+        )
         if due_at:
             record_id, fresh = await store.transact(_store, send)
             if record_id and fresh:
@@ -305,6 +313,8 @@ def _store(tx: Tx, send: _Send) -> tuple[int | None, bool]:
     digest = tx.digest("operator send", route, place.address, send.key)
     if known := already_seen(tx, [digest]):
         return known[digest], False
+    if send.expect:
+        send.expect.check(tx, send.named)
     check_not_opted_out(tx, place.route, send.envelope.target)
     owner = open_thread(tx, place)
     reply = send.reply

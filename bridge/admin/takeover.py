@@ -13,6 +13,7 @@ from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
 from bridge.threads import waits
 from bridge.threads.closing import cancel_record, end_turn
+from bridge.threads.expecting import Expected
 from bridge.threads.generations import (
     SET_MODE,
     Mode,
@@ -71,8 +72,11 @@ class Takeover:
         await self._announcer.tell(news)
         return resumed
 
-    async def set_mode(self, route: Route, thread: ThreadName, mode: Mode) -> None:
-        await self._announcer.tell(await self._store.transact(_set_mode, route, thread, mode))
+    async def set_mode(
+        self, route: Route, thread: ThreadName, mode: Mode, expect: Expected | None = None
+    ) -> None:
+        news = await self._store.transact(_set_mode, route, thread, mode, expect)
+        await self._announcer.tell(news)
 
     async def expire_question(self, record_id: int) -> None:
         routes = self._routing.known
@@ -141,8 +145,12 @@ def answer_question(
     return (head.id, question.id + choice), news
 
 
-def _set_mode(tx: Tx, route: Route, thread: ThreadName, mode: Mode) -> News:
+def _set_mode(
+    tx: Tx, route: Route, thread: ThreadName, mode: Mode, expect: Expected | None
+) -> News:
     tx.lock([thread.digest])
+    if expect:
+        expect.check(tx, thread.digest)
     news = News(thread.digest)
     if generation := open_generations(tx, [thread.digest]).get(thread.digest):
         generation_id = generation.id

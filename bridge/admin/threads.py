@@ -10,11 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
-from typing import Literal
+from functools import cache
+from itertools import accumulate, compress
+from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Select, bindparam, func, select
 
 from bridge.admin.deliveries import DeliveryPart, blocked_part
 from bridge.admin.previews import Preview, Speaker, previews
@@ -31,7 +32,7 @@ from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_rec
 from bridge.threads.handles import handle_of
 from bridge.threads.names import ThreadName, find_person, person_routes
 from bridge.threads.questions import open_question
-from bridge.threads.views import UNEXPIRED, Record, describe_records
+from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
 from bridge.threads.waits import failed_turns
 from bridge.threads.work import Work
 from bridge.values.threads import PERSON_PREFIX
@@ -49,12 +50,6 @@ _PAUSED = select(records.c.generation_id).where(
     records.c.closed_at.is_(None), records.c.status == "paused"
 )
 _IS_PAUSED = generations.c.id.in_(_PAUSED)
-_LISTS = {
-    (False, False): _LISTED,
-    (True, False): _LISTED.where(_IN_MODE),
-    (False, True): _LISTED.where(_IS_PAUSED),
-    (True, True): _LISTED.where(_IN_MODE, _IS_PAUSED),
-}
 _PAUSED_WORK = _PAUSED.add_columns(records.c.work).where(among(records.c.generation_id, "ids"))
 
 Within = Literal["messages", "addresses"]
@@ -71,7 +66,7 @@ _STRETCH = select(func.min(_NEWEST.c.id), func.count())
 _text_bytes, _answer_bytes, _envelope_bytes = map(contents.size_of, _TEXT_REFS)
 _MESSAGES = (
     select(
-        *records.c["id", "accepted_at"],
+        *records.c["id", "generation_id", "accepted_at"],
         *_TEXT_REFS,
         *generations.c["thread_id_ref", "mode"],
         (_text_bytes + _answer_bytes + _envelope_bytes).label("size"),
@@ -80,6 +75,16 @@ _MESSAGES = (
     .where(records.c.id >= bindparam("oldest"), records.c.id < bindparam("cursor"))
     .where(records.c.route == bindparam("route"), IS_OPEN, UNEXPIRED)
     .order_by(records.c.id.desc())
+)
+
+_QUOTED = select(records.c.id, *_TEXT_REFS).where(
+    among(records.c.id, "ids"), records.c.route == bindparam("route"), UNEXPIRED
+)
+_SCHEDULED = (
+    VISIBLE.where(records.c.generation_id == bindparam("id"), records.c.closed_at.is_(None))
+    .where(records.c.kind == "operator")
+    .order_by(records.c.due_at, records.c.id)
+    .limit(100)
 )
 
 
@@ -126,6 +131,8 @@ class ThreadStatus(BaseModel):
     assignee: str | None = None
     failed: list[FailedTurn] = []
     """The first hundred of its failed turns that are still in the inbox."""
+    scheduled: list[Record] = []
+    """The next 100 sends that operators have scheduled."""
 
 
 class Excerpt(BaseModel):
@@ -135,6 +142,8 @@ class Excerpt(BaseModel):
 
 
 class Hit(BaseModel):
+    id: str
+    """Give it to the list of threads, to learn whether what it quotes is still stored."""
     thread_id: str
     mode: Mode
     at: datetime
@@ -156,6 +165,12 @@ _Hits = Iterator[tuple[int, Hit]]
 """Each hit, with the cursor that goes on after it."""
 
 
+@cache
+def _listing(*filtered: bool) -> Select[Any]:
+    filters = (_IN_MODE, _IS_PAUSED, among(thread_index.c.generation_id, "only"))
+    return _LISTED.where(*compress(filters, filtered))
+
+
 def list_threads(
     tx: Tx,
     caller: Caller,
@@ -166,9 +181,11 @@ def list_threads(
     paused: bool,
     cursor: int | None,
     limit: int,
+    only: list[int] | None = None,
 ) -> Page[ThreadSummary]:
-    statement = _LISTS[bool(mode), paused]
-    found = tx.all(statement, route=route, mode=mode, cursor=cursor or NO_CURSOR, most=limit + 1)
+    statement = _listing(bool(mode), paused, only is not None)
+    wanted = {"route": route, "mode": mode, "only": only}
+    found = tx.all(statement, **wanted, cursor=cursor or NO_CURSOR, most=limit + 1)
     rows, next_cursor = paginate(found, limit, lambda row: row.position)
     names = contents.get(tx, [row.thread_id_ref for row in rows])
     works = tx.all(_PAUSED_WORK, ids=[row.id for row in rows])
@@ -202,6 +219,7 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
     if generation := open_generations(tx, [thread.digest]).get(thread.digest):
         status.mode, status.queue_depth = generation.mode, generation.waiting
         status.handle = handle_of(generation.id, generation.thread)
+        status.scheduled = describe_records(tx, tx.all(_SCHEDULED, id=generation.id, since=0))
         status.blocked_reply = blocked_part(tx, generation.id)
         status.assignee = assignees(tx, [generation.id]).get(generation.id)
         failed = failed_turns(tx, generation.id)
@@ -232,6 +250,17 @@ def search(tx: Tx, caller: Caller, wanted: Search, retention_s: float) -> Page[H
     return Page(items=items, next_cursor=str(last) if last else None)
 
 
+def standing(tx: Tx, route: str, hit_ids: Sequence[str], retention_s: float) -> list[int]:
+    """The generations of those hits whose words have not been erased, and have not expired."""
+    hits = [list(map(int, each.split("."))) for each in hit_ids]
+    ids, since = [hit[1] for hit in hits if hit[1:]], tx.now - retention_s
+    rows = tx.all(_QUOTED, ids=ids, route=route, since=since)
+    own = {(row.id, ref) for row in rows for ref in row[1:]}
+    refs = [hit[2] for hit in hits if tuple(hit[1:]) in own]
+    stored = contents.get(tx, refs)
+    return [hit[0] for hit in hits if not hit[1:] or hit[2] in stored]
+
+
 def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split())
 
@@ -252,13 +281,16 @@ def _message_hits(tx: Tx, rows: Sequence[Row], needle: str) -> _Hits:
     refs = {r for m in rows for r in (m.text_ref, m.answer_ref, m.envelope_ref, m.thread_id_ref)}
     values = contents.get(tx, refs)
     for row in rows:
-        texts = [values[ref].decode() for ref in (row.text_ref, row.answer_ref) if ref in values]
+        texts = [(r, values[r].decode()) for r in (row.text_ref, row.answer_ref) if r in values]
         if stored_envelope := values.get(row.envelope_ref):
             envelope = Envelope.decode(stored_envelope)
-            texts += [envelope.sender.name or "", *(each.name for each in envelope.attachments)]
-        excerpt = next(filter(None, (_find(needle, text) for text in texts)), None)
+            names = [envelope.sender.name or "", *(each.name for each in envelope.attachments)]
+            texts += [(row.envelope_ref, name) for name in names]
+        found = ((ref, each) for ref, text in texts if (each := _find(needle, text)))
+        ref, excerpt = next(found, (0, None))
         if excerpt and (name := values.get(row.thread_id_ref)):
             hit = Hit(
+                id=f"{row.generation_id}.{row.id}.{ref}",
                 thread_id=name.decode(),
                 mode=row.mode,
                 at=moment(row.accepted_at),
@@ -269,7 +301,7 @@ def _message_hits(tx: Tx, rows: Sequence[Row], needle: str) -> _Hits:
 
 
 def _in_addresses(tx: Tx, wanted: Search) -> tuple[_Hits, int | None]:
-    rows = tx.all(LISTED, route=wanted.route, cursor=wanted.cursor or NO_CURSOR, most=MOST_ROWS)
+    rows = tx.all(_LISTED, route=wanted.route, cursor=wanted.cursor or NO_CURSOR, most=MOST_ROWS)
     last = rows[-1].position if len(rows) == MOST_ROWS else None
     return _address_hits(tx, rows, wanted), last
 
@@ -284,7 +316,10 @@ def _address_hits(tx: Tx, rows: Sequence[Row], wanted: Search) -> _Hits:
         text = name if typed.startswith("bridge:") else name.split(":", 2)[-1]
         if excerpt := next(filter(None, (_find(needle, text) for needle in needles)), None):
             at = moment(row.active_at)
-            yield row.position, Hit(thread_id=name, mode=row.mode, at=at, excerpt=excerpt)
+            yield (
+                row.position,
+                Hit(id=str(row.id), thread_id=name, mode=row.mode, at=at, excerpt=excerpt),
+            )
 
 
 def _find(needle: str, text: str) -> Excerpt | None:

@@ -32,6 +32,7 @@ from bridge.cli.terminal import (
     excerpt,
     line,
     local_time,
+    note,
     print_json,
     progress,
     report,
@@ -191,15 +192,16 @@ def deliveries() -> None:
 
 
 @deliveries.command("list")
-@click.argument("route")
+@click.argument("route", required=False)
 @click.option("--status", type=_STATUSES, help="[default: failed and held]")
 @paged
-def list_deliveries(route: str, **query: Any) -> None:
-    """List parts of replies, newest first."""
+def list_deliveries(route: str | None, **query: Any) -> None:
+    """List parts of replies, newest first, on one ROUTE or on all."""
 
     def row(part: Json) -> Json:
         return {
             "id": part["id"],
+            **({} if route else {"route": part["route"]}),
             "status": part["status"],
             "thread": part["thread_id"],
             "queued": local_time(part["queued_at"]),
@@ -210,9 +212,10 @@ def list_deliveries(route: str, **query: Any) -> None:
 
     none = "No such deliveries."
     if not query["status"]:
-        see = command_line("deliveries", "list", route, "--status", "pending")
+        see = command_line("deliveries", "list", *filter(None, [route]), "--status", "pending")
         none = f"No reply has failed or is held. For those that still wait: {see}"
-    print_pages(at(route, "deliveries"), table_of(row), none, **query)
+    path = "/api/deliveries" if route is None else at(route, "deliveries")
+    print_pages(path, table_of(row), none, **query)
 
 
 @deliveries.command("retry")
@@ -224,9 +227,23 @@ def list_deliveries(route: str, **query: Any) -> None:
 def retry_parts(route: str, ids: Sequence[str], every: str | None) -> None:
     """Send failed, held or waiting parts now."""
     ids = _chosen(route, ids, every)
-    if every and ids:
-        confirm(f"Send {counted(len(ids), f'{every} part')}? Some may have arrived already.")
-    _decide(route, ids, "retry", "queued to be sent")
+    if not (every and ids):
+        _decide(route, ids, "retry", "queued to be sent")
+        return
+    confirm(f"Send {counted(len(ids), f'{every} part')}? Some may have arrived already.")
+    done: Json = {"items": [], "passed_over": []}
+    body = {"status": every, "through": ids[-1]}
+    with progress("Starting") as update:
+        while True:
+            page = call("POST", at(route, "deliveries/retry"), body)
+            done = {name: done[name] + page[name] for name in done}
+            update(f"{len(done['items']):,} of {len(ids):,} queued to be sent")
+            body["cursor"] = page["next_cursor"]
+            if not body["cursor"]:
+                break
+    for each in done["passed_over"]:
+        note(f"Passed over part {each['id']}: {each['detail']}.")
+    report(done, f"{counted(len(done['items']), 'part')} queued to be sent.")
 
 
 @deliveries.command()

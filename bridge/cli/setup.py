@@ -78,6 +78,13 @@ def show(route: str) -> None:
 
 
 @routes.command()
+@click.argument("kind")
+def schema(kind: str) -> None:
+    """Print the keys of a route on this KIND of channel, as JSON Schema."""
+    print_json(call("GET", "/api/route-schema", kind=kind))
+
+
+@routes.command()
 @click.argument("route")
 @click.argument("file", type=click.File(encoding="utf-8-sig"))
 @_if_match
@@ -121,7 +128,7 @@ def put(route: str, file: TextIO, if_match: str | None, new: bool) -> None:
 @json_option
 def delete(route: str, if_match: str | None) -> None:
     """Delete a route, forget its threads, and take it from its keys."""
-    confirm(f"Delete the route {route}, and forget all its threads for good?")
+    confirm(f"Delete the route {route}, and forget for good each thread that no other shares?")
     with progress("Deleting"):
         gone = _call_if({"If-Match": if_match}, "DELETE", route)
     if revoked := gone["keys_revoked"]:

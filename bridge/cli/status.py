@@ -91,11 +91,9 @@ def activity(route: str | None, step: int, steps: int) -> None:
 
 def _add_step(totals: dict[str, Json], step: Json) -> None:
     if (total := totals.setdefault(step["start"], step)) is not step:
-        total |= {
-            name: total[name] + step[name]
-            for name in (*_COUNTS, *_TOKENS.values(), *_FEEDBACK, "wait_seconds")
-        }
-        total["longest_wait_seconds"] = max(s["longest_wait_seconds"] for s in (total, step))
+        longest_s = max(each["longest_wait_seconds"] for each in (total, step))
+        total |= {name: total[name] + step[name] for name in step.keys() - {"start"}}
+        total["longest_wait_seconds"] = longest_s
 
 
 def _in_words(faults: list[Json]) -> list[str]:

@@ -76,15 +76,21 @@ def parse_kind(group: str, table: object) -> Any:
         return table
     if not isinstance(table, dict):
         raise ValueError("must be a table")
-    known = _installed(group, *sys.path)
     kind = fold(table.get("kind"))
-    if not isinstance(kind, str) or kind not in known.names:
-        raise ValueError(f"kind must be one of {', '.join(sorted(known.names))}")
+    return load_kind(group, kind).model_validate({**table, "kind": kind})
+
+
+def installed_kinds(group: str) -> list[str]:
+    return sorted(_installed(group, *sys.path).names)
+
+
+def load_kind(group: str, kind: object) -> Any:
+    if not isinstance(kind, str) or kind not in installed_kinds(group):
+        raise ValueError(f"kind must be one of {', '.join(installed_kinds(group))}")
     try:
-        model = known[kind].load()
+        return _installed(group, *sys.path)[kind].load()
     except ImportError as error:
         raise ValueError(f"the kind {kind} needs the package {error.name}") from error
-    return model.model_validate({**table, "kind": kind})
 
 
 class RouteConfig(Table):

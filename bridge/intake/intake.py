@@ -27,6 +27,8 @@ from bridge.values.errors import (
     BridgeError,
     ForbiddenError,
     InvalidRequestError,
+    QueueFullError,
+    RateLimitedError,
     TooLargeError,
     UnavailableError,
 )
@@ -92,14 +94,20 @@ class Intake:
     ) -> Accepted:
         """Store a message for a caller that can be told no, so nothing is stored as refused."""
         check_address(message.target.address)
-        if len(message.text) > MAX_TEXT_CHARS:
-            raise TooLargeError(TOO_LONG)
-        if not _allowed(route, message):
-            raise ForbiddenError("this sender is not on the route's allow list")
-        arrival = self._arrival(route, message)
-        arrival.retries_full = arrival.retries_capped = True
-        arrival.work = work
-        accepted = await self._take(Item(arrival.place, arrival, act), self._command_in(message))
+        try:
+            if len(message.text) > MAX_TEXT_CHARS:
+                raise TooLargeError(TOO_LONG)
+            if not _allowed(route, message):
+                raise ForbiddenError("this sender is not on the route's allow list")
+            arrival = self._arrival(route, message)
+            arrival.retries_full = arrival.retries_capped = True
+            arrival.work = work
+            accepted = await self._take(
+                Item(arrival.place, arrival, act), self._command_in(message)
+            )
+        except (TooLargeError, ForbiddenError, QueueFullError, RateLimitedError):
+            self._metrics.count_refusal(route.name)
+            raise
         if accepted.afterwards:
             await accepted.afterwards()
         return accepted

@@ -1,7 +1,7 @@
 """One process's counts and timings. Their labels are route names and fixed words."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -31,6 +31,13 @@ class Metrics:
         self.not_receiving: dict[str, str] = {}
         """The routes whose listener or registration keeps failing here, with the latest cause."""
         self.last_blocked: Blocked | None = None
+        self.refusals: Counter[str] = Counter()
+        """By route, those that are not yet stored."""
+
+    def count_refusal(self, route: str) -> None:
+        """Of a message that leaves no record."""
+        self.counts["messages", route, "refused"] += 1
+        self.refusals[route] += 1
 
     def count_lost_lease(self) -> None:
         self.counts["leases_lost",] += 1

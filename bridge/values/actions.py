@@ -17,6 +17,7 @@ class AuditAction(StrEnum):
     RETRY_FAILED_TURNS = "retry_failed_turns"
     SET_MODE = "set_mode"
     RETRY_DELIVERY = "retry_delivery"
+    RETRY_DELIVERIES = "retry_deliveries"
     DISCARD_DELIVERY = "discard_delivery"
     SELECT_BRANCH = "select_branch"
     EDIT_MESSAGE = "edit_message"

@@ -107,6 +107,8 @@ async def routes_and_deliveries(run, gateway):
         assert "3 parts of replies" in (await run("status", "tg")).out
         third, *_ = (await run.json("deliveries", "list", "tg"))["items"]
         await run("deliveries", "discard", "tg", third["id"])
+        assert len((await run.json("deliveries", "list"))["items"]) == 2
+        assert "webhook_secret" in (await run("routes", "schema", "Telegram")).out
         assert "2 parts" in (await run("deliveries", "retry", "tg", "--every", "failed")).out
         await until(lambda: asyncio.sleep(0, len(telegram.texts(7)) == 2))
         assert telegram.texts(7) == ["first", "second"]
@@ -116,6 +118,9 @@ async def routes_and_deliveries(run, gateway):
         listed = await run("deliveries", "list", "tg")
         assert "deliveries list tg --status pending" in listed.out + listed.err
         assert "deliveries retry tg" in (await run("status", "tg", "bridge:tg:7")).out
+        [waiting] = (await run.json("deliveries", "list", "--status", "pending"))["items"]
+        await run("deliveries", "retry", "tg", waiting["id"])
+        await until(lambda: asyncio.sleep(0, len(telegram.texts(7)) == 3))
         assert "1 thread" in (await run("routes", "delete", "tg")).out
 
 

@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,6 +8,8 @@ from bridge.values.messages import File
 from tests.console.driving import HOSTILE, SCRIPT, Console
 from tests.support.browser import browser, new_page, page
 from tests.support.callbacks import FakeApplication
+from tests.support.cluster import ADMIN_KEY, Cluster
+from tests.support.telegram import FakeTelegram
 
 __all__ = ["browser", "new_page", "page"]
 
@@ -60,6 +63,25 @@ async def gateway(application):
     config = routes_to(application.config())
     async with bridge.testing.gateway(config=config, sync_door_wait_seconds=2) as running:
         yield running
+
+
+@pytest.fixture
+async def two_accounts(application, database_url):
+    config = routes_to(application.config())
+    async with bridge.testing.gateway(config=config, database_url=database_url) as running:
+        yield running
+
+
+@pytest.fixture
+async def deployment(tmp_path, postgres, postgres_template, redis_server):
+    """On PostgreSQL and Redis, with two processes that serve the doors."""
+    url = postgres.new_database(template=postgres_template)
+    async with (
+        FakeTelegram() as telegram,
+        Cluster(tmp_path, url, telegram, redis_server) as cluster,
+    ):
+        started = await cluster.start("serve", "web")
+        yield cluster, [SimpleNamespace(url=each.url, admin_key=ADMIN_KEY) for each in started]
 
 
 @pytest.fixture

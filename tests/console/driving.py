@@ -1,6 +1,8 @@
 """Using the console as an operator does: by the roles and names of its controls."""
 
+import asyncio
 import re
+from contextlib import asynccontextmanager
 
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
@@ -14,6 +16,7 @@ class Console:
         self.page, self._gateway = page, gateway
         self.messages = page.get_by_role("region", name="Messages")
         self.dialog = page.get_by_role("dialog")
+        self.reply, self.toasts = page.get_by_label("Reply", exact=True), page.locator("#toast")
         self._key, self._requested, self._visited = gateway.admin_key, [], []
         page.on("request", lambda request: self._requested.append(request.url))
         page.on("framenavigated", lambda frame: self._visited.append(frame.url))
@@ -44,6 +47,25 @@ class Console:
     async def confirm(self, verb):
         await self.press(verb, self.dialog)
         await expect(self.dialog).to_have_count(0)
+
+    @asynccontextmanager
+    async def slowed(self, pattern, *, lose_answer=False):
+        """Calls to these URLs reach the gateway only once the block has ended."""
+        through = asyncio.Event()
+
+        async def hold(route):
+            if not through.is_set():
+                await through.wait()
+                if lose_answer:
+                    await route.fetch()
+                    return await route.abort()
+            return await route.fallback()
+
+        await self.page.route(pattern, hold)
+        try:
+            yield
+        finally:
+            through.set()
 
     async def download(self, name):
         async with self.page.expect_download() as download:

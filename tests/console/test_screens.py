@@ -45,12 +45,12 @@ async def test_the_charts_follow_traffic_and_count_a_busy_period_in_full(
     monkeypatch.setattr(activity, "MOST_STRIDES", 1)
     await console.sign_in()
     await console.go("Overview")
-    await expect(console.page.get_by_role("img", name="Turns: 0 answered")).to_be_visible()
+    await expect(console.page.get_by_role("img", name="Messages: 0 answered")).to_be_visible()
     application.refuse()
     for user in "xyz":
         await gateway.say("hello", user=user)
-    await expect(console.page.get_by_role("img", name="Turns: 3 answered of 3")).to_be_visible()
-    await expect(console.page.get_by_role("img", name="Failures: 1 failed")).to_be_visible()
+    await expect(console.page.get_by_role("img", name="Messages: 3 answered of 3")).to_be_visible()
+    await expect(console.page.get_by_role("img", name="(1 undelivered)")).to_be_visible()
 
 
 @pytest.mark.parametrize(
@@ -82,20 +82,20 @@ async def test_a_wrong_key_is_told_so_and_a_revoked_one_is_signed_out(console, g
     await console.sign_in(await make_key(gateway, "read"))
     [key] = (await gateway.call("GET", "/api/keys")).json["items"]
     await gateway.call("DELETE", f"/api/keys/{key['id']}")
-    await expect(console.button("Sign in")).to_be_visible()
+    await expect(console.page.get_by_role("alert")).to_contain_text("your key has been revoked")
 
 
 async def test_routes_and_keys_are_made_and_removed(console, gateway):
     await console.sign_in()
     await console.go("Routes")
     await console.press("New route")
-    await console.dialog.get_by_label("Name").fill("a")
+    await console.dialog.get_by_label("Name").first.fill("a")
     await console.press("Save")
     await expect(console.dialog).to_contain_text("comes from the route file")
-    await console.dialog.get_by_label("Name").fill("shop")
+    await console.dialog.get_by_label("Name").first.fill("shop")
     await console.confirm("Save")
     await console.press("New route")
-    await console.dialog.get_by_label("Name").fill("shop")
+    await console.dialog.get_by_label("Name").first.fill("shop")
     await console.press("Save")
     await expect(console.dialog).to_contain_text("already a route")
     await console.confirm("Cancel")
@@ -127,6 +127,7 @@ async def test_a_stale_form_keeps_the_other_admins_change_and_the_credentials(
     await console.sign_in()
     await console.go("Routes")
     await console.press("Edit")
+    await console.press("Edit as JSON")
     form = console.dialog.get_by_label("Settings, as JSON")
     shown = await form.input_value()
     assert "violet" not in shown

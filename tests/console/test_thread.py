@@ -29,7 +29,7 @@ async def test_an_operator_takes_over_and_replies_by_keyboard(console, gateway, 
     assert await application.wait_for_texts(HOSTILE, 2) == [f"Re: {HOSTILE}", f"Yes {HOSTILE}"]
     await expect(console.messages).to_contain_text(f"Yes {HOSTILE}")
     await keyboard.press("Escape")
-    await keyboard.press("m")
+    await keyboard.press("Shift+M")
     await expect(console.button("Take over")).to_be_visible()
     assert (await gateway.say("again", user=HOSTILE)).answer == "Re: again"
 
@@ -48,7 +48,7 @@ async def test_a_failed_reply_shows_its_reason_and_is_retried(console, gateway, 
     await expect(console.button("Discard")).to_have_count(1)
     await console.press("Discard")
     await console.confirm("Discard")
-    await expect(console.page.get_by_text("No replies here.")).to_be_visible()
+    await expect(console.page.get_by_text("No reply has failed or is held")).to_be_visible()
 
 
 async def test_a_redacted_message_leaves_the_screen_and_the_history(console, gateway):

@@ -1,8 +1,8 @@
-"""What each running process last said of itself."""
+"""What each running process last said of itself, and what it has counted."""
 
-from sqlalchemy import Column, Table, Text
+from sqlalchemy import Column, Integer, Table, Text
 
-from bridge.store.tables.base import Time, metadata
+from bridge.store.tables.base import Time, metadata, row_id
 
 processes = Table(
     "processes",
@@ -10,4 +10,15 @@ processes = Table(
     Column("name", Text, primary_key=True),
     Column("report", Text, nullable=False),
     Column("reported_at", Time, nullable=False),
+)
+
+# Messages whose callers were told no, so that no record counts them. A process adds a row for a
+# route with each report at most, so a flood adds no more than a trickle does.
+refusals = Table(
+    "refusals",
+    metadata,
+    row_id(),
+    Column("route", Text, nullable=False),
+    Column("at", Time, nullable=False, index=True),
+    Column("messages", Integer, nullable=False),
 )

@@ -56,7 +56,8 @@ export function guardActions() {
     event.stopPropagation();
     event.preventDefault();
   }
-  addEventListener("click", dropRepeat, { capture: true });
+  // With its press, which would take the focus back from where the first half has put it.
+  for (const type of ["mousedown", "click"]) addEventListener(type, dropRepeat, { capture: true });
 
   addEventListener("beforeunload", (event) => {
     remember("cut short", (session.changing && [...underWay].at(-1)?.textContent) || null);

@@ -111,7 +111,8 @@ export function threadDoors(route, threadId, signal) {
     get: (path, query) => get(`${base}/${path}`, { ...named, ...query }, signal),
     fetch: (path, query) => request("GET", `${base}/${path}`, { query: { ...named, ...query } }),
     post: (path, body) => post(`${base}/${path}`, { ...named, ...body }),
-    setMode: (mode) => call("PUT", `${base}/thread/mode`, { body: { ...named, mode } }),
-    delete: () => call("DELETE", `${base}/thread`, { query: named }),
+    setMode: (mode, expect) =>
+      call("PUT", `${base}/thread/mode`, { body: { ...named, mode, expect } }),
+    delete: (if_handle) => call("DELETE", `${base}/thread`, { query: { ...named, if_handle } }),
   };
 }

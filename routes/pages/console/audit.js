@@ -4,6 +4,7 @@ import { get, routeNames } from "./api.js";
 import { h } from "./dom.js";
 import { fullTime, words } from "./format.js";
 import { liveTable } from "./live.js";
+import { remembered } from "./tab.js";
 import { badge, heading, muted, select, theirs } from "./widgets.js";
 
 const KINDS = [
@@ -45,8 +46,9 @@ function outcome({ outcome, status }) {
 
 export async function auditScreen(signal) {
   const routes = await routeNames();
-  const wanted = { action: "", route: "" };
-  const { element, refresh } = liveTable(signal, {
+  const wanted = remembered("audit", { action: "", route: "" });
+  if (!routes.includes(wanted.route)) wanted.route = "";
+  const { element, restart } = liveTable(signal, {
     label: "Audit log",
     none: "No such action has been logged.",
     readPage: (page) => get("api/audit", { ...page, ...wanted }, signal),
@@ -60,9 +62,9 @@ export async function auditScreen(signal) {
     },
   });
   const filter = (label, name, options) =>
-    select(label, options, "", (chosen) => {
+    select(label, options, wanted[name], (chosen) => {
       wanted[name] = chosen;
-      refresh();
+      restart();
     });
   return [
     heading(

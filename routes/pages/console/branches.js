@@ -1,9 +1,10 @@
 // Moving between the versions of a turn, and making new ones.
 
 import { can } from "./api.js";
-import { newSendId } from "./composer.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
+import { waitsFor } from "./erasing.js";
+import { newSendId } from "./outgoing.js";
 import { button, field } from "./widgets.js";
 
 const RERUN = "The agent answers again on a new branch, and its new reply is sent.";
@@ -35,6 +36,7 @@ export function variantArrows({ variant, parent_id }, turnTo) {
       class: "small quiet",
       "aria-label": label,
       "data-id": `${label} ${parent_id}`,
+      "data-repeats": true,
       disabled: !to,
     });
   const place = `${variant.index + 1} of ${variant.count}`;
@@ -47,32 +49,34 @@ export function variantArrows({ variant, parent_id }, turnTo) {
   );
 }
 
-export function editButton(thread, messageId, text) {
-  async function edit() {
-    const [box, id] = [h("textarea", { rows: 5, required: true, dir: "auto" }, text), newSendId()];
-    const action = () => thread.post("thread/edit", { message_id: messageId, text: box.value, id });
+function rerunButton(thread, label, door, question) {
+  async function rerun() {
+    const [{ title, content, body }, id] = [question(), newSendId()];
     await ask({
-      title: "Edit this message",
-      content: [field("Text", box), h("p", null, `The text is marked as an operator's. ${RERUN}`)],
+      title,
+      content,
       verb: "Run again",
-      action,
+      action: () => thread.post(door, { ...body(), id }),
+      waitsFor: () => waitsFor(thread),
     });
     await thread.refresh();
   }
-  return can("operate") && button("Edit", edit, { class: "small quiet" });
+  return can("operate") && button(label, rerun, { class: "small quiet" });
 }
 
-export function regenerateButton(thread, messageId) {
-  async function regenerate() {
-    const id = newSendId();
-    const action = () => thread.post("thread/regenerate", { message_id: messageId, id });
-    await ask({
-      title: "Regenerate this reply?",
-      content: h("p", null, RERUN),
-      verb: "Run again",
-      action,
-    });
-    await thread.refresh();
-  }
-  return can("operate") && button("Regenerate", regenerate, { class: "small quiet" });
-}
+export const editButton = (thread, message_id, text) =>
+  rerunButton(thread, "Edit", "thread/edit", () => {
+    const box = h("textarea", { rows: 5, required: true, dir: "auto" }, text);
+    return {
+      title: "Edit this message",
+      content: [field("Text", box), h("p", null, `The text is marked as an operator's. ${RERUN}`)],
+      body: () => ({ message_id, text: box.value }),
+    };
+  });
+
+export const regenerateButton = (thread, message_id) =>
+  rerunButton(thread, "Regenerate", "thread/regenerate", () => ({
+    title: "Regenerate this reply?",
+    content: h("p", null, RERUN),
+    body: () => ({ message_id }),
+  }));

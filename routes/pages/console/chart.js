@@ -56,14 +56,14 @@ export function chart({ title, series, format, summary, least }) {
         return svg("rect", { class: tone, x: x + 0.12, width: 0.76, y: HEIGHT - height, height });
       };
     const backdrop = (x) => svg("rect", { class: "backdrop", x, width: 1, height: HEIGHT });
-    const [figure, caption] = summary(steps);
+    const [figure, caption, detail] = summary(steps);
     plot.setAttribute("viewBox", `0 0 ${steps.length} ${HEIGHT}`);
-    plot.ariaLabel = `${title}: ${figure} ${caption}. The arrow keys read each step.`;
+    plot.ariaLabel = `${title}: ${figure} ${caption}${detail ? ` (${detail})` : ""}. The arrow keys read each step.`;
     put(
       plot,
       steps.map((step, x) => svg("g", null, backdrop(x), series.map(bar(step, x)))),
     );
-    put(headline, h("strong", null, figure), caption);
+    put(headline, h("strong", null, figure), caption, h("small", null, detail));
     put(scale, format(top));
     put(
       axis,

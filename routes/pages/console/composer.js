@@ -1,62 +1,190 @@
-// The reply box.
+// The reply box, and the replies that are on their way from it.
 
-import { h, put } from "./dom.js";
-import { isObstacle, obstacleIn } from "./erasing.js";
-import { button, muted, row } from "./widgets.js";
+import { h, put, sync } from "./dom.js";
+import { waitsFor } from "./erasing.js";
+import { fullTime, size } from "./format.js";
+import { attach, blankDraft, deskOf, filesOf, keep, outgoing, send, withdraw } from "./outgoing.js";
+import { button, input, muted, row, theirs } from "./widgets.js";
 
-// By thread, and in memory alone. A draft keeps its id until its text changes, so pressing Send
-// again after a lost answer sends once.
-const drafts = new Map();
+const SLOW_MS = 1500;
+const MOST_FILES = 20;
+// What fits in a request, once it is in Base64.
+const MOST_BYTES = 2.8 * 2 ** 20;
 
-export const newSendId = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
+/** A time as a `datetime-local` input has it. */
+const localTime = (at) =>
+  new Date(at - new Date(at).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
 
+function onItsWay(thread, reply, isFirst, edit) {
+  const { text, files, at, trouble } = reply;
+  const state = muted(at ? `Scheduling for ${fullTime(at)}…` : "Sending…");
+  const words = h("bdi.clamp", null, [text, ...files].filter(Boolean).join(" · "));
+  if (!trouble) {
+    async function explain() {
+      const why = state.isConnected && (await waitsFor(thread));
+      if (why) put(state, "It waits its turn. ", why);
+    }
+    if (isFirst) setTimeout(explain, SLOW_MS);
+    return h("li.row", null, words, isFirst ? state : muted("After the one above"));
+  }
+  const whole = filesOf(reply).length === files.length;
+  const small = { class: "small" };
+  return h(
+    "li.notice.bad",
+    null,
+    words,
+    h("p", { role: "alert" }, h("strong", null, "Stopped. "), trouble),
+    row(
+      whole && button("Send again", () => send(thread.handle, reply, null), small),
+      button("Edit", () => edit(reply), small),
+      button("Drop", () => withdraw(thread.handle, reply), small),
+    ),
+  );
+}
+
+/** `sent` is called once the gateway has taken a reply to this thread. */
 export function composer(thread, sent) {
-  const trouble = h("div", { role: "alert" });
+  const [desk, { handle, signal }] = [deskOf(thread), thread];
+  const [queue, chips] = [h("ul.outgoing"), h("ul.row.chips")];
+  const trouble = h("p.error", { role: "alert" });
   const box = h("textarea", {
     rows: 2,
     dir: "auto",
     "aria-label": "Reply",
     placeholder: "Write a reply",
     "data-key": "r",
+    oninput: () => change({ text: box.value }),
+    onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(),
+    onpaste(event) {
+      // Cells from a spreadsheet come with a picture of themselves.
+      if (event.clipboardData.files.length && !event.clipboardData.getData("text/plain")) {
+        event.preventDefault();
+        addFiles(event.clipboardData.files);
+      }
+    },
   });
-  box.value = drafts.get(thread.id)?.text ?? "";
-  box.addEventListener("input", () => drafts.set(thread.id, { text: box.value, id: newSendId() }));
-  box.addEventListener(
-    "keydown",
-    (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit.click(),
-  );
+  const picker = h("input", {
+    type: "file",
+    multiple: true,
+    hidden: true,
+    onchange() {
+      addFiles(picker.files);
+      picker.value = "";
+    },
+  });
+  const when = input({
+    type: "datetime-local",
+    "aria-label": "Send at, in your time zone",
+    oninput: () => change({ at: when.value }),
+  });
+  const later = button("Later", () => {
+    change({ at: desk.draft.at === null ? localTime(Date.now() + 3_600_000) : null });
+    fill();
+    (when.hidden ? box : when).focus();
+  });
+  const sendButton = button("Send", submit, { class: "primary" });
 
-  async function send() {
-    const draft = drafts.get(thread.id);
-    if (!draft?.text.trim()) return box.focus();
+  function change(fields) {
+    Object.assign(desk.draft, fields);
     put(trouble);
-    try {
-      await thread.post("thread/messages", draft);
-    } catch (error) {
-      const obstacle =
-        isObstacle(error) && (await thread.get("thread/status").then(obstacleIn, () => null));
-      return put(
-        trouble,
-        h(
-          "p.notice.bad",
-          null,
-          [error.message, obstacle, "Your text is kept."].filter(Boolean).join(" "),
-        ),
-      );
-    }
-    if (drafts.get(thread.id) === draft) {
-      drafts.delete(thread.id);
-      box.value = "";
-    }
-    await thread.refresh();
-    sent();
+    keep();
   }
-  const submit = button("Send", send, { class: "primary" });
-  return h(
+  function setFiles(files) {
+    attach(desk.draft, files);
+    change({});
+    fill();
+    box.focus();
+  }
+  function addFiles(added) {
+    const files = [...filesOf(desk.draft), ...added];
+    const empty = files.find((file) => !file.size);
+    if (empty) put(trouble, theirs(empty.name), " is empty, or is a folder.");
+    else if (files.length > MOST_FILES) put(trouble, `A reply takes up to ${MOST_FILES} files.`);
+    else if (files.reduce((sum, file) => sum + file.size, 0) > MOST_BYTES)
+      put(trouble, `A reply's files can come to ${size(MOST_BYTES)}, and these are larger.`);
+    else setFiles(files);
+  }
+  function chip(file) {
+    const remove = () => setFiles(filesOf(desk.draft).filter((each) => each !== file));
+    const attributes = { class: "small quiet", "aria-label": `Remove ${file.name}` };
+    const name = [theirs(file.name), muted(size(file.size))];
+    return h("li.file.row", null, name, button("×", remove, attributes));
+  }
+  function fill() {
+    const { text, at, files } = desk.draft;
+    if (files.length > filesOf(desk.draft).length) {
+      attach(desk.draft, []);
+      keep();
+      put(trouble, "A reload drops files. Attach again: ", theirs(files.join(", ")));
+    }
+    if (box.value !== text) box.value = text;
+    [when.value, when.hidden, later.ariaPressed] = [at ?? "", at === null, String(at !== null)];
+    put(sendButton, at === null ? "Send" : "Schedule");
+    put(chips, filesOf(desk.draft).map(chip));
+  }
+  function submit() {
+    const reply = desk.draft;
+    box.focus();
+    if (!reply.text.trim() && !reply.files.length) return;
+    if (reply.at !== null && !(new Date(reply.at).getTime() > Date.now()))
+      return void put(trouble, "Choose a time that is still to come.");
+    // The box is free at once, so that nothing typed from now on is sent or cleared with this.
+    desk.draft = blankDraft();
+    put(trouble);
+    fill();
+    send(handle, reply, thread.seen);
+  }
+  function edit(reply) {
+    const { draft } = desk;
+    attach(draft, [...filesOf(reply), ...filesOf(draft)]);
+    change({ text: [reply.text, draft.text].filter(Boolean).join("\n\n"), at: reply.at });
+    withdraw(handle, reply);
+    fill();
+    box.focus();
+  }
+  function showQueue() {
+    const shown = desk.queue.map(({ id, trouble }, n) => ({ id, trouble, isFirst: !n }));
+    const replyOf = (id) => desk.queue.find((each) => each.id === id);
+    sync(queue, shown, ({ id, isFirst }) => onItsWay(thread, replyOf(id), isFirst, edit));
+  }
+
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+  const dropping = (event, over) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    element.classList.toggle("dropping", over);
+  };
+  // Anywhere in the window, or a miss would have the browser leave the console for the file.
+  addEventListener("dragover", (event) => dropping(event, true), { signal });
+  addEventListener("dragleave", (event) => dropping(event, false), { signal });
+  function drop(event) {
+    dropping(event, false);
+    if (hasFiles(event)) addFiles(event.dataTransfer.files);
+  }
+  addEventListener("drop", drop, { signal });
+  outgoing.addEventListener("change", showQueue, { signal });
+  function onSent(event) {
+    if (event.detail.handle === handle) sent(event.detail.record);
+  }
+  outgoing.addEventListener("sent", onSent, { signal });
+
+  const element = h(
     "div.composer",
     null,
-    trouble,
+    queue,
     box,
-    row(muted("Ctrl+Enter sends. A reply waits for the turn that is running."), submit),
+    chips,
+    trouble,
+    row(
+      button("Attach", () => picker.click()),
+      picker,
+      later,
+      when,
+      h("span.muted.hint", null, "Ctrl+Enter sends"),
+      sendButton,
+    ),
   );
+  fill();
+  showQueue();
+  return element;
 }

@@ -8,7 +8,7 @@ import { theirs, toast } from "./widgets.js";
 
 const REQUESTED = "Erasure requested. Its receipt will be under Receipts.";
 
-export const isObstacle = (error) => error.status === 409 || error.status === 503;
+const isObstacle = (error) => error.status === 409 || error.status === 503;
 
 /** What a thread is waiting for, in a sentence. */
 export function obstacleIn(status) {
@@ -20,10 +20,12 @@ export function obstacleIn(status) {
   return status.lane_holder ? "Another send or deletion holds the thread." : null;
 }
 
+export const waitsFor = (thread) => thread.get("thread/status").then(obstacleIn, () => null);
+
 /** Offers an erasure request in place of a step that the thread refused. */
 export const offerErasure = (thread) => async (error) => {
-  if (!isObstacle(error)) return null;
-  const obstacle = await thread.get("thread/status").then(obstacleIn, () => null);
+  if (!isObstacle(error) || error.code === "thread_deleted") return null;
+  const obstacle = await waitsFor(thread);
   const offer =
     "Try again later, or request an erasure: it stops whatever is running, deletes the whole thread and leaves a receipt.";
   return {
@@ -49,8 +51,10 @@ export function deleteThread(thread) {
     ),
     verb: "Delete",
     danger: true,
-    action: async () => toast(`Deleted, with ${count((await thread.delete()).removed, "record")}.`),
+    action: async () =>
+      toast(`Deleted, with ${count((await thread.delete(thread.handle)).removed, "record")}.`),
     recover: offerErasure(thread),
+    waitsFor: () => waitsFor(thread),
   });
 }
 
@@ -72,6 +76,7 @@ export function redact(thread, messageIds, text) {
       toast("Redacted.");
     },
     recover: offerErasure(thread),
+    waitsFor: () => waitsFor(thread),
   });
 }
 

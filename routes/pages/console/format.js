@@ -16,6 +16,11 @@ export function shortTime(at) {
   return today ? clock(at) : `${DAY.format(new Date(at))}, ${clock(at)}`;
 }
 
+export function size(bytes) {
+  if (bytes < 1024) return `${bytes} B`;
+  return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KB` : `${number(bytes / 2 ** 20)} MB`;
+}
+
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 90) return `${number(seconds)} s`;

@@ -3,8 +3,9 @@
 import { can } from "./api.js";
 import { editButton, regenerateButton, selectBranch, variantArrows } from "./branches.js";
 import { h, sync } from "./dom.js";
+import { backwardList } from "./live.js";
 import { drawEntry, textOf } from "./messages.js";
-import { button, empty, row } from "./widgets.js";
+import { button, row } from "./widgets.js";
 
 const PAGE = 60;
 
@@ -22,20 +23,8 @@ function endOfLine(groups, messageId) {
 }
 
 export function historyView(thread) {
-  let [wanted, at] = [PAGE, null];
-  const [list, banner] = [h("ol"), h("div", { role: "status" })];
-  const earlier = button(
-    "Show earlier",
-    () => {
-      wanted += PAGE;
-      return thread.refresh();
-    },
-    {
-      hidden: true,
-      class: "more",
-    },
-  );
-  const nothing = Object.assign(empty("The history is empty."), { hidden: true });
+  let at = null;
+  const banner = h("div", { role: "status" });
   const lookAt = (end) => {
     at = end;
     return thread.refresh();
@@ -72,11 +61,13 @@ export function historyView(thread) {
       actions,
     );
   }
-  async function load() {
-    const page = await thread.get("thread/history", { at, limit: wanted });
-    sync(list, page.entries, draw);
+  async function read(limit) {
+    const page = await thread.get("thread/history", { at, limit });
     sync(banner, at ? [at] : [], drawBanner);
-    [earlier.hidden, nothing.hidden] = [!page.cursor, page.entries.length > 0];
+    return { items: page.entries, more: Boolean(page.cursor) };
   }
-  return { element: h("div", null, earlier, nothing, list, banner), load };
+  const none = "The history is empty.";
+  const view = backwardList(thread.refresh, { page: PAGE, read, draw, none });
+  view.element.append(banner);
+  return view;
 }

@@ -51,6 +51,7 @@ async function create() {
     readonly: true,
     value: made.key,
     class: "code",
+    "data-unsaved": true,
     onfocus: () => secret.select(),
   });
   await show(

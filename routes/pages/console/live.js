@@ -66,7 +66,7 @@ function gap(row) {
  * Draws a list whose rows hold still while it is being worked through: under the pointer nothing
  * moves, and while one row is open the others keep their order. `sort` ends that for once.
  */
-function steady(into, draw, keyOf) {
+export function steady(into, draw, keyOf) {
   /** @type {string[]} */
   let keys = [];
   let latest = new Map();
@@ -132,13 +132,34 @@ export function liveList(signal, { into, readPage, draw, none, seconds = 5, keyO
 /** `columns` maps each heading to what it shows of an item. */
 export function liveTable(signal, { label, columns, readPage, none, seconds = 5 }) {
   const into = h("tbody");
-  const draw = (item) => cells(Object.values(columns).map((show) => show(item)));
+  const draw = (item) =>
+    cells(
+      Object.keys(columns),
+      Object.values(columns).map((show) => show(item)),
+    );
   const { refresh, restart, footer } = liveList(signal, { into, draw, readPage, none, seconds });
   return {
     refresh,
     restart,
     element: h("div.card", null, table(label, Object.keys(columns), into), footer),
   };
+}
+
+/** A view of a thread's newest items. `read(wanted)` gives `{items, more}`, oldest first. */
+export function backwardList(refresh, { page, read, draw, none }) {
+  let wanted = page;
+  const [list, nothing] = [h("ol"), Object.assign(empty(none), { hidden: true })];
+  const earlier = moreButton("Show earlier", () => {
+    wanted += page;
+    return refresh();
+  });
+  async function load() {
+    const found = await read(wanted);
+    wanted = found.wanted ?? wanted;
+    sync(list, found.items, draw);
+    [earlier.hidden, nothing.hidden] = [!found.more, found.items.length > 0];
+  }
+  return { element: h("div", null, earlier, nothing, list), load };
 }
 
 /** Gives a signal for each new content of one place, and aborts the one before. */

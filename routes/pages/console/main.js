@@ -8,6 +8,7 @@ import { h, put } from "./dom.js";
 import { inboxScreen } from "./inbox.js";
 import { keysScreen } from "./keys.js";
 import { succession } from "./live.js";
+import { resumeSending } from "./outgoing.js";
 import { overviewScreen } from "./overview.js";
 import { peopleScreen } from "./people.js";
 import { go, here } from "./place.js";
@@ -129,6 +130,7 @@ function start() {
   addEventListener("hashchange", () => named() !== screen && draw());
   listenForShortcuts(screens, go);
   if (can("read")) watchInbox(links[0]);
+  resumeSending();
   draw();
 }
 

@@ -3,12 +3,12 @@
 
 import { notYet } from "./actions.js";
 import { call, can, routePath, session } from "./api.js";
-import { newSendId } from "./composer.js";
 import { ask } from "./dialogs.js";
 import { h, put, sync } from "./dom.js";
 import { drawFailed } from "./failures.js";
 import { number } from "./format.js";
 import { firstItems } from "./live.js";
+import { newSendId } from "./outgoing.js";
 import { recall, remember } from "./tab.js";
 import { button, moreButton, theirs, time, toast } from "./widgets.js";
 

@@ -3,10 +3,11 @@
 import { get, routeNames, session } from "./api.js";
 import { chart } from "./chart.js";
 import { h, put, sync } from "./dom.js";
-import { count, duration, number, shortTime } from "./format.js";
+import { count, duration, number, shortTime, words } from "./format.js";
 import { poll } from "./live.js";
 import { go } from "./place.js";
-import { badge, button, cells, heading, muted, select, table, time } from "./widgets.js";
+import { remembered } from "./tab.js";
+import { badge, button, cells, heading, muted, row, select, table, time } from "./widgets.js";
 
 const PERIODS = [
   ["15", "Last 15 minutes"],
@@ -14,19 +15,45 @@ const PERIODS = [
   ["360", "Last 6 hours"],
   ["1440", "Last 24 hours"],
 ];
-const SUMMED = [
-  ...["messages", "answered", "failed", "refused", "undelivered"],
-  ...["wait_seconds", "input_tokens", "output_tokens"],
+const OUTCOMES = {
+  waiting: "waiting",
+  failed: "failed",
+  refused: "refused",
+  rest: "cancelled or left with no reply",
+};
+const TROUBLES = {
+  failed: "failed",
+  retrying: "waiting for the agent",
+  refused: "refused",
+  undelivered: "undelivered",
+  delayed: "delayed at the provider",
+};
+const WAITING = [
+  "Route",
+  "State",
+  "Queued or running",
+  "Retrying",
+  "Asking",
+  "Unsent",
+  "Failed",
+  "Held",
 ];
+const PROCESSES = ["Name", "Role", "Version", "Started", "Running turns"];
 const MOST_CALLS = 10;
-const chosen = { route: "", step_seconds: "60" };
+const chosen = remembered("overview", { route: "", step_seconds: "60" });
 
 const total = (steps, of) => steps.reduce((sum, step) => sum + of(step), 0);
-const troubles = (step) => step.failed + step.refused + step.undelivered;
+const troubles = (step) => Object.keys(TROUBLES).reduce((sum, name) => sum + step[name], 0);
+const listed = (steps, labels) =>
+  Object.entries(labels)
+    .map(([name, label]) => [total(steps, (step) => step[name] ?? leftOver(step)), label])
+    .flatMap(([size, label]) => (size ? `${number(size)} ${label}` : []))
+    .join(", ");
+const leftOver = (s) => s.messages - s.answered - s.waiting - s.failed - s.refused;
 const tokens = (step) => step.input_tokens + step.output_tokens;
 const CHARTS = [
   {
-    title: "Turns",
+    title: "Messages",
     least: 4,
     format: number,
     series: [
@@ -36,6 +63,7 @@ const CHARTS = [
     summary: (steps) => [
       number(total(steps, (s) => s.answered)),
       `answered of ${number(total(steps, (s) => s.messages))}`,
+      listed(steps, OUTCOMES),
     ],
   },
   {
@@ -52,14 +80,14 @@ const CHARTS = [
     ],
   },
   {
-    title: "Failures",
+    title: "Trouble",
     least: 4,
     format: number,
     series: [
       { name: "All", tone: "warn", of: troubles },
       { name: "Failed turns", tone: "bad", of: (step) => step.failed },
     ],
-    summary: (steps) => [number(total(steps, troubles)), "failed, refused or undelivered"],
+    summary: (steps) => [number(total(steps, troubles)), "in all", listed(steps, TROUBLES)],
   },
   {
     title: "Tokens",
@@ -83,14 +111,16 @@ async function readActivity(signal) {
     page = await get("api/activity", { ...query, cursor: page.next_cursor }, signal);
     for (const older of page.steps.filter(({ start }) => steps.has(start))) {
       const step = steps.get(older.start);
-      for (const name of SUMMED) step[name] += older[name];
-      step.longest_wait_seconds = Math.max(step.longest_wait_seconds, older.longest_wait_seconds);
+      const longest = Math.max(step.longest_wait_seconds, older.longest_wait_seconds);
+      for (const name of Object.keys(older)) if (name !== "start") step[name] += older[name];
+      step.longest_wait_seconds = longest;
     }
   }
   return { calls, steps: [...steps.values()], cutAt: page.next_cursor && page.complete_from };
 }
 
-function routeRow(route) {
+function routeRow({ faults, ...route }) {
+  const knownDown = route.listening === false || route.account_down || route.agent_down;
   const backlog = ({ count, oldest_seconds }) =>
     count ? [number(count), muted(` oldest ${duration(oldest_seconds)}`)] : muted("0");
   const toDeliveries = () => go("deliveries", route.name);
@@ -101,19 +131,25 @@ function routeRow(route) {
           "data-id": `${route.name} ${state}`,
         })
       : muted("0");
-  return cells([
-    button(route.name, () => go("threads", route.name), {
+  return cells(WAITING, [
+    button(route.name, route.webhook ? toDeliveries : () => go("threads", route.name), {
       class: "link",
       "data-id": route.name,
     }),
-    route.listening === null ? muted("not needed") : badge(route.listening ? "listening" : "down"),
+    row(
+      route.listening === false && badge("down", "not receiving"),
+      route.account_down && badge("down", "not sending"),
+      route.agent_down && badge("down", "agent down"),
+      faults.length > 0 && !knownDown && badge("down", words(faults[0])),
+      !faults.length && !knownDown && (route.listening ? badge("listening") : muted("no fault")),
+    ),
     ...[route.waiting, route.retrying, route.paused, route.unsent].map(backlog),
     ...["failed", "held"].map(stopped),
   ]);
 }
 
-function deployment(signal) {
-  const [alarms, routes, processes] = [h("div", { role: "status" }), h("tbody"), h("tbody")];
+function deployment(signal, alarms) {
+  const [routes, processes] = [h("tbody"), h("tbody")];
   const { trouble } = poll(signal, 5, async () => {
     const status = await get("api/status", {}, signal);
     const raised = [
@@ -121,9 +157,14 @@ function deployment(signal) {
       status.erasures_owed && `${count(status.erasures_owed, "erasure")} still to be finished.`,
     ];
     sync(alarms, raised.filter(Boolean), (text) => h("p.notice.warn", null, text));
-    sync(routes, status.routes, routeRow);
+    const faultsOf = (name) => status.faults.filter(({ route }) => route === name);
+    const states = status.routes.map((route) => ({
+      ...route,
+      faults: faultsOf(route.name).map(({ kind }) => kind),
+    }));
+    sync(routes, states, routeRow);
     sync(processes, status.processes, (each) =>
-      cells([
+      cells(PROCESSES, [
         h("code", null, each.name),
         each.role,
         each.version,
@@ -137,13 +178,8 @@ function deployment(signal) {
     h("div.card", null, table(title, columns, body)),
   ];
   return [
-    alarms,
-    section(
-      "Waiting now",
-      ["Route", "Listener", "Queued or running", "Retrying", "Asking", "Unsent", "Failed", "Held"],
-      routes,
-    ),
-    section("Processes", ["Name", "Role", "Version", "Started", "Running turns"], processes),
+    section("Waiting now", WAITING, routes),
+    section("Processes", PROCESSES, processes),
     trouble,
   ];
 }
@@ -152,7 +188,7 @@ export async function overviewScreen(signal) {
   const routes = await routeNames();
   if (!routes.includes(chosen.route)) chosen.route = "";
   const charts = CHARTS.map(chart);
-  const cut = h("p.muted");
+  const [cut, alarms] = [h("p.muted"), h("div.alarms", { role: "status" })];
   const { refresh, trouble } = poll(signal, 5, async () => {
     const { calls, steps, cutAt } = await readActivity(signal);
     for (const each of charts) each.update(steps);
@@ -173,12 +209,13 @@ export async function overviewScreen(signal) {
       select("Period", PERIODS, chosen.step_seconds, choose("step_seconds")),
     ),
     trouble,
+    alarms,
     h(
       "div.charts",
       null,
       charts.map((each) => each.element),
     ),
     cut,
-    !session.routes && deployment(signal),
+    !session.routes && deployment(signal, alarms),
   ];
 }

@@ -77,6 +77,8 @@ function lookup(refresh) {
       "aria-label": label,
       placeholder: label,
       "data-key": "/",
+      // Its buttons erase, so a result never stands under another address.
+      oninput: () => put(result),
     }),
     h("div", { role: "status" }),
   ];
@@ -85,6 +87,7 @@ function lookup(refresh) {
     if (!address) return;
     put(result);
     const found = await post("api/lookup", { address });
+    if (typed.value.trim() !== address) return;
     const erased = () => {
       put(result);
       return refresh();

@@ -5,6 +5,7 @@ import { ask, show } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, number } from "./format.js";
 import { liveTable } from "./live.js";
+import { routeForm } from "./route-form.js";
 import { badge, button, field, heading, input, json, muted, row, toast } from "./widgets.js";
 
 const STARTER = { agent: "echo", channel: { kind: "api" } };
@@ -42,28 +43,20 @@ async function edit(route, table = route?.config ?? STARTER, remark = null) {
     value: route?.name,
     readonly: Boolean(route),
   });
-  const settings = h(
-    "textarea.code",
-    { rows: 14, spellcheck: "false" },
-    JSON.stringify(table, null, 2),
-  );
+  const form = await routeForm(table);
   const saved = await ask({
     title: route ? `Edit ${route.name}` : "New route",
     content: [
       remark && h("p.notice", null, remark),
       field("Name", name),
-      field("Settings, as JSON", settings),
-      h(
-        "p.muted",
-        null,
-        "The keys are those of the route file.",
-        route && " Leave a masked value as it is to keep it, or replace all of it.",
-      ),
+      form.element,
+      route &&
+        h("p.muted", null, "Leave a masked value as it is to keep it, or replace all of it."),
     ],
     verb: "Save",
     action: () =>
       call("PUT", routePath(name.value), {
-        body: JSON.parse(settings.value),
+        body: form.read(),
         only: route ? { "If-Match": route.etag } : { "If-None-Match": "*" },
       }),
     async recover(error) {
@@ -73,7 +66,7 @@ async function edit(route, table = route?.config ?? STARTER, remark = null) {
       return {
         content: h("p", null, "Nothing was saved."),
         verb: "Review both changes",
-        action: () => ({ now, typed: JSON.parse(settings.value) }),
+        action: () => ({ now, typed: form.read() }),
       };
     },
   });
@@ -93,8 +86,12 @@ function remove({ name, etag }) {
   return ask({
     title: `Delete ${name}?`,
     content: [
-      h("p", null, "The route's threads are erased with it. This cannot be undone."),
-      h("p", null, "A person's thread that other routes share stays."),
+      h("p", null, "The threads that are on this route alone are erased. This cannot be undone."),
+      h(
+        "p",
+        null,
+        "A linked person's thread that another route shares stays, with what they wrote on this one. To erase that too, erase the person first.",
+      ),
       h("p", null, "Keys lose this route, and those that have no other are revoked."),
       field("Type the route's name", typed),
     ],

@@ -111,7 +111,7 @@ function pairing(signal, routes) {
       "Decided",
       select("Decision", statuses, status, (chosen) => {
         status = chosen;
-        refresh();
+        decided.restart();
       }),
       change("Add an address", () => add(routes), ""),
     ),
@@ -124,7 +124,7 @@ function optOuts(signal, routes) {
   const result = h("div", { role: "status" });
   const changed = () => {
     put(result);
-    return refresh();
+    return restart();
   };
   const optIn = (each) =>
     can("write") &&
@@ -141,7 +141,7 @@ function optOuts(signal, routes) {
         }).then((done) => done && changed()),
       { class: "small caution" },
     );
-  const { element, refresh } = liveTable(signal, {
+  const { element, refresh, restart } = liveTable(signal, {
     label: "Opt-outs",
     none: "Nobody has opted out.",
     readPage: (page) => get(`${routePath(route)}/opt-outs`, page, signal),
@@ -165,10 +165,19 @@ function optOuts(signal, routes) {
     put(result, row(h("p", null, named(found), state), action));
   }
   const label = "Phone number";
-  const typed = input({ type: "search", required: true, "aria-label": label, placeholder: label });
-  const check = async () =>
-    form.reportValidity() &&
-    show(await post(`${routePath(route)}/opt-outs/lookup`, { address: typed.value }));
+  const typed = input({
+    type: "search",
+    required: true,
+    "aria-label": label,
+    placeholder: label,
+    oninput: () => put(result),
+  });
+  async function check() {
+    if (!form.reportValidity()) return;
+    const address = typed.value;
+    const found = await post(`${routePath(route)}/opt-outs/lookup`, { address });
+    if (typed.value === address && found.route === route) show(found);
+  }
   const form = h(
     "form.row",
     { onsubmit: (event) => event.preventDefault() },

@@ -11,14 +11,15 @@ const LISTED = [
   ["j k", "Next and previous thread"],
   ["r", "Write a reply"],
   ["Ctrl+Enter", "Send it"],
-  ["m", "Take over, or hand back"],
+  ["m", "Take over"],
+  ["Shift+m", "Hand back"],
   ["q", "Go to the agent's question"],
   ["a", "Assign to me"],
   ["n", "Write a note"],
   ["e", "Dismiss a failed turn"],
   ["f", "In the inbox: all, mine, unassigned"],
   ["1 2 3", "Transcript, history, tree"],
-  ["Esc", "Leave a field, or close a dialog"],
+  ["Esc", "Leave a field, clear a search, or close a dialog"],
 ];
 
 export function showShortcuts(screens) {
@@ -42,16 +43,26 @@ function stepThread(by) {
   next?.click();
 }
 
+function leave(field, event) {
+  // The browser would clear a search box itself, and with the focus gone would tell nobody.
+  event.preventDefault();
+  if (field.type === "search") {
+    field.value = "";
+    field.dispatchEvent(new Event("input"));
+  }
+  field.closest("[tabindex]")?.focus();
+}
+
 export function listenForShortcuts(screens, go) {
   let previous;
   addEventListener("keydown", (event) => {
-    const { key } = event;
+    // By Shift alone, so that Caps Lock cannot turn one shortcut into another.
+    const key = event.shiftKey || event.key?.length !== 1 ? event.key : event.key.toLowerCase();
     const target = /** @type {Element} */ (event.target);
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
       return;
     if (target.matches(TYPED_IN)) {
-      const around = target.closest("[tabindex]");
-      if (key === "Escape" && around instanceof HTMLElement) around.focus();
+      if (key === "Escape" && !event.isComposing) leave(target, event);
       return;
     }
     if (localStorage.getItem(OFF)) return;
@@ -64,7 +75,7 @@ export function listenForShortcuts(screens, go) {
     else if (key === "j" || key === "k") stepThread(key === "j" ? 1 : -1);
     else if (key === "q") findAll(".waiting[aria-live] :is(input, button)")[0]?.focus();
     else if (control?.matches(TYPED_IN)) control.focus();
-    else if (control) control.click();
+    else if (control) event.repeat || control.click();
     else return;
     event.preventDefault();
   });

@@ -1,11 +1,11 @@
 // A route's threads, beside the one that is open.
 
 import { can, get, post, routeNames, routePath } from "./api.js";
-import { newSendId } from "./composer.js";
 import { ask } from "./dialogs.js";
 import { h, put } from "./dom.js";
 import { threadName } from "./format.js";
 import { liveList, succession } from "./live.js";
+import { newSendId } from "./outgoing.js";
 import { threadPane } from "./pane.js";
 import { go, here, onMove } from "./place.js";
 import { searchResults } from "./search.js";
@@ -41,20 +41,19 @@ function describe({ thread_id, name, preview, mode, asking, active_at, at, excer
     h("span.name", null, theirs(name || threadName(thread_id))),
     mode === "manual" && badge(mode),
     asking === "operator" && badge("paused", "asks you"),
-    time(active_at ?? at),
+    time(at ?? active_at),
     h("bdi.excerpt", null, words),
   ];
 }
 
-function recent(signal, { route, mode }, draw) {
+function recent(signal, { route, filter }, draw) {
   const into = h("ul");
-  const filter = mode === "paused" ? { paused: true } : { mode };
   const { refresh, footer } = liveList(signal, {
     into,
     draw,
     seconds: 3,
     readPage: (page) => get(`${routePath(route)}/threads`, { ...page, ...filter }, signal),
-    none: mode ? "No such threads." : "No threads yet.",
+    none: filter.mode || filter.paused ? "No such threads." : "No threads yet.",
   });
   return { refresh, content: [into, footer] };
 }
@@ -81,7 +80,8 @@ export async function threadsScreen(signal) {
   const chooser = select("Route", routes, null, (route) => go("threads", route));
   let listing, typing;
   function list() {
-    const now = { ...wanted };
+    const { mode } = wanted;
+    const now = { ...wanted, filter: mode === "paused" ? { paused: true } : { mode } };
     const draw = (thread) => pane.row({ ...thread, route: now.route }, describe(thread));
     listing = (now.search ? searchResults : recent)(nextList(), now, draw);
     put(results, listing.content);
@@ -95,6 +95,7 @@ export async function threadsScreen(signal) {
   function oninput({ target }) {
     clearTimeout(typing);
     typing = setTimeout(() => {
+      if (signal.aborted || wanted.search === target.value.trim()) return;
       wanted.search = target.value.trim();
       list();
     }, TYPING_PAUSE_MS);

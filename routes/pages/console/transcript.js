@@ -2,10 +2,10 @@
 
 import { can, get, routePath } from "./api.js";
 import { deliveryActions } from "./deliveries.js";
-import { h, sync } from "./dom.js";
+import { h } from "./dom.js";
 import { drawFile } from "./files.js";
 import { number } from "./format.js";
-import { firstItems } from "./live.js";
+import { backwardList, firstItems } from "./live.js";
 import {
   absent,
   bubble,
@@ -18,7 +18,7 @@ import {
   textOf,
 } from "./messages.js";
 import { cancelButton } from "./waiting.js";
-import { badge, button, empty, muted, row, theirs, time, toast } from "./widgets.js";
+import { badge, button, muted, row, theirs, toast } from "./widgets.js";
 
 const PAGE = 30;
 const ENTRIES_A_RECORD = 4;
@@ -36,18 +36,10 @@ const isStep = (entry) =>
 const filesOf = (entry) => (entry ? partsOf(entry).filter(({ type }) => type === "media") : []);
 const because = (reason) => reason && muted(theirs(reason));
 
-/** The doors list stopped parts by route, so this pages through them until it has the record's. */
-async function stoppedParts(record) {
-  const parts = [];
-  let cursor = null;
-  do {
-    const page = await get(`${routePath(record.route)}/deliveries`, { cursor, limit: 1000 });
-    parts.push(...page.items.filter((part) => part.message_id === record.message_id));
-    // A part's id is higher than its record's.
-    cursor = Number(page.next_cursor) > Number(record.message_id) && page.next_cursor;
-  } while (cursor);
-  if (!parts.length) throw new Error("This reply is no longer held up.");
-  return parts.reverse();
+async function stoppedParts({ route, message_id }) {
+  const { items } = await get(`${routePath(route)}/deliveries`, { message_id });
+  if (!items.length) throw new Error("This reply is no longer held up.");
+  return items.reverse();
 }
 
 function retryButton(thread, messageId) {
@@ -73,7 +65,8 @@ const tokens = (usage) =>
 function inbound(thread, record, entry, elsewhere) {
   const { message_id: id, status, text, sender } = record;
   const files = filesOf(entry).length ? filesOf(entry) : record.files;
-  const writer = record.text_by === "operator" ? EDITOR : sender?.name || sender?.id || "Participant";
+  const writer =
+    record.text_by === "operator" ? EDITOR : sender?.name || sender?.id || "Participant";
   const stored = record.history_ids.includes(id) && entry?.kind !== "redacted";
   return message({
     side: "theirs",
@@ -109,21 +102,14 @@ function outbound(thread, record, entry, steps) {
     record.error ? drawError(record.error) : [],
   ].flat();
   if (!content.length && !before.length && !byOperator && status !== "answered") return null;
-  const scheduled = byOperator && record.due_at;
   const stopped = STOPPED.includes(delivery?.status);
   const state = [delivery && badge(delivery.status), because(delivery?.reason)];
   return message({
     side: byOperator ? "ours.operator" : "ours",
     who: byOperator ? "Operator" : record.notice ? "Notice" : "Agent",
     at: record.closed_at,
-    notes: [
-      !stopped && state,
-      scheduled && [badge("pending", "scheduled"), time(record.due_at)],
-      byOperator && status === "cancelled" && badge(status),
-    ],
-    tools: scheduled
-      ? cancelButton(thread, id, "Cancel")
-      : record.answer && redactButton(thread, `${id}-reply`, text),
+    notes: [!stopped && state, byOperator && status === "cancelled" && badge(status)],
+    tools: record.answer && redactButton(thread, `${id}-reply`, text),
     body: [
       before,
       content.length ? content : (byOperator || status === "answered") && absent("Redacted"),
@@ -154,7 +140,8 @@ function exchange(thread, { record, entries, elsewhere }) {
 function exchanges(records, history) {
   const byId = new Map(history.entries.map((entry) => [entry.id, entry]));
   const readFrom = history.cursor ? parseInt(history.entries[0].id, 10) : 0;
-  return records.toReversed().map((record) => {
+  const said = records.filter(({ kind, closed_at }) => kind !== "operator" || closed_at);
+  return said.toReversed().map((record) => {
     // Versions are the History view's business, and would redraw a message that has not changed.
     const entries = record.history_ids
       .filter((id) => byId.has(id))
@@ -168,43 +155,37 @@ function exchanges(records, history) {
   });
 }
 
+/** The name that its one participant goes by. A group has none. */
+function nameIn(records) {
+  const senders = records.map(({ sender }) => sender).filter((sender) => sender?.id);
+  const alone = senders.every(({ id }) => id === senders[0].id);
+  return alone && senders.find(({ name }) => name)?.name;
+}
+
 export function transcriptView(thread) {
-  let [wanted, seeking] = [PAGE, Boolean(thread.soughtId)];
-  const list = h("ol");
-  const earlier = button(
-    "Show earlier",
-    () => {
-      wanted += PAGE;
-      return thread.refresh();
-    },
-    {
-      hidden: true,
-      class: "more",
-    },
-  );
-  const nothing = Object.assign(
-    empty("No records. Messages whose records have expired are under History."),
-    { hidden: true },
-  );
-  async function load() {
-    const { items, more } = await firstItems(
-      (page) => thread.get("transcript", { ...page, order: "newest" }),
-      wanted,
-    );
-    if (
-      seeking &&
-      more &&
-      wanted < FURTHEST_SOUGHT &&
-      Number(items.at(-1).message_id) > Number(thread.soughtId)
-    ) {
-      wanted *= 3;
-      return load();
-    }
-    const history = await thread.get("thread/history", { limit: wanted * ENTRIES_A_RECORD });
-    sync(list, exchanges(items, history), (each) => exchange(thread, each));
-    [earlier.hidden, nothing.hidden] = [!more, items.length > 0];
-    if (seeking) list.querySelector(".sought")?.scrollIntoView({ block: "center" });
+  let seeking = Boolean(thread.soughtId);
+  async function read(wanted) {
+    const [{ items, more }, history] = await Promise.all([
+      firstItems((page) => thread.get("transcript", { ...page, order: "newest" }), wanted),
+      thread.get("thread/history", { limit: wanted * ENTRIES_A_RECORD }),
+    ]);
+    const short = seeking && more && Number(items.at(-1).message_id) > Number(thread.soughtId);
+    if (short && wanted < FURTHEST_SOUGHT) return read(wanted * 3);
+    // A poll that left before the operator's own reply must not take this back.
+    thread.seen = String(Math.max(thread.seen, items[0]?.message_id ?? 0));
+    thread.name(nameIn(items));
+    return { items: exchanges(items, history), more, wanted };
+  }
+  const { element, load } = backwardList(thread.refresh, {
+    page: PAGE,
+    read,
+    draw: (each) => exchange(thread, each),
+    none: "No records. Messages whose records have expired are under History.",
+  });
+  async function loadAndSeek() {
+    await load();
+    if (seeking) element.querySelector(".sought")?.scrollIntoView({ block: "center" });
     seeking = false;
   }
-  return { element: h("div", null, earlier, nothing, list), load };
+  return { element, load: loadAndSeek };
 }

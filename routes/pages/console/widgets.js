@@ -75,11 +75,12 @@ export function table(label, columns, body) {
   );
 }
 
-export const cells = (values) =>
+/** On a narrow screen a row is stacked, and each cell says which of `columns` it is. */
+export const cells = (columns, values) =>
   h(
     "tr",
     null,
-    values.map((value) => h("td", null, value)),
+    values.map((value, n) => h("td", { "data-label": columns[n] }, h("div", null, value))),
   );
 
 /** The type is never the sender's, so that a saved file cannot run as a page of this origin. */

@@ -1,0 +1,105 @@
+// A route's settings: as a form for its kind of channel, or as the JSON that the door takes.
+
+import { get } from "./api.js";
+import { h, put } from "./dom.js";
+import { fieldsOf, folded } from "./fields.js";
+import { button, field, input, select, toast } from "./widgets.js";
+
+const FIRST_FEW = 3;
+
+function parsed(text) {
+  let table;
+  try {
+    table = JSON.parse(text);
+  } catch (error) {
+    throw new Error(`The settings are not JSON: ${error.message}`);
+  }
+  if (typeof table?.channel?.kind !== "string") throw new Error("The settings need channel.kind.");
+  return table;
+}
+
+/** Those that a route cannot do without, and its credentials. Failing that, the first few. */
+function mainKeys(schema, keys) {
+  const needed = schema.required ?? [];
+  const isSecret = (key) => JSON.stringify(schema.properties[key]).includes('"format":"password"');
+  return keys.filter(
+    (key, n) => needed.includes(key) || isSecret(key) || (!needed.length && n < FIRST_FEW),
+  );
+}
+
+/** Resolves to the `element`, and `read`, which gives the table as it stands. */
+export async function routeForm(initial) {
+  let table = structuredClone(initial);
+  let typed;
+  const [body, channels] = [h("div.route-form"), new Map()];
+
+  async function showForm(next) {
+    const { kind } = next.channel;
+    const { kinds, agents, route, channel } = await get("api/route-schema", { kind });
+    [table, typed] = [next, null];
+    channels.set(kind, table.channel);
+    const chooser = select(null, kinds, kind, async (chosen) => {
+      // Until the fields are the new kind's, nothing can be saved as if they were.
+      chooser.setCustomValidity("Its settings are still loading.");
+      try {
+        await showForm({ ...table, channel: channels.get(chosen) ?? { kind: chosen } });
+        body.querySelector("select").focus();
+      } catch (error) {
+        chooser.value = kind;
+        chooser.setCustomValidity("");
+        toast(error.message, "bad");
+      }
+    });
+    const agent = input({
+      required: true,
+      value: table.agent,
+      list: "agents",
+      oninput: () => (table.agent = agent.value),
+    });
+    const options = agents.map((value) => h("option", { value }));
+    const keysOf = (schema, ...others) =>
+      Object.keys(schema.properties).filter((key) => !others.includes(key));
+    const main = mainKeys(channel, keysOf(channel, "kind"));
+    const rest = keysOf(channel, "kind", ...main);
+    put(
+      body,
+      h(
+        "div.fields",
+        null,
+        field("Channel", chooser),
+        field("Agent", [agent, h("datalist", { id: "agents" }, options)]),
+        fieldsOf(channel, table.channel, main),
+        fieldsOf(route, table, ["allow"]),
+      ),
+      rest.length && folded("More on the channel", fieldsOf(channel, table.channel, rest)),
+      folded(
+        "Limits, notices and more",
+        fieldsOf(route, table, keysOf(route, "agent", "channel", "allow")),
+      ),
+    );
+    put(toggle, "Edit as JSON");
+  }
+  function showJson() {
+    typed = h("textarea.code", { rows: 16, spellcheck: "false" }, JSON.stringify(table, null, 2));
+    put(
+      body,
+      field("Settings, as JSON", typed),
+      h("p.muted", null, "The keys are those of the route file."),
+    );
+    put(toggle, "Edit as a form");
+  }
+  const read = () => (typed ? parsed(typed.value) : table);
+  const toggle = button(
+    "",
+    () =>
+      typed
+        ? showForm(read())
+        : (body.querySelector(".code:invalid")?.reportValidity() ?? showJson()),
+    { class: "link" },
+  );
+  // A kind that is no longer installed has no schema.
+  await showForm(table).catch((error) =>
+    error.status === 400 ? showJson() : Promise.reject(error),
+  );
+  return { element: [body, toggle], read };
+}
