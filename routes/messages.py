@@ -19,7 +19,7 @@ from pydantic import (
 )
 from starlette.responses import Response
 
-from bridge.admin.records import Delta, Notice, Position, Reset, Streams
+from bridge.admin.records import Delta, Notice, Position, Reset, Said, Streams, Working
 from bridge.runtime.routing import Route
 from bridge.threads.feedback import Feedback
 from bridge.threads.views import Record
@@ -300,6 +300,10 @@ async def _events(streams: Streams, first: Record, shown: Position) -> AsyncGene
                     yield event("reset", {}, "0:0")
                 case Notice(text):
                     yield event("notice", {"text": text})
+                case Said(place, text):
+                    yield event("interim", {"place": place, "text": text})
+                case Working(text):
+                    yield event("progress", {"text": text})
                 case Record():
                     last = piece
     yield event("record", last, _END)

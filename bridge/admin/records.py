@@ -17,7 +17,7 @@ from bridge.config.settings import Settings
 from bridge.history.codec import StoredMedia
 from bridge.history.storage import Storage
 from bridge.lanes.base import Signals
-from bridge.runtime.news import Subject
+from bridge.runtime.news import PROGRESS, Subject
 from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among, checked
@@ -136,6 +136,21 @@ class Notice:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Said:
+    """An interim message, with its place among the record's."""
+
+    place: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Working:
+    """The progress line. An empty one takes it down."""
+
+    text: str
+
+
 class Watch:
     """One reader's view of a thread's signals. It queues nothing: a reader that falls behind
     costs the text of one reply, and catches up in one step."""
@@ -147,7 +162,7 @@ class Watch:
         self._look_at = 0.0
         self._changed = self._void = self._asked = False
         self.record_id = self.attempt = 0
-        self.text = ""
+        self.text = self.progress = ""
 
     def should_look(self, again_s: float) -> bool:
         """Whether records are to be read now: there is news, or it is time to make sure."""
@@ -170,7 +185,7 @@ class Watch:
         """Drop the text of a run that is over. The row may be older than the text."""
         over = record.attempt + (record.status != "accepted" or _is_put_back(record)) > self.attempt
         if record.id == self.record_id and over:
-            self.text, self._void = "", True
+            self.text, self.progress, self._void = "", "", True
 
     def ask_for_replay(self) -> None:
         self._asked = True
@@ -188,9 +203,12 @@ class Watch:
         # A thread's runs follow one another in this order, so a lower one is a stale worker's.
         if (record_id, attempt) > (self.record_id, self.attempt):
             self.record_id, self.attempt, self.text, self._void = record_id, attempt, "", False
+            self.progress = ""
         elif (record_id, attempt) < (self.record_id, self.attempt) or self._void:
             return
-        if offset <= len(self.text):
+        if offset == PROGRESS:
+            self.progress = text
+        elif offset <= len(self.text):
             self.text += text[len(self.text) - offset :]
         elif not self._asked:
             self.ask_for_replay()
@@ -219,10 +237,10 @@ class Streams:
 
     async def follow(
         self, record_id: int, shown: Position
-    ) -> AsyncGenerator[Delta | Reset | Notice | Record]:
+    ) -> AsyncGenerator[Delta | Reset | Notice | Said | Working | Record]:
         """A reply's text from `shown` on, then its record once that has ended or paused, unless
         it has been erased. The deltas since the last reset add up to the record's answer."""
-        store, known, told = self._store, "", False
+        store, known, told, said, line = self._store, "", False, 0, ""
         row = await store.read(_read_rows, record_id)
         with self.watch(row.thread if row else "") as watch:
             while True:
@@ -238,7 +256,14 @@ class Streams:
                         told = True
                         for notice in (await store.query(contents.get, [ref])).values():
                             yield Notice(notice.decode())
+                    if refs := Work.decode(row.work).interim_refs[said:]:
+                        texts = await store.query(contents.get, refs)
+                        for place, ref in enumerate(refs, said):
+                            yield Said(place, texts.get(ref, b"").decode())
+                        said += len(refs)
                 assert row is not None
+                if watch.record_id == record_id and watch.progress != line:
+                    yield Working(line := watch.progress)
                 attempt, text = row.attempt, ""
                 if watch.record_id == record_id and watch.attempt >= attempt:
                     attempt, text = watch.attempt, watch.text

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, literal_column, select
 
 from bridge.agents.event_notes import is_event
 from bridge.agents.registry import Agents
-from bridge.agents.steps import Returned
+from bridge.agents.steps import Interim, Returned
 from bridge.config.settings import Settings
 from bridge.delivery.outbox import withdraw_records
 from bridge.erasure.eraser import Eraser
@@ -397,7 +397,7 @@ def _reopen(tx: Tx, record: RecordRow, news: News) -> None:
     if len(contents.get(tx, asked)) < len(asked):
         work = replace(work, asked=(), memo_ref=None)
     [steps] = read_steps(tx, [work])
-    told = tuple(step.key for step in steps if isinstance(step, Returned))
+    told = tuple(step.key for step in steps if isinstance(step, Returned | Interim))
     withdraw_records(tx, [record.id])
     contents.erase(tx, [record.answer_ref, record.error_ref, work.notice_ref])
     work = replace(

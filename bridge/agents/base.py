@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, runtime_che
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
+from bridge.agents.transcribing import SpeechServer
 from bridge.agents.turn import Turn
 from bridge.values.errors import BridgeError, ConfigError
 from bridge.values.history import Message, Projection, Recent, Summary, UnreadMedia
@@ -85,6 +86,13 @@ def _projection(value: object) -> Projection:
     raise ValueError('must be "all", { recent = MESSAGES } or { summary = TOKENS }')
 
 
+def _hook_or_server(value: object) -> str | SpeechServer | None:
+    """Not a plain union, whose error would name both."""
+    if value is None or isinstance(value, str):
+        return value and value.strip()
+    return SpeechServer.model_validate(value)
+
+
 class AgentConfig(BaseModel):
     """An agent's table. Subclasses are found by the `threadbridge.agents` entry point named by
     `kind`. Hooks are import strings, of async or plain functions."""
@@ -102,8 +110,8 @@ class AgentConfig(BaseModel):
     """`(generation) -> None`"""
     summarise: str | None = None
     """`(messages) -> str`, for a summary projection on an agent with no model to ask."""
-    transcribe: str | None = None
-    """`(file) -> str`, for voice notes."""
+    transcribe: Annotated[str | SpeechServer | None, PlainValidator(_hook_or_server)] = None
+    """`(file) -> str`, or a server's table, for voice notes."""
 
     @property
     def calls_tools(self) -> bool:

@@ -59,7 +59,9 @@ def wait_from_thread(
     a plain function may use what only its caller's thread can, such as a SQLite connection."""
     with suppress(RuntimeError):
         if asyncio.get_running_loop() is loop:
-            raise AgentError("an async function awaits once(); once_sync() is for a plain one")
+            raise AgentError(
+                "an async function awaits once(); once_sync() is for a plain one, as is say_sync()"
+            )
     calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
 
     async def here() -> Any:

@@ -18,6 +18,7 @@ from bridge.agents.base import (
 from bridge.agents.functions import AsyncFunction, as_async, contained
 from bridge.agents.pools import AGENTS_POOL, Pool
 from bridge.agents.python import ECHO, PythonAgentConfig, echo
+from bridge.agents.transcribing import SpeechServer, Transcriber
 from bridge.agents.turn import Turn
 from bridge.values.errors import ConfigError
 from bridge.values.failures import describe
@@ -116,6 +117,11 @@ class Agents:
     def _hook(self, target: str | None) -> AsyncFunction | None:
         return as_async(self._context.load(target), target) if target else None
 
+    def _transcriber(self, named: str | SpeechServer | None) -> AsyncFunction | None:
+        if isinstance(named, SpeechServer):
+            return Transcriber(named, self._context.network).transcribe
+        return self._hook(named)
+
     def _load(self, name: str, config: AgentConfig) -> LoadedAgent:
         def on(pool: Pool, function: AsyncFunction | None) -> AsyncFunction | None:
             return contained(function, pool) if function else None
@@ -133,7 +139,7 @@ class Agents:
             forgetters=tuple(contained(f, erasing) for f in (own_forget, hook(config.forget)) if f),
             remembers=on(erasing, agent.remembers if isinstance(agent, Remembers) else None),
             summarise=on(turns, summarise),
-            transcribe=on(turns, hook(config.transcribe)),
+            transcribe=on(turns, self._transcriber(config.transcribe)),
             close=on(erasing, agent.close if isinstance(agent, Closes) else None),
             pool=turns,
         )

@@ -77,7 +77,32 @@ class Progress:
     type: Literal["progress"] = "progress"
 
 
-Step = Calls | Returned | Progress
+@dataclass(frozen=True, slots=True)
+class Interim:
+    """A message that was sent ahead of the reply. Of its files only the names are kept."""
+
+    key: str
+    text: str = ""
+    elements: Mapping[str, Any] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    type: Literal["interim"] = "interim"
+
+    def messages(self) -> list[Message]:
+        text = "\n".join(filter(None, (self.text, *(f"[Sent the file {n}]" for n in self.files))))
+        notes = {"interim": True, **self.elements}
+        return [Message("", "assistant", text, notes)] if text or self.elements else []
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """A voice note's words. They enter the history with its message."""
+
+    key: str
+    text: str
+    type: Literal["transcript"] = "transcript"
+
+
+Step = Calls | Returned | Progress | Interim | Transcript
 _STEP: TypeAdapter[Step] = TypeAdapter(
     Annotated[Step, Field(discriminator="type")],
     config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", cache_strings=False),
@@ -114,7 +139,7 @@ class Steps:
         self._salt, self._store, self._inherited = salt, store, inherited
         self.all: list[Step] = []
         self._returned: dict[str, int] = {}
-        self._note(stored)
+        self.note(stored)
 
     @property
     def rounds(self) -> list[Calls]:
@@ -128,6 +153,12 @@ class Steps:
     def place_of(self, key: str) -> int | None:
         """Where in `all` this call's result is, if it has one."""
         return self._returned.get(key)
+
+    def tool_of(self, key: str) -> str:
+        """The name of the tool, if a model made this call."""
+        calls = (s for s in reversed(self.all) if isinstance(s, Calls) and key in s.keys)
+        found = None if key.startswith(_ONCE) else next(calls, None)
+        return dict(found.calls)[key].name if found else ""
 
     def inherited(self, key: str) -> Returned | None:
         for message in self._inherited:
@@ -162,12 +193,13 @@ class Steps:
         if len(self.all) >= 2 * MAX_STEPS and not all(isinstance(s, Returned) for s in steps):
             raise AgentError(f"a turn takes at most {MAX_STEPS:,} steps")
         await self._store(steps)
-        self._note(steps)
+        self.note(steps)
 
     def digest(self, *names: object) -> str:
         return blake2b(to_json([self._salt, *names]), digest_size=12).hexdigest()
 
-    def _note(self, steps: Iterable[Step]) -> None:
+    def note(self, steps: Iterable[Step]) -> None:
+        """These have been stored."""
         for step in steps:
             if isinstance(step, Returned):
                 self._returned.setdefault(step.key, len(self.all))
@@ -204,7 +236,11 @@ def fits_history(value: object, levels: int = MAX_JSON_DEPTH) -> bool:
 
 
 def traffic(
-    steps: Sequence[Step], unfinished: str = UNFINISHED, told: Collection[str] = ()
+    steps: Sequence[Step],
+    unfinished: str = UNFINISHED,
+    told: Collection[str] = (),
+    *,
+    interims: bool = False,
 ) -> list[Message]:
     """Steps as the history keeps them: each message that calls, then a result for each call.
 
@@ -214,6 +250,8 @@ def traffic(
     results = {step.key: step for step in reversed(steps) if isinstance(step, Returned)}
     messages, known = [], set(told)
     for step in steps:
+        if interims and isinstance(step, Interim) and step.key not in known:
+            messages += step.messages()
         if not isinstance(step, Calls) or step.within in results or known.issuperset(step.keys):
             continue
         known.update(step.keys)

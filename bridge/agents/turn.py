@@ -1,6 +1,7 @@
 """What an agent is given, and what it can do besides answering."""
 
 import asyncio
+import re
 from collections.abc import (
     Awaitable,
     Callable,
@@ -9,6 +10,7 @@ from collections.abc import (
     MutableMapping,
     Sequence,
 )
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
@@ -126,6 +128,10 @@ def json_of(value: object, name: str) -> bytes:
     return encoded
 
 
+def _as_line(tool: str) -> str:
+    return f"{' '.join(re.findall('[A-Z]?[a-z0-9]+|[A-Z]+', tool[:64])).capitalize()}…"
+
+
 def stored_json(encoded: bytes) -> Any:
     """Version 0.1.0 stored what `json_of` refuses. Such a value is read as its text."""
     try:
@@ -143,6 +149,7 @@ class _Scope:
     place: str = ""
     asked: int = 0
     scheduled: int = 0
+    said: tuple[str, ...] = ()
     attached: list[File] = field(default_factory=list)
     displayed: list[dict[str, Any]] = field(default_factory=list)
 
@@ -203,6 +210,8 @@ class Turn:
     steps: Steps
     on_stream: Callable[[str], None]
     wording: Callable[[Audience], Wording] = _in_english
+    on_say: Callable[["Turn", str, Reply], Awaitable[None]]
+    on_progress: Callable[[str], None]
     place: Callable[[], str] | None = None
     """Names the running part of an agent that resumes part by part. Like a step, each part has
     its own questions, `once` names and idempotency key."""
@@ -222,6 +231,7 @@ class Turn:
     _top: _Scope = field(default_factory=lambda: _Scope(None))
     _parts: dict[str, _Scope] = field(default_factory=dict)
     _named: dict[str, tuple[object, asyncio.Lock]] = field(default_factory=dict)
+    _running: tuple[str, ...] = ()
     _redone: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -285,6 +295,23 @@ class Turn:
     def stream(self, text: str) -> None:
         """Show more of the reply."""
         self.on_stream(text)
+
+    async def say(self, said: str | Reply) -> None:
+        """Send a message now, ahead of the reply. A later run of this turn that says the same, in
+        the same step, does not send it again."""
+        reply, scope = said if isinstance(said, Reply) else Reply(said), self._scope
+        names = [file.name for file in reply.files]
+        what = self.steps.digest(scope.key, reply.text, reply.elements(), names)
+        key, scope.said = f"{what}#{scope.said.count(what)}", (*scope.said, what)
+        await self.on_say(self, key, reply)
+
+    def say_sync(self, said: str | Reply) -> None:
+        """`say`, for a plain function."""
+        wait_from_thread(self._loop, lambda _: self.say(said), self.say, ())
+
+    def progress(self, text: str) -> None:
+        """Show what the agent is doing, where the channel has a line for that. "" ends it."""
+        self._loop.call_soon_threadsafe(self.on_progress, str(text))
 
     def attach(self, file: File) -> None:
         """Send a file with the reply."""
@@ -352,12 +379,16 @@ class Turn:
         """Add a model's tokens to the record, the metrics and the budgets."""
         self.usage.add(input_tokens, output_tokens, model)
 
-    async def step(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
-        """Make a call that is among the stored `Calls`, unless it has returned before."""
+    async def step(
+        self, key: str, call: Callable[[], Awaitable[Returned]], *, inherit: bool = True
+    ) -> Returned:
+        """Make a call that is among the stored `Calls`, unless it has returned before: in this
+        turn or, with `inherit`, in one that it corrects."""
         if result := self.stored_result(key):
             return result
-        if not (result := self.steps.inherited(key)):
-            result = await self._with_effects(key, call)
+        if not (result := self.steps.inherited(key) if inherit else None):
+            with self._shown_running(key):
+                result = await self._with_effects(key, call)
         await self.steps.store(result)
         self._redone[key] = len(self.steps.all)
         return result
@@ -433,6 +464,20 @@ class Turn:
             raise AgentError(result.output)
         # A copy, since the stored one goes on to the history.
         return from_json(to_json(result.output), cache_strings=False)
+
+    @contextmanager
+    def _shown_running(self, key: str) -> Iterator[None]:
+        """Only a tool's name is shown. That of a `once` may hold an order's number."""
+        if not (name := self.steps.tool_of(key)):
+            yield
+            return
+        self._running += (key,)
+        self.progress(_as_line(name))
+        try:
+            yield
+        finally:
+            self._running = tuple(each for each in self._running if each != key)
+            self.progress(_as_line(self.steps.tool_of(self._running[-1])) if self._running else "")
 
     async def _with_effects(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
         outer = self._scope

@@ -236,6 +236,12 @@ class ShowsTyping(Protocol):
 
 
 @runtime_checkable
+class ShowsProgress(Protocol):
+    async def show_progress(self, target: Target, text: str) -> None:
+        """`show_typing`, with a line of plain text that says what the agent is doing."""
+
+
+@runtime_checkable
 class ShowsDrafts(Protocol):
     draft_interval_s: float
 

@@ -115,6 +115,7 @@ class RouteConfig(Table):
     opt_in_words: tuple[str, ...] = ()
     unknown_outcome: Annotated[Literal["resend", "hold"], AnyCase] = "resend"
     question_expiry_seconds: Seconds = 86_400
+    progress: bool = True
     max_schedules: int = Field(MOST_SCHEDULES, ge=0, le=1000)
     least_schedule_seconds: Seconds = LEAST_PERIOD_S
     forget_idle_seconds: Seconds | None = None

@@ -111,13 +111,18 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
     turns = found | _records(tx, generation, (r.merged_into for r in found.values()))
     schedules.erase_of_turns(tx, generation.id, {*turns, *map(record_of, ids)})
     erase_posts(tx, find_posts(tx, "record_id", list(turns)), for_good=False)
+    silenced = set()
     for each in turns.values():
         # These repeat parts of the turn. Without them, a failed one cannot be run again.
         work = Work.decode(each.work)
         left_over = [*scratch_refs(work), *trail_refs(work)] if each.closed_at else []
-        contents.erase(tx, [work.reaction_ref, *work.interim_refs, *left_over])
+        contents.erase(tx, [work.reaction_ref, *left_over])
+        # A message that another took over from may have been spoken to already.
+        for row in (each, *_records(tx, generation, work.carried).values()):
+            if said := Work.decode(row.work).interim_contents:
+                contents.erase(tx, said)
+                silenced.add(row.id)
     unquote_records(tx, generation.id, {*filter(None, map(record_of, ids))})
-    silenced = set()
     for message_id in ids:
         record, part = found.get(record_of(message_id) or 0), message_id.partition("-")[2]
         if record is None or part.startswith("step"):
@@ -135,7 +140,7 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
 
 def _blank_offers(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> set[str]:
     """A press repeats its button's label and value, so it goes with the reply. Gives their ids."""
-    replies = {record_of(each) or 0 for each in ids if each.endswith("-reply")}
+    replies = {record_of(each) or 0 for each in ids if each.endswith("-reply") or "-step" in each}
     offers = offers_of(tx, generation.id, replies)
     if not (pressed := [int(each) for offer in offers for each in offer.presses.split()]):
         return set()
@@ -176,7 +181,7 @@ def drop_records(tx: Tx, rows: list[RecordRow]) -> int:
 def _own_refs(tx: Tx, record: RecordRow) -> set[int | None]:
     refs = {record.envelope_ref, record.text_ref, record.answer_ref, record.error_ref}
     work = Work.decode(record.work)
-    refs.update(work.interim_refs, scratch_refs(work), trail_refs(work))
+    refs.update(work.interim_contents, scratch_refs(work), trail_refs(work))
     refs.update([work.operator_ref, work.reaction_ref])
     if not record.history_ids:
         refs.add(work.elements_ref)

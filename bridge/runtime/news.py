@@ -12,6 +12,9 @@ from bridge.values.errors import LanesUnavailableError
 WHOLE_THREAD = 0
 """In place of a record's id: an erasure may have changed any of them."""
 
+PROGRESS = -1
+"""In place of a streamed piece's offset: it is the progress line."""
+
 
 class Subject(StrEnum):
     """Subjects of signals. All but ROUTES are keyed by a thread's digest."""

@@ -22,6 +22,7 @@ from bridge.channels.base import (
     Reacts,
     SendsSlowly,
     ShowsDrafts,
+    ShowsProgress,
     ShowsTyping,
     TakesWebhooks,
     Unreported,
@@ -63,6 +64,7 @@ class Route:
     channel: Channel
     webhooks: TakesWebhooks | None
     typing: ShowsTyping | None
+    progress: ShowsProgress | None
     drafts: ShowsDrafts | None
     cards: DrawsCards | None
     editor: EditsMessages | None
@@ -267,6 +269,7 @@ class Routing:
             channel=channel,
             webhooks=channel if isinstance(channel, TakesWebhooks) else None,
             typing=channel if isinstance(channel, ShowsTyping) else None,
+            progress=channel if isinstance(channel, ShowsProgress) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
             cards=channel if isinstance(channel, DrawsCards) else None,
             editor=channel if isinstance(channel, EditsMessages) else None,

@@ -23,7 +23,7 @@ from bridge.config.settings import Settings
 from bridge.gateway import Gateway, bind, host, open_gateway
 from bridge.threads.names import ThreadName, name_thread
 from bridge.threads.schedules import ListedSchedule
-from bridge.threads.views import Record
+from bridge.threads.views import InterimElements, Record
 from bridge.values.errors import ConfigError, ConflictError, InvalidRequestError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
@@ -101,7 +101,9 @@ class Harness:
             thread.digest, cursor=None, limit=100, newest_first=True
         )
         for record in page.items:
-            for button in Reply(cards=record.cards, suggestions=record.suggestions).buttons:
+            shown: list[Record | InterimElements] = [record, *reversed(record.interim_elements)]
+            replies = (Reply(cards=each.cards, suggestions=each.suggestions) for each in shown)
+            for button in (button for reply in replies for button in reply.buttons):
                 if button.token and label in (button.label, button.value):
                     sender, own_id = Sender(target.address), secrets.token_hex(16)
                     press = Press(id=own_id, target=target, sender=sender, value=button.token)

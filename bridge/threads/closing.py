@@ -83,7 +83,7 @@ def _with_steps(closing: Closing, steps: Sequence[Step]) -> list[NewMessage]:
     added = [
         encode(NewMessage(history_id(record_id, f"step{number}"), *message[1:]))
         for number, message in enumerate(
-            traffic(steps, closing.unfinished, work.told), len(work.published)
+            traffic(steps, closing.unfinished, work.told, interims=True), len(work.published)
         )
     ]
     replies = [each for each in closing.messages if each.id == history_id(record_id, "reply")]

@@ -12,9 +12,11 @@ from bridge.agents.steps import (
     NOT_RUN,
     UNFINISHED,
     Calls,
+    Interim,
     Progress,
     Returned,
     Step,
+    Transcript,
     decode_step,
     encode_step,
 )
@@ -217,8 +219,11 @@ def strip_steps(tx: Tx, record: RecordRow, work: Work) -> Work:
     bare = [
         Calls(tuple(p for p in s.parts if isinstance(p, ToolCallPart)), s.keys, None, s.within)
         if isinstance(s, Calls)
+        else Interim(s.key)
+        if isinstance(s, Interim)
         else s
         for s in _begun(steps, record)
+        if not isinstance(s, Transcript)
     ]
     return _rewrite(tx, record, work, bare)
 

@@ -92,6 +92,13 @@ class ClosedQuestion(BaseModel):
     closed_at: datetime | None = None
 
 
+class InterimElements(BaseModel):
+    place: int
+    """That of its text in `interim`, from 0."""
+    cards: list[Card]
+    suggestions: list[Button]
+
+
 class Record(BaseModel):
     """One inbound message or operator send, with its reply."""
 
@@ -116,6 +123,7 @@ class Record(BaseModel):
     """Participants' emoji on the reply, oldest first."""
     interim: list[str] = []
     """What the agent sent ahead of its answer."""
+    interim_elements: list[InterimElements] = []
     answer: str | None = None
     cards: list[Card] = []
     suggestions: list[Button] = []
@@ -157,7 +165,7 @@ def describe_records(tx: Tx, rows: Sequence[RecordRow]) -> list[Record]:
         for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref, row.error_ref)
     }
     for work in (Work.decode(row.work) for row in rows):
-        refs.update(work.interim_refs, [work.notice_ref, work.elements_ref, work.operator_ref])
+        refs.update(work.interim_contents, [work.notice_ref, work.elements_ref, work.operator_ref])
         refs.update([work.reaction_ref], *map(asked_refs, work.asked))
     values = contents.get(tx, refs)
     parts = defaultdict(list)
@@ -180,6 +188,7 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         delivery = DeliveryState(status=worst.status, reason=worst.reason)
     elif row.closed_at and (said or row.status == "answered") and row.status != "cancelled":
         delivery = DeliveryState(status="sent")
+    interims = [ref for ref in work.interim_refs if ref in values]
     return Record(
         message_id=str(row.id),
         thread_id=values[row.thread_id_ref].decode(),
@@ -199,7 +208,14 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         forwarded=envelope.forwarded,
         reaction=text(work.reaction_ref),
         feedback=feedback_on(tx, [row.id])[row.id] if work.has_feedback else [],
-        interim=list(filter(None, map(text, work.interim_refs))),
+        interim=[values[ref].decode() for ref in interims],
+        interim_elements=[
+            InterimElements(
+                place=interims.index(ref), **from_json(values[its], cache_strings=False)
+            )
+            for ref, its in work.interim_elements
+            if its in values
+        ],
         answer=said if is_answer else None,
         cards=list(reply.cards) if reply else [],
         suggestions=list(reply.suggestions) if reply else [],

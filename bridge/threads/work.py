@@ -74,6 +74,8 @@ class Work:
     """The records of this message's earlier versions, oldest first, if any of them took steps."""
     interim_refs: tuple[int, ...] = ()
     """What the agent has sent ahead of its reply."""
+    interim_elements: tuple[tuple[int, int], ...] = ()
+    """For those that have cards or suggestions: the ref of the text, and the ref of these."""
     elements_ref: int | None = None
     """Its answer's cards and suggestions."""
     has_files: bool = False
@@ -93,6 +95,10 @@ class Work:
     has_quotes: bool = False
     has_feedback: bool = False
     """These two spare other records a look at those tables."""
+
+    @property
+    def interim_contents(self) -> list[int]:
+        return [*self.interim_refs, *(ref for _, ref in self.interim_elements)]
 
     def encode(self) -> str | None:
         if self is NO_WORK:

@@ -34,6 +34,7 @@ from bridge.turn.files import Heard, hear
 from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
 from bridge.turn.reacting import in_words
+from bridge.turn.saying import Saying
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError
 from bridge.values.failures import describe
@@ -45,9 +46,11 @@ from bridge.values.tokens import with_tokens
 
 
 class Answering:
-    def __init__(self, settings: Settings, store: Store, storage: Storage, agents: Agents) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, storage: Storage, agents: Agents, saying: Saying
+    ) -> None:
         self._settings, self._store, self._storage = settings, store, storage
-        self._agents = agents
+        self._agents, self._saying = agents, saying
         self._cache = HistoryCache()
 
     def remember(self, result: Result, committed: Committed) -> None:
@@ -81,7 +84,15 @@ class Answering:
                     await room.take(room.size)
                 seen, history = await self._read_history(begun, room)
                 run = _Run(
-                    self._settings, self._store, self._agents, begun, heard, seen, presence, usage
+                    self._settings,
+                    self._store,
+                    self._agents,
+                    self._saying,
+                    begun,
+                    heard,
+                    seen,
+                    presence,
+                    usage,
                 )
                 result = await run.result(history)
                 if result.messages and not result.plain_reply:
@@ -142,6 +153,7 @@ class _Run:
         "_begun",
         "_heard",
         "_presence",
+        "_saying",
         "_seen",
         "_settings",
         "_steps",
@@ -154,6 +166,7 @@ class _Run:
         settings: Settings,
         store: Store,
         agents: Agents,
+        saying: Saying,
         begun: Begun,
         heard: Heard,
         seen: View,
@@ -162,7 +175,7 @@ class _Run:
     ) -> None:
         self._settings, self._store, self._agents = settings, store, agents
         self._begun, self._heard, self._seen = begun, heard, seen
-        self._presence, self._usage = presence, usage
+        self._presence, self._usage, self._saying = presence, usage, saying
 
     async def result(self, history: Sequence[Message]) -> Result:
         begun = self._begun
@@ -216,6 +229,8 @@ class _Run:
             ),
             steps=steps,
             on_stream=self._presence.stream,
+            on_say=self._say,
+            on_progress=self._presence.progress,
             usage=self._usage,
             wording=begun.wording,
         )
@@ -242,6 +257,10 @@ class _Run:
         if reply:
             result.parts = await begun.route.render(reply)
         return result
+
+    async def _say(self, turn: Turn, key: str, reply: Reply) -> None:
+        reply = replace(reply, text=_checked(reply.text))
+        await self._saying.say(self._begun, self._presence, self._seen.revision, turn, key, reply)
 
     async def _store_steps(self, steps: Sequence[Step]) -> None:
         results = bool(steps) and all(isinstance(step, Returned) for step in steps)

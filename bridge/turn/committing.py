@@ -335,6 +335,23 @@ def _closing(result: Result, inputs: Inputs, text_ref: int | None) -> Closing:
     )
 
 
+def store_interim(
+    tx: Tx, begun: Begun, work: Work, reply: Reply, parts: Sequence[Part]
+) -> tuple[Work, Queued | None]:
+    """Store a message that goes ahead of the reply. Gives the new work, and what to send."""
+    record = begun.record
+    ref = contents.put_one(tx, record.generation_id, encode_text(reply.text))
+    work = replace(work, interim_refs=(*work.interim_refs, ref))
+    if reply.is_rich:
+        elements_ref = store_elements(tx, record.generation_id, reply.elements())
+        open_offer(tx, record, elements_ref, reply, parts)
+        work = replace(work, interim_elements=(*work.interim_elements, (ref, elements_ref)))
+    if begun.route.config.channel.kind == "api":
+        # Or the application would take it for the answer.
+        parts = [replace(part, extra={**(part.extra or {}), "interim": True}) for part in parts]
+    return work, _reply(Result(begun, text=reply.text, parts=parts), ref) if parts else None
+
+
 def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     """Open the question. Returns what is to be sent ahead of it, or in its place."""
     begun, work, question = good.result.begun, good.inputs.work, pause.question
@@ -344,9 +361,8 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
         said.append((notice, begun.route.notice(notice)))
     for text, parts in said:
         if text:
-            ref = contents.put_one(tx, record.generation_id, encode_text(text))
-            work = replace(work, interim_refs=(*work.interim_refs, ref))
-            ahead.append(replace(_reply(good.result, ref), parts=parts, text=text))
+            work, queued = store_interim(tx, begun, work, Reply(text), parts)
+            ahead.append(queued)
     kept, dropped = work.asked[: pause.answers_kept], work.asked[pause.answers_kept :]
     stale = [ref for each in dropped for ref in own_refs(each)]
     contents.erase(tx, [work.memo_ref, good.row.error_ref, *stale])
@@ -357,4 +373,4 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     )
     work = replace(work, asked=(*kept, asked), memo_ref=memo_ref, waiting_since=None)
     pause_record(tx, record.id, work, tx.now + begun.route.config.question_expiry_seconds)
-    return [each for each in ahead if each.parts]
+    return [each for each in ahead if each]

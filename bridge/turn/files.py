@@ -18,7 +18,8 @@ from bridge.store import Store, Tx, contents
 from bridge.threads.answers import with_files
 from bridge.threads.inputs import Said
 from bridge.turn.beginning import Begun
-from bridge.values.errors import Retry, StoreUnavailableError
+from bridge.turn.transcripts import FileDeferred, transcript
+from bridge.values.errors import StoreUnavailableError
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Attachment, File
@@ -40,10 +41,6 @@ class Heard:
     messages: list[NewMessage]
 
 
-class FileDeferred(Retry):
-    """A download may work later. That says nothing about the route's agent."""
-
-
 class _NoRoomError(Exception):
     """A download has turned out larger than the room that there is for it now."""
 
@@ -57,7 +54,9 @@ async def hear(store: Store, agents: Agents, begun: Begun, room: FileRoom) -> He
             # All of them first, so that nothing is transcribed for a turn that is then put back.
             fetched = fetched or await _fetch_all(store, begun, room)
             own = fetched[said.record_id]
-            text = await _text_with(said, own, agents[begun.route.config.agent].transcribe)
+            text = await _text_with(
+                store, begun, said, own, agents[begun.route.config.agent].transcribe
+            )
             heard.files += (files := list(filter(None, own)))
             message = message._replace(content=with_files(text, files), ref=None)
         texts.append(text)
@@ -67,24 +66,20 @@ async def hear(store: Store, agents: Agents, begun: Begun, room: FileRoom) -> He
 
 
 async def _text_with(
-    said: Said, files: Sequence[File | None], transcribe: AsyncFunction | None
+    store: Store,
+    begun: Begun,
+    said: Said,
+    files: Sequence[File | None],
+    transcribe: AsyncFunction | None,
 ) -> str:
     lines = [said.text]
-    for attachment, file in zip(said.envelope.attachments, files, strict=True):
+    for place, (attachment, file) in enumerate(zip(said.envelope.attachments, files, strict=True)):
         if file is None:
             lines.append(f"[The file {attachment.name} could not be read.]")
         elif attachment.voice and transcribe:
-            spoken = await _transcript(transcribe, file, said.record_id)
+            spoken = await transcript(store, begun, transcribe, f"{said.record_id}.{place}", file)
             lines.append(set_off(spoken) if said.envelope.forwarded else spoken)
     return "\n".join(filter(None, lines))
-
-
-async def _transcript(transcribe: AsyncFunction, file: File, record_id: int) -> str:
-    try:
-        return str(await transcribe(file) or "")
-    except Exception as error:
-        log.warning("file.untranscribed", record=record_id, error=describe(error))
-        return "[The voice note could not be transcribed.]"
 
 
 async def _fetch_all(store: Store, begun: Begun, room: FileRoom) -> dict[int, list[File | None]]:

@@ -1,4 +1,4 @@
-"""What a participant sees while a turn runs: a typing signal, or the reply so far.
+"""What a participant sees while a turn runs: a typing signal, a progress line, or the reply so far.
 
 None of it is stored, and none of it can fail a turn.
 """
@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from bridge.channels.base import ChannelError, ShowsDrafts, ShowsTyping
 from bridge.lanes.base import Signals
-from bridge.runtime.news import Subject
+from bridge.runtime.news import PROGRESS, Subject
 from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx
 from bridge.store.contents import encode_text
@@ -27,9 +27,19 @@ log = structlog.get_logger()
 
 REPLY_TOO_LONG = f"the reply is longer than {MAX_TEXT_CHARS:,} characters"
 _DRAFT_CALL_S = 5
+_PROGRESS_CHARS = 100
+# A quick tool costs the provider no call.
+_PROGRESS_AFTER_S = 0.3
 
 
 class Presence:
+    # Most turns set none of these.
+    sending: tuple[asyncio.Task[None], ...] = ()
+    """The sends of its interim messages."""
+    _lock: asyncio.Lock | None = None
+    _held = False
+    _progress = ""
+
     def __init__(self, store: Store, signals: Signals, begun: Begun) -> None:
         self._store, self._signals = store, signals
         self._begun = begun
@@ -51,24 +61,61 @@ class Presence:
             return
         if self.length + len(text) > MAX_TEXT_CHARS:
             raise AgentError(REPLY_TOO_LONG)
-        route = self._begun.route
-        if route.read_back:
+        if self._begun.route.read_back:
             self._publish(self.length, text)
         self._pieces.append(text)
         self.length += len(text)
-        if route.drafts and self._stirred is None:
+        self._draft()
+
+    def _draft(self) -> None:
+        if (drafts := self._begun.route.drafts) and self._stirred is None and not self._held:
             self._stirred = asyncio.Event()
-            self._drafting = asyncio.create_task(self._show_drafts(route.drafts, self._stirred))
+            self._drafting = asyncio.create_task(self._show_drafts(drafts, self._stirred))
         if self._stirred and not self._resting:
             self._stirred.set()
 
+    def progress(self, text: str) -> None:
+        text, route = " ".join(text.split())[:_PROGRESS_CHARS], self._begun.route
+        if self._ended or text == self._progress or not route.config.progress:
+            return
+        self._progress = text
+        if route.read_back:
+            self._publish(PROGRESS, text)
+        elif route.progress:
+            self.start_typing(_PROGRESS_AFTER_S)
+
+    def one_at_a_time(self) -> asyncio.Lock:
+        self._lock = self._lock or asyncio.Lock()
+        return self._lock
+
+    async def hold_drafts(self) -> None:
+        """Until `show_again`. A draft on the wire is waited for, so its handle is stored."""
+        self._held = True
+        if self._drafting and self._stirred:
+            self._stirred.set()
+            await asyncio.wait([self._drafting])
+        self._drafting = self._stirred = None
+
+    def show_again(self) -> None:
+        """All that was said has left, and the provider has ended its typing signal on that."""
+        if not (self._ended or (self._lock and self._lock.locked())):
+            self._held = False
+            if self._pieces:
+                self._draft()
+            elif self._typing:
+                self.start_typing()
+
     def replay(self) -> None:
+        if self._progress and not self._ended:
+            self._publish(PROGRESS, self._progress)
         if self._pieces and not self._ended:
             self._publish(0, self.text)
 
-    def start_typing(self) -> None:
+    def start_typing(self, after_s: float = 0) -> None:
+        if self._typing:
+            self._typing.cancel()
         if typing := self._begun.route.typing:
-            self._typing = asyncio.create_task(self._show_typing(typing))
+            self._typing = asyncio.create_task(self._show_typing(typing, after_s))
 
     async def end(self) -> None:
         """Wait for a draft on the wire, which could otherwise land on top of the reply."""
@@ -84,17 +131,23 @@ class Presence:
         piece = to_json([begun.record.id, begun.attempt, offset, encode_text(text)])
         self._signals.send(Subject.STREAM, begun.record.thread, piece.decode())
 
-    async def _show_typing(self, channel: ShowsTyping) -> None:
+    async def _show_typing(self, channel: ShowsTyping, after_s: float) -> None:
+        target, lines = self._begun.inputs.said[-1].envelope.target, self._begun.route.progress
+        if after_s:
+            await asyncio.sleep(after_s)
         with suppress(Exception):
             while True:
-                await channel.show_typing(self._begun.inputs.said[-1].envelope.target)
+                if lines and self._progress:
+                    await lines.show_progress(target, self._progress)
+                else:
+                    await channel.show_typing(target)
                 await asyncio.sleep(channel.typing_lasts_s * 0.9)
 
     async def _show_drafts(self, channel: ShowsDrafts, stirred: asyncio.Event) -> None:
         record, target = self._begun.record, self._begun.inputs.said[-1].envelope.target
-        draft, shown = record.draft, 0
+        draft, shown = None if self.sending else record.draft, 0
         try:
-            while not self._ended:
+            while not (self._ended or self._held):
                 stirred.clear()
                 if shown == self.length or not (text := self.text).strip():
                     await stirred.wait()
@@ -114,8 +167,8 @@ class Presence:
             log.info("draft.abandoned", record=record.id, error=describe(error))
 
     async def _rest(self, seconds: float, stirred: asyncio.Event) -> None:
-        """Only the turn's end cuts it short."""
-        if not self._ended:
+        """Only the turn's end, or an interim message, cuts it short."""
+        if not (self._ended or self._held):
             stirred.clear()
             self._resting, timer = True, asyncio.get_running_loop().call_later(seconds, stirred.set)
             await stirred.wait()

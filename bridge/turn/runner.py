@@ -28,6 +28,7 @@ from bridge.turn.committing import Committed, Committing, Result
 from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
+from bridge.turn.saying import Saying
 from bridge.turn.suspects import Group, Groups, Suspect, note_company
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
@@ -108,6 +109,13 @@ class Run:
             self._over.set_result(None)
 
 
+async def _finish_saying(run: Run) -> None:
+    """Whoever sends an interim message goes on to the reply behind it."""
+    if run.presence and run.presence.sending:
+        with run.parked():
+            await asyncio.wait(run.presence.sending)
+
+
 class Runner:
     def __init__(
         self,
@@ -127,7 +135,8 @@ class Runner:
         self._signals, self._announcer, self._routing = signals, announcer, routing
         self._agents, self._metrics, self._tracing = agents, metrics, tracing
         self._delivery, self._watchdog = delivery, watchdog
-        self._answering = Answering(settings, store, storage, agents)
+        saying = Saying(store, announcer, delivery, settings.turn_timeout_seconds)
+        self._answering = Answering(settings, store, storage, agents, saying)
         self._commit = Committing(delivery.claim_s).commit
         self._groups = Groups(settings.lease_seconds, settings.max_concurrent_turns)
         self._files = FileBudget(settings.max_file_megabytes * 2**20)
@@ -189,6 +198,7 @@ class Runner:
         record = begun.record
         if committed.fate != "committed":
             await self._clean_up(result, committed)
+            await _finish_saying(run)
             return committed.fate == "uncommitted"
         if result.status == "failed":
             log.error("turn.failed", record=record.id, thread=record.thread, reason=result.reason)
@@ -203,6 +213,8 @@ class Runner:
             # The lane is kept, so that a delete waits for the reply.
             with run.parked():
                 await self._delivery.drain(committed.head)
+        if run.presence and run.presence.sending:
+            await _finish_saying(run)
         return begun.generation.last_id != record.id and result.status not in ("paused", "waiting")
 
     async def _run_and_commit(

@@ -57,6 +57,8 @@ class Bench:
             answers=self._answers,
             memo=self.memo,
             on_stream=self.streamed.append,
+            on_say=None,
+            on_progress=lambda text: None,
             history_id=self._fields["message_id"],
             steps=Steps(GENERATION, self._store, list(map(decode_step, self._stored))),
             usage=(usage := Usage()),

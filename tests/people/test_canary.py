@@ -12,18 +12,22 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
+from bridge import Reply
 from bridge.history.storage import Folder
 from tests.people.office import until
 
 ERASED, KEPT = "xcanaryx", "xbystanderx"
 IN_A_THREAD = "user name text file filename result state summary question answer scheduled note"
-IN_A_THREAD += " reminder event later"
+IN_A_THREAD += " reminder event later interim interimbutton"
 BEYOND_IT = "language group groupreminder"
 
 
-def work(state):
+def work(state, config):
     text = state["messages"][-1].text
     owner = ERASED if ERASED in text else KEPT
+    if "-text." in text:
+        card = Reply(f"{owner}-interim.", suggestions=[f"{owner}-interimbutton."])
+        config["configurable"]["turn"].say_sync(card)
     if text.startswith("ask"):
         return {"messages": [AIMessage(f"Heard {interrupt(f'{owner}-question.')}")]}
     call = {"id": "call", "name": "look_up", "args": {}}

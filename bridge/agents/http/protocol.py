@@ -15,7 +15,7 @@ from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, InvalidRequestError, Retry
 from bridge.values.history import MediaPart, Message, ToolCallPart, ToolResultPart
 from bridge.values.json_text import read_json
-from bridge.values.messages import File
+from bridge.values.messages import File, Reply
 
 
 def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
@@ -107,6 +107,12 @@ class _Question(_Shape):
     to: AudienceSetting = "sender"
 
 
+class _Said(_Shape):
+    text: str = ""
+    cards: tuple[Card, ...] = ()
+    suggestions: tuple[Button | str, ...] = ()
+
+
 class _Schedule(_Shape):
     text: str
     at: str | None = None
@@ -143,6 +149,8 @@ class Answer(_Shape):
     error: Any = None
     retry: _Retry | bool | None = None
     usage: _Usage | None = None
+    say: str | _Said | None = None
+    progress: str | None = None
     delta: str | None = None
     done: bool | None = None
 
@@ -163,6 +171,10 @@ class Answer(_Shape):
             )
             result = returned(calls.keys[0], step.output, is_error=step.is_error)
             await turn.steps.store(calls, result)
+        if self.progress is not None:
+            turn.progress(self.progress)
+        if said := self.say:
+            await turn.say(said if isinstance(said, str) else Reply(**dict(said)))
 
     def apply(self, turn: Turn, streamed: str = "") -> str | None:
         if self.error:

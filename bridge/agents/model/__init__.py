@@ -1,11 +1,12 @@
 """The `model` kind: a model, its instructions and its tools, named in the route file."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AnyHttpUrl,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PositiveInt,
@@ -17,6 +18,9 @@ from bridge.agents.base import Agent, AgentContext
 from bridge.agents.pauses import AudienceSetting
 from bridge.agents.prompts import needs_extra
 from bridge.agents.pydantic_ai import RunConfig
+from bridge.values.validation import fold
+
+Ability = Literal["handoff", "schedule", "cards", "react"]
 
 
 class McpServer(BaseModel):
@@ -49,6 +53,7 @@ class ModelAgentConfig(RunConfig):
     instructions: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     tools: tuple[Any, ...] = ()
+    abilities: tuple[Annotated[Ability, BeforeValidator(fold)], ...] = ()
     mcp: dict[str, McpServer] = Field(default_factory=dict)
     approve: dict[str, AudienceSetting] = Field(default_factory=dict)
     """The tools that wait for a yes, and from whom."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from bridge.agents import pauses
 from bridge.agents.fitting import PROBE, Fitting, blank, summarise_with
 from bridge.agents.model import ModelAgentConfig
+from bridge.agents.model.abilities import Abilities
 from bridge.agents.model.protocol import Model, Request, Response, Toolkit
 from bridge.agents.prompts import SUMMARY_INSTRUCTIONS, Prompt, prompt_for, quoted
 from bridge.agents.speech import Habits, Speech
@@ -37,7 +38,10 @@ class ModelAgent:
         self.config, self.model, self.habits, self._tools = config, model, Habits(), tools
 
     async def run(self, turn: Turn) -> str:
+        toolkit: Toolkit | None
         async with self._tools.for_turn(turn) if self._tools else nullcontext() as toolkit:
+            if self.config.abilities:
+                toolkit = Abilities(self.config.abilities, turn, toolkit)
             try:
                 return await _Run(self, turn, toolkit).answer()
             except Paused:
@@ -98,9 +102,14 @@ class _Run:
         request.may_force_tools = not prompt.steps
         self._speech.begin()
         response = await self._model.respond(request, self._speech)
-        if not (response.text.strip() or response.calls_tools or response.files):
+        if not (response.text.strip() or response.calls_tools or response.files or self._has_shown):
             raise blank()
         return response
+
+    @property
+    def _has_shown(self) -> bool:
+        """Whether the participant gets something even if the model has no words."""
+        return bool(self._turn.displayed or self._turn.reaction)
 
     async def _probe(self) -> None:
         await self._model.respond(self._request(PROBE.messages()), Speech())
@@ -118,8 +127,15 @@ class _Run:
     async def _make(self, calls: Calls) -> list[Message]:
         """Make a response's calls, or take their stored results. Returns both, for the prompt."""
         turn, toolkit = self._turn, self._toolkit
+        # An ability acts only as its turn commits, which one that was corrected may never have.
+        abilities = toolkit.tools if isinstance(toolkit, Abilities) else ()
         each = [
-            partial(turn.step, key, partial(toolkit.call if toolkit else _no_tool, key, call))
+            partial(
+                turn.step,
+                key,
+                partial(toolkit.call if toolkit else _no_tool, key, call),
+                inherit=call.name not in abilities,
+            )
             for key, call in calls.calls
         ]
         if len(each) == 1 or not toolkit or toolkit.one_at_a_time:

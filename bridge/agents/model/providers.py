@@ -11,7 +11,7 @@ from pydantic_ai.providers import infer_provider_class
 
 from bridge.agents.lifetimes import Kept
 from bridge.agents.model import ModelAgentConfig
-from bridge.agents.model.protocol import Request, Response, patience
+from bridge.agents.model.protocol import Request, Response, ToolDefinition, patience
 from bridge.agents.pydantic_ai.messages import files_in, spoken, to_model
 from bridge.agents.pydantic_ai.responses import check_response, model_errors, text_in
 from bridge.agents.speech import Speech, without_reasoning
@@ -34,7 +34,7 @@ class ProviderModel:
         options: dict[str, Any] = {
             "model_settings": settings,
             "model_request_parameters": ModelRequestParameters(
-                function_tools=cast(list[ai.ToolDefinition], list(request.tools)),
+                function_tools=list(map(_defined, request.tools)),
                 instruction_parts=instructions,
             ),
         }
@@ -65,6 +65,15 @@ class ProviderModel:
 
     async def close(self) -> None:
         await self._connection.close()
+
+
+def _defined(tool: ToolDefinition) -> ai.ToolDefinition:
+    if isinstance(tool, ai.ToolDefinition):
+        return tool
+    schema = tool.parameters_json_schema
+    return ai.ToolDefinition(
+        name=tool.name, description=tool.description, parameters_json_schema=schema
+    )
 
 
 def find_model(config: ModelAgentConfig) -> Model:

@@ -58,11 +58,17 @@ class SlackChannel(EditedDrafts):
         return _PACE
 
     async def show_typing(self, target: Target) -> None:
+        await self._set_status(target, "is typing…")
+
+    async def show_progress(self, target: Target, text: str) -> None:
+        await self._set_status(target, f"is working: {text}")
+
+    async def _set_status(self, target: Target, status: str) -> None:
         # Slack has a status for threads, and nothing for the top level. Its successor,
         # agents.sessions.setStatus, does not clear itself, and would outlast a crashed turn.
         if thread := _thread(target):
             channel = await self._channel(target)
-            fields = {"channel_id": channel, "thread_ts": thread, "status": "is typing…"}
+            fields = {"channel_id": channel, "thread_ts": thread, "status": status}
             await self._api.post("assistant.threads.setStatus", fields)
 
     async def drop_draft(self, target: Target, draft: str) -> None:
