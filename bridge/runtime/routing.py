@@ -143,6 +143,8 @@ class Routing:
         self.broken: Mapping[str, BrokenRoute] = {}
         self.teams: Mapping[str, Team] = {}
         """By the route that has each."""
+        self.last_teams: Mapping[str, Team] = {}
+        """Those too that routes have had, whose open posts are still to be closed."""
         self.team_routes: frozenset[str] = frozenset()
         """Those that the chats are on."""
         self.lost_teams: Mapping[str, str] = {}
@@ -176,6 +178,7 @@ class Routing:
             except ConfigError as error:
                 lost[name] = str(error)
         self.known, self.teams, self.lost_teams = known, teams, lost
+        self.last_teams = {**self.last_teams, **teams}
         self.team_routes = frozenset(team.route.name for team in teams.values())
 
     async def get(self, name: str) -> Route:

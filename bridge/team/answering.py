@@ -1,9 +1,12 @@
 """Answers that are given in the team's chat. They are taken ahead of intake, so they start no turn
 and need no place on the chat's own `allow` list."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from sqlalchemy import select
 
 from bridge.admin.takeover import answer_question
 from bridge.config.settings import Settings
@@ -15,16 +18,24 @@ from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Route, Routing
 from bridge.runtime.teams import Team
 from bridge.store import Store, Tx
-from bridge.store.tables.threads import seen
+from bridge.store.sql import among
+from bridge.store.tables.threads import seen, thread_index
 from bridge.team import wording
 from bridge.team.posting import PRESS_PREFIX, chat_queue
-from bridge.threads.generations import sender_digest
+from bridge.threads.generations import (
+    follow_aliases,
+    open_generations,
+    sender_digest,
+    thread_digest,
+)
+from bridge.threads.links import linked
 from bridge.threads.matching import match_answer
 from bridge.threads.questions import open_question, question_id
 from bridge.threads.records import RecordRow, live_records, lock_record
 from bridge.values.actions import AuditAction
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import Event, Inbound, Press
+from bridge.values.threads import PERSON_PREFIX
 
 _ID = r"([0-9]{1,18}\.[0-9]{1,9})"
 _PRESS = re.compile(rf"{PRESS_PREFIX}{_ID}:([0-9]{{1,4}})")
@@ -33,6 +44,7 @@ _COMMAND = re.compile(rf"(?is)\s*(`?)/?answer\s+#?{_ID}(?:[\s:,]+|$)(.*)")
 _NUMBER = re.compile(r"\s*[0-9]{1,2}\.?\s*")
 # For this long after a question closes, an answer that names none may have been meant for it.
 _STILL_IN_MIND_S = 600
+_ACTIVE_AT = select(thread_index.c.active_at).where(among(thread_index.c.generation_id, "ids"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,15 +111,36 @@ def _implied(tx: Tx, here: list[Team], message: Inbound) -> _Attempt | None:
                 return _Attempt(post.question or "", message.text, in_passing=True)
     if message.group and not message.mentioned:
         return None
-    for team in (team for team in here if _approver(team, message)):
-        posts = current_questions(tx, chat_queue(tx, team), tx.now - _STILL_IN_MIND_S)
-        for post in posts:
-            if _picks_a_choice(tx, post, message.text):
-                unseen = post.closed_at is None and _is_unsent(tx, post)
-                return _Attempt(
-                    post.question or "", message.text, ambiguous=len(posts) > 1 or unseen
-                )
-    return None
+    attempts = (_bare_choice(tx, team, message) for team in here if _approver(team, message))
+    return next(filter(None, attempts), None)
+
+
+def _bare_choice(tx: Tx, team: Team, message: Inbound) -> _Attempt | None:
+    since = tx.now - _STILL_IN_MIND_S
+    posts = current_questions(tx, chat_queue(tx, team), since)
+    if not (post := next((p for p in posts if _picks_a_choice(tx, p, message.text)), None)):
+        return None
+    # An approver may also talk to the agent here, and a yes to that must approve nothing.
+    talked_at = _last_talk(tx, team, message)
+    if talked_at > post.posted_at or (post.closed_at and talked_at > since):
+        return None
+    unseen = post.closed_at is None and _is_unsent(tx, post)
+    ambiguous = len(posts) > 1 or unseen or talked_at > post.posted_at - _STILL_IN_MIND_S
+    return _Attempt(post.question or "", message.text, ambiguous=ambiguous)
+
+
+def _last_talk(tx: Tx, team: Team, message: Inbound) -> float:
+    """When this conversation last had a message of its own. A turn that is open counts as now."""
+    addresses = (message.target.address, *message.aliases)
+    threads = [thread_digest(tx, team.route.name, address) for address in addresses]
+    threads += [
+        *follow_aliases(tx, threads).values(),
+        *(tx.digest("thread", PERSON_PREFIX + key) for _, key in linked(tx, threads).values()),
+    ]
+    own = open_generations(tx, threads).values()
+    if any(each.waiting for each in own):
+        return math.inf
+    return max(tx.scalars(_ACTIVE_AT, ids=[each.id for each in own]), default=0.0)
 
 
 def _replied_to(message: Inbound) -> list[str]:

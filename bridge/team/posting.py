@@ -10,6 +10,7 @@ from bridge.delivery.claiming import Posting
 from bridge.delivery.outbox import withdraw_parts
 from bridge.delivery.posts import PostRow, close_post, find_posts, insert_post, parts_of
 from bridge.delivery.queueing import Bulletin
+from bridge.runtime.routing import Routing
 from bridge.runtime.teams import Team
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
@@ -27,6 +28,7 @@ from bridge.values.messages import Choice, Part, Reply
 PRESS_PREFIX = "team:"
 # A longer prompt would flood the chat, and a part of one is nothing to approve by.
 MOST_PROMPT_CHARS = 12_000
+_CLOSINGS = ("question.closed", "post.erased")
 _ROOM_FOR_OUTCOME = "x " * 250
 
 
@@ -42,16 +44,20 @@ class Poster:
         self, tx: Tx, team: Team, what: Happening, generation: GenerationRow | None
     ) -> list[Bulletin]:
         """`generation` is None if it has been erased."""
-        if what.type in ("question.closed", "post.erased"):
+        if what.type in _CLOSINGS:
             found = find_posts(tx, "question", [str(what.facts["question_id"])])
             return [each for post in found for each in _close(tx, team, post, what)]
         record = live_records(tx, [what.record_id or 0]).get(what.record_id or 0)
         if not (generation and record):
             return []
-        sender = read_envelope(tx, record).sender
-        about = f"{wording.who(sender.name, sender.id)} on {record.route}"
+        envelope = read_envelope(tx, record)
+        sender_id = envelope.sender.id or envelope.target.address
+        about = f"{wording.who(envelope.sender.name, sender_id)} on {record.route}"
         link = thread_link(self.public_url, record.route, generation.id, generation.thread)
         if what.type == "question.opened":
+            # Something later in the same batch may have closed it.
+            if record.status != "paused":
+                return []
             question = open_question(tx, record)
             return _post(tx, team, record, question.id, *_asking(team, question, about, link))
         place = f"/console#threads/{record.route}/{handle_of(generation.id, generation.thread)}"
@@ -59,11 +65,14 @@ class Poster:
         return _post(tx, team, record, None, team.route.channel.render(Reply(text)), None)
 
 
-def is_for_chat(what: Happening) -> bool:
+def team_for(routing: Routing, what: Happening) -> Team | None:
+    """The team whose chat is to be told of this, if any is."""
+    if what.type in _CLOSINGS:
+        team = routing.last_teams.get(what.route or "")
+        return team if team and team.route.name in routing.known else None
     # Whoever takes a thread over has no need to be called to it.
-    if what.type == "thread.handed_off":
-        return what.facts["by"] == "agent"
-    return what.type in ("question.opened", "question.closed", "post.erased")
+    called = what.type == "thread.handed_off" and what.facts.get("by") == "agent"
+    return routing.teams.get(what.route or "") if called or what.type == "question.opened" else None
 
 
 def _asking(

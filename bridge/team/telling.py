@@ -8,7 +8,7 @@ from bridge.delivery.queueing import Bulletin, queue_bulletins
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Routing
 from bridge.store import Tx
-from bridge.team.posting import Poster, is_for_chat
+from bridge.team.posting import Poster, team_for
 from bridge.team.webhooks import events_for
 from bridge.threads.generations import GenerationRow, read_generations
 from bridge.values.happenings import Happening
@@ -23,16 +23,15 @@ class Telling:
         self._waking: set[asyncio.Task[None]] = set()
 
     def __call__(self, tx: Tx) -> Callable[[], None] | None:
-        subscribers, teams = self._routing.subscribers, self._routing.teams
+        subscribers = self._routing.subscribers
         wanted = {what for each in subscribers.values() for what in each.events}
         events = [each for each in tx.happened if each.type in wanted]
-        posted = [each for each in tx.happened if each.route in teams and is_for_chat(each)]
+        posted = [(each, team) for each in tx.happened if (team := team_for(self._routing, each))]
         if not (events or posted):
             return None
-        live = _live_generations(tx, events + posted)
+        live = _live_generations(tx, events + [each for each, _ in posted])
         bulletins: list[Bulletin] = [*events_for(tx, subscribers, events, live)]
-        for each in posted:
-            team = teams[each.route or ""]
+        for each, team in posted:
             bulletins += self._poster.tell(tx, team, each, live.get(each.generation_id))
         jobs = tuple((Job.DELIVER, due.id, 0) for due in queue_bulletins(tx, bulletins))
         return partial(self._wake, News("", jobs=jobs))

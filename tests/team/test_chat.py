@@ -190,6 +190,21 @@ async def test_with_no_buttons_a_number_answers_only_a_question_that_it_can_mean
         assert ended.answer == "Approve Decline"
 
 
+async def test_a_yes_that_may_be_meant_for_the_agent_approves_nothing(desk, sms):
+    async with desk(**sms.tables(allow="everyone")) as sms.gateway:
+        await sms.write(sms.maria, "hello")
+        await sms.shows("re hello")
+        await sms.posted(paused := await sms.gateway.say("refund 40"))
+        await sms.write(sms.maria, "1")
+        await sms.shows("say which question")
+        await sms.write(sms.maria, "confirm")
+        await sms.shows("Sure?")
+        await sms.drained()
+        await sms.write(sms.maria, "1")
+        await sms.fake.wait_until(lambda: sms.texts[-1] == "yes")
+        assert (await record(sms.gateway, paused.message_id))["status"] == "paused"
+
+
 @on_slack
 async def test_a_hand_off_links_to_the_console_with_no_address(desk, chat):
     async with desk(**chat.tables(allow="everyone", groups="mention"), public_url=URL) as gateway:
@@ -328,7 +343,11 @@ async def test_a_route_made_at_the_doors_has_a_team_until_that_route_goes(desk, 
         assert (await put("shop", shop, key=limited)).status == 403
         gateway.route = "shop"
         await chat.posted(await gateway.say("refund 40"))
+        await gateway.call("DELETE", "/api/conversations/shop")
+        assert await chat.shows("erased") == 0
 
+        await put("shop", shop)
+        await chat.posted(await gateway.say("refund 40"))
         await gateway.call("DELETE", "/api/conversations/office")
         [fault] = (await gateway.call("GET", "/api/status")).json["faults"]
         assert (fault["kind"], fault["route"]) == ("team_missing", "shop")
