@@ -11,6 +11,7 @@ from sqlalchemy import bindparam, delete, select, true, update
 from bridge.admin.keys import withdraw_route
 from bridge.config.masking import masked, unmasked
 from bridge.config.routes import RouteConfig
+from bridge.erasure.routes import Step
 from bridge.lanes.base import Signals
 from bridge.runtime.callers import ADMIN, Caller
 from bridge.runtime.news import Subject
@@ -85,7 +86,7 @@ class RouteAdmin:
     signals: Signals
     routing: Routing
     sealer: Sealer
-    forget_route: Callable[[str], Awaitable[int]]
+    forget_route: Callable[[str, Step, Step], Awaitable[int]]
 
     async def list_all(self) -> list[RouteView]:
         await self.routing.refresh()
@@ -137,13 +138,17 @@ class RouteAdmin:
 
     async def finish_deleting(self, route_id: int) -> int:
         store = self.store
-        if (row := await store.query(lambda tx: tx.first(_BY_ID, id=route_id))) is None:
-            return 0
-        erased = await self.forget_route(row.name)
-        await store.transact(contents.erase_owned, [row.id])
-        await store.scrub()
-        await store.transact(_drop, row)
-        return erased
+
+        def read() -> Awaitable[Row | None]:
+            return store.query(lambda tx: tx.first(_BY_ID, id=route_id))
+
+        async def drop() -> None:
+            await store.transact(contents.erase_owned, [route_id])
+            await store.scrub()
+            await store.transact(_drop, row)
+
+        row = await read()
+        return await self.forget_route(row.name, read, drop) if row else 0
 
     async def _check_team(self, route: Route, caller: Caller) -> None:
         if team := route.config.team:

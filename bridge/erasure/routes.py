@@ -1,6 +1,7 @@
 """Forgetting everything that belongs to one route."""
 
 import math
+from collections.abc import Awaitable, Callable
 
 from sqlalchemy import bindparam, delete, exists, func, literal_column, select
 
@@ -28,6 +29,8 @@ from bridge.threads.names import person_by_id, person_routes, with_absorbed
 from bridge.threads.records import RECORDS, amend_records
 from bridge.threads.state import NOBODY
 from bridge.values.threads import once_deleted
+
+Step = Callable[[], Awaitable[object]]
 
 _ON_ROUTE = thread_index.c.route == bindparam("route")
 _elsewhere = thread_index.alias("elsewhere")
@@ -82,14 +85,19 @@ async def forget_route(
     announcer: Announcer,
     eraser: Eraser,
     route: str,
+    is_owed: Step,
+    drop: Step,
 ) -> int:
     """Erase a route's own threads and unlink its addresses, once it takes no more messages.
 
-    A person thread that other routes share stays. The caller scrubs.
+    A person thread that other routes share stays. `drop` scrubs, and frees the route's name.
     """
     [count] = await store.query(lambda tx: tx.scalars(_COUNT, route=route))
     # The sweep joins in while the door is still at it, and two would take twice the store's time.
     async with leases.door(store.digest("route", route), wait_s=math.inf, retry_s=1):
+        # Whoever had the lease may have finished, and the name may be a new route's by now.
+        if not await is_owed():
+            return int(count)
         cursor, setbacks = 0, Setbacks()
         while rows := await store.query(_next_threads, route, cursor):
             async with then_rest():
@@ -101,6 +109,7 @@ async def forget_route(
         await announcer.tell(*await store.transact(_end_in_shared_threads, route))
         owed, news = await store.transact(_detach, route, settings.turn_timeout_seconds)
         await eraser.finish(owed, news)
+        await drop()
     return int(count) + len(owed)
 
 

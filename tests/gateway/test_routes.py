@@ -223,3 +223,21 @@ async def test_a_new_route_shows_nothing_of_the_last_of_its_name(gateway, applic
         await until(done)
         assert not await holds(chat, "violet")
         assert (await chat.call("POST", "/api/export", json=addresses[1], key=key)).status == 200
+
+
+async def test_a_worker_that_joins_a_delete_late_spares_a_new_route_of_that_name(embedded):
+    async with embedded() as chat:
+        routes, forget, late = chat.gateway.routes, chat.gateway.routes.forget_route, []
+        path, table = "/api/conversations/shop", {"agent": "echo", "channel": {"kind": "api"}}
+
+        def noted(*arguments):
+            late.append(arguments)
+            return forget(*arguments)
+
+        routes.forget_route, chat.route = noted, "shop"
+        await chat.call("PUT", path, json=table)
+        await chat.call("DELETE", path)
+        await chat.call("PUT", path, json=table)
+        await chat.say("hello")
+        await forget(*late[0])
+        assert len(await chat.history()) == 2
