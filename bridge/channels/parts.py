@@ -1,5 +1,7 @@
 """The parts of one reply: their places in it, and whether its choices can be buttons."""
 
+from dataclasses import replace
+
 from bridge.channels import formatting
 from bridge.values.messages import Part, Reply
 
@@ -23,8 +25,12 @@ def mark_followers(parts: list[Part]) -> list[Part]:
     """Set `follows` in the `extra` of all but the first, which alone quotes what it answers."""
     if len(parts) < 2:
         return parts
-    marked = (Part(p.text, {**(p.extra or {}), "follows": True}, p.file) for p in parts[1:])
-    return [parts[0], *marked]
+    return [parts[0], *map(_following, parts[1:])]
+
+
+def _following(part: Part) -> Part:
+    extra = {**(part.extra or {}), "follows": True}
+    return replace(part, extra=extra, instead=part.instead and _following(part.instead))
 
 
 def fit_buttons(reply: Reply, *, most: int, label_units: int) -> bool:

@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from pydantic import BaseModel, ConfigDict, Field
 
 from bridge.channels import formatting, phones
-from bridge.channels.base import Rate
+from bridge.channels.base import Rate, Refused
 from bridge.channels.parts import render_parts
+from bridge.values.cards import Button
 from bridge.values.messages import Choice, Part, Reply, Sender, Target
 
 TYPING_LASTS_S = 25.0
 PER_RECIPIENT = Rate(interval_s=6, burst=45)
 MESSAGES_PER_SECOND = 80
+BUTTON_CHARS = 20
+BODY_CHARS = 1024
+DRAWN = "drawn"
+"""In the `extra` of a part with cards or suggestions: the provider's own form of it."""
 
 _MAX_BUTTONS = 3
-_BUTTON_CHARS = 20
-_QUESTION_CHARS = 1024
 # A message sent in the window's last minutes may reach WhatsApp after it has closed.
 _WINDOW_S = 24 * 3600 - 300
 _LEAST_QUESTION_CHARS = 100
@@ -77,7 +80,17 @@ def labels(choices: Sequence[Choice], limit: int) -> list[str] | None:
 
 
 def button_labels(choices: Sequence[Choice]) -> list[str] | None:
-    return labels(choices, _BUTTON_CHARS) if len(choices) <= _MAX_BUTTONS else None
+    return labels(choices, BUTTON_CHARS) if len(choices) <= _MAX_BUTTONS else None
+
+
+def choices_of(buttons: Sequence[Button]) -> list[Choice]:
+    return [Choice(each.label, each.token) for each in buttons if each.token]
+
+
+def check_drawable(target: Target, template: Template | None) -> None:
+    """Such a part has a form in plain text, which the template can carry."""
+    if template and not window_is_open(target):
+        raise Refused("buttons and cards go only within 24 hours of the person's last message")
 
 
 def render(reply: Reply, limit: int, buttons: object, *, numbered: bool) -> list[Part]:
@@ -90,7 +103,7 @@ def render(reply: Reply, limit: int, buttons: object, *, numbered: bool) -> list
     parts = []
     if buttons:
         listed = "\n\n" + formatting.with_numbered_choices(Reply("", reply.choices))
-        room = min(_QUESTION_CHARS, limit - _units(listed))
+        room = min(BODY_CHARS, limit - _units(listed))
         if room >= _LEAST_QUESTION_CHARS:
             parts = render_parts(Reply(reply.text), formatting.WHATSAPP, room, numbered=numbered)
     if not parts:

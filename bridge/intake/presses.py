@@ -43,7 +43,8 @@ def press(tx: Tx, arrival: Arrival, token: Token, label: str | None) -> Result:
     digest = seen_digest(tx, place.route.name, arrival.message.id)
     if label or already_seen(tx, [digest]):
         words = replace(arrival.message, text=label or "")
-        return answer_or_admit(tx, replace(arrival, message=words))
+        # Not as an answer: an old "Yes" was meant for something else.
+        return admit(tx, [replace(arrival, message=words)])[0]
     return Accepted(None, place.thread_id, News(place.thread))
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import json
 import re
 import secrets
 from functools import partial
@@ -42,12 +43,37 @@ class Scripted(contract.Case):
         self.fake.drop()
 
 
+def within(value):
+    """Every object and text in some JSON."""
+    if isinstance(value, dict | str):
+        yield value
+    for each in value.values() if isinstance(value, dict) else value if type(value) is list else ():
+        yield from within(each)
+
+
+class Drawing(Scripted):
+    """A provider with buttons. `button` gives the label and token of an object that is one."""
+
+    def shown(self):
+        return [each for each in within(self.sent) if isinstance(each, str)]
+
+    def presses(self):
+        found = (self.button(each) for each in within(self.sent) if isinstance(each, dict))
+        return [(label, self.press_of(label, token)) for label, token in filter(None, found)]
+
+    def press_of(self, label, token):
+        return self.fake.press(self.peer, token, label=label)
+
+    def foreign_press(self, label):
+        return self.press_of(label, "theirs")
+
+
 class Signed(contract.WebhookCase):
     def request(self, event, *, forged):
         return self.fake.request(event, secret="guess") if forged else self.fake.request(event)
 
 
-class Messenger(Scripted):
+class Messenger(Drawing):
     """A provider that reports our own messages, and the participant's edits and deletes."""
 
     def echo(self, text):
@@ -83,6 +109,14 @@ class Api(Scripted):
         for event in events:
             assert (await self.chat.call("POST", "messages", json=event)).status in (200, 202)
 
+    def shown(self):
+        return [json.dumps(each, ensure_ascii=False) for each in self.fake.events.values()]
+
+    def presses(self):
+        objects = (each for each in within(list(self.fake.events.values())) if type(each) is dict)
+        buttons = [each for each in objects if each.get("token")]
+        return [(each["label"], self.message("") | {"press": each["token"]}) for each in buttons]
+
     def upload(self, file):
         described = {"base64": base64.b64encode(file.data).decode(), "media_type": file.media_type}
         return self.message("") | {"files": [described]}
@@ -95,12 +129,15 @@ class Api(Scripted):
         return [base64.b64decode(file["base64"]) for file in self.fake.sent(self.peer, "file")]
 
 
-class Telegram(Scripted):
+class Telegram(Drawing):
     provider = telegram.FakeTelegram
     peer, address, traces = 5550107123, " 05550107123", ["5550107123"]
 
     def echo(self, text):
         return self.fake.message(self.peer, text, **{"from": telegram.BOT})
+
+    def button(self, key):
+        return "callback_data" in key and (key["text"], key["callback_data"])
 
     def buttons(self):
         [row] = self.sent[-1]["reply_markup"]["inline_keyboard"]
@@ -160,6 +197,9 @@ class Slack(EditedInPlace):
         assert not any("<!" in text for text in super().texts()), "a broadcast is live"
         return [html.unescape(text) for text in super().texts()]
 
+    def button(self, element):
+        return "value" in element and (element["text"]["text"], element["value"])
+
     def buttons(self):
         return {b["text"]["text"]: b["value"] for b in self.sent[-1]["blocks"][-1]["elements"]}
 
@@ -198,6 +238,9 @@ class Discord(EditedInPlace):
         assert all(each["allowed_mentions"] == {"parse": []} for each in self.sent)
         return [re.sub(r"\\(\W|_)", r"\1", text) for text in super().texts()]
 
+    def button(self, component):
+        return "custom_id" in component and (component["label"], component["custom_id"])
+
     def buttons(self):
         return {b["label"]: b["custom_id"] for b in self.sent[-1]["components"][0]["components"]}
 
@@ -222,6 +265,9 @@ class WhatsApp(Messenger, Phone):
     async def deliver(self, *events):
         entries = [entry for event in events for entry in event["entry"]]
         await super().deliver(events[0] | {"entry": entries})
+
+    def button(self, option):
+        return "title" in option and (option.get("description", option["title"]), option["id"])
 
     def buttons(self):
         buttons = self.sent[-1]["interactive"]["action"]["buttons"]
@@ -250,12 +296,17 @@ class TwilioSms(Phone):
         return [(await self.chat.call("GET", link.raw_path, key="")).body for link in links]
 
 
-class TwilioWhatsApp(TwilioSms):
+class TwilioWhatsApp(Drawing, TwilioSms):
     provider = staticmethod(partial(twilio.FakeTwilio, whatsapp=True))
     address = "whatsapp:+1 415 555 0107"
 
     def config(self):
         return super().config() | {"button_templates": {2: twilio.TWO_BUTTONS_SID}}
+
+    def presses(self):
+        filled = [json.loads(each.get("ContentVariables", "{}")) for each in self.sent]
+        pairs = [(v[str(n)], v[str(n + 1)]) for v in filled for n in range(2, len(v), 2)]
+        return [(label, self.press_of(label, token)) for label, token in pairs]
 
     def press(self, label):
         return self.fake.press(self.peer, self.fake.buttons(self.peer)[label], label)

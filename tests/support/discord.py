@@ -122,7 +122,7 @@ class FakeDiscord(ScriptedServer):
         kept = ("id", "channel_id", "guild_id")
         return "MESSAGE_DELETE", {key: value for key, value in dispatch[1].items() if key in kept}
 
-    def press(self, chat, value, *, user=None):
+    def press(self, chat, value, *, user=None, label="Yes"):
         presser = self.message(chat, user=user)[1]["author"]
         who = {"member": _member() | {"user": presser}} if chat == CHANNEL else {"user": presser}
         self._interactions.add(number := self._id())
@@ -138,9 +138,9 @@ class FakeDiscord(ScriptedServer):
             "attachment_size_limit": 10 << 20,
         }
         data |= {"channel": {"id": _place(chat)["channel_id"], "type": 0 if chat == CHANNEL else 1}}
-        return "INTERACTION_CREATE", data | _place(chat) | who | {
-            "message": self.echo(chat, "?")[1]
-        }
+        button = {"type": 2, "style": 2, "label": label, "custom_id": value}
+        message = self.echo(chat, "?")[1] | {"components": [{"type": 1, "components": [button]}]}
+        return "INTERACTION_CREATE", data | _place(chat) | who | {"message": message}
 
     def file(self, data, filename="notes.txt", content_type="text/plain", **fields):
         """Hold a file, and describe it as a message's `attachments` would."""
@@ -372,18 +372,40 @@ async def _fields(request):
 
 def _check_message(fields):
     content, rows = fields.get("content") or "", fields.get("components") or ()
-    _require(content.strip() or "file" in fields, 400, 50006)
+    _require(content.strip() or "file" in fields or rows or "embeds" in fields, 400, 50006)
     _require("file" not in fields or len(fields["file"]["data"]) <= 10 * 2**20, 413, 40005)
     buttons = [button for row in rows for button in row["components"]]
+    ids = [button["custom_id"] for button in buttons if "url" not in button]
+    urls = [button["url"] for button in buttons if "url" in button]
     valid = (
         units(content) <= 2000
         and len(str(fields.get("nonce", ""))) <= 25
         and len(rows) <= 5
         and all(0 < len(row["components"]) <= 5 for row in rows)
         and all(0 < units(button["label"]) <= 80 for button in buttons)
-        and len({button["custom_id"] for button in buttons}) == len(buttons)
+        and len(set(ids)) == len(ids)
+        and all(0 < len(each) <= 100 for each in ids)
+        and all((button["style"] == 5) == ("url" in button) for button in buttons)
+        and all(len(url) <= 512 and url.startswith(("http://", "https://")) for url in urls)
+        and _are_valid(fields.get("embeds", ()))
     )
     _require(valid, 400, 50035)
+    if fields.get("flags", 0) & 4:
+        # They are taken, and never shown.
+        fields.pop("embeds", None)
+
+
+def _are_valid(embeds):
+    named = [field for embed in embeds for field in embed.get("fields", ())]
+    texts = [(embed["title"], 256) for embed in embeds]
+    texts += [(embed["description"], 4096) for embed in embeds if "description" in embed]
+    texts += [pair for each in named for pair in ((each["name"], 256), (each["value"], 1024))]
+    return (
+        len(embeds) <= 10
+        and all(len(embed.get("fields", ())) <= 25 for embed in embeds)
+        and all(0 < units(text) <= limit for text, limit in texts)
+        and sum(units(text) for text, _ in texts) <= 6000
+    )
 
 
 def _failure(status, code):

@@ -109,3 +109,8 @@ class ScriptedServer:
 
 def units(text):
     return len(text.encode("utf-16-le")) // 2
+
+
+def can_fetch(url):
+    """The fakes fetch nothing, and take an image to be there unless its name says otherwise."""
+    return url.startswith(("http://", "https://")) and "missing" not in url

@@ -18,10 +18,12 @@ from contextlib import suppress
 from urllib.parse import urlencode
 
 from aiohttp import web
+from slack_sdk.errors import SlackObjectFormationError
+from slack_sdk.models.blocks import Block
 from slack_sdk.signature import SignatureVerifier
 
 from bridge.channels.slack import manifest
-from tests.support.scripting import Refusal, ScriptedServer, units
+from tests.support.scripting import Refusal, ScriptedServer, can_fetch, units
 
 TOKEN = "xoxb-1-violet"
 APP_TOKEN = "xapp-1-violet"
@@ -93,9 +95,10 @@ class FakeSlack(ScriptedServer):
     def deletion(self, payload):
         return self._about(payload, subtype="message_deleted", deleted_ts=payload["event"]["ts"])
 
-    def press(self, chat, value, *, user=None, thread=None):
+    def press(self, chat, value, *, user=None, thread=None, label="Yes"):
         question = self.message(chat, "Which?", thread=thread, user=user)
         action = {"type": "button", "action_id": "choice-0", "block_id": "b", "value": value}
+        action["text"] = {"type": "plain_text", "text": label}
         return {
             "type": "block_actions",
             "user": {"id": question["event"]["user"], "username": "sam", "team_id": "T1"},
@@ -305,11 +308,45 @@ def _require(condition, error):
 
 def _check_message(fields):
     _require(fields.get("text") or fields.get("blocks"), "no_text")
-    for block in fields.get("blocks", ()):
-        if block["type"] == "section":
-            _require(0 < units(block["text"]["text"]) <= 3000, "invalid_blocks")
-            continue
-        buttons = block["elements"]
-        distinct = len({button["action_id"] for button in buttons}) == len(buttons)
-        labelled = all(0 < units(button["text"]["text"]) <= 75 for button in buttons)
-        _require(0 < len(buttons) <= 25 and distinct and labelled, "invalid_blocks")
+    _require(len(blocks := fields.get("blocks", ())) <= 50, "invalid_blocks")
+    for block in blocks:
+        _require(_is_valid(block), "invalid_blocks")
+        try:
+            Block.parse(block).to_dict()
+        except SlackObjectFormationError:
+            _require(False, "invalid_blocks")
+
+
+def _is_valid(block):
+    def fits(name, limit, within=block):
+        return name not in within or 0 < units(within[name]["text"]) <= limit
+
+    def usable(buttons, most):
+        return (
+            0 < len(buttons) == len({button["action_id"] for button in buttons}) <= most
+            and all(fits("text", 75, button) for button in buttons)
+            and all(len(button.get("value", "")) <= 2000 for button in buttons)
+            and all(len(button.get("url", "")) <= 3000 for button in buttons)
+        )
+
+    match block["type"]:
+        case "header":
+            return block["text"]["type"] == "plain_text" and fits("text", 150)
+        case "section":
+            fields = block.get("fields", ())
+            short = len(fields) <= 10 and all(0 < units(each["text"]) <= 2000 for each in fields)
+            return fits("text", 3000) and short and ("text" in block or fields)
+        case "image":
+            return can_fetch(block["image_url"]) and 0 < units(block["alt_text"]) <= 2000
+        case "actions":
+            return usable(block["elements"], 25)
+        case "carousel":
+            return 0 < len(block["elements"]) <= 10 and all(map(_is_valid, block["elements"]))
+        case "card":
+            return (
+                fits("title", 150)
+                and fits("body", 200)
+                and ("hero_image" not in block or _is_valid(block["hero_image"]))
+                and ("actions" not in block or usable(block["actions"], 3))
+            )
+    return False

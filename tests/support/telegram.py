@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from tests.support.scripting import Refusal, ScriptedServer, units
+from tests.support.scripting import Refusal, ScriptedServer, can_fetch, units
 
 TOKEN = "123456:TEST-token_violet"
 SECRET = "s3cret"
@@ -91,8 +91,9 @@ class FakeTelegram(ScriptedServer):
         message |= _written("text", "entities", text) | {"edit_date": int(time.time())}
         return {"update_id": next(self.update_ids), "edited_message": message}
 
-    def press(self, chat, data, *, user=None, topic=None):
+    def press(self, chat, data, *, user=None, topic=None, label="Yes"):
         message = self.message(chat, "Which?", topic=topic)["message"] | {"from": BOT}
+        message["reply_markup"] = {"inline_keyboard": [[{"text": label, "callback_data": data}]]}
         number = next(self.update_ids)
         query = {"id": str(number), "from": _user(user or abs(chat)), "chat_instance": "1"}
         return {"update_id": number, "callback_query": query | {"message": message, "data": data}}
@@ -171,15 +172,17 @@ class FakeTelegram(ScriptedServer):
     def _send(self, method, fields):
         _require(method == "sendMessage" or method in _UPLOADS, "Not Found", 404)
         self._check_chat(fields)
-        if kind := _UPLOADS.get(method):
+        if isinstance(fields.get("photo"), str):
+            _require(can_fetch(fields["photo"]), "failed to get HTTP URL content")
+            _require(units(fields["caption"]) <= 1024, "message caption is too long")
+            _check_text({"text": fields["caption"], "entities": fields.get("caption_entities", ())})
+        elif kind := _UPLOADS.get(method):
             size = len(fields[kind]["data"])
             _require(size, "file must be non-empty")
             _require(kind != "photo" or size <= 10 * 2**20, "file is too big for a photo")
         else:
             _check_text(fields)
-        for row in fields.get("reply_markup", {}).get("inline_keyboard", ()):
-            for button in row:
-                _require(1 <= len(button["callback_data"].encode()) <= 64, "BUTTON_DATA_INVALID")
+        _check_keyboard(fields)
         message = self.message(fields["chat_id"], fields.get("text"))["message"] | {"from": BOT}
         self._shown[fields["chat_id"], message["message_id"]] = shown = dict(fields)
         self.sent[fields["chat_id"]].append(shown)
@@ -195,6 +198,7 @@ class FakeTelegram(ScriptedServer):
             del self._shown[key]
             return
         _check_text(fields)
+        _check_keyboard(fields)
         changed = any(shown.get(name) != fields.get(name) for name in _EDITABLE)
         _require(changed, "message is not modified: specified new message content is the same")
         for name in _EDITABLE:
@@ -267,6 +271,18 @@ def _check_text(fields):
         if url := entity.get("url"):
             valid = re.match(r"(?i)https?://[^/\s]+\.", url)
             _require(valid, f"entity URL '{url}' is invalid: Wrong HTTP URL")
+
+
+def _check_keyboard(fields):
+    rows = fields.get("reply_markup", {}).get("inline_keyboard", ())
+    _require(sum(map(len, rows)) <= 100 and all(len(r) <= 8 for r in rows), "REPLY_MARKUP_TOO_LONG")
+    for key in (key for row in rows for key in row):
+        _require(key["text"] and len(key) == 2, "can't parse inline keyboard button")
+        if url := key.get("url"):
+            valid = re.match(r"https?://[^/\s]+\.", url)
+            _require(valid, f"inline keyboard button URL '{url}' is invalid: Wrong HTTP URL")
+        else:
+            _require(1 <= len(key["callback_data"].encode()) <= 64, "BUTTON_DATA_INVALID")
 
 
 def _written(field, entities_field, text):

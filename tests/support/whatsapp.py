@@ -18,7 +18,7 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from tests.support.scripting import Refusal, ScriptedServer, units
+from tests.support.scripting import Refusal, ScriptedServer, can_fetch, units
 
 TOKEN = "EAA-token-violet"
 SECRET = "app-secret-violet"
@@ -102,8 +102,8 @@ class FakeWhatsApp(ScriptedServer):
     def deletion(self, payload):
         return self._about(payload, "revoke")
 
-    def press(self, chat, value, *, kind="button_reply"):
-        picked = {"type": kind, kind: {"id": value, "title": "Yes"}}
+    def press(self, chat, value, *, kind="button_reply", label="Yes"):
+        picked = {"type": kind, kind: {"id": value, "title": label}}
         return self.message(chat, interactive=picked, context={"from": NUMBER[1:], "id": "wamid.0"})
 
     def status(self, chat, message_id, status, code=None):
@@ -205,6 +205,8 @@ class FakeWhatsApp(ScriptedServer):
             _check_question(fields["interactive"])
         elif kind == "template":
             _check_template(fields["template"])
+        elif "link" in fields[kind]:
+            _require(units(fields[kind].get("caption", "")) <= 1024)
         else:
             media = self.media.get(fields[kind]["id"], {"type": ""})
             _require(media["type"].startswith(kind) or (kind == "document" and media["type"]))
@@ -212,6 +214,8 @@ class FakeWhatsApp(ScriptedServer):
         chat = fields.get("to") or fields["recipient"]
         message = fields | {"id": f"wamid.out{next(self._numbers)}"}
         lost = chat in self.closed_windows and kind != "template"
+        # Meta fetches an image only after it has answered.
+        lost |= not all(map(can_fetch, re.findall(r'"link": "([^"]+)', json.dumps(fields))))
         (self.undelivered if lost else self.sent[chat]).append(message)
         contact = {"input": chat, "wa_id" if "to" in fields else "user_id": chat.lstrip("+")}
         return {"contacts": [contact], "messages": [{"id": message["id"]}]}
@@ -258,10 +262,14 @@ def _text(fields):
 
 def _check_question(question):
     action = question["action"]
+    if question["type"] in ("cta_url", "carousel"):
+        _require(_fits(question["body"]["text"], 1024), 131009)
+        return _check_link(action) if "parameters" in action else _check_carousel(action["cards"])
     if question["type"] == "button":
         options, most, title, body = [each["reply"] for each in action["buttons"]], 3, 20, 1024
     else:
         _require(_fits(action["button"], 20), 131009)
+        _require(question.get("header", {}).get("type", "text") == "text", 131009)
         options = [row for section in action["sections"] for row in section["rows"]]
         most, title, body = 10, 24, 4096
     _require(_fits(question["body"]["text"], body) and 0 < len(options) <= most, 131009)
@@ -269,6 +277,25 @@ def _check_question(question):
     for option in options:
         _require(_fits(option["title"], title) and _fits(option["id"], 200), 131009)
         _require(units(option.get("description", "")) <= 72, 131009)
+    return None
+
+
+def _check_link(action):
+    link = action["parameters"]
+    _require(_fits(link["display_text"], 20) and link["url"].startswith("http"), 131009)
+
+
+def _check_carousel(cards):
+    shapes = {len(card["action"].get("buttons", ())) for card in cards}
+    _require(2 <= len(cards) <= 10 and len(shapes) == 1 and max(shapes) <= 2, 131009)
+    for number, card in enumerate(cards):
+        body = card["body"]["text"]
+        _require(card["card_index"] == number and card["header"]["image"]["link"], 131009)
+        _require(_fits(body, 160) and body.count("\n") <= 2, 131009)
+        if "parameters" in card["action"]:
+            _check_link(card["action"])
+        for button in card["action"].get("buttons", ()):
+            _require(_fits(button["quick_reply"]["title"], 20), 131009)
 
 
 def _check_template(template):

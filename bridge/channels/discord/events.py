@@ -114,6 +114,7 @@ class Component(TypedDict):
 class Interaction(Placed, total=False):
     id: Required[Id]
     data: Required[Component]
+    message: Any
     member: Member
     user: User
     locale: str
@@ -244,8 +245,20 @@ def _press(interaction: Interaction) -> Press | None:
         target=_target(interaction, user["id"]),
         sender=_sender(user, member, language_tag(interaction.get("locale"))),
         value=interaction["data"]["custom_id"],
+        label=_label(interaction.get("message"), interaction["data"]["custom_id"]),
         group=bool(interaction.get("guild_id")),
     )
+
+
+def _label(within: Any, custom_id: str) -> str | None:
+    """Components nest: in rows, in containers, and beside a section."""
+    if not isinstance(within, dict):
+        return None
+    if within.get("custom_id") == custom_id and isinstance(label := within.get("label"), str):
+        return label
+    inner = within["components"] if isinstance(within.get("components"), list) else ()
+    found = (_label(each, custom_id) for each in (*inner, within.get("accessory")))
+    return next(filter(None, found), None)
 
 
 def _target(place: Placed, user: str, quote: str | None = None) -> Target:

@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
-from bridge.channels import formatting
+from bridge.channels import drawing, formatting
 from bridge.channels.base import Pace, Rate, Refused
+from bridge.channels.discord import components
 from bridge.channels.discord.events import IN_SERVER
 from bridge.channels.discord.rest import Rejection, Rest
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import fit_buttons, mark_followers
 from bridge.values.errors import InvalidRequestError
 from bridge.values.limits import MAX_FILE_BYTES
-from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
+from bridge.values.messages import Attachment, File, Part, Reply, Target
 
-_ROW = 5
-_MAX_BUTTONS = 5 * _ROW
-_LABEL_CHARS = 80
-_ACTION_ROW, _BUTTON, _SECONDARY = 1, 2, 2
 _SUPPRESS_EMBEDS = 1 << 2
 _CANNOT_QUOTE = 160002
 _PACE = Pace(address=Rate(interval_s=1, burst=3), account=Rate(interval_s=1 / 40, burst=10))
@@ -30,7 +28,7 @@ _CHANNEL = re.compile(
 
 class DiscordChannel(EditedDrafts):
     dialect = formatting.DISCORD
-    text_limit = 2000
+    text_limit = components.TEXT_CHARS
     typing_lasts_s = 10.0
     draft_interval_s = 1.5
     no_buttons: ClassVar = {"components": []}
@@ -50,13 +48,20 @@ class DiscordChannel(EditedDrafts):
         )
 
     def render(self, reply: Reply) -> Sequence[Part]:
-        buttons = fit_buttons(reply, most=_MAX_BUTTONS, label_units=_LABEL_CHARS)
+        buttons = fit_buttons(
+            reply, most=components.MAX_BUTTONS, label_units=components.LABEL_CHARS
+        )
         markdown = reply.text if buttons else formatting.with_numbered_choices(reply)
         parts = formatting.render(markdown, self.dialect, self.text_limit)
         if buttons:
-            parts[-1] = Part(parts[-1].text, {"components": _rows(reply.choices)})
+            drawn = [components.reply_button(each.label, each.value) for each in reply.choices]
+            parts[-1] = Part(parts[-1].text, {"components": components.rows(drawn)})
         parts += [Part("", file=file) for file in reply.files]
         return mark_followers(parts)
+
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        draw = partial(components.draw, link_previews=not self._flags)
+        return mark_followers(drawing.in_messages(reply, draw, self.render))
 
     def pace(self, target: Target) -> Pace:
         return _PACE
@@ -104,6 +109,8 @@ class DiscordChannel(EditedDrafts):
         fields = {"content": part.text, "allowed_mentions": {"parse": []}, "flags": self._flags}
         if part.extra and "components" in part.extra:
             fields["components"] = part.extra["components"]
+        if part.extra and "embeds" in part.extra:
+            fields |= {"embeds": part.extra["embeds"], "flags": 0}
         return fields
 
     async def _channel(self, target: Target) -> str:
@@ -111,12 +118,3 @@ class DiscordChannel(EditedDrafts):
         if target.address.startswith(IN_SERVER):
             return f"channels/{target.address.removeprefix(IN_SERVER)}"
         return f"channels/{await self._rest.direct_channel(target)}"
-
-
-def _rows(choices: Sequence[Choice]) -> list[dict[str, Any]]:
-    buttons = [
-        {"type": _BUTTON, "style": _SECONDARY, "label": choice.label, "custom_id": choice.value}
-        for choice in choices
-    ]
-    starts = range(0, len(buttons), _ROW)
-    return [{"type": _ACTION_ROW, "components": buttons[at : at + _ROW]} for at in starts]

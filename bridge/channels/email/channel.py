@@ -10,13 +10,14 @@ import structlog
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Inbox, Outgoing, Pace, Rate
-from bridge.channels.email import addresses, imap, reading, sending
+from bridge.channels.email import addresses, cards, imap, reading, sending
 from bridge.channels.email.headers import MAX_HEADER_BYTES, Headers
 from bridge.channels.email.imap import Imap, Listed
 from bridge.channels.email.reading import Mail, Reader
 from bridge.channels.email.sending import Author
 from bridge.channels.email.servers import Server
 from bridge.channels.email.signatures import unsigned
+from bridge.channels.listing import as_text
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Event, Part, Reply, Sender, Target
 
@@ -66,6 +67,10 @@ class EmailChannel:
 
     def unsigned(self, text: str, sender: Sender, earlier: str) -> str:
         return unsigned(text, sender, earlier)
+
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        first, *rest = as_text(reply, self.render)
+        return [replace(first, extra={"html": cards.as_html(reply)}), *rest]
 
     def pace(self, target: Target) -> Pace:
         return Pace(account=self.rate)

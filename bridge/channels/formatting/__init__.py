@@ -29,6 +29,7 @@ __all__ = [
     "TELEGRAM",
     "WHATSAPP",
     "Dialect",
+    "literal",
     "render",
     "with_numbered_choices",
 ]
@@ -57,6 +58,11 @@ def render(markdown: str, dialect: Dialect, limit: int) -> list[Part]:
     parts = _rewritten(markdown, dialect, limit)
     trimmed = markdown.strip("\n").rstrip()
     return [unchanged] if fits and parts == [Part(trimmed)] and "\r" not in markdown else parts
+
+
+def literal(text: str, dialect: Dialect) -> str:
+    """Plain text, written so that the dialect shows it as it is."""
+    return dialect.write(Styled(text)).text
 
 
 def _rewritten(markdown: str, dialect: Dialect, limit: int) -> list[Part]:

@@ -4,6 +4,7 @@ A direct message's address is the member's id, so that it can be typed, allowed 
 id. A channel's is the channel and the Slack thread, where the reply goes.
 """
 
+import html
 import re
 from collections.abc import Mapping
 from typing import Any, Required
@@ -83,9 +84,15 @@ class Identified(TypedDict):
     id: str
 
 
-class Action(TypedDict):
+class Label(TypedDict):
+    text: str
+
+
+class Action(TypedDict, total=False):
+    action_ts: Required[str]
     value: str
-    action_ts: str
+    text: Label
+    url: str
 
 
 class BlockActions(TypedDict):
@@ -170,7 +177,8 @@ class Reader:
         )
 
     def _press(self, payload: BlockActions) -> Press | None:
-        if not payload["actions"]:
+        # Slack also reports that a link button was opened.
+        if not payload["actions"] or "url" in payload["actions"][0]:
             return None
         user, channel, action = (
             payload["user"]["id"],
@@ -181,7 +189,8 @@ class Reader:
             id=f"press:{user}:{action['action_ts']}",
             target=self._target(channel, user, payload["message"], ours=True),
             sender=Sender(user),
-            value=action["value"],
+            value=action.get("value", ""),
+            label=html.unescape(action["text"]["text"]) if "text" in action else None,
             group=not _is_direct(channel),
         )
 

@@ -5,17 +5,15 @@ import time
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from bridge.channels import formatting
+from bridge.channels import drawing, formatting
 from bridge.channels.base import ChannelError, Pace, Rate
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import fit_buttons
+from bridge.channels.slack import blocks
 from bridge.channels.slack.web import SCOPES, WebApi
 from bridge.values.errors import InvalidRequestError
 from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
 
-_SECTION_LIMIT = 3000
-_MAX_BUTTONS = 25
-_LABEL_CHARS = 75
 _PACE = Pace(address=Rate(interval_s=1, burst=3))
 # All of a workspace's drafts and the replies that end them share about 50 edits a minute.
 _EDIT_GAP_S = 1.5
@@ -46,13 +44,16 @@ class SlackChannel(EditedDrafts):
         return Target(f"{found[1]}:{found[2]}" if found[2] else found[1])
 
     def render(self, reply: Reply) -> Sequence[Part]:
-        if fit_buttons(reply, most=_MAX_BUTTONS, label_units=_LABEL_CHARS):
-            parts = formatting.render(reply.text, self.dialect, _SECTION_LIMIT)
+        if fit_buttons(reply, most=blocks.MAX_BUTTONS, label_units=blocks.LABEL_CHARS):
+            parts = formatting.render(reply.text, self.dialect, blocks.SECTION_CHARS)
             parts[-1] = Part(parts[-1].text, {"blocks": _blocks(parts[-1].text, reply.choices)})
         else:
             markdown = formatting.with_numbered_choices(reply)
             parts = formatting.render(markdown, self.dialect, self.text_limit)
         return parts + [Part("", file=file) for file in reply.files]
+
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        return drawing.in_messages(reply, blocks.draw, self.render)
 
     def pace(self, target: Target) -> Pace:
         return _PACE
@@ -121,16 +122,7 @@ def _thread(target: Target) -> str:
 
 def _blocks(text: str, choices: Sequence[Choice]) -> list[dict[str, Any]]:
     buttons = [
-        {
-            "type": "button",
-            "action_id": f"choice-{number}",
-            "text": {"type": "plain_text", "text": choice.label, "emoji": False},
-            "value": choice.value,
-        }
+        blocks.button(f"choice-{number}", choice.label, value=choice.value)
         for number, choice in enumerate(choices)
     ]
-    return [
-        # Without `verbatim`, Slack would turn a bare @name into a mention.
-        {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}},
-        {"type": "actions", "elements": buttons},
-    ]
+    return [blocks.section(text), {"type": "actions", "elements": buttons}]

@@ -140,9 +140,22 @@ class Message(Authored, Placed, total=False):
     rich_message: Any
 
 
+class Key(TypedDict, total=False):
+    text: str
+    callback_data: str
+
+
+class Keyboard(TypedDict, total=False):
+    inline_keyboard: list[list[Key]]
+
+
+class WithKeyboard(Placed, total=False):
+    reply_markup: Keyboard
+
+
 class CallbackQuery(Authored, total=False):
     id: Required[str]
-    message: Placed
+    message: WithKeyboard
     data: str
 
 
@@ -222,11 +235,14 @@ async def _message(message: Message, event_id: str, bot: Bot) -> Inbound | Unrea
 def _press(query: CallbackQuery, bot: Bot) -> Press | None:
     if "message" not in query or "data" not in query or "from" not in query:
         return None
+    rows = query["message"].get("reply_markup", {}).get("inline_keyboard", ())
+    labels = {key.get("callback_data"): key.get("text") for row in rows for key in row}
     return Press(
         id=f"{bot.id}:press:{query['id']}",
         target=_target(query["message"]),
         sender=_person(query["from"]),
         value=query["data"],
+        label=labels.get(query["data"]),
         group=query["message"]["chat"]["type"] != "private",
     )
 

@@ -6,19 +6,22 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from bridge.channels import formatting
+from bridge.channels import drawing, formatting
 from bridge.channels.base import Outgoing, Pace, Rate, Refused
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import mark_followers
 from bridge.channels.telegram.bot import Bot, Rejection
 from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
-from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
+from bridge.values.messages import Attachment, File, Part, Reply, Target
 
 _TEXT_LIMIT = 4096
 _DRAFT_SOURCE_CHARS = 4 * _TEXT_LIMIT
 _MAX_BUTTONS = 100
 _ROW_CHARS = 24
+# A phone cuts off a longer label, even in a row of its own.
+_LABEL_CHARS = 40
+_CAPTION_LIMIT = 1024
 _MAX_DOWNLOAD_BYTES = 20 * 2**20
 _GENERAL_TOPIC = 1
 _ADDRESS = re.compile(r"(-?\d{1,19})(?:\s*:\s*(\d{1,10}))?", re.ASCII)
@@ -64,11 +67,15 @@ class TelegramChannel(EditedDrafts):
         markdown = reply.text if buttons else formatting.with_numbered_choices(reply)
         parts = formatting.render(markdown, formatting.TELEGRAM, _TEXT_LIMIT)
         if buttons:
-            extra = {**(parts[-1].extra or {}), "reply_markup": _keyboard(reply.choices)}
+            keys = [{"text": each.label, "callback_data": each.value} for each in reply.choices]
+            extra = {**(parts[-1].extra or {}), "reply_markup": _keyboard(keys)}
             parts[-1] = Part(parts[-1].text, extra)
         if reply.files:
             parts += [Part("", file=file) for file in reply.files]
         return mark_followers(parts)
+
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        return mark_followers(drawing.in_messages(reply, _draw, self.render))
 
     def pace(self, target: Target) -> Pace:
         return _GROUP if _is_group(target) else _PRIVATE
@@ -121,6 +128,8 @@ class TelegramChannel(EditedDrafts):
         return str(json_value(await self._deliver(target, part))["result"]["message_id"])
 
     async def _edit(self, target: Target, part: Part, message: str) -> None:
+        if "photo" in (part.extra or ()):
+            raise Refused("a text cannot be edited into a photo")
         fields = _message(target, message) | {"text": part.text, **(part.extra or {})}
         try:
             await self._bot.call("editMessageText", fields)
@@ -148,6 +157,9 @@ class TelegramChannel(EditedDrafts):
             return await self._submit(part, fields | {"chat_id": rejection.moved_to})
 
     async def _submit(self, part: Part, fields: dict[str, Any]) -> bytes:
+        if "photo" in fields:
+            captioned = {"caption_entities" if k == "entities" else k: v for k, v in fields.items()}
+            return await self._bot.call("sendPhoto", captioned | {"caption": part.text})
         if part.file is None:
             return await self._say("sendMessage", part.text, fields)
         if kind := _SHOWN_AS.get(part.file.media_type.partition(";")[0].strip().lower()):
@@ -190,9 +202,28 @@ def _message(target: Target, message_id: str) -> dict[str, Any]:
     return {"chat_id": _place(target)["chat_id"], "message_id": int(message_id)}
 
 
-def _keyboard(choices: Sequence[Choice]) -> dict[str, Any]:
-    buttons = [{"text": choice.label, "callback_data": choice.value} for choice in choices]
+def _draw(piece: Reply) -> Part | None:
+    """A card is a message of its own: a photo with a caption, or a text."""
+    if len(piece.cards) + bool(piece.text) > 1:
+        return None
+    drawn = list(filter(drawing.is_web_or_reply, piece.buttons))
+    if len(drawn) > _MAX_BUTTONS or any(len(each.label) > _LABEL_CHARS for each in drawn):
+        return None
+    photo = piece.cards[0].image_url if piece.cards else None
+    markdown = drawing.without_buttons(piece, drawn) or drawing.POINTER
+    part = drawing.one_part(markdown, formatting.TELEGRAM, _CAPTION_LIMIT if photo else _TEXT_LIMIT)
+    if part is None:
+        return None
+    keys = [
+        {"text": each.label, "url" if each.url else "callback_data": each.url or each.token}
+        for each in drawn
+    ]
+    extra = {"photo": photo, "reply_markup": keys and _keyboard(keys), **(part.extra or {})}
+    return Part(part.text, {name: value for name, value in extra.items() if value})
+
+
+def _keyboard(keys: Sequence[dict[str, Any]]) -> dict[str, Any]:
     # A phone cuts off labels that do not fit their row.
-    widest = max(len(choice.label) for choice in choices)
-    one_row = len(choices) <= 4 and widest * len(choices) <= _ROW_CHARS
-    return {"inline_keyboard": [buttons] if one_row else [[button] for button in buttons]}
+    widest = max(len(key["text"]) for key in keys)
+    one_row = len(keys) <= 4 and widest * len(keys) <= _ROW_CHARS
+    return {"inline_keyboard": [keys] if one_row else [[key] for key in keys]}

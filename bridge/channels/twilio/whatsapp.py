@@ -7,7 +7,7 @@ from typing import Any
 
 from yarl import URL
 
-from bridge.channels import phones, whatsapp_rules
+from bridge.channels import drawing, formatting, phones, whatsapp_rules
 from bridge.channels.base import Outgoing, Pace
 from bridge.channels.network import Network
 from bridge.channels.twilio.config import WHATSAPP, Settings
@@ -41,6 +41,9 @@ class WhatsAppChannel(Messaging):
         buttons, numbered = self._buttons(reply.choices), self._settings.number_parts
         return whatsapp_rules.render(reply, self._limit, buttons, numbered=numbered)
 
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        return drawing.in_messages(reply, self._draw, self.render)
+
     def pace(self, target: Target) -> Pace:
         return self._pace
 
@@ -48,6 +51,9 @@ class WhatsAppChannel(Messaging):
         part, target, template = outgoing.part, outgoing.target, self._settings.template
         if part.file:
             return await self._send_file(outgoing, part.file)
+        if drawn := (part.extra or {}).get(whatsapp_rules.DRAWN):
+            whatsapp_rules.check_drawable(target, template)
+            return await self._send_buttons(target, part.text, drawn)
         if template is None or whatsapp_rules.window_is_open(target):
             try:
                 return await self._send_in_window(target, part)
@@ -64,14 +70,26 @@ class WhatsAppChannel(Messaging):
     async def _send_in_window(self, target: Target, part: Part) -> str:
         # A question that a variable would flatten keeps its lines, and does without buttons.
         if part.extra and whatsapp_rules.as_variable(part.text) == part.text:
-            buttons = part.extra["buttons"]
-            variables = {"1": part.text, **buttons["variables"]}
-            return await self._send_content(target, buttons["sid"], variables)
+            return await self._send_buttons(target, part.text, part.extra["buttons"])
         return await self._create(target, Body=whatsapp_rules.in_words(part))
+
+    async def _send_buttons(self, target: Target, text: str, buttons: Mapping[str, Any]) -> str:
+        return await self._send_content(target, buttons["sid"], {"1": text, **buttons["variables"]})
 
     async def _send_content(self, target: Target, sid: str, variables: Mapping[str, str]) -> str:
         filled = json.dumps(variables, ensure_ascii=False)
         return await self._create(target, ContentSid=sid, ContentVariables=filled)
+
+    def _draw(self, piece: Reply) -> Part | None:
+        """Twilio has buttons only in the route's templates, whose text is one line."""
+        drawn = [each for each in piece.buttons if each.token]
+        if piece.cards or not (buttons := self._buttons(whatsapp_rules.choices_of(drawn))):
+            return None
+        markdown = drawing.without_buttons(piece, drawn)
+        part = drawing.one_part(markdown, formatting.WHATSAPP, whatsapp_rules.BODY_CHARS)
+        if part is None or whatsapp_rules.as_variable(part.text) != part.text:
+            return None
+        return Part(part.text, {whatsapp_rules.DRAWN: buttons})
 
     def _buttons(self, choices: Sequence[Choice]) -> dict[str, Any] | None:
         sid = self._settings.button_templates.get(len(choices))
@@ -90,7 +108,8 @@ class WhatsAppChannel(Messaging):
         # The webhook has no time of its own, and is never more than seconds late.
         target = Target(address, {"to": sender, "id": sid, "at": str(int(time.time()))})
         if (payload := form.get("ButtonPayload", "")).startswith(_OURS):
-            return Press(id=sid, target=target, sender=author, value=payload.removeprefix(_OURS))
+            value, label = payload.removeprefix(_OURS), form.get("ButtonText")
+            return Press(id=sid, target=target, sender=author, value=value, label=label)
         text, files = form.get("Body", ""), attachments(form, voice=True)
         if form.get("Latitude"):
             text = f"{text}\n{whatsapp_rules.location(*map(form.get, _PLACE))}".lstrip()

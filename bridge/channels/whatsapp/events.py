@@ -29,6 +29,7 @@ from bridge.values.messages import (
     Target,
     Unreadable,
 )
+from bridge.values.tokens import read_token
 
 # `from` is a keyword, so it cannot be declared in a class body.
 Authored = TypedDict("Authored", {"from": str}, total=False)
@@ -67,8 +68,9 @@ class Card(TypedDict, total=False):
     phones: list[dict[str, str]]
 
 
-class Picked(TypedDict):
-    id: str
+class Picked(TypedDict, total=False):
+    id: Required[str]
+    title: str
 
 
 class Interactive(TypedDict, total=False):
@@ -76,8 +78,9 @@ class Interactive(TypedDict, total=False):
     list_reply: Picked
 
 
-class Button(TypedDict):
-    text: str
+class Button(TypedDict, total=False):
+    text: Required[str]
+    payload: str
 
 
 class System(TypedDict, total=False):
@@ -254,6 +257,14 @@ def _key(wa_id: str | None) -> str | None:
     return number and phones.key(number)
 
 
+def _picked(message: Message) -> Picked | None:
+    # A carousel's button is reported as a template's is.
+    if (button := message.get("button")) and read_token(button.get("payload")):
+        return {"id": button["payload"], "title": button["text"]}
+    interactive = message.get("interactive") or {}
+    return interactive.get("button_reply") or interactive.get("list_reply")
+
+
 def _event(message: Message, contact: Contact, ours: str) -> Event | None:
     written = message.get("from") or contact.get("wa_id")
     number = _number(written)
@@ -271,10 +282,14 @@ def _event(message: Message, contact: Contact, ours: str) -> Event | None:
     target = Target(address, details)
     if revoked := message.get("revoke"):
         return Retraction(original=revoked["original_message_id"], address=address)
-    interactive = message.get("interactive")
-    if interactive and (picked := interactive.get("button_reply") or interactive.get("list_reply")):
+    if picked := _picked(message):
         return Press(
-            id=message["id"], target=target, sender=sender, value=picked["id"], group=bool(group)
+            id=message["id"],
+            target=target,
+            sender=sender,
+            value=picked["id"],
+            label=picked.get("title"),
+            group=bool(group),
         )
     edited = message.get("edit")
     content = edited["message"] if edited else message

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from bridge.channels import whatsapp_rules
+from bridge.channels import drawing, whatsapp_rules
 from bridge.channels.base import ChannelContext, Outgoing, Pace, Rate, Refused, UnknownOutcome
+from bridge.channels.whatsapp import interactive
 from bridge.channels.whatsapp.config import Settings, Template
 from bridge.channels.whatsapp.events import GROUP
 from bridge.channels.whatsapp.graph import WINDOW_CLOSED, Graph, Rejection
-from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
+from bridge.values.messages import Attachment, File, Part, Reply, Target
 
 _TEXT_LIMIT = 4096
-_MAX_ROWS = 10
-_ROW_TITLE_CHARS = 24
-_ROW_DESCRIPTION_CHARS = 72
 _GROUP_ADDRESS = re.compile(rf"{GROUP}\S+")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _SHOWN_AS = {
@@ -46,8 +45,14 @@ class Sending:
 
     def render(self, reply: Reply) -> Sequence[Part]:
         numbered = self._settings.number_parts
-        buttons = reply.choices and self._buttons(reply.choices)
+        buttons = reply.choices and interactive.buttons_or_list(
+            reply.choices, self._settings.list_button
+        )
         return whatsapp_rules.render(reply, self._limit, buttons, numbered=numbered)
+
+    def draw(self, reply: Reply) -> Sequence[Part]:
+        draw = partial(interactive.draw, list_button=self._settings.list_button)
+        return drawing.in_messages(reply, draw, self.render)
 
     def pace(self, target: Target) -> Pace:
         return self._pace
@@ -56,6 +61,11 @@ class Sending:
         part, target, template = outgoing.part, outgoing.target, self._settings.template
         if part.file:
             return await self._post(target, *await self._uploaded(part.file))
+        if drawn := (part.extra or {}).get(whatsapp_rules.DRAWN):
+            if target.address.startswith(GROUP) and drawn[0] == "interactive":
+                raise Refused("a WhatsApp group takes no buttons")
+            whatsapp_rules.check_drawable(target, template)
+            return await self._post(target, *drawn)
         text = whatsapp_rules.in_words(part)
         # With no template the text is tried regardless: a later message may have opened a window.
         if template is None or whatsapp_rules.window_is_open(target):
@@ -78,25 +88,6 @@ class Sending:
     async def fetch(self, attachment: Attachment) -> File:
         data = await self._graph.download(attachment.ref)
         return File(data=data, name=attachment.name, media_type=attachment.media_type)
-
-    def _buttons(self, choices: Sequence[Choice]) -> dict[str, Any] | None:
-        if titles := whatsapp_rules.button_labels(choices):
-            buttons = [
-                {"type": "reply", "reply": {"id": choice.value, "title": title}}
-                for choice, title in zip(choices, titles, strict=True)
-            ]
-            return {"type": "button", "action": {"buttons": buttons}}
-        if len(choices) > _MAX_ROWS:
-            return None
-        if titles := whatsapp_rules.labels(choices, _ROW_TITLE_CHARS):
-            rows = [{"title": title} for title in titles]
-        elif longer := whatsapp_rules.labels(choices, _ROW_DESCRIPTION_CHARS):
-            rows = [{"title": str(n), "description": text} for n, text in enumerate(longer, 1)]
-        else:
-            return None
-        rows = [row | {"id": choice.value} for row, choice in zip(rows, choices, strict=True)]
-        action = {"button": self._settings.list_button, "sections": [{"rows": rows}]}
-        return {"type": "list", "action": action}
 
     async def _uploaded(self, file: File) -> tuple[str, dict[str, str]]:
         found = _MEDIA_TYPE.match(file.media_type.strip().lower())

@@ -16,7 +16,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from bridge.agents.turn import Turn
 from bridge.testing.harness import Harness, gateway
-from bridge.values.messages import File
+from bridge.values.messages import File, Reply
 
 PUBLIC_URL = "https://bridge.example"
 """Never dialled: a case fetches a link under it by its path, with `chat.call`."""
@@ -110,6 +110,21 @@ class Presses(Protocol):
 
 
 @runtime_checkable
+class SeesCards(Protocol):
+    def shown(self) -> Sequence[str]:
+        """Every text, label and URL in our messages, wherever the provider draws it."""
+
+    def presses(self) -> Sequence[tuple[str, Any]]:
+        """The label of each reply button in our messages, oldest first, with a new press of it."""
+
+
+@runtime_checkable
+class PressesCards(SeesCards, Protocol):
+    def foreign_press(self, label: str) -> Any:
+        """A press of a button that the gateway did not send."""
+
+
+@runtime_checkable
 class Uploads(Protocol):
     def upload(self, file: File) -> Any:
         """A new message that has this file."""
@@ -154,7 +169,7 @@ class ReportsFailure(Protocol):
 class Trial:
     def __init__(self, case: Case, folder: Path) -> None:
         self.case, self._folder = case, folder
-        self.agent: Callable[[Turn], Awaitable[str]] = _echo
+        self.agent: Callable[[Turn], Awaitable[str | Reply]] = _echo
         self.turns: list[Turn] = []
 
     @property
@@ -208,6 +223,19 @@ class Trial:
 Check = Callable[[Trial, Any], Awaitable[None]]
 
 
+CHECKS: list[tuple[type, Check]] = []
+
+
+def given(ability: type) -> Callable[[Check], Check]:
+    """Registers a check, for the cases that have this ability."""
+
+    def register(check: Check) -> Check:
+        CHECKS.append((ability, check))
+        return check
+
+    return register
+
+
 async def _echo(turn: Turn) -> str:
     return turn.text
 
@@ -217,7 +245,7 @@ async def run(check: Check, case: Case) -> None:
     with tempfile.TemporaryDirectory() as folder:
         trial = Trial(case, Path(folder))
 
-        async def agent(turn: Turn) -> str:
+        async def agent(turn: Turn) -> str | Reply:
             trial.turns.append(turn)
             return await trial.agent(turn)
 

@@ -7,14 +7,13 @@ that one is answered, nothing from before it is still to come.
 import asyncio
 import re
 import time
-from collections.abc import Callable
 
 from pydantic import SecretStr
 
 from bridge.agents.turn import Turn
 from bridge.channels import base
 from bridge.testing.contract import case as can
-from bridge.testing.contract.case import Case, Check, Trial, eventually, expect
+from bridge.testing.contract.case import CHECKS, Case, Check, Trial, eventually, expect, given
 from bridge.values.messages import File
 
 _HOSTILE = "crème 1/2 a_b *c* <b>d</b> &amp; \"e\" 'f' 100%41+ \\n ${g} {0}; 👩‍👩‍👧\nsecond line"
@@ -27,23 +26,14 @@ _CALLS_FOR = {
     base.FetchesFiles: can.Uploads,
     base.ShowsDrafts: can.SeesDrafts,
 }
-_CHECKS: list[tuple[type, Check]] = []
 
 
 def checks(case: type[Case]) -> list[Check]:
     """The checks that apply to this kind of case."""
-    return [check for ability, check in _CHECKS if issubclass(case, ability)]
+    return [check for ability, check in CHECKS if issubclass(case, ability)]
 
 
-def _given(ability: type) -> Callable[[Check], Check]:
-    def register(check: Check) -> Check:
-        _CHECKS.append((ability, check))
-        return check
-
-    return register
-
-
-@_given(Case)
+@given(Case)
 async def the_case_covers_what_the_channel_can_do(trial: Trial, case: Case) -> None:
     channel = case.chat.gateway.routing.known[case.chat.route].channel
     wanted = [ability for has, ability in _CALLS_FOR.items() if isinstance(channel, has)]
@@ -51,7 +41,7 @@ async def the_case_covers_what_the_channel_can_do(trial: Trial, case: Case) -> N
     expect("protocols that the case lacks", missing, [])
 
 
-@_given(can.Forges)
+@given(can.Forges)
 async def a_forged_message_starts_no_turn(trial: Trial, case: can.Forges) -> None:
     await case.forge(_MARKER)
     await trial.exchange("real")
@@ -59,7 +49,7 @@ async def a_forged_message_starts_no_turn(trial: Trial, case: can.Forges) -> Non
     expect("what is stored", trial.stored([_MARKER]), [])
 
 
-@_given(Case)
+@given(Case)
 async def a_redelivery_starts_no_second_turn(trial: Trial, case: Case) -> None:
     await case.deliver(await trial.exchange("same"))
     await trial.exchange("same")
@@ -67,7 +57,7 @@ async def a_redelivery_starts_no_second_turn(trial: Trial, case: Case) -> None:
     expect("the turns", trial.heard, ["same", "same", "last"])
 
 
-@_given(can.Echoes)
+@given(can.Echoes)
 async def our_own_message_starts_no_turn(trial: Trial, case: can.Echoes) -> None:
     await trial.exchange("one")
     await trial.case.deliver(case.echo("ours"))
@@ -75,14 +65,14 @@ async def our_own_message_starts_no_turn(trial: Trial, case: can.Echoes) -> None
     expect("the turns", trial.heard, ["one", "two"])
 
 
-@_given(Case)
+@given(Case)
 async def messages_that_come_together_are_answered_in_order(trial: Trial, case: Case) -> None:
     await case.deliver(*map(case.message, ("one", "two", "three")))
     await trial.shows("one", "two", "three")
     expect("the last turn's history", trial.remembered, ["one", "one", "two", "two"])
 
 
-@_given(Case)
+@given(Case)
 async def text_that_looks_like_markup_arrives_as_written(trial: Trial, case: Case) -> None:
     _answer_with(trial, _ORDINARY)
     await trial.say(_HOSTILE)
@@ -90,7 +80,7 @@ async def text_that_looks_like_markup_arrives_as_written(trial: Trial, case: Cas
     expect("the turns", trial.heard, [_HOSTILE])
 
 
-@_given(Case)
+@given(Case)
 async def a_long_reply_arrives_whole_and_in_order(trial: Trial, case: Case) -> None:
     words = [f"w{number:04}" for number in range(2000)]
     bold = " ".join(f"{word} {_FAMILY}" for word in words)
@@ -103,7 +93,7 @@ async def a_long_reply_arrives_whole_and_in_order(trial: Trial, case: Case) -> N
     expect("letters of the long line", sum(text.count("ж") for text in texts), 9000)
 
 
-@_given(Case)
+@given(Case)
 async def a_rate_limit_is_waited_out_and_keeps_the_order(trial: Trial, case: Case) -> None:
     not_before = time.monotonic() + case.rate_limit(1)
     await case.deliver(case.message("one"), case.message("two"))
@@ -112,7 +102,7 @@ async def a_rate_limit_is_waited_out_and_keeps_the_order(trial: Trial, case: Cas
     expect("the turns", trial.heard, ["one", "two"])
 
 
-@_given(Case)
+@given(Case)
 async def a_refusal_fails_one_reply_and_holds_up_no_other(trial: Trial, case: Case) -> None:
     case.refuse()
     await case.deliver(case.message(_MARKER), case.message("two"))
@@ -123,7 +113,7 @@ async def a_refusal_fails_one_reply_and_holds_up_no_other(trial: Trial, case: Ca
     expect("what the reason gives away", quoted, [])
 
 
-@_given(Case)
+@given(Case)
 async def a_send_with_an_unknown_outcome_is_made_again(trial: Trial, case: Case) -> None:
     case.lose_answer()
     await case.deliver(case.message("one"), case.message("two"))
@@ -132,7 +122,7 @@ async def a_send_with_an_unknown_outcome_is_made_again(trial: Trial, case: Case)
     expect("the turns", trial.heard, ["one", "two"])
 
 
-@_given(Case)
+@given(Case)
 async def a_delete_leaves_no_byte_and_a_redelivery_brings_none_back(
     trial: Trial, case: Case
 ) -> None:
@@ -149,7 +139,7 @@ async def a_delete_leaves_no_byte_and_a_redelivery_brings_none_back(
     expect("what is stored after the redelivery", trial.stored([_MARKER]), [])
 
 
-@_given(Case)
+@given(Case)
 async def an_operator_opens_the_thread_by_its_typed_address(trial: Trial, case: Case) -> None:
     send = {"address": case.address, "text": "Hello"}
     answer = await case.chat.call("POST", "thread/messages", json=send)
@@ -159,14 +149,14 @@ async def an_operator_opens_the_thread_by_its_typed_address(trial: Trial, case: 
     expect("the history", trial.remembered, ["Hello"])
 
 
-@_given(Case)
+@given(Case)
 async def a_question_takes_a_typed_answer(trial: Trial, case: Case) -> None:
     question = await _ask(trial)
     await trial.say("2")
     await trial.shows(question, "You chose Keep")
 
 
-@_given(can.Presses)
+@given(can.Presses)
 async def a_question_takes_a_button_once(trial: Trial, case: can.Presses) -> None:
     question = await _ask(trial)
     first, second = case.press("Keep"), case.press("Refund")
@@ -178,7 +168,7 @@ async def a_question_takes_a_button_once(trial: Trial, case: can.Presses) -> Non
     expect("the runs", trial.heard, ["help me", "help me", "thanks"])
 
 
-@_given(can.Uploads)
+@given(can.Uploads)
 async def a_file_reaches_the_agent_and_goes_with_its_thread(
     trial: Trial, case: can.Uploads
 ) -> None:
@@ -190,7 +180,7 @@ async def a_file_reaches_the_agent_and_goes_with_its_thread(
     await _expect_no_file_after_a_delete(trial)
 
 
-@_given(can.Downloads)
+@given(can.Downloads)
 async def a_file_reaches_the_participant_and_goes_with_its_thread(
     trial: Trial, case: can.Downloads
 ) -> None:
@@ -202,7 +192,7 @@ async def a_file_reaches_the_participant_and_goes_with_its_thread(
     await _expect_no_file_after_a_delete(trial)
 
 
-@_given(can.SeesDrafts)
+@given(can.SeesDrafts)
 async def a_draft_gives_way_to_the_reply(trial: Trial, case: can.SeesDrafts) -> None:
     seen = asyncio.Event()
 
@@ -219,7 +209,7 @@ async def a_draft_gives_way_to_the_reply(trial: Trial, case: can.SeesDrafts) -> 
     await trial.shows("One two")
 
 
-@_given(can.Edits)
+@given(can.Edits)
 async def an_edit_is_answered_in_place_of_its_message(trial: Trial, case: can.Edits) -> None:
     await trial.case.deliver(case.edit(await trial.exchange("one"), "uno"))
     await trial.shows("one", "uno")
@@ -227,7 +217,7 @@ async def an_edit_is_answered_in_place_of_its_message(trial: Trial, case: can.Ed
     expect("the history", trial.remembered, ["uno", "uno"])
 
 
-@_given(can.Retracts)
+@given(can.Retracts)
 async def a_deleted_message_leaves_the_history(trial: Trial, case: can.Retracts) -> None:
     await trial.exchange("kept")
     await trial.case.deliver(case.retract(await trial.exchange("regretted")))
@@ -235,14 +225,14 @@ async def a_deleted_message_leaves_the_history(trial: Trial, case: can.Retracts)
     expect("the history", trial.remembered, ["kept", "kept"])
 
 
-@_given(can.ReportsDelivery)
+@given(can.ReportsDelivery)
 async def a_report_marks_a_reply_delivered(trial: Trial, case: can.ReportsDelivery) -> None:
     await trial.exchange("one")
     await trial.case.deliver(case.delivered())
     await trial.settles("delivered")
 
 
-@_given(can.ReportsFailure)
+@given(can.ReportsFailure)
 async def a_report_marks_an_accepted_reply_failed(trial: Trial, case: can.ReportsFailure) -> None:
     await trial.exchange("one")
     await trial.case.deliver(case.failed())
