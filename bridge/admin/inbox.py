@@ -53,24 +53,26 @@ _START = (0.0, 0)
 
 _own, _kin, _kins = people.alias("own"), people.alias("kin"), generations.alias("kins")
 _SURVIVOR = func.coalesce(_own.c.merged_into, _own.c.id)
-# As `person_routes` finds them: reading a person's thread needs a key that has them all.
-_OUT_OF_REACH = (
-    select(generations.c.id)
-    .join(_own, _own.c.id == generations.c.person_id)
-    .where(generations.c.id == waits.c.generation_id)
-    .where(
-        exists().where(links.c.person_id == _SURVIVOR, ~among(links.c.route, "reach"))
-        | exists().where(
-            (_kin.c.id == _SURVIVOR) | (_kin.c.merged_into == _SURVIVOR),
-            _kins.c.thread == _kin.c.thread,
-            _kins.c.closed_at.is_(None),
-            thread_index.c.generation_id == _kins.c.id,
-            ~among(thread_index.c.route, "reach"),
-        )
-    )
-    .exists()
+# Subqueries and not joins, so that each is found by its key whatever the planner believes.
+_KINS_ID = select(_kins.c.id).where(_kins.c.thread == _kin.c.thread, _kins.c.closed_at.is_(None))
+_LISTED_ELSEWHERE = select(func.count()).where(
+    thread_index.c.generation_id == _KINS_ID.correlate(_kin).scalar_subquery(),
+    ~among(thread_index.c.route, "reach"),
 )
-_IN_REACH = among(waits.c.route, "reach") & ~_OUT_OF_REACH
+_KIN_ELSEWHERE = select(func.count()).where(
+    (_kin.c.id == _SURVIVOR) | (_kin.c.merged_into == _SURVIVOR),
+    _LISTED_ELSEWHERE.scalar_subquery() > 0,
+)
+_LINKED_ELSEWHERE = select(func.count()).where(
+    links.c.person_id == _SURVIVOR, ~among(links.c.route, "reach")
+)
+# As `person_routes` finds them: reading a person's thread needs a key that has them all.
+_ELSEWHERE = (
+    select(_KIN_ELSEWHERE.scalar_subquery() + _LINKED_ELSEWHERE.scalar_subquery())
+    .join_from(generations, _own, _own.c.id == generations.c.person_id)
+    .where(generations.c.id == waits.c.generation_id)
+)
+_IN_REACH = among(waits.c.route, "reach") & (func.coalesce(_ELSEWHERE.scalar_subquery(), 0) == 0)
 _ON_ROUTE = waits.c.route == bindparam("route")
 _ASSIGNEE = (
     select(assignments.c.assignee)
@@ -226,7 +228,7 @@ def dismiss_all(tx: Tx, caller: Caller, route: str, before: float) -> int:
 
 
 @cache
-def _tally(limited: bool) -> Select[Any]:
+def _tally(limited: bool) -> Select[str, str, str | None, int]:
     """The number of items of each kind, route and assignee."""
     rows = select(*waits.c["generation_id", "kind", "route"]).distinct()
     items = (rows.where(_IN_REACH) if limited else rows).subquery()

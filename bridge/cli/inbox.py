@@ -29,6 +29,7 @@ from bridge.cli.terminal import (
     excerpt,
     line,
     local_time,
+    note,
     print_json,
     report,
     wants_json,
@@ -46,8 +47,14 @@ _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 @click.pass_context
 def inbox(context: click.Context, /, **query: Any) -> None:
     """List what needs a person, longest wait first. Assign threads, and keep notes."""
-    if context.invoked_subcommand is None:
-        print_pages("/api/inbox", table_of(_row), "Nothing needs a person.", **query)
+    if context.invoked_subcommand is not None:
+        return
+    print_pages("/api/inbox", table_of(_row), "Nothing needs a person.", **query)
+    if not wants_json():
+        filters = {name: query[name] for name in ("route", "assignee")}
+        counts = call("GET", "/api/inbox", limit=1, **filters)["counts"]
+        if any(counts.values()):
+            note(", ".join(f"{reason}: {count:,}" for reason, count in counts.items()))
 
 
 @inbox.command()
@@ -83,11 +90,11 @@ def unassign(route: str, thread_id: str, expected: str) -> None:
     _assign(route, thread_id, "none", expected)
 
 
-@inbox.command()
+@inbox.command("note")
 @in_thread
 @click.argument("text", callback=text_or_stdin)
 @id_option
-def note(route: str, thread_id: str, text: str, key: str | None) -> None:
+def add_note(route: str, thread_id: str, text: str, key: str | None) -> None:
     """Write a note that only operators see. A TEXT of - is read from stdin."""
     body = {"thread_id": thread_id, "text": text, "id": key}
     written = call("POST", at(route, "thread/notes"), body)

@@ -386,8 +386,8 @@ def withdraw_records(tx: Tx, record_ids: list[int]) -> None:
 
 
 def _await_operator(tx: Tx, rows: Sequence[PartRow]) -> None:
-    replies = [(r.id, r.generation_id, r.route) for r in rows if r.record_id and r.generation_id]
-    waits.begin(tx, "undelivered", replies)
+    replies = [r for r in rows if r.record_id and r.precedence != REACTION]
+    waits.begin(tx, "undelivered", [(r.id, r.generation_id or 0, r.route) for r in replies])
 
 
 def _return_drafts(tx: Tx, rows: Sequence[PartRow]) -> None:

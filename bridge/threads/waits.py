@@ -129,6 +129,6 @@ def leave_route(tx: Tx, generation_ids: list[int], route: str) -> None:
 
 def _other_route(tx: Tx, generation_id: int, route: str) -> str | None:
     named = {"id": generation_id, "route": route}
-    other: str | None
-    [other] = tx.scalars(_LATEST_ROUTE, **named) or tx.scalars(_LINKED_ROUTE, **named)
-    return other
+    found: list[str | None] = tx.scalars(_LATEST_ROUTE, **named)
+    found = found or tx.scalars(_LINKED_ROUTE, **named)
+    return found[0]

@@ -17,7 +17,9 @@ async def test_the_inbox_is_listed_assigned_noted_and_dismissed(run):
 
         assert "assigned to Ana" in (await run("inbox", "assign", *THREAD, "ana")).out
         assert "--from" in (await run("inbox", "assign", *THREAD, code=1)).err
-        [_, asking, _, last] = (await run("inbox")).out.splitlines()
+        listed = await run("inbox")
+        assert "question: 1, handoff: 0, failed_turn: 2" in listed.err
+        [_, asking, _, last] = listed.out.splitlines()
         assert asking.split()[2:8] == ["question", *THREAD, "-", "Ana", paused.question.id]
         assert asking.endswith(r"Refund\x1b[2J? [yes / no]")
         assert last.split()[2:6] == ["failed_turn", "test", "bridge:test:two", "Kim"]

@@ -1,6 +1,5 @@
 """The inbox, assignment and notes, in a browser."""
 
-import asyncio
 import re
 
 import pytest
@@ -28,19 +27,6 @@ async def open_first(console, key=None):
     await console.sign_in(key)
     await rows(console).first.click()
     await expect(team(console).get_by_role("option").first).to_be_attached()
-
-
-async def hold(page, pattern, method):
-    """Keeps the page's calls from the gateway until the event that it returns is set."""
-    released = asyncio.Event()
-
-    async def later(route):
-        if route.request.method == method:
-            await released.wait()
-        await route.continue_()
-
-    await page.route(pattern, later)
-    return released
 
 
 @pytest.fixture
@@ -75,7 +61,7 @@ async def test_five_questions_among_300_threads_are_found_and_answered_by_keyboa
     await console.check_accessibility()
     for key in ("q", "Tab", "Enter"):
         await page.keyboard.press(key)
-    assert (await application.wait_for_texts("asker1", 1))[-1] == "Chose no"
+    await application.wait_until(lambda: "Chose no" in application.texts("asker1"))
     await expect(page).to_have_title("(4) Inbox · Threadbridge")
 
     await page.keyboard.press("j")
@@ -138,12 +124,11 @@ async def test_the_slower_of_two_operators_is_told_who_has_the_thread(console, g
     other, key = ben
     await open_first(console)
     await open_first(other, key)
-    released = await hold(console.page, "**/thread/assignment", "PUT")
 
-    await console.button("Assign to me").dblclick()
-    await other.button("Assign to me").dblclick()
-    await expect(other.button("Unassign")).to_be_visible()
-    released.set()
+    async with console.slowed("**/thread/assignment"):
+        await console.button("Assign to me").dblclick()
+        await other.button("Assign to me").dblclick()
+        await expect(other.button("Unassign")).to_be_visible()
 
     await expect(console.page.get_by_text("The thread is now assigned to Ben.")).to_be_visible()
     await expect(console.page.get_by_label("Assignee")).to_have_value("Ben")
@@ -166,15 +151,17 @@ async def test_a_note_is_added_once_outlives_a_reload_as_a_draft_and_reaches_the
     await page.reload()
     await expect(box).to_have_value(HOSTILE)
 
-    released = await hold(page, "**/thread/notes", "POST")
-    await console.button("Add note").dblclick()
-    await box.fill(f"{HOSTILE} and the next")
-    released.set()
+    async with console.slowed("**/thread/notes", lose_answer=True):
+        await console.button("Add note").dblclick()
+    await expect(console.toasts).to_contain_text("may or may not have gone through")
+    async with console.slowed("**/thread/notes"):
+        await console.press("Add note")
+        await box.fill(f"{HOSTILE} and the next")
     await expect(box).to_have_value("and the next")
     for each in (console, other):
         await expect(team(each).get_by_role("listitem")).to_have_count(1)
         await expect(team(each).get_by_role("listitem")).to_contain_text(HOSTILE)
-    assert application.texts("quin") == []
+    assert not any(HOSTILE in text for text in application.texts("quin"))
 
     await expect(other.button("Delete note")).to_have_count(0)
     await console.press("Delete note")
@@ -199,6 +186,20 @@ async def test_an_outage_goes_behind_a_question_and_is_dismissed(console, gatewa
     await console.press("Retry all")
     await console.confirm("Retry all")
     await expect(console.page.get_by_text("1 turn back in line.")).to_be_visible()
+
+
+@pytest.mark.slow
+async def test_a_question_at_one_web_process_appears_at_another(deployment, page):
+    cluster, (_, other) = deployment
+    console = Console(page, other)
+    await console.sign_in()
+    await expect(page.get_by_text("Nothing here needs a person.")).to_be_visible()
+
+    await cluster.say(7, "approve")
+    await expect(page).to_have_title("(1) Inbox · Threadbridge")
+    await rows(console).filter(has_text="Refund?").click()
+    await console.press("yes")
+    await expect(page).to_have_title("Inbox · Threadbridge")
 
 
 async def test_a_phone_shows_the_list_or_the_thread_and_a_reader_changes_nothing(

@@ -24,6 +24,8 @@ async def reply(turn):
         await misbehave()
     if turn.text == "raise" or turn.text.startswith("raise "):
         raise RuntimeError(f"{turn.text} in {turn.thread_id}")
+    if turn.text == "approve":
+        return await turn.ask("Refund?", ["yes", "no"], to="operator")
     if turn.text == "stream":
         turn.stream("Half a")
     try:

@@ -47,9 +47,7 @@ async function retryAll(routes, progress) {
       passed += page.passed_over.filter(({ code }) => code !== "dismissed").length;
       put(progress, `${count(retried, "turn")} so far…`);
       cursor = page.next_cursor;
-      // Closing the dialog stops it.
-    } while (cursor && progress.isConnected);
-    if (!progress.isConnected) break;
+    } while (cursor);
   }
   const rest = passed ? ` ${count(passed, "turn")} must be looked at one by one.` : "";
   toast(`${count(retried, "turn")} back in line.${rest}`);

@@ -121,7 +121,8 @@ function noteBox(thread, draftName) {
 /** `load` reads what it needs beyond the thread's status, which goes to `show`. */
 export function teamPanel(thread) {
   const draftName = `note ${thread.handle}`;
-  const [assigned, writing] = [assignment(thread), can("operate") && noteBox(thread, draftName)];
+  const assigned = assignment(thread);
+  const writing = can("operate") ? noteBox(thread, draftName) : null;
   const [list, total, failed] = [h("ol"), h("b"), h("div.waiting")];
   let wanted = PAGE;
   const earlier = moreButton("Earlier notes", () => {
