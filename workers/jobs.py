@@ -9,6 +9,7 @@ from functools import partial
 
 import structlog
 
+from bridge.admin.returning import hand_back
 from bridge.delivery.releasing import Releasing
 from bridge.gateway import Gateway
 from bridge.history import erasing
@@ -48,6 +49,7 @@ class JobRunner:
             Job.DELIVER: gateway.delivery.deliver,
             Job.RELEASE: Releasing(gateway.store, gateway.routing, gateway.delivery).release,
             Job.EXPIRE_QUESTION: gateway.takeover.expire_question,
+            Job.HAND_BACK: partial(hand_back, gateway.store, gateway.announcer, gateway.routing),
             Job.SEND_SCHEDULED: gateway.sending.send_scheduled,
             Job.WAKE_AGENTS: gateway.waking.wake,
             Job.DROP_DRAFT: partial(drop_draft, gateway.store, gateway.routing),
@@ -78,7 +80,12 @@ class JobRunner:
         gateway = self._gateway
         await follow_clock(gateway.store, gateway.delivery.longest_claim_s)
         await sweep(
-            gateway.settings, gateway.store, gateway.lanes, gateway.jobs, settled_s=settled_s
+            gateway.settings,
+            gateway.store,
+            gateway.lanes,
+            gateway.jobs,
+            gateway.routing.known,
+            settled_s=settled_s,
         )
 
     async def _repeat(self, job: Job, period_s: float) -> None:

@@ -1,15 +1,18 @@
 """Finding in SQL whatever is due, so that a lost wake-up only ever makes something late."""
 
 import asyncio
+from collections.abc import Mapping
 
 from sqlalchemy import Column, Delete, bindparam, delete, func, literal_column, select
 
+from bridge.admin.returning import quiet_threads
 from bridge.config.settings import Settings
 from bridge.delivery.accounts import TROUBLED_ROUTES, end_idle_outages
 from bridge.delivery.outbox import HEAD_IDS, PARKED
 from bridge.history import erasing
 from bridge.lanes.base import Jobs, Lanes
 from bridge.runtime.news import Job
+from bridge.runtime.routing import Route
 from bridge.senders import pairings
 from bridge.store import Store, Tx
 from bridge.store.tables.base import Time
@@ -117,7 +120,13 @@ _EXPIRIES = [
 
 
 async def sweep(
-    settings: Settings, store: Store, lanes: Lanes, jobs: Jobs, *, settled_s: float
+    settings: Settings,
+    store: Store,
+    lanes: Lanes,
+    jobs: Jobs,
+    known: Mapping[str, Route],
+    *,
+    settled_s: float,
 ) -> None:
     """Records younger than `settled_s` are left to the wake-ups that are on their way."""
 
@@ -131,6 +140,7 @@ async def sweep(
             (str(job), row[0], row[1]) for job, due in _DUE.items() for row in tx.all(due, **times)
         ]
         owed += [(Job.FINISH_REDACTION, each, 0) for each in erasing.owed_erasures(tx, _MOST)]
+        owed += [(Job.HAND_BACK, each, 0) for each in quiet_threads(tx, known, _MOST)]
         return dict(tx.all(_WAITING_THREADS, before=tx.now - settled_s, **times)), owed
 
     threads, owed = await store.query(look)

@@ -44,7 +44,9 @@ async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
         ),
         JobRunner(gateway),
     )
-    stranded = Stranded(gateway.settings, gateway.store, gateway.announcer, gateway.monitoring)
+    stranded = Stranded(
+        gateway.settings, gateway.store, gateway.announcer, gateway.monitoring, gateway.routing
+    )
     async with asyncio.TaskGroup() as group:
         taking = [
             group.create_task(consumer.claim_forever()),

@@ -252,7 +252,7 @@ class Streams:
                         if row is None or record is None or record.status != "accepted":
                             break
                     watch.check(row)
-                    if not told and row.retry_at and (ref := Work.decode(row.work).notice_ref):
+                    if not told and (ref := Work.decode(row.work).notice_ref):
                         told = True
                         for notice in (await store.query(contents.get, [ref])).values():
                             yield Notice(notice.decode())

@@ -1,23 +1,32 @@
 """Ending the work of a route that no worker has, so that it fails in sight and holds up nothing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import bindparam, exists, select, union
 
+from bridge.delivery.notices import notices_for
 from bridge.delivery.outbox import IN_LINE, read_parts, stop_parts
 from bridge.intake.steering import start_over
 from bridge.runtime.news import News
-from bridge.store import Tx
+from bridge.runtime.routing import Route
+from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.base import Time
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import records
 from bridge.threads.closing import end_turn
+from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN, open_records
-from bridge.threads.records import OPEN, RECORDS, Ending, close_records, live_records
+from bridge.threads.inputs import has_acted
+from bridge.threads.records import OPEN, RECORDS, Ending, amend_records, close_records, live_records
+from bridge.threads.work import Work
+from bridge.values.messages import Target
 
 STRANDED = "no worker had its route"
 _A_STEP = 100
+
+Owed = tuple[Route, Target, str, int, str]
+"""A notice, with the ids of its record and its thread."""
 
 _NOW = bindparam("now", type_=Time)
 # A send that is not yet due loses nothing by waiting for its route.
@@ -68,6 +77,26 @@ def fail_messages(tx: Tx, routes: list[str]) -> list[News]:
             end_turn(tx, live_records(tx, [record.id])[record.id], "failed", STRANDED, news)
             news.wake = ""
     return told
+
+
+def owed_notices(tx: Tx, routes: Mapping[str, Route], record_ids: list[int]) -> list[Owed]:
+    """One for each address whose messages these were. No worker would take it from the outbox."""
+    tx.lock(row.thread for row in live_records(tx, record_ids).values())
+    owed: dict[tuple[str, str], Owed] = {}
+    for _, record in sorted(live_records(tx, record_ids).items()):
+        route = routes.get(record.route)
+        if not (route and record.reason == STRANDED and record.kind == "message"):
+            continue
+        notices, target = notices_for(tx, route, record), read_envelope(tx, record).target
+        acted = has_acted(tx, record, Work.decode(record.work))
+        notice = notices.failed_midway if acted else notices.failed
+        if notice and route.read_back:
+            ref = contents.put_one(tx, record.generation_id, contents.encode_text(notice))
+            amend_records(tx, "answer_ref", {record.id: ref})
+        # Only the head of a line can have acted, and it comes first.
+        thread_id = contents.get(tx, [record.thread_id_ref])[record.thread_id_ref].decode()
+        owed.setdefault((route.name, target.address), (route, target, notice, record.id, thread_id))
+    return list(owed.values())
 
 
 def fail_sends(tx: Tx, routes: list[str]) -> list[News]:

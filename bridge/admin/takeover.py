@@ -4,18 +4,16 @@ from sqlalchemy import bindparam, select
 
 from bridge.delivery.notices import end_with_notice, notices_for
 from bridge.delivery.outbox import IN_LINE, hold_parts, read_parts
-from bridge.runtime.happenings import happened
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
-from bridge.threads import waits
+from bridge.threads import modes
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.expecting import Expected
 from bridge.threads.generations import (
-    SET_MODE,
     Mode,
     Place,
     list_under_routes,
@@ -28,7 +26,6 @@ from bridge.threads.questions import follows_another, open_question, resume
 from bridge.threads.records import RecordRow, live_records, lock_record
 from bridge.threads.work import Work
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
-from bridge.values.happenings import EventType
 
 TAKEN_OVER = "an operator took the thread over"
 _CANCELLED = "cancelled by an operator"
@@ -161,11 +158,9 @@ def _set_mode(
         place = Place(route, address, False, (), thread.digest, thread.thread_id, thread.person_id)
         generation_id = open_thread(tx, place)
         list_under_routes(tx, {(generation_id, route.name): generation_id})
-    tx.run(SET_MODE, id=generation_id, mode=mode)
-    if mode == "agent":
-        waits.end(tx, [generation_id])
-    elif not generation or generation.mode != mode:
-        waits.hand_off(tx, generation_id, route.name)
+    if mode != (generation.mode if generation else "agent"):
+        change = modes.hand_off if mode == "manual" else modes.hand_back
+        change(tx, generation_id, route.name, "operator")
     if mode == "manual" and generation and generation.mode != mode:
         for head in open_records(tx, thread.digest)[:1]:
             if head.attempt:
@@ -176,9 +171,6 @@ def _set_mode(
         # An operator's reply that waited behind the held ones is now first in its queue.
         one_a_queue = {part.queue: part.id for part in parts}
         news.jobs += tuple((Job.DELIVER, part_id, tx.now) for part_id in one_a_queue.values())
-    if mode != (generation.mode if generation else "agent"):
-        what: EventType = "thread.handed_off" if mode == "manual" else "thread.handed_back"
-        happened(tx, what, route.name, generation_id, by="operator")
     return news
 
 

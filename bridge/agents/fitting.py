@@ -98,6 +98,11 @@ def blank() -> ModelError:
     return ModelError("the model's answer was blank", Fault.UNUSABLE)
 
 
+def reached_limit(reason: object) -> bool:
+    """By the finish reasons of Chat Completions, Anthropic, Gemini and the Responses API."""
+    return str(reason).lower() in ("length", "max_tokens", "incomplete")
+
+
 def check_finish(reason: object) -> None:
     if reason in ("error", "content_filter"):
         fault = Fault.FAILED if reason == "error" else Fault.UNUSABLE

@@ -224,6 +224,8 @@ class Turn:
     lead_in: str = ""
     """Sent ahead of the question, if the run ends in one."""
     handed_off: bool = False
+    cut_short: bool = False
+    """Whether the reply ends only because its model reached a limit of tokens."""
     agenda: Agenda = field(default_factory=Agenda)
     reaction: str | None = None
     usage: Usage

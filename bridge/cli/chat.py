@@ -148,7 +148,7 @@ class _Talk:
         if shown and not answer.startswith(shown):
             shown = ""
             click.echo()
-        for text in (answer, record["notice"]):
+        for text in (answer, record["notice"], *record["afterwards"]):
             if text:
                 click.echo(block(text.removeprefix(shown), ""))
         self._question = record if record["question"] else None

@@ -30,6 +30,7 @@ from pydantic import (
 from bridge.agents.base import AgentConfig
 from bridge.agents.python import ECHO
 from bridge.channels.base import ChannelConfig
+from bridge.config.hours import OpeningHours, read_hours
 from bridge.config.notices import Notices
 from bridge.config.settings import Seconds
 from bridge.config.team import TeamConfig, WebhookConfig, check_webhook_names
@@ -62,6 +63,19 @@ def _zone(typed: object) -> object:
     if not (name := zone_named(typed)):
         raise ValueError("must be the name of a time zone, such as Europe/Berlin or UTC")
     return name
+
+
+def _hours(typed: object) -> object:
+    """A text, a list of texts, or a table from days to their times."""
+    if isinstance(typed, dict):
+        typed = [f"{days} {_joined(times) or 'closed'}" for days, times in typed.items()]
+    if isinstance(text := _joined(typed), str):
+        read_hours(text)
+    return text
+
+
+def _joined(typed: object) -> object:
+    return "; ".join(map(str, typed)) if isinstance(typed, list) else typed
 
 
 def _allow(typed: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -118,11 +132,18 @@ class RouteConfig(Table):
     progress: bool = True
     max_schedules: int = Field(MOST_SCHEDULES, ge=0, le=1000)
     least_schedule_seconds: Seconds = LEAST_PERIOD_S
+    opening_hours: Annotated[str | None, BeforeValidator(_hours)] = None
+    hand_back_seconds: Annotated[Seconds | None, BeforeValidator(not_true)] = None
     forget_idle_seconds: Seconds | None = None
     team: TeamConfig | None = None
     language: Language = "en"
     translate_notices: bool = True
     notices: Notices = Notices()
+
+    @property
+    def hours(self) -> OpeningHours | None:
+        typed = self.opening_hours
+        return OpeningHours(read_hours(typed), self.timezone) if typed else None
 
     def notices_in(self, language: str | None) -> Notices:
         return self.notices.translated(language, self.language, built_in=self.translate_notices)

@@ -9,14 +9,14 @@ import structlog
 from bridge.channels.base import Outgoing
 from bridge.config.notices import Notices
 from bridge.config.settings import Settings
-from bridge.delivery.queueing import queue_notice, reply_to
+from bridge.delivery.queueing import Queued, queue_notice, reply_to
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.threads.closing import end_turn
 from bridge.threads.envelopes import read_envelope
-from bridge.threads.records import RecordRow, amend_records
+from bridge.threads.records import RecordRow, amend_records, live_records
 from bridge.threads.work import Outcome, Work
 from bridge.values.failures import describe
 from bridge.values.messages import Choice, Reply, Target
@@ -61,6 +61,19 @@ def tell_meanwhile(
     parts = route.channel.render(Reply(text, choices))
     queue_notice(tx, reply_to(tx, route, record, parts, text, ref), news)
     news.changed += (record.id,)
+
+
+def notice_afterwards(tx: Tx, route: Route, record_id: int, text: str) -> list[Queued]:
+    """Keep a notice with a closed record, and give it to be queued behind that record's reply."""
+    if not text:
+        return []
+    record = live_records(tx, [record_id])[record_id]
+    ref = contents.put_one(tx, record.generation_id, encode_text(text))
+    work = Work.decode(record.work)
+    amend_records(
+        tx, "work", {record.id: replace(work, after_refs=(*work.after_refs, ref)).encode()}
+    )
+    return [reply_to(tx, route, record, parts, text, ref)] if (parts := route.notice(text)) else []
 
 
 async def send_unstored(

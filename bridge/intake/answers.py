@@ -13,6 +13,7 @@ from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.intake.steering import Result, ignored, refuse_if_capped, senders_head
 from bridge.store import Tx, contents
 from bridge.threads.closing import end_turn
+from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import open_records
 from bridge.threads.matching import match_answer
 from bridge.threads.questions import amend_question, buttons, is_unsent, open_question, resume
@@ -60,11 +61,14 @@ def _typed(tx: Tx, arrival: Arrival, head: RecordRow, question: Question) -> str
     if question.choices and isinstance(channel, HasSignatures):
         request = contents.get(tx, [head.text_ref]).get(head.text_ref, b"").decode()
         text = channel.unsigned(text, message.sender, request)
+        # A signature's logo came with the request too.
+        usual = [(each.media_type, each.size) for each in read_envelope(tx, head).attachments]
+        files = tuple(each for each in files if (each.media_type, each.size) not in usual)
     return None if files or message.forwarded else match_answer(question, text)
 
 
 def _answer(tx: Tx, arrival: Arrival, head: RecordRow, answer: str) -> Result:
-    arrival = replace(arrival, message=replace(arrival.message, text=answer))
+    arrival = replace(arrival, message=replace(arrival.message, text=answer, attachments=()))
     if refused := refuse_if_capped(tx, arrival):
         return refused
     [result] = admit(tx, [replace(arrival, verdict=Verdict("merged", merged_into=head.id))])

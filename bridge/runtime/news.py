@@ -38,6 +38,7 @@ class Job(StrEnum):
     DELIVER = "deliver"
     RELEASE = "release"
     EXPIRE_QUESTION = "expire_question"
+    HAND_BACK = "hand_back"
     SEND_SCHEDULED = "send_scheduled"
     WAKE_AGENTS = "wake_agents"
     DROP_DRAFT = "drop_draft"

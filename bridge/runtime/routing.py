@@ -227,6 +227,17 @@ class Routing:
             self._changed.set()
             self._changed = asyncio.Event()
 
+    def without_agent(self, name: str) -> Route | None:
+        """A broken route that can still send, since it has lost only its agent."""
+        broken = self.broken.get(name)
+        if not (broken and broken.config):
+            return None
+        try:
+            config = broken.config.model_copy(update={"agent": ECHO})
+            return self.build(name, config, config_ref=broken.config_ref)
+        except ConfigError:
+            return None
+
     async def changed(self) -> None:
         await self._changed.wait()
 

@@ -37,6 +37,8 @@ class Closing:
     reason: str | None = None
     answer_ref: int | None = None
     unfinished: str = UNFINISHED
+    may_return: bool = False
+    """Whether it is left to operators, and gets a turn after all if they stay quiet."""
 
 
 def close_turns(tx: Tx, closings: Sequence[Closing]) -> None:
@@ -56,7 +58,7 @@ def close_turns(tx: Tx, closings: Sequence[Closing]) -> None:
                 history_ids[record_of(message_id)].append(message_id)
             own = history_ids.pop(closing.record_id, [])
             # An operator may run a failed turn again.
-            if closing.status != "failed":
+            if closing.status != "failed" and not closing.may_return:
                 scratch += scratch_refs(inputs.work)
                 scratch += [ref for said in inputs.said for ref in said.file_refs]
                 recovered += [closing.record_id] if inputs.work.waiting_since else []

@@ -8,6 +8,7 @@
 | paused | `paused`, `due_at` | `resume_record`, `shut_out`, `close_records` |
 | scheduled | kind `operator`, `due_at` | `close_records` |
 | failed | `failed`, `closed_at` | `reopen_record`, `reschedule_record`, `delete_records` |
+| left to operators | `silent`, `closed_at` | `reopen_silent`, `delete_records` |
 | closed | any other status, `closed_at` | `delete_records` |
 
 The caller has locked the record's thread. A change to a record in another state does nothing.
@@ -89,6 +90,9 @@ _REOPEN = (
     _ONE.where(records.c.status == "failed")
     .values(status="accepted", unfinished_runs=0, **bound("work"))
     .values(dict.fromkeys(("closed_at", "reason", "answer_ref", "error_ref"), null()))
+)
+_REOPEN_SILENT = _ONE.where(records.c.status == "silent").values(
+    status="accepted", unfinished_runs=0, closed_at=null(), **bound("work")
 )
 _RESCHEDULE = _ONE.where(records.c.status == "failed", records.c.kind == "operator").values(
     status="accepted", due_at=_NOW, closed_at=null(), reason=null()
@@ -268,6 +272,12 @@ def cancel_generations(tx: Tx, news: Mapping[int, News]) -> None:
 def reopen_record(tx: Tx, record_id: int, work: Work) -> None:
     if tx.run(_REOPEN, id=record_id, work=_cleared(work)):
         waits.end(tx, [record_id])
+
+
+def reopen_silent(tx: Tx, record_id: int, work: Work) -> None:
+    """A message that no operator has answered gets a turn, with those that `work` carries."""
+    tx.run(_MERGE, ids=list(work.carried), carrier=record_id, now=tx.now)
+    tx.run(_REOPEN_SILENT, id=record_id, work=_cleared(work))
 
 
 def reschedule_record(tx: Tx, record_id: int) -> None:

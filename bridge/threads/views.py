@@ -132,6 +132,8 @@ class Record(BaseModel):
     """Each is fetched by its place here, from 0."""
     notice: str | None = None
     """What the gateway told the participant in place of an answer."""
+    afterwards: list[str] = []
+    """What it told them after that, such as that an operator takes over."""
     question: Question | None = None
     closed_questions: list[ClosedQuestion] = []
     """Those that its turn has asked before, oldest first."""
@@ -223,7 +225,8 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
             FileNote(name=each.name or "file", media_type=each.media_type)
             for each in (answer_files(tx, row) if work.has_files else ())
         ],
-        notice=text(work.notice_ref) if row.retry_at else None if is_answer else said,
+        notice=text(work.notice_ref) if row.status == "accepted" else None if is_answer else said,
+        afterwards=list(filter(None, map(text, work.after_refs))),
         question=open_question(tx, row) if row.status == "paused" else None,
         closed_questions=[
             _closed(row, asked, values)

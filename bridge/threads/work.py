@@ -80,11 +80,15 @@ class Work:
     """Its answer's cards and suggestions."""
     has_files: bool = False
     """Whether its answer has files, which are in the history."""
+    after_refs: tuple[int, ...] = ()
+    """What the gateway has told the participant once the turn was over."""
+    handed_off: bool = False
     waiting_since: float | None = None
     notice_ref: int | None = None
     """The notice that the turn is delayed, once that has been sent."""
     published: tuple[str, ...] = ()
-    """Of a failed turn that runs again: the messages that it has in the history."""
+    """Its messages that are in the history already: it failed and runs again, an operator has
+    written behind it, or it was left to operators who never came."""
     told: tuple[str, ...] = ()
     """And the keys of the calls whose results are among those."""
     trial: Trial | None = None
@@ -98,7 +102,8 @@ class Work:
 
     @property
     def interim_contents(self) -> list[int]:
-        return [*self.interim_refs, *(ref for _, ref in self.interim_elements)]
+        """What was said beside the answer, before it or afterwards."""
+        return [*self.interim_refs, *self.after_refs, *(ref for _, ref in self.interim_elements)]
 
     def encode(self) -> str | None:
         if self is NO_WORK:

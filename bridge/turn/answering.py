@@ -281,6 +281,8 @@ def _bytes_made(result: Result, heard: Heard) -> int:
 def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result, Reply | None]:
     reply = None
     text, record_id = _checked(text), begun.record.id
+    if turn.cut_short and text:
+        text = _marked(text, begun.notices.cut_short)
     result = Result(begun, "silent", handoff=turn.handed_off)
     result.messages = messages = begun.inputs.opening(heard.messages)
     if turn.attached or turn.displayed:
@@ -307,6 +309,12 @@ async def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result,
         pause.lead_in, pause.lead_in_parts = lead_in, await begun.route.render(Reply(lead_in))
     choices = buttons(begun.record.id, begun.attempt, question)
     return result, Reply(question.text, choices) if question.to == "sender" else None
+
+
+def _marked(text: str, mark: str) -> str:
+    """Below the text, and outside a block of code that the cut has left open."""
+    fences = sum(line.lstrip().startswith("```") for line in text.splitlines())
+    return text + "\n```" * (fences % 2) + f"\n\n{mark}" if mark else text
 
 
 def _checked(text: str) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic_core import to_json
-from sqlalchemy import update
 
 from bridge.agents.agenda import Change
 from bridge.agents.turn import Question
@@ -21,9 +20,6 @@ from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
-from bridge.store.sql import among
-from bridge.store.tables.threads import generations
-from bridge.threads import waits
 from bridge.threads.answers import stored_as
 from bridge.threads.closing import Closing, close_turns, with_decisions
 from bridge.threads.ids import history_id
@@ -42,7 +38,7 @@ from bridge.threads.records import (
 )
 from bridge.threads.state import StateChange, save_states
 from bridge.threads.work import Asked, Work
-from bridge.turn import budgets, outages
+from bridge.turn import budgets, handoffs, outages
 from bridge.turn.beginning import Begun
 from bridge.turn.reacting import commit_reaction
 from bridge.turn.scheduling import save_schedules
@@ -52,7 +48,6 @@ from bridge.values.messages import Part, Reply
 _SOON_S = 15
 _WITH_A_NOTICE = ("failed", "refused", "waiting")
 _PROMPTED, _UNPROMPTED = Precedence.REPLY.value, Precedence.SCHEDULED.value
-_HAND_OFF = update(generations).where(among(generations.c.id, "ids")).values(mode="manual")
 
 
 @dataclass(slots=True)
@@ -162,6 +157,9 @@ class Committing:
                 if record.kind == "event" and result.status in _WITH_A_NOTICE and begun.unprompted:
                     # A notice would puzzle someone who has written nothing.
                     result.text, result.parts = None, ()
+                elif result.wait and inputs.work.notice_ref:
+                    # The notice of delay went out while this run was under way.
+                    result.text, result.parts = None, ()
                 good.append(_Good(result, row, outcome, inputs))
             if row and (result.wait or outcome.fate != "committed"):
                 back.append(record.id)
@@ -196,7 +194,7 @@ class Committing:
                 closings.append((closing := _closing(result, each.inputs, ref), outcome))
                 if result.reply:
                     _keep_answer(tx, each, result.reply, closing)
-            if result.pause or result.handoff or result.status == "failed":
+            if result.pause or result.status == "failed":
                 _tell(tx, result, row)
             if result.error:
                 _keep_error(tx, record, row.error_ref, result.error)
@@ -214,13 +212,15 @@ class Committing:
         results = [each.result for each in good]
         if changes := [change for result in results for change in result.state_changes]:
             save_states(tx, changes)
-        if handed_off := [r.begun.record for r in results if r.handoff]:
-            tx.run(_HAND_OFF, ids=[each.generation_id for each in handed_off])
-            waits.begin(
-                tx, "handoff", [(r.generation_id, r.generation_id, r.route) for r in handed_off]
-            )
-        if unanswered := [r.begun.record for r in results if r.begun.generation.mode == "manual"]:
-            waits.hear(tx, [(r.generation_id, r.route) for r in unanswered if r.kind == "message"])
+        for each in good:
+            result, begun = each.result, each.result.begun
+            if result.handoff:
+                told = handoffs.hand_off(tx, begun, tell=bool(result.parts) or not begun.unprompted)
+            elif begun.generation.mode == "manual" and begun.record.kind == "message":
+                told = handoffs.leave_to_operators(tx, begun)
+            else:
+                continue
+            replies += [(notice, each.outcome) for notice in told]
         if scheduling := [
             (r.begun, r.scheduled or (), each.outcome.news)
             for each in good
@@ -244,8 +244,6 @@ def _tell(tx: Tx, result: Result, row: RecordRow) -> None:
         happened(tx, "question.opened", *about, question_id=question_id(row.id, row.attempt))
     if result.status == "failed":
         happened(tx, "turn.failed", *about)
-    if result.handoff:
-        happened(tx, "thread.handed_off", *about, by="agent")
 
 
 def _note_waits(tx: Tx, good: list[_Good]) -> None:
@@ -330,9 +328,12 @@ def _closing(result: Result, inputs: Inputs, text_ref: int | None) -> Closing:
         messages = (*messages, reply)
     if inputs.answers:
         messages = with_decisions(record.id, inputs, messages)
-    return Closing(
+    closing = Closing(
         record.id, record.generation_id, result.status, inputs, messages, result.reason, text_ref
     )
+    if result.begun.generation.mode == "manual":
+        closing.may_return = bool(result.begun.route.config.hand_back_seconds)
+    return closing
 
 
 def store_interim(
@@ -357,7 +358,7 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     begun, work, question = good.result.begun, good.inputs.work, pause.question
     record, said, ahead = begun.record, [(pause.lead_in, pause.lead_in_parts)], []
     if question.to == "operator" and not (work.asked_operator or begun.unprompted):
-        notice = begun.notices.asked_operator
+        notice = handoffs.with_hours(begun, begun.notices.asked_operator, tx.now)
         said.append((notice, begun.route.notice(notice)))
     for text, parts in said:
         if text:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Protocol
 
 import structlog
@@ -22,9 +22,11 @@ from bridge.runtime.routing import Routing
 from bridge.runtime.tracing import Tracing
 from bridge.runtime.watchdog import Watchdog
 from bridge.store import Store
+from bridge.turn import endings
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
 from bridge.turn.committing import Committed, Committing, Result
+from bridge.turn.delays import tell_of_delay
 from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
@@ -141,6 +143,7 @@ class Runner:
         self._groups = Groups(settings.lease_seconds, settings.max_concurrent_turns)
         self._files = FileBudget(settings.max_file_megabytes * 2**20)
         self._strays: set[asyncio.Task[Result]] = set()
+        self._telling: set[asyncio.Task[None]] = set()
         self._typing_from = 0.0
         self._slow = Timers(min(TYPING_AFTER_S, settings.turn_timeout_seconds), self._when_slow)
         self._storing, self._gate = 0, asyncio.Semaphore(_COMMITS_AT_ONCE_IN_A_CROWD)
@@ -291,7 +294,24 @@ class Runner:
         typing = begun.route.typing and begun.generation.mode == "agent"
         if typing and run.presence and self._may_show_typing():
             run.presence.start_typing()
+        if self._settings.turn_timeout_seconds > endings.DELAYED_AFTER_S:
+            left_s = began + endings.DELAYED_AFTER_S - time.monotonic()
+            run.timer = run.loop.call_later(left_s, self._when_delayed, run, begun, room, began)
+        else:
+            self._look_at_deadline(run, begun, room, began)
+
+    def _when_delayed(self, run: Run, begun: Begun, room: FileRoom, began: float) -> None:
+        shown = (
+            run.presence and run.presence.length and (begun.route.drafts or begun.route.read_back)
+        )
+        if begun.generation.mode == "agent" and not (shown or begun.unprompted):
+            self._telling.add(task := run.loop.create_task(self._tell_of_delay(begun)))
+            task.add_done_callback(self._telling.discard)
         self._look_at_deadline(run, begun, room, began)
+
+    async def _tell_of_delay(self, begun: Begun) -> None:
+        with suppress(UnavailableError):
+            await self._announcer.tell(await self._store.transact(tell_of_delay, begun))
 
     def _look_at_deadline(self, run: Run, begun: Begun, room: FileRoom, began: float) -> None:
         left_s = began + self._settings.turn_timeout_seconds - time.monotonic()

@@ -274,7 +274,7 @@ async def test_an_http_agents_words_beside_its_question_are_sent(remote, streame
     )
     async with gateway(remote.table) as chat:
         record = await chat.say("Refund me")
-    assert (record.status, record.interim) == ("paused", ["One moment."])
+    assert (record.status, record.interim) == ("paused", ["One moment.", Notices().asked_operator])
 
 
 async def test_what_a_function_streamed_before_its_question_is_in_its_reply():

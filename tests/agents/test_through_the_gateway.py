@@ -270,3 +270,11 @@ async def test_a_paused_graph_starts_over_if_its_history_changed_meanwhile(desk,
         await chat.say("yes")
     assert MARKER not in str(server.said())
     assert desk.ran == []
+
+
+async def test_a_reply_that_reached_its_token_limit_is_sent_with_a_mark(table, server):
+    server.script(says("As far as\n```py\nx =", reason="length"), says("Whole."))
+    async with gateway(table) as chat:
+        marked = "As far as\n```py\nx =\n```\n\n(Diese Antwort wurde abgeschnitten.)"
+        assert (await chat.say("Hi", language="de")).answer == marked
+        assert (await chat.say("Go on")).answer == "Whole."

@@ -6,6 +6,7 @@ import time
 import pytest
 from pydantic import ValidationError
 
+import bridge.testing
 from bridge.channels import base
 from bridge.channels.base import (
     BadCredentials,
@@ -354,3 +355,20 @@ class TestSending:
     async def test_a_server_that_is_down_defers(self, mail):
         with pytest.raises(Deferred):
             await deliver(opened(mail, smtp_port=free_port()), Target(SAM), "hi")
+
+
+async def test_an_answer_by_mail_counts_under_its_signature_and_its_logo(mail):
+    async def asks(turn):
+        return f"said {await turn.ask('Refund?', ['Yes', 'No'])}"
+
+    def signed(text, **options):
+        message = mail.message("sam@example.org", f"{text}\n\nThanks,\nSam\nAcme Ltd", **options)
+        message.add_attachment(b"logo", "image", "png", filename="image001.png")
+        return message
+
+    async with bridge.testing.gateway(asks, route={"channel": mail.config()}):
+        await mail.wait_until_listening()
+        await mail.push(request := signed("Refund, please"))
+        await mail.wait_for_texts("sam@example.org", 1)
+        await mail.push(signed("Yes!", reply_to=request))
+        assert (await mail.wait_for_texts("sam@example.org", 2))[1].strip() == "said Yes"

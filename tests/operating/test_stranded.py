@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 import bridge.testing
+from bridge.config.notices import Notices
 from bridge.workers.stranded import Stranded
 from tests.gateway.driving import problem, travel, until
 from tests.people.office import QUICK, Office, Recalling
@@ -40,7 +41,9 @@ async def faults(chat):
 
 def watcher(chat):
     gateway = chat.gateway
-    return Stranded(gateway.settings, gateway.store, gateway.announcer, gateway.monitoring)
+    return Stranded(
+        gateway.settings, gateway.store, gateway.announcer, gateway.monitoring, gateway.routing
+    )
 
 
 async def let_the_grace_pass(chat):
@@ -158,3 +161,16 @@ async def test_a_route_that_cannot_be_opened_is_broken_until_it_is_mended_or_del
             assert await faults(chat) == []
             await Office(chat).hook("shop", telegram, update)
             assert await telegram.wait_for_texts(5, 1) == ["hi"]
+
+
+async def test_a_sender_who_is_stranded_by_the_loss_of_an_agent_is_told_once(deploy, agent):
+    files = {"test": API | {"agent": "echo"}}
+    async with FakeTelegram() as telegram:
+        async with deploy(files) as chat:
+            await chat.call("PUT", SHOP, json=API | {"channel": telegram.config()})
+            for text in ("hold first", "second"):
+                await Office(chat).hook("shop", telegram, telegram.message(5, text))
+            await agent.held.wait()
+        async with deploy(files, bot="renamed") as chat:
+            await let_the_grace_pass(chat)
+            assert telegram.texts(5) == [Notices().failed]

@@ -81,13 +81,18 @@ class Responses(BaseCallbackHandler):
         else:
             estimate = count_tokens_approximately
             report_usage(estimate(prompt), estimate([message]), model)
-        reasons = [notes[key] for key in notes if key.startswith(_FINISH_WORDS)]
+        reasons = finish_reasons(message)
         if run_id in self._streamed and "model_provider" in notes and not any(reasons):
             raise cut_short()
         for reason in reasons:
             check_finish(reason)
         if about.get("langgraph_node") in self._speakers and is_blank(message):
             raise blank()
+
+
+def finish_reasons(message: AIMessage) -> list[object]:
+    notes = message.response_metadata
+    return [notes[key] for key in notes if key.startswith(_FINISH_WORDS)]
 
 
 async def ask(model: Any, prompt: Any) -> str:

@@ -15,12 +15,12 @@ from langgraph.types import Command, Overwrite, StateSnapshot
 from pydantic_core import from_json
 
 from bridge.agents import pauses, speech
-from bridge.agents.fitting import PROBE, Fitting, ModelError, blank
+from bridge.agents.fitting import PROBE, Fitting, ModelError, blank, reached_limit
 from bridge.agents.langgraph import LangGraphAgentConfig, checkpoints, interrupts, messages
 from bridge.agents.langgraph.checkpoints import Graph, Saver, address
 from bridge.agents.langgraph.journal import Journal, last_beginning
 from bridge.agents.langgraph.packing import Packing
-from bridge.agents.langgraph.responses import Responses, ask
+from bridge.agents.langgraph.responses import Responses, ask, finish_reasons
 from bridge.agents.langgraph.saver import TurnSaver
 from bridge.agents.langgraph.stepping import STEPPING_KEY, Stepping
 from bridge.agents.prompts import Prompt, output_text, parts_of, prompt_for
@@ -190,6 +190,8 @@ class Run:
             self._journal.cut(self._stepping.written_at.get(last.id, len(self._journal)))
             await self._journal.store()
             raise blank()
+        if isinstance(last, AIMessage):
+            self.turn.cut_short = any(map(reached_limit, finish_reasons(last)))
         if self.graph.checkpointer:
             await self._saver.hand_over()
         for file in messages.files_in(added):

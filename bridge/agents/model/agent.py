@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bridge.agents import pauses
-from bridge.agents.fitting import PROBE, Fitting, blank, summarise_with
+from bridge.agents.fitting import PROBE, Fitting, blank, reached_limit, summarise_with
 from bridge.agents.model import ModelAgentConfig
 from bridge.agents.model.abilities import Abilities
 from bridge.agents.model.protocol import Model, Request, Response, Toolkit
@@ -92,6 +92,7 @@ class _Run:
             if not response.calls_tools:
                 for file in response.files:
                     self._turn.attach(file)
+                self._turn.cut_short = reached_limit(response.finish_reason)
                 return response.text
             rounds = [steps.calls(response.parts, response.metadata)]
             await steps.store(*rounds)

@@ -110,7 +110,7 @@ class Chunks:
         check_finish(self._finish)
         text = self._speech.end()
         if not self._calls:
-            return Response(text, ())
+            return Response(text, (), finish_reason=self._finish)
         if self._finish == "length":
             raise ModelError("the model reached its token limit inside a tool call", Fault.DENIED)
         parts: list[Spoken] = []

@@ -51,6 +51,7 @@ class Response:
     parts: Sequence[Spoken]
     metadata: Any = None
     files: Sequence[File] = field(default_factory=list)
+    finish_reason: str | None = None
 
     @property
     def calls_tools(self) -> bool:

@@ -61,6 +61,7 @@ class ProviderModel:
             without_reasoning(response.text or "").lstrip("\n"),
             *spoken(response),
             files_in(response),
+            response.finish_reason,
         )
 
     async def close(self) -> None:

@@ -14,7 +14,7 @@ from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.models import Model
 
 from bridge.agents import pauses
-from bridge.agents.fitting import PROBE, Fitting, ModelError, blank, summarise_with
+from bridge.agents.fitting import PROBE, Fitting, ModelError, blank, reached_limit, summarise_with
 from bridge.agents.functions import AsyncFunction
 from bridge.agents.lifetimes import Kept, made_for
 from bridge.agents.pools import current_pool
@@ -172,6 +172,7 @@ def _finished_rounds(turn: Turn) -> list[Message]:
 
 def _reply(turn: Turn, result: ai.AgentRunResult[Any]) -> str:
     output, files = result.output, files_in(result.response)
+    turn.cut_short = isinstance(output, str) and reached_limit(result.response.finish_reason)
     if isinstance(output, ai.BinaryContent):
         files = files or files_in(ai.ModelResponse([ai.FilePart(output)]))
         output = result.response.text
