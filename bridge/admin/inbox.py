@@ -24,7 +24,7 @@ from bridge.delivery.outbox import read_parts
 from bridge.runtime.callers import Caller
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import Page
-from bridge.store.sql import among
+from bridge.store.sql import among, checked
 from bridge.store.tables.base import Id, Time
 from bridge.store.tables.inbox import assignments, waits
 from bridge.store.tables.people import links, people
@@ -81,8 +81,12 @@ _ASSIGNEE = (
 )
 _earlier = waits.alias("earlier")
 _FIRST_OF_ITS_ITEM = ~exists().where(
-    *(_earlier.c[name] == waits.c[name] for name in ("generation_id", "kind", "route")),
-    _earlier.c.id < waits.c.id,
+    _earlier.c.generation_id == waits.c.generation_id,
+    checked(
+        (_earlier.c.kind == waits.c.kind)
+        & (_earlier.c.route == waits.c.route)
+        & (_earlier.c.id < waits.c.id)
+    ),
 )
 _OF_GENERATIONS = select(waits).where(among(waits.c.generation_id, "ids")).order_by(waits.c.id)
 _FAILED = select(waits.c.id).where(waits.c.kind == "failed_turn", _ON_ROUTE)

@@ -13,7 +13,7 @@ waits = Table(
     Column("kind", Text, nullable=False),
     Column("route", Text, nullable=False),
     Column("since", Time, nullable=False),
-    Index("waits_by_age", "kind", "since", "id", "route", "generation_id"),
+    Index("waits_by_age", "kind", "since", "id", "route"),
     Index("waits_by_generation", "generation_id", "kind", "route", "id"),
 )
 

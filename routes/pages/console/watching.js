@@ -5,7 +5,9 @@ import { number } from "./format.js";
 
 const LONGEST_WAIT_S = 15;
 const SHORTEST_PAUSE_MS = 400;
-const HIDDEN_PAUSE_MS = 5000;
+const LONGEST_PAUSE_MS = 5000;
+// In an outage the inbox changes all the time, and each look at it costs more.
+const ITEMS_A_MS = 4;
 
 /** Has a "change" event when something begins or ends waiting, or is assigned. */
 export const inboxNews = new EventTarget();
@@ -32,13 +34,17 @@ export async function watchInbox(link) {
     round = new AbortController();
     const query = { limit: 1, version, wait_seconds: !document.hidden && LONGEST_WAIT_S };
     const page = await get("api/inbox", query, round.signal).catch(() => null);
+    let restMs = page && !document.hidden ? SHORTEST_PAUSE_MS : LONGEST_PAUSE_MS;
     if (page) {
       total = page.waiting.total;
       link.dataset.count = total ? number(total) : "";
       setTitle();
-      if (page.version !== version) inboxNews.dispatchEvent(new Event("change"));
+      if (page.version !== version) {
+        inboxNews.dispatchEvent(new Event("change"));
+        restMs += total / ITEMS_A_MS;
+      }
       version = page.version;
     }
-    await pause(page && !document.hidden ? SHORTEST_PAUSE_MS : HIDDEN_PAUSE_MS, round.signal);
+    await pause(Math.min(restMs, LONGEST_PAUSE_MS), round.signal);
   }
 }

@@ -24,7 +24,7 @@ def upgrade() -> None:
         sa.Column("route", sa.Text, nullable=False),
         sa.Column("since", sa.Double, nullable=False),
     )
-    op.create_index("waits_by_age", "waits", ["kind", "since", "id", "route", "generation_id"])
+    op.create_index("waits_by_age", "waits", ["kind", "since", "id", "route"])
     op.create_index("waits_by_generation", "waits", ["generation_id", "kind", "route", "id"])
     op.create_table(
         "assignments",
