@@ -9,6 +9,7 @@ BENCHMARKS = [
     ["channels"],
     ["streaming"],
     ["team"],
+    ["replies"],
     ["agents"],
     ["history"],
     ["erasure"],

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, model_validator
 from bridge.agents.base import AgentConfig
 from bridge.agents.event_notes import imitates_event, is_event, told_apart
 from bridge.agents.turn import Turn
-from bridge.values.cards import Button
+from bridge.values.cards import SHOWN_VALUE_CHARS, Button
 from bridge.values.errors import ConfigError
 from bridge.values.history import (
     Content,
@@ -53,7 +53,6 @@ _NO_MESSAGE = Message("", "user", "[No message]")
 # It claims nothing, and is in plain words: a small model would copy a note in brackets.
 _NO_REPLY = Message("", "assistant", "Please go on.")
 _CLIPPED_CHARS = 2000
-_SHOWN_VALUE_CHARS = 200
 _EARLIER_FILE_BYTES = 32 * 2**20
 
 
@@ -232,14 +231,10 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
 
 
 def _shown_with(notes: dict[str, Any]) -> Iterator[str]:
-    try:
-        reply = Reply.with_elements("", notes)
-    except (TypeError, LookupError, ValueError):
-        # The history library takes any metadata, so these keys may be someone else's.
-        return
+    reply = Reply.in_metadata(notes)
 
     def named(buttons: Sequence[Button]) -> str:
-        return ", ".join(_button(b.label, b.url or b.value, _SHOWN_VALUE_CHARS) for b in buttons)
+        return ", ".join(_button(b.label, b.url or b.value, SHOWN_VALUE_CHARS) for b in buttons)
 
     for card in reply.cards:
         lines = [quoted(card.title), card.text, *map(": ".join, card.fields.items())]

@@ -63,7 +63,7 @@ def without_buttons(piece: Reply, drawn: Sequence[Button]) -> str:
         return [button for button in buttons if id(button) not in left_out]
 
     cards = [replace(card, image_url=None, buttons=rest(card.buttons)) for card in piece.cards]
-    return as_markdown(replace(piece, cards=cards, suggestions=rest(piece.suggestions)))
+    return as_markdown(Reply(piece.text, cards=cards, suggestions=rest(piece.suggestions)))
 
 
 def one_part(markdown: str, dialect: formatting.Dialect, limit: int) -> Part | None:

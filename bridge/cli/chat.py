@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import click
 
+from bridge.cli import cards
 from bridge.cli.doors import at, call, client
 from bridge.cli.failures import Exit, Failure
-from bridge.cli.terminal import Json, block, line, note, on_terminal
+from bridge.cli.terminal import Json, block, command_line, line, note, on_terminal
 
 _WAIT_S = 30
 
@@ -80,6 +81,7 @@ class _Talk:
         self._thread_id: str | None = None
         self._question: Json | None = None
         self._behind: list[Json] = []
+        self._buttons: list[Json] = []
         # A turn that resumes has the interim texts of all its runs.
         self._interim_shown: dict[str, int] = {}
 
@@ -94,7 +96,9 @@ class _Talk:
                 self.asked_operator = paused if failure.exit_code == Exit.BAD_INPUT else None
                 raise
         else:
-            record = call("POST", at(self.route, "messages"), {"user": self._user, "text": text})
+            record = call(
+                "POST", at(self.route, "messages"), {"user": self._user, **self._typed(text)}
+            )
         self.asked_operator, self._thread_id = None, record["thread_id"]
         if record.get("status") == "accepted" and (asking := self._question):
             # It was no answer, so its turn comes after the one that asked.
@@ -106,6 +110,19 @@ class _Talk:
         self._follow(record)
         while self._behind and not self._question:
             self._follow(self._behind.pop(0))
+
+    def _typed(self, text: str) -> Json:
+        """A button of the latest reply is pressed by its label, or else by its number."""
+        buttons = [] if self._question else self._buttons
+        named = [each for each in buttons if each["label"] == text]
+        if len(named) != 1:
+            named = [each for n, each in enumerate(buttons, 1) if str(n) == text.rstrip(".)")]
+        return {"press": named[0]["token"]} if named else {"text": text}
+
+    def _show_cards(self, shown: Json) -> None:
+        for _, text in cards.described(shown, values=False):
+            click.echo(f"  {block(text, '  ')}")
+        self._buttons = cards.buttons_of(shown) or self._buttons
 
     def stop(self) -> None:
         click.echo()
@@ -134,13 +151,18 @@ class _Talk:
             else:
                 # A web process that is being replaced ends its streams early.
                 record = _wait_for(path)
+        if record["status"] == "answered":
+            self._buttons = []
         self._show_interim(record, voided)
         self._conclude(record, shown)
 
     def _show_interim(self, record: Json, voided: str = "") -> None:
-        for text in record["interim"][self._interim_shown.get(record["message_id"], 0) :]:
+        early = {each["place"]: each for each in record["interim_elements"]}
+        first = self._interim_shown.get(record["message_id"], 0)
+        for place, text in enumerate(record["interim"][first:], first):
             if not voided.rstrip().endswith(text.rstrip()):
                 click.echo(block(text, ""))
+            self._show_cards(early.get(place, {}))
         self._interim_shown[record["message_id"]] = len(record["interim"])
 
     def _conclude(self, record: Json, shown: str) -> None:
@@ -151,6 +173,10 @@ class _Talk:
         for text in (answer, record["notice"], *record["afterwards"]):
             if text:
                 click.echo(block(text.removeprefix(shown), ""))
+        self._show_cards(record)
+        for number, file in enumerate(record["answer_files"]):
+            saving = command_line("messages", "file", self.route, record["message_id"], str(number))
+            note(f"{line(file['name'])}: {saving} OUTPUT")
         self._question = record if record["question"] else None
         if question := record["question"]:
             click.echo(block(question["text"], ""))

@@ -1,6 +1,5 @@
 """`threadbridge messages` and `deliveries`: sending, reading, and retrying what has failed."""
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from bridge.cli.doors import (
     yes_option,
 )
 from bridge.cli.failures import Exit, Failure
+from bridge.cli.files import files_option, save, uploads
 from bridge.cli.records import print_record, report_record, say
 from bridge.cli.terminal import (
     Json,
@@ -39,8 +39,6 @@ from bridge.cli.terminal import (
     wants_json,
 )
 
-# What fits a request body of 4 MB, once it is base64.
-_MOST_UPLOAD_BYTES = 3_000_000
 _since = click.option(
     "--since", callback=typed_time, help="Only those that failed later; local time unless zoned."
 )
@@ -58,32 +56,11 @@ def messages() -> None:
     """Send a user's message to an api route, read records, and retry failed turns."""
 
 
-def uploads(paths: Sequence[Path]) -> list[Json]:
-    import mimetypes
-
-    if sum(path.stat().st_size for path in paths) > _MOST_UPLOAD_BYTES:
-        raise click.UsageError("the files of one message may take up 3 MB at this door")
-    return [
-        {
-            "name": path.name,
-            "media_type": mimetypes.guess_type(path)[0] or "application/octet-stream",
-            "base64": base64.b64encode(path.read_bytes()).decode(),
-        }
-        for path in paths
-    ]
-
-
 @messages.command()
 @click.argument("route")
 @click.argument("user")
 @click.argument("text", callback=text_or_stdin)
-@click.option(
-    "--file",
-    "files",
-    multiple=True,
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Attach a file. May be repeated.",
-)
+@files_option
 @waits(30, "for the answer", 600)
 @id_option
 @json_option
@@ -95,6 +72,31 @@ def send(
     with progress("Waiting for the answer"):
         record = call("POST", at(route, "messages"), body)
     report_record(record)
+
+
+@messages.command()
+@click.argument("route")
+@click.argument("user")
+@click.argument("token")
+@waits(30, "for the answer", 600)
+@id_option
+@json_option
+def press(route: str, user: str, token: str, wait: float, key: str | None) -> None:
+    """Press a button as USER. `show --json` has its TOKEN."""
+    body = {"user": user, "press": token, "id": key, "wait_seconds": wait}
+    with progress("Waiting for the answer"):
+        record = call("POST", at(route, "messages"), body)
+    report_record(record)
+
+
+@messages.command()
+@click.argument("route")
+@click.argument("message_id")
+@click.argument("number", type=click.IntRange(0))
+@click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
+def file(route: str, message_id: str, number: int, output: Path) -> None:
+    """Save one of an answer's files to OUTPUT, a new file. The first has the NUMBER 0."""
+    save(at(route, f"messages/{segment(message_id)}/files/{number}"), output)
 
 
 @messages.command()

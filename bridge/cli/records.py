@@ -2,6 +2,7 @@
 
 import click
 
+from bridge.cli import cards
 from bridge.cli.failures import Exit
 from bridge.cli.terminal import Json, block, line, local_time, print_json, wants_json
 
@@ -13,6 +14,11 @@ def say(speaker: str, text: str | None) -> None:
     if text:
         label = click.style(f"  {line(speaker)}".ljust(_LABEL_WIDTH + 1), bold=True)
         click.echo(f"{label} {block(text, ' ' * (_LABEL_WIDTH + 2))}")
+
+
+def say_cards(shown: Json) -> None:
+    for name, text in cards.described(shown, values=True):
+        say(name, text)
 
 
 def question_text(question: Json) -> str:
@@ -41,16 +47,23 @@ def print_record(record: Json) -> None:
     for quote in record["quotes"]:
         name = "agent" if quote["ours"] else quote["name"]
         say("quoting", ": ".join(filter(None, (name, quote["text"] or "(not available)"))))
-    writer = "event" if record["kind"] == "event" else "user"
-    say("operator" if by_operator or record["text_by"] == "operator" else writer, record["text"])
+    writer, text = "event" if record["kind"] == "event" else "user", record["text"]
+    if record["kind"] == "press" and text:
+        writer, text = "pressed", text + cards.value_note(text, record["value"])
+    say("operator" if by_operator or record["text_by"] == "operator" else writer, text)
     for file in record["files"]:
         say("file", f"{file['name']} ({file['media_type']})")
     say("reaction", record["reaction"])
-    for text in record["interim"]:
+    early = {each["place"]: each for each in record["interim_elements"]}
+    for place, text in enumerate(record["interim"]):
         say("agent", text)
+        say_cards(early.get(place, {}))
     say("question", record["question"] and question_text(record["question"]))
     if not by_operator or not record["text"]:
         say("operator" if by_operator else "agent", record["answer"])
+    say_cards(record)
+    for number, file in enumerate(record["answer_files"]):
+        say(f"file {number}", f"{file['name']} ({file['media_type']})")
     say("notice", record["notice"])
     for each in record["feedback"]:
         say("feedback", f"{each['emoji']} from {each['sender']['name'] or each['sender']['id']}")

@@ -1,7 +1,6 @@
 """`threadbridge threads`: list, read, steer, redact and delete them."""
 
 import json
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any
 import click
 
 from bridge.cli import schedules
+from bridge.cli.cards import read_cards, value_note
 from bridge.cli.doors import (
     at,
     call,
-    client,
     id_option,
     in_thread,
     json_option,
@@ -27,7 +26,8 @@ from bridge.cli.doors import (
     waits,
     yes_option,
 )
-from bridge.cli.records import print_record, report_record, say
+from bridge.cli.files import files_option, save, uploads
+from bridge.cli.records import print_record, report_record, say, say_cards
 from bridge.cli.terminal import (
     Json,
     confirm,
@@ -40,6 +40,7 @@ from bridge.cli.terminal import (
     report,
     wants_json,
 )
+from bridge.values.messages import Reply
 
 _MODES = click.Choice(["agent", "manual"], case_sensitive=False)
 
@@ -97,14 +98,7 @@ def tree(route: str, thread_id: str) -> None:
 @click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
 def file(route: str, output: Path, **query: str) -> None:
     """Save one of a message's files to OUTPUT, a new file."""
-    with client().open("GET", at(route, "thread/file"), query=query) as response:
-        output.touch(0o600, exist_ok=False)
-        try:
-            with output.open("wb") as saved:
-                shutil.copyfileobj(response, saved)
-        except BaseException:
-            output.unlink()
-            raise
+    save(at(route, "thread/file"), output, **query)
 
 
 @threads.command()
@@ -237,13 +231,18 @@ def delete(route: str, thread_id: str) -> None:
 @threads.command()
 @click.argument("route")
 @click.argument("to")
-@click.argument("text", callback=text_or_stdin)
+@click.argument("text", callback=text_or_stdin, default="")
+@click.option(
+    "--cards", type=click.File("rb"), callback=read_cards, help="A JSON file: a card, or a list."
+)
+@click.option("--suggest", "suggestions", multiple=True, help="Add a button. May be repeated.")
+@files_option
 @click.option("--at", "send_at", callback=typed_time, help="Send later; local time unless zoned.")
 @id_option
 @json_option
-def send(route: str, to: str, text: str, send_at: str | None, key: str | None) -> None:
+def send(route: str, to: str, files: Sequence[Path], key: str | None, **fields: Any) -> None:
     """Write as the operator. TO is a thread id or an address; a TEXT of - is read from stdin."""
-    body = recipient(to) | {"text": text, "id": key, "send_at": send_at}
+    body = recipient(to) | fields | {"id": key, "files": uploads(files)}
     with progress("Sending"):
         record = call("POST", at(route, "thread/messages"), body)
     report_record(record)
@@ -289,6 +288,8 @@ def _print_entry(entry: Json) -> None:
         facts.append(entry["kind"])
     if isinstance(entry["metadata"], dict) and entry["metadata"].get("by") == "operator":
         facts.append("written by an operator")
+    if isinstance(notes := entry["metadata"], dict) and notes.get("kind") == "press":
+        facts.append(f"a press{value_note(entry['content'], notes.get('value'))}")
     if (variant := entry["variant"]) and variant["count"] > 1:
         others = ", ".join(filter(None, (variant["previous"], variant["next"])))
         facts.append(f"one of {variant['count']} versions; beside it: {others}")
@@ -296,6 +297,7 @@ def _print_entry(entry: Json) -> None:
     content = entry["content"] or ()
     for text in [content] if isinstance(content, str) else map(_part_text, content):
         say(entry["role"], text)
+    say_cards(Reply.in_metadata(entry["metadata"]).elements())
 
 
 def _part_text(part: Json) -> str:

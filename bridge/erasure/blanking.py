@@ -21,7 +21,7 @@ from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs, trail_refs
 from bridge.threads.notes import erase_notes_before
-from bridge.threads.offers import offers_of
+from bridge.threads.offers import offers_in
 from bridge.threads.quotes import drop_quotes_of
 from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
 from bridge.threads.unquoting import unquote_records
@@ -140,8 +140,7 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
 
 def _blank_offers(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> set[str]:
     """A press repeats its button's label and value, so it goes with the reply. Gives their ids."""
-    replies = {record_of(each) or 0 for each in ids if each.endswith("-reply") or "-step" in each}
-    offers = offers_of(tx, generation.id, replies)
+    offers = offers_in(tx, generation.id, ids)
     if not (pressed := [int(each) for offer in offers for each in offer.presses.split()]):
         return set()
     said = with_copies(tx, generation.id, pressed)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from bridge.values.cards import SHOWN_VALUE_CHARS
 from bridge.values.history import (
     ContentPart,
     CountTokens,
@@ -14,6 +15,8 @@ from bridge.values.history import (
     ToolCallPart,
     ToolResultPart,
 )
+from bridge.values.limits import MAX_TEXT_CHARS
+from bridge.values.messages import Reply
 
 _TOKENS_A_MESSAGE = 4
 _TOKENS_A_FILE = 1000
@@ -27,7 +30,19 @@ def estimate_tokens(message: Message) -> int:
     if isinstance(notes := message.metadata, dict) and "quoted" in notes:
         # The gateway's prompts show what a message quotes.
         tokens += _of_text(json.dumps(notes["quoted"], ensure_ascii=False))
+    if isinstance(notes, dict) and ("cards" in notes or notes.get("kind") == "press"):
+        tokens += _of_buttons(notes)
     return _TOKENS_A_MESSAGE + tokens
+
+
+def _of_buttons(notes: dict[str, object]) -> int:
+    """They also show a reply's cards, and a press's value."""
+    shown = Reply.in_metadata(notes)
+    texts = [str(notes.get("value", ""))[:MAX_TEXT_CHARS]]
+    texts += [b.label + (b.url or b.value or "")[:SHOWN_VALUE_CHARS] for b in shown.buttons]
+    for card in shown.cards:
+        texts += [card.title, card.text or "", *card.fields, *card.fields.values()]
+    return _of_text(" ".join(texts))
 
 
 def _of_text(text: str) -> int:

@@ -34,7 +34,6 @@ from bridge.values.messages import (
 from bridge.values.tokens import read_token
 
 T = TypeVar("T")
-T = TypeVar("T")
 Act = Callable[[Tx, Place, Arrival | None], Accepted | BridgeError]
 
 STOP_COMMAND = "/stop"

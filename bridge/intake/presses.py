@@ -50,9 +50,8 @@ def press(tx: Tx, arrival: Arrival, token: Token, label: str | None) -> Result:
 
 def typed_number(message: Inbound) -> int | None:
     found = _NUMBER.fullmatch(message.text)
-    return (
-        int(found[1]) if found and message.kind == "message" and not message.attachments else None
-    )
+    typed = message.kind == "message" and not message.attachments
+    return int(found[1]) if found and typed else None
 
 
 def press_or_admit(tx: Tx, arrival: Arrival, number: int) -> Result:

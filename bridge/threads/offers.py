@@ -4,12 +4,13 @@ They are one content, in their JSON form. An answer's is also the metadata of it
 history, and so lasts as long as that does.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import Text, bindparam, select, update
 
+from bridge.history.tree import Tree
 from bridge.store import Tx, contents
 from bridge.store.sql import among, typed_row
 from bridge.store.tables.offers import offers
@@ -42,9 +43,7 @@ _latest_listed = (
 _LISTING = select(generations.c.thread).where(
     among(generations.c.thread, "threads"), IS_OPEN, _latest_listed.scalar_subquery() != ""
 )
-_OF_RECORDS = select(offers).where(
-    offers.c.generation_id == bindparam("generation_id"), among(offers.c.record_id, "ids")
-)
+_OF_KEYS = select(offers).where(among(offers.c.digest, "digests"))
 _MORE = bindparam("more", type_=Text)
 _LIST = update(offers).where(_BY_KEY).values(listed=offers.c.listed + _MORE)
 _NOTE_PRESS = (
@@ -80,7 +79,7 @@ def open_offer(
     """Let the buttons be pressed of a reply that is being queued as these parts."""
     [row_id] = tx.new_ids(1)
     # One with links alone has a row too, since it ends the numbers of the reply before it.
-    first = read_token(next(iter(tokens_of(reply)), None))
+    first = _first_token(reply)
     listed = _numbers(token for part in parts for token in part.listed)
     digest = _digest(tx, first) if first else ""
     where = record.generation_id, record.id, record.route
@@ -115,14 +114,24 @@ def threads_with_lists(tx: Tx, threads: list[str]) -> set[str]:
     return set(tx.scalars(_LISTING, threads=threads)) if threads else set()
 
 
-def offers_of(tx: Tx, generation_id: int, record_ids: Collection[int]) -> list[OfferRow]:
-    return tx.all(_OF_RECORDS, generation_id=generation_id, ids=list(record_ids))
+def offers_in(tx: Tx, generation_id: int, message_ids: Iterable[str]) -> list[OfferRow]:
+    """Those whose buttons these messages of the history have."""
+    rows = Tree(tx, generation_id).find_all(message_ids).values()
+    stored = contents.get(tx, [row.metadata_ref for row in rows if row.role == "assistant"])
+    replies = (Reply.in_metadata(from_json(each, cache_strings=False)) for each in stored.values())
+    firsts = map(_first_token, replies)
+    digests = [_digest(tx, token) for token in firsts if token]
+    return tx.all(_OF_KEYS, digests=digests) if digests else []
 
 
 def read_buttons(tx: Tx, offer: OfferRow) -> dict[int, Button]:
     """By number. There are none once the reply is erased."""
     stored = contents.get(tx, [offer.elements_ref]).get(offer.elements_ref)
     return dict(enumerate((b for b in decode_reply("", stored).buttons if b.token), 1))
+
+
+def _first_token(reply: Reply) -> Token | None:
+    return read_token(next(iter(tokens_of(reply)), None))
 
 
 def _digest(tx: Tx, token: Token) -> str:

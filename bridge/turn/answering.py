@@ -288,7 +288,7 @@ def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result
     if turn.attached or turn.displayed:
         keys = ("cards", "suggestions")
         elements = {key: [one for each in turn.displayed for one in each[key]] for key in keys}
-        reply = with_tokens(replace(Reply.with_elements(text, elements), files=turn.attached))
+        reply = with_tokens(replace(Reply.with_elements(text, elements), files=(*turn.attached,)))
         result.status, result.text, result.reply = "answered", text, reply
         messages.append(answer_message(record_id, reply))
     elif text:

@@ -11,6 +11,8 @@ from bridge.values.errors import InvalidRequestError
 
 MAX_LINE_CHARS = 1000
 MAX_URL_CHARS = 4000
+SHOWN_VALUE_CHARS = 200
+"""How much a model is shown of the value of a button that has not been pressed."""
 
 _WEB = r"https?://[^/?#\s\\]+(?:[/?#].*)?"
 _IMAGE = re.compile(_WEB, re.IGNORECASE)

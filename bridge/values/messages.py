@@ -241,6 +241,15 @@ class Reply:
         return cls(text, cards=cards, suggestions=suggestions)
 
     @classmethod
+    def in_metadata(cls, metadata: Any) -> Self:
+        """What a message of the history showed. The library takes any metadata, so these keys may
+        also be someone else's."""
+        try:
+            return cls.with_elements("", metadata)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return cls()
+
+    @classmethod
     def __get_pydantic_core_schema__(cls, _: object, handler: Any) -> Any:
         """So that it can be a model's structured output."""
         from pydantic_core import core_schema

@@ -30,10 +30,13 @@ def with_tokens(reply: Reply) -> Reply:
         return reply
     key, numbers = secrets.token_urlsafe(16), count(1)
 
-    def marked(buttons: Iterable[Button]) -> list[Button]:
-        return [replace(b, token=None if b.url else f"tb{key}.{next(numbers)}") for b in buttons]
+    def marked(buttons: Iterable[Button]) -> tuple[Button, ...]:
+        return tuple(
+            replace(each, token=None if each.url else f"tb{key}.{next(numbers)}")
+            for each in buttons
+        )
 
-    cards = [replace(card, buttons=marked(card.buttons)) for card in reply.cards]
+    cards = tuple(replace(card, buttons=marked(card.buttons)) for card in reply.cards)
     return replace(reply, cards=cards, suggestions=marked(reply.suggestions))
 
 

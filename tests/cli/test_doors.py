@@ -6,7 +6,7 @@ import json
 import bridge
 from bridge.routes.app import DOORS
 from bridge.routes.door import Door
-from tests.cli import test_inbox, test_senders
+from tests.cli import test_cards, test_inbox, test_senders
 from tests.support.callbacks import SECRET
 from tests.support.telegram import FakeTelegram
 
@@ -202,6 +202,7 @@ async def test_every_admin_door_has_a_command_that_works(run, monkeypatch):
     ):
         async with run.gateway(desk, allow_private_urls=True) as gateway:
             await tour(run, gateway)
+    await test_cards.test_cards_are_sent_shown_and_pressed_and_files_are_saved(run)
     await test_inbox.test_the_inbox_is_listed_assigned_noted_and_dismissed(run)
     await test_senders.test_senders_are_listed_approved_refused_added_and_revoked(run)
     await test_senders.test_opt_outs_are_listed_checked_added_and_removed(run)

@@ -19,6 +19,7 @@ from tests.people.office import until
 ERASED, KEPT = "xcanaryx", "xbystanderx"
 IN_A_THREAD = "user name text file filename result state summary question answer scheduled note"
 IN_A_THREAD += " reminder event later interim interimbutton"
+IN_A_THREAD += " card value pressed latervalue laterfile"
 BEYOND_IT = "language group groupreminder"
 
 
@@ -86,7 +87,14 @@ class Site:
         for kind, when in (("event", {"wait_seconds": 30}), ("later", {"cron": "@yearly"})):
             event = {"address": user, "text": f"{owner}-{kind}.", **when}
             await office.ok("POST", f"/api/conversations/{route}/thread/events", json=event)
+        buttons = [{"label": "Go", "value": f"{owner}-{kind}."} for kind in ("pressed", "value")]
+        offer = {"address": user, "cards": [{"title": f"{owner}-card.", "buttons": buttons}]}
+        sent = await office.ok("POST", f"/api/conversations/{route}/thread/messages", json=offer)
+        token = sent["cards"][0]["buttons"][0]["token"]
+        assert (await office.say(route, user, "", press=token))["value"] == f"{owner}-pressed."
         later = {"address": user, "text": f"{owner}-scheduled.", "send_at": "2100-01-01T00:00:00Z"}
+        later["suggestions"] = [{"label": "Go", "value": f"{owner}-latervalue."}]
+        later["files"] = [{"base64": base64.b64encode(f"{owner}-laterfile.".encode()).decode()}]
         self.scheduled = await office.ok(
             "POST", f"/api/conversations/{route}/thread/messages", json=later
         )

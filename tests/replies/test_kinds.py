@@ -1,6 +1,5 @@
 import json
 
-import pydantic_ai as ai
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
@@ -63,7 +62,7 @@ async def test_an_http_agent_gives_cards_and_is_told_of_a_press(embedded, remote
 
 async def test_a_reply_can_be_a_models_structured_output(embedded, desk, server):
     server.script(calls(("final_result", {"text": "Look", **AS_JSON})))
-    target = desk.agent(output_type=ai.ToolOutput(Reply))
+    target = desk.agent(output_type=[str, Reply])
     async with embedded({"kind": "pydantic-ai", "target": target, "history": "all"}) as chat:
         assert shown(await chat.say("hi")) == SHOWN
 

@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge import Reply
+from bridge import Button, Card, Message, Reply
+from bridge.history.exchanges import estimate_tokens
 from tests.gateway.driving import (
     THREAD,
     delete,
@@ -184,3 +185,45 @@ async def test_a_send_key_fetches_an_answers_files_with_no_callback(gateway, sho
 
 async def _deleted(chat):
     return (await delete(chat)).status == 200
+
+
+async def test_redacting_a_step_or_an_interim_takes_only_its_own_presses(embedded):
+    async def agent(turn):
+        if turn.kind == "press":
+            return None
+        await turn.once("look", lambda: "found")
+        await turn.say(Reply("Early", suggestions=["First"]))
+        turn.react("👍")
+        return Reply("Late", suggestions=["Second"])
+
+    async def redact(message_id):
+        done = await operate(chat, "redact", message_ids=[message_id])
+        return set(done.json["message_ids"]) - {message_id}
+
+    async with embedded(agent) as chat:
+        shown = await chat.say("hi")
+        assert (shown.reaction, shown.interim, len(shown.suggestions)) == ("👍", ["Early"], 1)
+        first, second = await chat.press("First"), await chat.press("Second")
+        _, _, result, early, late, *_ = await chat.history()
+        assert await redact(result.id) == set()
+        assert await redact(early.id) == {first.message_id}
+        assert await redact(late.id) == {second.message_id}
+
+
+async def test_buttons_work_after_a_link_and_are_in_the_export(embedded, shop):
+    async with embedded(shop.reply) as chat:
+        blue, *_ = tokens(await chat.say("mugs"))
+        members = [{"route": "test", "address": user} for user in ("user", "other")]
+        linked = await chat.call("POST", "/api/people", json={"addresses": members})
+        assert linked.status in (200, 201), linked.body
+        assert (await ended(chat, await press(chat, blue)))["value"] == "sku:blue"
+        export = await chat.call("GET", f"/api/people/{linked.json['person_id']}/export")
+        assert LONG in export.body.decode()
+
+
+def test_a_historys_token_budget_counts_what_a_model_is_shown():
+    bare = Message("1", "assistant", "Look")
+    card = Card("Mug", "word " * 800, buttons=[Button("Buy", "v" * 10**6)])
+    shown = bare._replace(metadata=Reply(cards=[card]).elements())
+    assert 1000 < estimate_tokens(shown) - estimate_tokens(bare) < 1100
+    assert estimate_tokens(bare._replace(metadata={"cards": 3})) == estimate_tokens(bare)

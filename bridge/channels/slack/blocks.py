@@ -45,7 +45,7 @@ def button(action_id: str, label: str, **goal: str | None) -> Block:
 
 def _card(card: Card) -> list[Block]:
     _require(fits(card.title, _TITLE_CHARS))
-    blocks = [{"type": "header", "text": _plain(card.title)}]
+    blocks: list[Block] = [{"type": "header", "text": _plain(card.title)}]
     if card.image_url:
         blocks.append(_image(card))
     if card.text:

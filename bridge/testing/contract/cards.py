@@ -48,8 +48,8 @@ _PAST_LIMITS = [
             Card(
                 " ".join(f"Heading{n}x" for n in range(40)),
                 " ".join(f"Body{n}x" for n in range(700)),
-                fields={f"Key{n}x": n for n in range(30)},
-                buttons=["Last"],
+                fields={f"Key{n}x": str(n) for n in range(30)},
+                buttons=[Button("Last")],
             )
         ]
     ),
