@@ -124,7 +124,9 @@ def prompt_for(turn: Turn, accepted: Sequence[str]) -> Prompt:
     files = [MediaPart(media_type=f.media_type, name=f.name, data=f.data) for f in turn.files]
     content: Content = [TextPart(turn.text), *files] if files else turn.text
     own = Message(turn.history_id, "user", content, notes or None)
-    return Prompt([_readable(each, accepted) for each in turn.history], _readable(own, accepted))
+    pairs = zip([None, *turn.history], [*turn.history, own], strict=True)
+    *history, message = [_readable(each, accepted, previous) for previous, each in pairs]
+    return Prompt(history, message)
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:
@@ -192,7 +194,9 @@ def output_text(result: ToolResultPart) -> str:
     return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
 
 
-def _readable(message: Message, accepted: Sequence[str]) -> Message:
+def _readable(
+    message: Message, accepted: Sequence[str], previous: Message | None = None
+) -> Message:
     """With its speaker named, and a note in place of each file that the model is not sent."""
     _, role, content, notes = message
     plain = notes is None and isinstance(content, str) and content.strip()
@@ -222,7 +226,7 @@ def _readable(message: Message, accepted: Sequence[str]) -> Message:
     if role == "user" and notes.get("kind") == "reaction":
         parts.insert(0, TextPart(_REACTION))
     if role == "user" and isinstance(quotes := notes.get("quoted"), list):
-        parts.insert(0, TextPart(_quotation(quotes)))
+        parts.insert(0, TextPart(_quotation(quotes, previous)))
     if role == "user" and notes.get("sender"):
         way = "For" if is_event(message) else "From"
         aside = _OVERHEARD if notes.get("overheard") else ""
@@ -250,8 +254,16 @@ def _button(label: str, value: object, most: int = MAX_TEXT_CHARS) -> str:
     return f"{quoted(label)} ({quoted(value if len(value) <= most else f'{value[:most]}…')})"
 
 
-def _quotation(quotes: list[Any]) -> str:
+def _quotation(quotes: list[Any], previous: Message | None) -> str:
     """Each is one JSON string on one line, so nothing in it can end the quotation."""
+    match quotes:
+        case [{"ours": True, "text": None}]:
+            return "[In reply to an earlier message of yours]"
+        case [{"ours": True, "text": text}] if (
+            previous and previous.role == "assistant" and previous.text == text
+        ):
+            # Every mail in a conversation is such a reply.
+            return "[In reply to your last message]"
     lines = []
     for each in (quote for quote in quotes if isinstance(quote, dict)):
         name, text = each.get("name"), each.get("text")

@@ -24,12 +24,12 @@ class EditedDrafts(ABC):
             # Someone may have deleted the draft, or it may be too old to edit.
             with suppress(Refused):
                 await self._edit(target, outgoing.part, draft)
-                return None
-        await self._post(target, outgoing.part, outgoing.key)
+                return self._named(target, draft)
+        message = await self._post(target, outgoing.part, outgoing.key)
         if draft:
             with suppress(ChannelError):
                 await self.drop_draft(target, draft)
-        return None
+        return self._named(target, message)
 
     async def post(self, outgoing: Outgoing) -> str:
         return await self._post(outgoing.target, outgoing.part, outgoing.key)
@@ -60,6 +60,10 @@ class EditedDrafts(ABC):
 
     @abstractmethod
     async def _edit(self, target: Target, part: Part, message: str) -> None: ...
+
+    def _named(self, target: Target, message: str) -> str | None:
+        """What `send` returns for the message with this id."""
+        return None
 
     def _may_edit(self, target: Target) -> bool:
         """False skips one edit of a draft, to leave the provider's allowance for replies."""

@@ -10,7 +10,8 @@ from bridge.channels import formatting, phones
 from bridge.channels.base import Rate, Refused
 from bridge.channels.parts import render_parts
 from bridge.values.cards import Button
-from bridge.values.messages import Choice, Part, Reply, Sender, Target
+from bridge.values.emoji import as_emoji
+from bridge.values.messages import Choice, Part, Reaction, Reply, Sender, Target
 
 TYPING_LASTS_S = 25.0
 PER_RECIPIENT = Rate(interval_s=6, burst=45)
@@ -55,6 +56,16 @@ def identify(
     address = user or known or ""
     # An allow list is matched against the sender and the aliases, so the user id is among them.
     return address, Sender(known or address, name or None), (known, user) if known and user else ()
+
+
+def reaction(
+    event_id: str, target: Target, sender: Sender, to: str, emoji: str, *, group: bool = False
+) -> Reaction:
+    """A person has one reaction on a message, and an empty one takes it off."""
+    added = (found,) if (found := as_emoji(emoji)) else ()
+    return Reaction(
+        id=event_id, target=target, sender=sender, to=to, added=added, replaces=True, group=group
+    )
 
 
 def location(*words: str | float | None) -> str:

@@ -56,7 +56,7 @@ class _Origin(NamedTuple):
     """What our own store has of a quoted message."""
 
     state: Literal["unknown", "here", "elsewhere", "erased", "gone"] = "unknown"
-    """`elsewhere` is another thread. What is `gone` was deleted with its thread, or has expired."""
+    """`elsewhere` is another thread. What is `gone` was deleted with its thread."""
     record_id: int | None = None
     quote: Quote = Quote()
 
@@ -65,7 +65,10 @@ def keep_quotes(
     tx: Tx, route: Route, generation_id: int, record_id: int, given: Sequence[Quote]
 ) -> None:
     """Store what a new record quotes. Where only an id is given, the text is our own copy's."""
-    origins = {each.id: _origin(tx, route, generation_id, each) for each in given}
+    # A thread's talk is for the turn to look up, when it knows what the agent has had.
+    origins = {
+        q.id: _Origin() if q.of_thread else _origin(tx, route, generation_id, q) for q in given
+    }
     _put(tx, route, generation_id, record_id, [_filled(q, origins[q.id]) for q in given], origins)
 
 
@@ -83,13 +86,18 @@ def keep_looked_up(tx: Tx, route: Route, record: RecordRow, found: Sequence[Quot
     live = contents.get(tx, [row.ref for row in rows])
     told = {digests[row.named] for row in rows}
     erased = {digests[row.named] for row in rows if row.ref not in live}
-    kept = []
+    kept: list[Quote] = []
     for quote in found:
         origin = origins[quote.id]
         if quote.id in erased or origin.state == "gone":
             origin = _Origin("erased")
-        known = origin.state == "here" or quote.id in told
-        if not quote.of_thread or (origin.state != "erased" and (shared or not known)):
+        if quote.of_thread and (
+            origin.state == "erased"
+            or (not shared and (origin.state == "here" or quote.id in told))
+        ):
+            # The call that it came with had all that was before it.
+            kept = kept if shared and origins[quote.id].state != "gone" else []
+        else:
             kept.append(_filled(quote, origin))
     _put(tx, route, generation_id, record.id, kept, origins)
 
@@ -218,8 +226,11 @@ def _their_message(tx: Tx, generation_id: int, record_id: int) -> _Origin:
     found = hosted.find_message(tx, generation_id, history_id(record_id))
     record = live_records(tx, [record_id]).get(record_id)
     if record is None or record.generation_id != generation_id:
+        if found is None and record:
+            return _Origin("elsewhere" if record.text_ref else "erased")
         if found is None:
-            return _Origin("elsewhere" if record and record.text_ref else "gone")
+            # Ids rise, so a later one is talk of this generation's that no turn came to read.
+            return _Origin("gone" if record_id < generation_id else "unknown")
         if found.message is None:
             return _Origin("erased", record_id)
         notes = found.message.metadata or {}

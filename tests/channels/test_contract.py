@@ -22,19 +22,24 @@ FAKED = [
 ]
 
 
+def checks(case):
+    """Those of quotes, forwards and reactions have cases of their own."""
+    return [each for each in contract.checks(case) if each.__module__ != contract.context.__name__]
+
+
 @pytest.mark.parametrize(
-    ("case", "check"), [(case, check) for case in FAKED for check in contract.checks(case)]
+    ("case", "check"), [(case, check) for case in FAKED for check in checks(case)]
 )
 async def test_against_a_fake(case, check):
     async with case.provider() as fake:
         await contract.run(check, case(fake))
 
 
-@pytest.mark.parametrize("check", contract.checks(MatrixCase))
+@pytest.mark.parametrize("check", checks(MatrixCase))
 async def test_against_synapse(matrix, check):
     await contract.run(check, MatrixCase(matrix, await matrix.user("sam")))
 
 
-@pytest.mark.parametrize("check", contract.checks(EmailCase))
+@pytest.mark.parametrize("check", checks(EmailCase))
 async def test_against_dovecot_and_smtp(mail, check):
     await contract.run(check, EmailCase(mail))

@@ -173,7 +173,7 @@ class TestMessages:
         sticker = discord.message(7, sticker_items=[{"name": "Wave"}])
         assert (await read(sticker)).text == "[Sticker: Wave]"
         forward = discord.message(7, message_snapshots=[{"message": {"content": "the plan"}}])
-        assert (await read(forward)).text == "[Forwarded]\nthe plan"
+        assert (await read(forward)).text == "[Forwarded]\n> the plan"
         assert isinstance(await read(discord.message(7, poll={})), Unreadable)
 
     @pytest.mark.parametrize("chat", [7, CHANNEL])
@@ -549,6 +549,7 @@ class TestChecks:
             send_messages_in_threads=True,
             attach_files=True,
             read_message_history=True,
+            add_reactions=True,
         )
 
 

@@ -165,7 +165,9 @@ class TestQuotes:
     def test_a_quote_that_is_news_to_the_agent_stays(self):
         body = "Is this right?\n\nOn 3 Jan 2027, kim@example.com wrote:\n> It is 40 EUR"
         assert read("In-Reply-To: <1@a>", body=body).text == body
-        assert read(TO_OURS, "Subject: Fwd: Price", body=body).text.endswith(body)
+        forward = read(TO_OURS, "Subject: Fwd: Price", body=body).text
+        assert "Is this right?\n\n[Forwarded]\n> On 3 Jan" in forward
+        assert forward.endswith("It is 40 EUR")
 
     def test_a_command_is_not_hidden_by_the_subject(self):
         assert read("Subject: Hello", body="/stop\n").text == "/stop"
@@ -207,7 +209,7 @@ class TestBodies:
         mail.add_attachment(inner)
         mail.add_attachment(b"sig", "application", "pkcs7-signature")
         message = read_mime(mail)
-        assert message.text == "plain"
+        assert message.text == "plain\n\n[Forwarded]"
         names = [each.name for each in message.attachments]
         assert names == ["file.png", "crème.pdf", "a.csv", "file.eml"]
         assert message.attachments[1].data == b"%PDF"

@@ -152,7 +152,7 @@ class TestVerification:
 
     async def test_unknown_and_malformed_events_are_acknowledged(self, slack, read):
         with capture_logs() as logs:
-            assert await read(slack.message("U7", "violet", type="reaction_added")) is None
+            assert await read(slack.message("U7", "violet", type="pin_added")) is None
             assert await read(slack.message("U7", "violet", files=3)) is None
             assert await read({"type": "app_rate_limited"}) is None
         assert [each["event"] for each in logs] == [
@@ -248,7 +248,9 @@ class TestMessages:
 
     async def test_a_forwarded_message_keeps_its_text(self, slack, read):
         shared = [{"is_share": True, "text": "the plan"}]
-        assert (await read(slack.message("U7", attachments=shared))).text == "[Forwarded]\nthe plan"
+        assert (
+            await read(slack.message("U7", attachments=shared))
+        ).text == "[Forwarded]\n> the plan"
 
     @pytest.mark.parametrize(("chat", "thread"), [("U7", None), ("C1", None), ("C1", "1.1")])
     async def test_edits_and_deletes_name_the_message(self, slack, read, chat, thread):

@@ -211,7 +211,7 @@ class TestReceiving:
             elsewhere,
             whatsapp.echo(SAM, "hi"),
             whatsapp.message(NUMBER, "hi"),
-            whatsapp.message(SAM, reaction={"message_id": "wamid.x", "emoji": "👍"}),
+            whatsapp.message(SAM, unsupported={"type": "reaction"}),
             whatsapp.message(SAM, unsupported={"type": "edit"}),
             whatsapp.status(SAM, "wamid.x", "sent"),
         )

@@ -1,8 +1,21 @@
-import pytest
+import asyncio
 
-from bridge.values.emoji import as_emoji, short_name
+import pytest
+from telegram.constants import ReactionEmoji
+
+from bridge.channels.telegram.reacting import ReactingChannel
+from bridge.values.emoji import as_emoji, plain, short_name
 from bridge.values.errors import BridgeError
-from tests.gateway.driving import delete, found_in, operate, problem, record, transcript, until
+from tests.gateway.driving import (
+    delete,
+    found_in,
+    hook,
+    operate,
+    problem,
+    record,
+    transcript,
+    until,
+)
 from tests.support.scripting import eventually
 
 
@@ -145,3 +158,64 @@ async def test_react_refuses_what_is_no_emoji(embedded):
     async with embedded(lambda turn: turn.react("great job")) as chat:
         with pytest.raises(BridgeError, match="takes one emoji"):
             await chat.say("hi")
+
+
+@pytest.mark.parametrize(("emoji", "shown"), [("❤️", "❤"), ("👍🏽", "👍"), ("✅", "👌")])
+async def test_telegram_gets_the_nearest_of_its_own_emoji(embedded, telegram, emoji, shown):
+    async with embedded(
+        lambda turn: turn.react(emoji), route={"channel": telegram.config()}
+    ) as chat:
+        await hook(chat, telegram, telegram.message(5, "hi"))
+        await eventually(lambda: telegram.reactions[5])
+        assert (telegram.reactions[5], telegram.texts(5)) == ([shown], [])
+
+
+async def test_an_emoji_that_telegram_lacks_is_said_if_nothing_else_is(embedded, telegram):
+    async with embedded(
+        lambda turn: turn.react("🥑"), route={"channel": telegram.config()}
+    ) as chat:
+        await hook(chat, telegram, telegram.message(5, "hi"))
+        assert await telegram.wait_for_texts(5, 1) == ["🥑"]
+
+
+def test_every_emoji_that_telegram_takes_is_sent_as_it_is():
+    spell = ReactingChannel(None).spell
+    assert [spell(as_emoji(each)) for each in ReactionEmoji] == list(map(plain, ReactionEmoji))
+
+
+async def test_a_reaction_that_hangs_holds_up_no_reply(embedded, telegram):
+    telegram.hang(method="setMessageReaction")
+    async with embedded(thumbs_up, route={"channel": telegram.config()}) as chat:
+        await hook(chat, telegram, telegram.message(5, "one"))
+        await eventually(lambda: telegram.reactions[5])
+        await hook(chat, telegram, telegram.message(5, "two"))
+        assert await telegram.wait_for_texts(5, 2) == ["one", "two"]
+        assert (await transcript(chat, 5))[0]["delivery"]["status"] == "sent"
+
+
+async def test_a_reaction_that_overtakes_its_replys_send_is_kept(gateway, telegram):
+    release = telegram.hang()
+    async with gateway(route={"channel": telegram.config()}) as chat:
+        await hook(chat, telegram, telegram.message(5, "hi"))
+        await telegram.wait_for_texts(5, 1)
+        asyncio.get_running_loop().call_later(0.1, release.set)
+        await hook(chat, telegram, telegram.reaction(5, telegram.ours[5][0], "👍", "🔥"))
+        await hook(chat, telegram, telegram.reaction(5, telegram.ours[5][0], "🔥", "🎉"))
+        assert emoji_on((await transcript(chat, 5))[0]) == ["🔥", "🎉"]
+
+
+async def test_a_reaction_in_a_slack_thread_is_answered_there_once(gateway, agent, slack):
+    async with gateway(agent.reply, route={"channel": slack.config(), "reactions": "turn"}) as chat:
+        await hook(chat, slack, asking := slack.message("C1", "<@U0BOT> hi"))
+        await slack.wait_for_texts("C1", 1)
+        thread = f"C1:{(root := asking['event']['ts'])}"
+
+        async def is_sent():
+            return (await transcript(chat, thread))[0]["delivery"]["status"] == "sent"
+
+        await until(is_sent)
+        ours = slack.reaction("C1", slack.sent["C1"][0]["ts"], "party-parrot", user="U8")
+        await hook(chat, slack, slack.reaction("C1", root, "+1", item_user="U7"), ours, ours)
+        assert await slack.wait_for_texts("C1", 2) == ["re hi", "re :party-parrot:"]
+        assert slack.sent["C1"][1]["thread_ts"] == root
+        assert [each["kind"] for each in await transcript(chat, thread)] == ["message", "reaction"]

@@ -48,5 +48,5 @@ class FakeApplication(ScriptedServer):
             self.events.setdefault(request.headers["webhook-id"], data)
             return web.Response(status=204)
 
-        text = data.get("answer", "")
+        text = data.get("answer") or data.get("emoji", "")
         return await self._respond(request, "callback", data, answer, chat=data["user"], text=text)

@@ -47,6 +47,7 @@ class FakeDiscord(ScriptedServer):
         super().__init__()
         self.sent = defaultdict(list)
         self.history = defaultdict(dict)
+        self.reactions = defaultdict(list)
         self.files = {}
         self.downloads = []
         self.frames = []
@@ -142,6 +143,15 @@ class FakeDiscord(ScriptedServer):
         message = self.echo(chat, "?")[1] | {"components": [{"type": 1, "components": [button]}]}
         return "INTERACTION_CREATE", data | _place(chat) | who | {"message": message}
 
+    def reaction(self, chat, message_id, emoji, *, removed=False, user=None):
+        author = _user(user or (7 if chat == CHANNEL else chat))
+        data = {"user_id": author["id"], "message_id": message_id, "burst": False, "type": 0}
+        data |= {"emoji": {"id": None, "name": emoji}} | _place(chat)
+        if removed:
+            return "MESSAGE_REACTION_REMOVE", data
+        member = {"member": _member() | {"user": author}} if chat == CHANNEL else {}
+        return "MESSAGE_REACTION_ADD", data | member | {"message_author_id": BOT["id"]}
+
     def file(self, data, filename="notes.txt", content_type="text/plain", **fields):
         """Hold a file, and describe it as a message's `attachments` would."""
         self.files[number := self._id()] = data
@@ -165,6 +175,8 @@ class FakeDiscord(ScriptedServer):
                 fetched = {k: v for k, v in data.items() if k not in ("guild_id", "member")}
                 self.history[data["channel_id"]][int(data["id"])] = fetched
             for session in list(self.sessions.values()):
+                if "REACTION" in kind and not session.intents & 1 << (13, 10)["guild_id" in data]:
+                    continue
                 hidden = "guild_id" in data and BOT not in data.get("mentions", [BOT])
                 blank = hidden and not session.intents & MESSAGE_CONTENT
                 await _dispatch(
@@ -271,6 +283,8 @@ class FakeDiscord(ScriptedServer):
     async def _serve(self, request):
         path, fields = request.match_info["path"], await _fields(request)
         method = f"{request.method} {re.sub(r'(?<=/)[0-9]+', '_', path)}"
+        if reacts := re.fullmatch(r"(.*/reactions/)(.*)/@me", method):
+            method, fields = f"{reacts[1]}_/@me", {"emoji": reacts[2]}
         ids = [int(each) for each in re.findall(r"(?<=/)\d+", path)]
         chat = _chat(ids[0]) if ids else None
 
@@ -316,6 +330,10 @@ class FakeDiscord(ScriptedServer):
         match method.replace(" channels/_", " "):
             case "GET ":
                 return _direct(chat)
+            case "PUT /messages/_/reactions/_/@me":
+                _require(ids[1] in history, 404, 10008)
+                _require(not fields["emoji"].isascii(), 400, 10014)
+                return self.reactions[chat].append(fields["emoji"])
             case "POST /typing":
                 return None
             case "POST /messages":

@@ -121,6 +121,10 @@ class User:
         new = {"m.new_content": {"msgtype": "m.text", "body": text}, "m.relates_to": relation}
         return await self.say(room, f"* {text}", **new)
 
+    async def react(self, room, event_id, key):
+        relation = {"rel_type": "m.annotation", "event_id": event_id, "key": key}
+        return await self.send(room, {"m.relates_to": relation}, "m.reaction")
+
     async def redact(self, room, event_id):
         await self.call("PUT", "rooms", room, "redact", event_id, secrets.token_hex(8), body={})
 
@@ -149,6 +153,7 @@ class Matrix(ScriptedServer):
         super().__init__()
         self._synapse = synapse
         self.sent = defaultdict(list)
+        self.reactions = []
         self._replaying = False
 
     async def __aenter__(self):
@@ -240,7 +245,9 @@ class Matrix(ScriptedServer):
         with suppress(aiohttp.ClientError):
             async with self._http.request(request.method, url, data=body, headers=headers) as got:
                 answer = await got.read()
-            if got.status == 200 and "/send/" in request.path:
+            if got.status == 200 and "/send/m.reaction/" in request.path:
+                self.reactions.append(json.loads(body)["m.relates_to"]["key"])
+            elif got.status == 200 and "/send/" in request.path:
                 self._record(request.url.parts[5], json.loads(body) | json.loads(answer))
             return web.Response(status=got.status, body=answer, content_type=got.content_type)
         return web.Response(status=502)

@@ -18,6 +18,7 @@ from contextlib import suppress
 from urllib.parse import urlencode
 
 from aiohttp import web
+from emoji_data_python import emoji_data
 from slack_sdk.errors import SlackObjectFormationError
 from slack_sdk.models.blocks import Block
 from slack_sdk.signature import SignatureVerifier
@@ -31,9 +32,11 @@ SECRET = "8f742231b10e8888abcd99violet85a5"
 BOT = "U0BOT"
 
 _OURS = {"user": BOT, "bot_id": "B0BOT"}
-_FORM_ONLY = {"files.info", "files.getUploadURLExternal"}
+_FORM_ONLY = {"files.info", "files.getUploadURLExternal", "users.info", "conversations.replies"}
 _SCOPES = {"chat": "chat:write", "assistant": "chat:write", "conversations": "im:write"}
 _SCOPES |= {"files": "files:write", "files.info": "files:read"}
+_SCOPES |= {"users": "users:read", "reactions": "reactions:write"}
+_SCOPES |= {"conversations.replies": "channels:history"}
 
 
 class FakeSlack(ScriptedServer):
@@ -45,6 +48,10 @@ class FakeSlack(ScriptedServer):
         super().__init__()
         self.sent = defaultdict(list)
         self.scopes = set(manifest("Desk", None)["oauth_config"]["scopes"]["bot"])
+        self.members = {}
+        """Each one's name and locale. Slack does not know any other."""
+        self.posted = defaultdict(dict)
+        self.reactions = defaultdict(list)
         self.files = {}
         self.downloads = []
         self.sockets = []
@@ -73,7 +80,17 @@ class FakeSlack(ScriptedServer):
     def message(self, chat, text="", *, user=None, thread=None, **fields):
         event = {"type": "message", "user": user or (chat if chat[0] == "U" else "U7")}
         event |= {"text": text, "ts": self._ts()} | ({"thread_ts": thread} if thread else {})
+        self.posted[_channel(chat)][event["ts"]] = event | fields
         return self._callback(chat, event | fields)
+
+    def reaction(self, chat, ts, name, *, user=None, removed=False, item_user=BOT):
+        event = {"type": "reaction_removed" if removed else "reaction_added", "ts": self._ts()}
+        event |= {"user": user or (chat if chat[0] == "U" else "U7"), "reaction": name}
+        item = {"type": "message", "channel": _channel(chat), "ts": ts}
+        payload = self._callback(chat, event | {"item": item, "item_user": item_user})
+        for absent in ("ts", "channel", "channel_type"):
+            del payload["event"][absent]
+        return payload
 
     def echo(self, chat, text):
         """One of our own messages, coming back."""
@@ -223,6 +240,26 @@ class FakeSlack(ScriptedServer):
             case "apps.connections.open":
                 self._tickets.add(ticket := self._ts())
                 return {"url": f"{self.url.replace('http', 'ws')}/link?ticket={ticket}"}
+            case "users.info":
+                _require(fields["user"] in self.members, "user_not_found")
+                name, locale = self.members[fields["user"]]
+                member = {"id": fields["user"], "profile": {"display_name": "", "real_name": name}}
+                return {
+                    "user": member | ({"locale": locale} if fields.get("include_locale") else {})
+                }
+            case "conversations.replies":
+                return self._replies(fields)
+            case "reactions.add":
+                posted, name = self.posted[fields["channel"]], fields["name"]
+                _require(fields["timestamp"] in posted, "message_not_found")
+                _require(
+                    any(name.partition("::")[0] in e.short_names for e in emoji_data),
+                    "invalid_name",
+                )
+                on_it = posted[fields["timestamp"]].setdefault("ours", [])
+                _require(name not in on_it, "already_reacted")
+                on_it.append(name)
+                self.reactions[_chat(fields["channel"])].append(name)
             case "conversations.open":
                 _require(fields["users"].startswith("U"), "user_not_found")
                 return {"channel": {"id": _channel(fields["users"])}}
@@ -242,6 +279,21 @@ class FakeSlack(ScriptedServer):
             case _:
                 return self._answer_about_files(method, fields)
         return {}
+
+    def _replies(self, fields):
+        """Oldest first, in pages that each open with the thread's first message."""
+        ours = [each | _OURS for each in self.sent[_chat(fields["channel"])] if "ts" in each]
+        everything = sorted(
+            [*self.posted[fields["channel"]].values(), *ours], key=lambda m: m["ts"]
+        )
+        root = [each for each in everything if each["ts"] == fields["ts"]]
+        _require(root, "thread_not_found")
+        rest = [m for m in everything if m.get("thread_ts") == fields["ts"] != m["ts"]]
+        rest = [each for each in rest if each["ts"] < fields.get("latest", "9")]
+        start = int(fields.get("cursor") or 0)
+        end = start + int(fields["limit"])
+        more = {"next_cursor": str(end) if end < len(rest) else ""}
+        return {"messages": root + rest[start:end], "response_metadata": more}
 
     def _answer_about_files(self, method, fields):
         if method == "files.info":

@@ -15,6 +15,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from aiohttp import web
+from telegram.constants import ReactionEmoji
 
 from tests.support.scripting import Refusal, ScriptedServer, can_fetch, units
 
@@ -22,6 +23,7 @@ TOKEN = "123456:TEST-token_violet"
 SECRET = "s3cret"
 HEADERS = {"x-telegram-bot-api-secret-token": SECRET}
 BOT = {"id": 123456, "is_bot": True, "first_name": "Desk", "username": "Desk_bot"}
+HIDDEN_ORIGIN = {"type": "hidden_user", "date": 1, "sender_user_name": "Bo"}
 
 _UPLOADS = {f"send{kind.title()}": kind for kind in ("photo", "document", "voice", "audio")}
 _UPLOADS |= {"sendVideo": "video", "sendAnimation": "animation"}
@@ -39,6 +41,9 @@ class FakeTelegram(ScriptedServer):
     def __init__(self):
         super().__init__()
         self.sent = defaultdict(list)
+        self.ours = defaultdict(list)
+        self.reactions = defaultdict(list)
+        self._numbered = set()
         self.webhook = {}
         self.files = {}
         self.migrated = {}
@@ -78,6 +83,7 @@ class FakeTelegram(ScriptedServer):
             "chat": _chat(chat),
             "from": _user(user or abs(chat)),
         }
+        self._numbered.add((chat, message["message_id"]))
         if text is not None:
             message |= _written("text", "entities", text)
         if "caption" in fields:
@@ -97,6 +103,13 @@ class FakeTelegram(ScriptedServer):
         number = next(self.update_ids)
         query = {"id": str(number), "from": _user(user or abs(chat)), "chat_instance": "1"}
         return {"update_id": number, "callback_query": query | {"message": message, "data": data}}
+
+    def reaction(self, chat, message, *emoji, user=None):
+        """All that the user now has on a message, such as one of `ours[chat]`."""
+        change = {"chat": _chat(chat), "message_id": message["message_id"], "old_reaction": []}
+        change |= {"user": _user(user or abs(chat)), "date": int(time.time())}
+        change["new_reaction"] = [{"type": "emoji", "emoji": each} for each in emoji]
+        return {"update_id": next(self.update_ids), "message_reaction": change}
 
     def file(self, data, **fields):
         """Hold a file for getFile, and describe it as a message's `document` or `voice` would."""
@@ -158,6 +171,17 @@ class FakeTelegram(ScriptedServer):
                 self.webhook = {}
             case "answerCallbackQuery":
                 _require(fields.get("callback_query_id"), "query ID is invalid")
+            case "setMessageReaction":
+                chat, signs = fields["chat_id"], fields["reaction"]
+                _require(
+                    (chat, fields["message_id"]) in self._numbered, "message to react not found"
+                )
+                _require(len(signs) == 1, "REACTIONS_TOO_MANY")
+                _require(
+                    signs[0]["emoji"] in [each.replace("\ufe0f", "") for each in ReactionEmoji],
+                    "REACTION_INVALID",
+                )
+                self.reactions[chat].append(signs[0]["emoji"])
             case "sendChatAction":
                 self._check_chat(fields)
             case "sendMessageDraft":
@@ -186,6 +210,7 @@ class FakeTelegram(ScriptedServer):
         message = self.message(fields["chat_id"], fields.get("text"))["message"] | {"from": BOT}
         self._shown[fields["chat_id"], message["message_id"]] = shown = dict(fields)
         self.sent[fields["chat_id"]].append(shown)
+        self.ours[fields["chat_id"]].append(message)
         return message
 
     def _change(self, method, fields):
@@ -227,7 +252,8 @@ class FakeTelegram(ScriptedServer):
             with suppress(TimeoutError):
                 await asyncio.wait_for(arrived.wait(), min(fields.get("timeout", 0), 1))
         _require(self._poller is arrived, "Conflict: terminated by other getUpdates request", 409)
-        return self.pending[:100]
+        wanted = fields.get("allowed_updates", ())
+        return [u for u in self.pending if "message_reaction" not in u.keys() - wanted][:100]
 
 
 async def _fields(request):

@@ -49,6 +49,7 @@ class FakeWhatsApp(ScriptedServer):
         self.sent = defaultdict(list)
         self.closed_windows = set()
         self.undelivered = []
+        self.reactions = defaultdict(list)
         self.media = {}
         self.callback_url = "https://bridge.example/hooks/support"
         self.subscribed = True
@@ -154,6 +155,7 @@ class FakeWhatsApp(ScriptedServer):
             with upload.file:
                 fields["file"] = {"data": upload.file.read(), "type": upload.content_type}
         method = "typing" if "typing_indicator" in fields else edge
+        method = "reaction" if "reaction" in fields else method
 
         async def answer():
             _require(request.headers.get("Authorization") == f"Bearer {TOKEN}", 190, 401)
@@ -161,7 +163,7 @@ class FakeWhatsApp(ScriptedServer):
                 return web.json_response(self._get(node, edge, request.query))
             _require(node == PHONE_NUMBER_ID and fields.get("messaging_product") == "whatsapp")
             act = {"messages": self._send, "media": self._upload, "typing": self._show_typing}
-            return web.json_response(act[method](fields))
+            return web.json_response((act | {"reaction": self._react})[method](fields))
 
         chat = fields.get("to") or fields.get("recipient")
         return await self._respond(request, method, fields, answer, chat=chat, text=_text(fields))
@@ -185,6 +187,13 @@ class FakeWhatsApp(ScriptedServer):
     def _show_typing(self, fields):
         _require(fields["status"] == "read" and fields["message_id"].startswith("wamid.in"))
         return {"success": True}
+
+    def _react(self, fields):
+        reaction = fields["reaction"]
+        _require(fields["type"] == "reaction" and not reaction["emoji"].isascii())
+        _require(reaction["message_id"].startswith("wamid.in"), 131009)
+        self.reactions[fields.get("to") or fields["recipient"]].append(reaction["emoji"])
+        return {"messages": [{"id": f"wamid.out{next(self._numbers)}"}]}
 
     def _upload(self, fields):
         data, media_type = fields["file"]["data"], fields["file"]["type"]

@@ -7,14 +7,17 @@ id. A server's channel or thread is `channel:ID`.
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Required
 
 import structlog
-from pydantic import StringConstraints, TypeAdapter, ValidationError
+from cachetools import LRUCache
+from pydantic import OnErrorOmit, StringConstraints, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from bridge.channels.base import ChannelError
 from bridge.channels.discord.rest import Rest
+from bridge.values.emoji import as_emoji, custom
 from bridge.values.languages import language_tag
 from bridge.values.messages import (
     Attachment,
@@ -22,11 +25,13 @@ from bridge.values.messages import (
     Event,
     Inbound,
     Press,
+    Reaction,
     Retraction,
     Sender,
     Target,
     Unreadable,
 )
+from bridge.values.quotes import Quote, forward, with_files
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,20}$")]
 
@@ -37,11 +42,12 @@ log = structlog.get_logger()
 IN_SERVER = "channel:"
 COMPONENT_PRESSED = 3
 
-_DEFAULT_OR_REPLY = {0, 19}
+_REPLY = 19
+_DEFAULT_OR_REPLY = {0, _REPLY}
 _IS_VOICE = 1 << 13
 _MAX_REMEMBERED = 10_000
 _NOTICE = "Sorry, I can't read polls. Please send text or a file."
-_TOKEN = re.compile(r"<@!?(\d+)>|<a?(:\w+:)\d+>", re.ASCII)
+_TOKEN = re.compile(r"<(?:@[!&]?|#)(\d+)>|<a?(:\w+:)\d+>", re.ASCII)
 
 
 class User(TypedDict, total=False):
@@ -68,19 +74,42 @@ class Sticker(TypedDict):
     name: str
 
 
+class Mentioned(User, total=False):
+    member: Member
+
+
+class EmbedField(TypedDict):
+    name: str
+    value: str
+
+
+class Embed(TypedDict, total=False):
+    title: str
+    description: str
+    url: str
+    fields: list[EmbedField]
+
+
 class Body(TypedDict, total=False):
+    embeds: list[OnErrorOmit[Embed]]
     content: str
     attachments: list[Upload]
     sticker_items: list[Sticker]
-    mentions: list[User]
+    mentions: list[Mentioned]
 
 
 class Snapshot(TypedDict):
     message: Body
 
 
-class Quoted(TypedDict, total=False):
+class Quoted(Body, total=False):
+    id: Id
     author: User
+    message_snapshots: list[Snapshot]
+
+
+class Reference(TypedDict, total=False):
+    message_id: Id
 
 
 class Placed(TypedDict, total=False):
@@ -97,6 +126,7 @@ class Message(Body, Placed, total=False):
     edited_timestamp: str | None
     flags: int
     mention_roles: list[Id]
+    message_reference: Reference
     referenced_message: Quoted | None
     message_snapshots: list[Snapshot]
     poll: Any
@@ -105,6 +135,19 @@ class Message(Body, Placed, total=False):
 class Deletion(Placed, total=False):
     id: Id
     ids: list[Id]
+
+
+class Emoji(TypedDict, total=False):
+    id: Id | None
+    name: str | None
+
+
+class Reacted(Placed, total=False):
+    user_id: Required[Id]
+    message_id: Required[Id]
+    emoji: Required[Emoji]
+    member: Member
+    message_author_id: Id
 
 
 class Component(TypedDict):
@@ -121,6 +164,7 @@ class Interaction(Placed, total=False):
 
 
 MESSAGE = TypeAdapter(Message)
+REACTED = TypeAdapter(Reacted)
 DELETION = TypeAdapter(Deletion)
 INTERACTION = TypeAdapter(Interaction)
 
@@ -129,12 +173,17 @@ class Reader:
     def __init__(self, rest: Rest, bot: str) -> None:
         self._rest, self.bot = rest, bot
         self._own_roles: dict[str, str | None] = {}
+        self._names = LRUCache[str, str](_MAX_REMEMBERED)
+        """Of servers' roles and channels, as they are written in a message."""
+        self._languages = LRUCache[str, str | None](_MAX_REMEMBERED)
+        """Discord tells a user's only with a press."""
         self.direct: dict[str, str] = {}
         """The user of each direct channel heard from lately, oldest first."""
         self.caught_up: set[str] = set()
         """The direct channels that have been backfilled since the session began."""
 
-    async def read(self, kind: str, data: Mapping[str, Any]) -> Sequence[Event]:
+    async def read(self, kind: str, data: Mapping[str, Any], frame: str = "") -> Sequence[Event]:
+        """`frame` names the dispatch, since a reaction has no id of its own."""
         found: Event | None = None
         try:
             match kind:
@@ -147,9 +196,24 @@ class Reader:
                     return await self._retractions(DELETION.validate_python(data))
                 case "INTERACTION_CREATE" if data.get("type") == COMPONENT_PRESSED:
                     found = _press(INTERACTION.validate_python(data))
+                    if found:
+                        self._languages[found.sender.id] = found.sender.language
+                case "MESSAGE_REACTION_ADD" | "MESSAGE_REACTION_REMOVE":
+                    reacted = REACTED.validate_python(data)
+                    found = self._reaction(reacted, frame, added=kind.endswith("ADD"))
+                case "CHANNEL_CREATE" | "CHANNEL_UPDATE" | "THREAD_CREATE" | "THREAD_UPDATE":
+                    self.learn_names({"channels": [data]})
+                case "GUILD_ROLE_CREATE" | "GUILD_ROLE_UPDATE":
+                    self.learn_names({"roles": [data.get("role", {})]})
         except ValidationError:
             log.warning("discord.malformed_event")
         return (found,) if found else ()
+
+    def learn_names(self, server: Mapping[str, Any]) -> None:
+        for key, sign in (("roles", "@"), ("channels", "#"), ("threads", "#")):
+            for each in server.get(key, ()):
+                if each.get("id") and each.get("name"):
+                    self._names[each["id"]] = f"{sign}{each['name']}"
 
     async def _message(self, message: Message, version: str = "") -> Inbound | Unreadable | None:
         author = message.get("author")
@@ -158,14 +222,14 @@ class Reader:
         if message.get("webhook_id") or message.get("type", 0) not in _DEFAULT_OR_REPLY:
             return None
         sender, group = _sender(author, message.get("member")), bool(message.get("guild_id"))
+        if language := self._languages.get(sender.id):
+            sender = replace(sender, language=language)
         target = _target(message, sender.id, quote=message["id"])
         if not group:
             self._remember(message["channel_id"], sender.id)
         content, mentioned = await self._addressed(message)
         forwards = [snapshot["message"] for snapshot in message.get("message_snapshots", ())]
-        texts = [_text(content, message)]
-        texts += [f"[Forwarded]\n{_text(each.get('content', ''), each)}" for each in forwards]
-        text = "\n\n".join(filter(None, texts))
+        text = self._with_forwards(self._text(content, message), forwards)
         attachments = _attachments(message, [message, *forwards])
         if not text and not attachments:
             if group or "poll" not in message:
@@ -179,7 +243,68 @@ class Reader:
             group=group,
             mentioned=group and mentioned,
             attachments=attachments,
+            quotes=self._quotes(message),
+            forwarded=bool(forwards),
+            handle="" if group else message["id"],
         )
+
+    def _quotes(self, message: Message) -> tuple[Quote, ...]:
+        if not (quoted := message.get("referenced_message")):
+            # It has been deleted, or Discord did not look.
+            named = message.get("message_reference", {}).get("message_id")
+            return (Quote(id=named),) if named and message.get("type") == _REPLY else ()
+        forwards = [snapshot["message"] for snapshot in quoted.get("message_snapshots", ())]
+        text = self._with_forwards(self._whole(quoted), forwards)
+        files = [f["filename"] for body in (quoted, *forwards) for f in body.get("attachments", ())]
+        author = _sender(quoted["author"]) if "author" in quoted else Sender("")
+        quote = Quote(
+            text=with_files(text, files) or None,
+            name=author.name,
+            ours=author.id == self.bot,
+            id=quoted.get("id", ""),
+            author=author.id,
+        )
+        return (quote,)
+
+    def _reaction(self, reacted: Reacted, frame: str, *, added: bool) -> Reaction | None:
+        member, sign = reacted.get("member", {}), reacted["emoji"]
+        user = member.get("user", {"id": reacted["user_id"]})
+        on_ours = reacted.get("message_author_id", self.bot) == self.bot
+        if user["id"] == self.bot or user.get("bot") or not on_ours:
+            return None
+        name = sign.get("name")
+        emoji = ((not sign.get("id") and as_emoji(name or "")) or custom(name),)
+        return Reaction(
+            id=f"reaction:{frame}",
+            target=_target(reacted, user["id"]),
+            sender=_sender(user, member),
+            to=reacted["message_id"],
+            added=emoji if added else (),
+            removed=() if added else emoji,
+            group=bool(reacted.get("guild_id")),
+        )
+
+    def _with_forwards(self, text: str, forwards: Sequence[Body]) -> str:
+        # Discord does not say who wrote a forwarded message.
+        return "\n\n".join(filter(None, [text, *(forward(self._whole(f)) for f in forwards)]))
+
+    def _whole(self, body: Body) -> str:
+        """With its embeds, which may be all that a bot has written."""
+        lines = [self._text(body.get("content", ""), body)]
+        for embed in body.get("embeds", ()):
+            lines += [embed.get("title", ""), embed.get("description", ""), embed.get("url", "")]
+            lines += [f"{each['name']}: {each['value']}" for each in embed.get("fields", ())]
+        return "\n".join(dict.fromkeys(filter(None, lines)))
+
+    def _text(self, content: str, body: Body) -> str:
+        mentions = body.get("mentions", ())
+        names = {user["id"]: f"@{_sender(user, user.get('member')).name}" for user in mentions}
+        content = _TOKEN.sub(
+            lambda token: token[2] or names.get(token[1]) or self._names.get(token[1], token[0]),
+            content,
+        )
+        stickers = (f"[Sticker: {sticker['name']}]" for sticker in body.get("sticker_items", ()))
+        return " ".join(filter(None, [content, *stickers]))
 
     async def _edit(self, message: Message) -> Edit | None:
         edited = await self._message(message, f":{message['edited_timestamp']}")
@@ -270,13 +395,6 @@ def _target(place: Placed, user: str, quote: str | None = None) -> Target:
 def _sender(user: User, member: Member | None = None, language: str | None = None) -> Sender:
     nick = member.get("nick") if member else None
     return Sender(user["id"], nick or user.get("global_name") or user.get("username"), language)
-
-
-def _text(content: str, body: Body) -> str:
-    names = {user["id"]: f"@{_sender(user).name}" for user in body.get("mentions", ())}
-    content = _TOKEN.sub(lambda token: token[2] or names.get(token[1], token[0]), content)
-    stickers = (f"[Sticker: {sticker['name']}]" for sticker in body.get("sticker_items", ()))
-    return " ".join(filter(None, [content, *stickers]))
 
 
 def _attachments(message: Message, bodies: Sequence[Body]) -> tuple[Attachment, ...]:

@@ -16,8 +16,8 @@ from yarl import URL
 from bridge.channels.base import ChannelError, Deferred, Inbox, Refused
 from bridge.channels.discord.backfill import Backfill, Cursor, Session
 from bridge.channels.discord.events import Reader
+from bridge.channels.discord.reacting import ReactingChannel
 from bridge.channels.discord.rest import Rest
-from bridge.channels.discord.sending import DiscordChannel
 from bridge.channels.network import Network
 from bridge.channels.sockets import CLOSE_QUICKLY, Socket, alongside, next_batch
 from bridge.values.json_text import json_object
@@ -29,9 +29,10 @@ _MAX_FRAME_BYTES = 64 * 2**20
 _WILL_RESUME = 4000
 
 _GUILDS, _GUILD_MESSAGES, _DIRECT_MESSAGES, _MESSAGE_CONTENT = 1 << 0, 1 << 9, 1 << 12, 1 << 15
+_REACTIONS = 1 << 10 | 1 << 13
 _CONTENT_GRANTED = 1 << 18 | 1 << 19
-# View channels, send messages (in threads too), attach files and read history.
-_PERMISSIONS = 1 << 10 | 1 << 11 | 1 << 38 | 1 << 15 | 1 << 16
+# View channels, send messages (in threads too), attach files, read history and react.
+_PERMISSIONS = 1 << 10 | 1 << 11 | 1 << 38 | 1 << 15 | 1 << 16 | 1 << 6
 _SPARE_IDENTIFIES = 50
 # Covers late events, the servers announced after READY, and our clock's distance from Discord's.
 _MARGIN_S = 300
@@ -117,7 +118,7 @@ class Connection:
         return Frame(op, frame.get("d"), frame.get("s"), kind, time.time())
 
 
-class GatewayChannel(DiscordChannel):
+class GatewayChannel(ReactingChannel):
     def __init__(self, rest: Rest, link_previews: bool, network: Network, token: SecretStr) -> None:
         super().__init__(rest, link_previews)
         self._network, self._token = network, token
@@ -157,7 +158,7 @@ class GatewayChannel(DiscordChannel):
         # Asking for an intent that is not granted would spend an Identify, and be refused.
         flags = (await self._rest.get("oauth2/applications/@me")).get("flags", 0)
         content = _MESSAGE_CONTENT if flags & _CONTENT_GRANTED else 0
-        return _GUILDS | _GUILD_MESSAGES | _DIRECT_MESSAGES | content
+        return _GUILDS | _GUILD_MESSAGES | _DIRECT_MESSAGES | _REACTIONS | content
 
     async def _resume(
         self, stack: AsyncExitStack, stream: "_Stream", session: Session
@@ -250,9 +251,11 @@ class _Stream:
             await self._backfill.recent_directs()
         elif kind == "GUILD_CREATE":
             await self.store()
+            self._reader.learn_names(data)
             await self._backfill.server(data)
         else:
-            events = await self._reader.read(kind, data)
+            session = self.cursor.session
+            events = await self._reader.read(kind, data, f"{session and session.id}:{frame.seq}")
             if events and kind == "MESSAGE_CREATE" and not data.get("guild_id"):
                 await self._backfill.direct(data["channel_id"], int(data["id"]))
             if any(isinstance(event, Press) for event in events):

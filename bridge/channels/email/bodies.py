@@ -16,10 +16,13 @@ from html.parser import HTMLParser
 from typing import Any, cast
 
 from bridge.channels.email.headers import one_line, valid
+from bridge.values.emoji import as_emoji
+from bridge.values.json_text import json_object
 from bridge.values.messages import Attachment
 
 _MAX_PARTS = 200
 _MAX_HEADER_CHARS = 1000
+_GMAIL_REACTION = "text/vnd.google.email-reaction+json"
 _SIGNATURES = re.compile(r"application/(?:x-)?(?:pgp|pkcs7)-signature")
 
 _HIDDEN = {"script", "style", "title"}
@@ -131,6 +134,17 @@ def contents(message: EmailMessage) -> tuple[str, tuple[Attachment, ...]]:
     return "\n\n".join(filter(None, texts)), tuple(files)
 
 
+def reaction(message: EmailMessage) -> str | None:
+    """The emoji, if the mail is only a reaction: in Gmail's form, or in that of RFC 9078."""
+    for part in message.walk():
+        if part.get_content_type() == _GMAIL_REACTION:
+            return as_emoji(str((json_object(_bytes(part)) or {}).get("emoji", "")))
+    [first, *others] = list(_leaves(message)) or [message]
+    if first.get_content_disposition() == "reaction" and not others:
+        return as_emoji(_text(first))
+    return None
+
+
 def _leaves(part: MIMEPart) -> Iterator[MIMEPart]:
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
@@ -203,18 +217,18 @@ def html_to_text(html: str) -> str:
 
 def without_history(text: str, own_address: str) -> str:
     lines = text.split("\n")
-    del lines[_copy_start(lines, own_address) :]
+    del lines[copy_start(lines, own_address) :]
     _drop_signature(lines)
     quoted = False
     while lines and (lines[-1].startswith(">") or not lines[-1].strip()):
         quoted |= lines.pop().startswith(">")
     if quoted:
-        _drop_attribution(lines)
+        drop_attribution(lines)
         _drop_signature(lines)
     return "\n".join(lines).rstrip()
 
 
-def _copy_start(lines: list[str], own_address: str) -> int:
+def copy_start(lines: list[str], own_address: str) -> int:
     """Outlook marks no lines: it copies our whole mail under a block of its headers."""
     for number, line in enumerate(lines):
         if len(line) > _LONGEST_MARKER:
@@ -228,7 +242,7 @@ def _copy_start(lines: list[str], own_address: str) -> int:
     return len(lines)
 
 
-def _drop_attribution(lines: list[str]) -> None:
+def drop_attribution(lines: list[str]) -> None:
     """Drops "On Monday, Desk <desk@example.com> wrote:", which may be wrapped once."""
     for count in (1, 2):
         line = " ".join(lines[-count:]).rstrip()

@@ -1,17 +1,27 @@
 """Reading a mail, and whether it may be answered: it is from a person, who is who it says."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from email.message import EmailMessage
 
 import structlog
 
-from bridge.channels.email import addresses, bodies
+from bridge.channels.email import addresses, bodies, forwards
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import Headers, decoded
 from bridge.values.languages import language_tag
-from bridge.values.messages import DeliveryReport, Event, Inbound, Sender, Target, Unreadable
+from bridge.values.messages import (
+    Attachment,
+    DeliveryReport,
+    Event,
+    Inbound,
+    Reaction,
+    Sender,
+    Target,
+    Unreadable,
+)
+from bridge.values.quotes import Quote
 
 log = structlog.get_logger()
 
@@ -23,7 +33,6 @@ TOO_MANY = "This conversation has had many replies in a short time. Please write
 _REFERENCES_KEPT = 20
 _SUBJECT_CHARS = 300
 _SEALED = {"multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"}
-_FORWARD = re.compile(r"(?i)(?:fwd?|wg|tr|rv|enc) ?:")
 _RETURNED_ID = re.compile(rb"(?im)^message-id:\s{0,9}(<threadbridge\.[!-;=?-~]{1,400}>)")
 _FAILED = re.compile(rb"(?im)^action:[ \t]*failed")
 _STATUS = re.compile(rb"(?im)^status:[ \t]*([45]\.\d{1,3}\.\d{1,3})")
@@ -102,11 +111,15 @@ class Reader:
             if _is_sealed(message):
                 return unreadable(ENCRYPTED)
             text, attachments = bodies.contents(message)
+            emoji = bodies.reaction(message) if threading.parent else None
         except Exception as error:
             # The standard library's parser raises errors of many kinds on broken MIME.
             log.warning("email.malformed", error=type(error).__name__)
             return unreadable(MALFORMED)
-        text = self._said(text, threading, has_files=bool(attachments))
+        if emoji:
+            to = threading.parent
+            return Reaction(id=threading.id, target=target, sender=sender, to=to, added=(emoji,))
+        text, forwarded = self._said(text, threading, attachments)
         if not text and not attachments:
             return None
         return Inbound(
@@ -116,19 +129,29 @@ class Reader:
             text=text,
             attachments=attachments,
             aliases=tuple(aliases),
+            # The copy under it is cut, and may have what has since been redacted.
+            quotes=(Quote(id=threading.parent, ours=True),)
+            if Stamp.read(threading.parent) and not threading.forwards
+            else (),
+            forwarded=forwarded,
         )
 
-    def _said(self, text: str, threading: "_Threading", *, has_files: bool) -> str:
+    def _said(
+        self, text: str, threading: "_Threading", files: Sequence[Attachment]
+    ) -> tuple[str, bool]:
+        """Also whether it has a forward."""
         # Some providers replace our Message-ID, but a quote of ours still names our address.
         answers_us = threading.answers_us or (
             threading.ancestors and f"{self.own}>" in text.lower()
         )
-        if answers_us and not _FORWARD.match(threading.subject):
-            return bodies.without_history(text, self.own) or ("" if has_files else text)
+        if is_reply := answers_us and not threading.forwards:
+            text = bodies.without_history(text, self.own) or ("" if files else text)
+        carried = forwards.marked(text, files, said_to_be=threading.forwards)
+        text = carried or text
         # What is forwarded, or quoted from other people, is news to the agent.
-        if threading.subject and not text.startswith("/"):
-            return f"Subject: {threading.subject}\n\n{text}".rstrip()
-        return text
+        if threading.subject and not is_reply and not text.startswith("/"):
+            text = f"Subject: {threading.subject}\n\n{text}".rstrip()
+        return text, carried is not None
 
 
 class _Threading:
@@ -139,6 +162,10 @@ class _Threading:
         named = headers.message_ids("references") + headers.message_ids("in-reply-to")[:1]
         self.ancestors = list(dict.fromkeys(named))
         self.subject = decoded(headers.first("subject"))[:_SUBJECT_CHARS]
+        self.parent = "".join(headers.message_ids("in-reply-to")[:1])
+        self.forwards = bool(
+            forwards.SUBJECT.match(self.subject) or "x-forwarded-message-id" in headers
+        )
         # Not the UID, which changes when the mailbox is rebuilt or the mail is delivered twice.
         name = own_id or [str(mail.arrived_at), *headers.all("received"), str(len(mail.raw))]
         self.id = addresses.digest(person, self.subject, headers.first("date"), *name)

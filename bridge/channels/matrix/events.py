@@ -33,6 +33,7 @@ class Parent(BaseModel, frozen=True):
 class Relation(BaseModel, frozen=True):
     rel_type: Text = ""
     event_id: EventId = ""
+    key: Text = ""
     is_falling_back: Lenient[bool] = False
     parent: Lenient[Parent] = Field(Parent(), alias="m.in_reply_to")
 
@@ -88,7 +89,16 @@ class Previous(BaseModel, frozen=True):
     membership: Text = ""
 
 
+class Latest(BaseModel, frozen=True):
+    content: Lenient[Content | None] = None
+
+
+class Relations(BaseModel, frozen=True):
+    edit: Lenient[Latest] = Field(Latest(), alias="m.replace")
+
+
 class Unsigned(BaseModel, frozen=True):
+    relations: Lenient[Relations] = Field(Relations(), alias="m.relations")
     prev_content: Lenient[Previous] = Previous()
 
 

@@ -13,16 +13,19 @@ from bridge.channels.matrix import addresses, events
 from bridge.channels.matrix.client import Client
 from bridge.channels.matrix.events import Message, RoomEvent
 from bridge.channels.matrix.rooms import Room
+from bridge.values.emoji import as_emoji, custom
 from bridge.values.messages import (
     Attachment,
     Edit,
     Event,
     Inbound,
+    Reaction,
     Retraction,
     Sender,
     Target,
     Unreadable,
 )
+from bridge.values.quotes import Quote, with_files
 
 _REMEMBERED = 10_000
 _THREADS_A_PAGE = 100
@@ -57,6 +60,8 @@ class Reader:
                     sender=_sender(room, event),
                     notice=self._encrypted_notice,
                 )
+            case "m.reaction" if event.content.relation.rel_type == "m.annotation":
+                found = self._reaction(room, event)
             case "m.room.message" if edits:
                 found = await self._edit(room, event)
             case "m.room.message" | "m.sticker" if not edits:
@@ -78,14 +83,39 @@ class Reader:
             details["quote"] = event.event_id
         address = addresses.of_room(room.id, relation.root) if group else sender.id
         text, called = self._without_call(room, text)
+        mentioned = group and (called or await self._is_for_us(room, event, message))
+        quotes: tuple[Quote, ...] = ()
+        if relation.replies_to:
+            quotes = (Quote(id=relation.replies_to),)
+        elif relation.root and mentioned:
+            quotes = (Quote(id=relation.root, of_thread=True),)
         return Inbound(
             id=event.event_id,
             target=Target(address, details),
             sender=sender,
             text=text,
             group=group,
-            mentioned=group and (called or await self._is_for_us(room, event, message)),
+            mentioned=mentioned,
             attachments=attachments,
+            quotes=quotes,
+            handle="" if "quote" in details else event.event_id,
+        )
+
+    def _reaction(self, room: Room, event: RoomEvent) -> Reaction | None:
+        relation, sender = event.content.relation, _sender(room, event)
+        if (seen := self._seen.get(relation.event_id)) and not seen.ours:
+            return None
+        group = room.partner(self._me) != sender.id
+        address = addresses.of_room(room.id, seen and seen.root) if group else sender.id
+        # A key can be any text, and a picture's is its URL.
+        key = relation.key
+        return Reaction(
+            id=event.event_id,
+            target=Target(address, {"room": room.id}),
+            sender=sender,
+            to=relation.event_id,
+            added=((not key.isascii() and as_emoji(key)) or custom(None),),
+            group=group,
         )
 
     async def _edit(self, room: Room, event: RoomEvent) -> Edit | None:
@@ -105,10 +135,11 @@ class Reader:
         if seen := self._seen.get(redacted):
             roots = [seen.root]
         else:
-            # Taking back a reaction is a redaction too, and is not worth a search.
+            # Taking back a reaction is a redaction too, and needs no search for its thread.
             original = await self._fetch(room, redacted)
             if original and original.type not in {"m.room.message", "m.sticker"}:
-                return []
+                taken_back = Retraction(original=redacted, address=addresses.of_room(room.id))
+                return [taken_back] if original.type == "m.reaction" else []
             # Redaction strips a message of its thread.
             roots = ["", *await self._thread_roots(room)]
         places = [addresses.of_user(event.sender), *(addresses.of_room(room.id, r) for r in roots)]
@@ -165,6 +196,15 @@ class Reader:
             )
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
+
+
+def quotable(event: RoomEvent) -> str | None:
+    """Its text as it now reads, whether a person or a bot wrote it."""
+    edit = event.unsigned.relations.edit.content
+    message = (edit and edit.new_content) or event.content
+    text, files = _said(message, sticker=event.type == "m.sticker")
+    text = _without_quote(message.body if message.msgtype == "m.notice" else text, message)
+    return with_files(text, [each.name for each in files]) or None
 
 
 def _sender(room: Room, event: RoomEvent) -> Sender:

@@ -9,14 +9,14 @@ from contextlib import suppress
 from bridge.channels.base import ChannelError, Inbox, Rate
 from bridge.channels.matrix import addresses, events, rooms
 from bridge.channels.matrix.client import Client, Json
+from bridge.channels.matrix.context import ContextChannel
 from bridge.channels.matrix.events import RoomEvent
 from bridge.channels.matrix.reading import Reader
 from bridge.channels.matrix.rooms import DirectRooms, Invitations, Inviters, Room
-from bridge.channels.matrix.sending import MatrixChannel
 from bridge.values.messages import DeliveryReport, Event, Inbound, Moved
 
 _POLL_MS = 30_000
-_TYPES = ["m.room.*", "m.sticker"]
+_TYPES = ["m.room.*", "m.sticker", "m.reaction"]
 _PAGE = {"dir": "b", "limit": "100", "filter": json.dumps({"types": _TYPES})}
 _MAX_EVENTS_SINCE_INVITATION = 2000
 _PRESENT = {"join", "invite"}
@@ -40,7 +40,7 @@ _NEWS = _filter(
 )
 
 
-class SyncingChannel(MatrixChannel):
+class SyncingChannel(ContextChannel):
     def __init__(self, client: Client, rate: Rate, inviters: Inviters, notice: str) -> None:
         super().__init__(client, rate)
         self._inviters, self._encrypted_notice = inviters, notice

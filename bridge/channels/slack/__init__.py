@@ -6,6 +6,7 @@ from pydantic import AnyHttpUrl, SecretStr, model_validator
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext, credential
 from bridge.channels.slack.events import Reader
+from bridge.channels.slack.people import People
 from bridge.channels.slack.receiving import SocketChannel, WebhookChannel
 from bridge.channels.slack.web import WebApi, manifest
 
@@ -38,7 +39,9 @@ class SlackConfig(ChannelConfig):
 
     def open(self, context: ChannelContext) -> Channel:
         api = WebApi(context.network, str(self.api_url), self.token)
-        reader = Reader(threads_apart=self.dm_memory == "per-thread")
+        reader = Reader(
+            People(api), threads_apart=self.dm_memory == "per-thread", listens=context.listens
+        )
         if self.app_token:
             app = WebApi(context.network, str(self.api_url), self.app_token)
             return SocketChannel(api, self.link_previews, reader, app, context.network)

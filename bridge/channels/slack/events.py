@@ -1,32 +1,37 @@
 """The fields of Slack's payloads that we read, and the events that they mean. It calls nothing.
 
 A direct message's address is the member's id, so that it can be typed, allowed and erased by that
-id. A channel's is the channel and the Slack thread, where the reply goes.
+id. A channel's is the channel and the Slack thread, where the reply goes; on a route that listens,
+it is the channel alone, since each message at its top level would otherwise be a conversation.
 """
 
 import html
 import re
 from collections.abc import Mapping
-from typing import Any, Required
+from typing import Any, NamedTuple, Required, Self
 
 import structlog
-from pydantic import TypeAdapter, ValidationError
+from pydantic import OnErrorOmit, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from bridge.channels.slack.people import People
+from bridge.values.emoji import as_emoji, custom
 from bridge.values.messages import (
     Attachment,
     Edit,
     Event,
     Inbound,
     Press,
+    Reaction,
     Retraction,
-    Sender,
     Target,
 )
+from bridge.values.quotes import Quote, forward, with_files
 
 log = structlog.get_logger()
 
 _WRITTEN = {None, "file_share", "thread_broadcast", "me_message"}
+_REACTIONS = ("reaction_added", "reaction_removed")
 _SLACKBOT = "USLACKBOT"
 _TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
@@ -41,12 +46,20 @@ class SharedFile(TypedDict, total=False):
 
 class Preview(TypedDict, total=False):
     is_share: bool
-    text: str
+    author_name: str | None
+    title: str | None
+    text: str | None
+    fallback: str | None
+    files: list[SharedFile]
 
 
 class Profile(TypedDict, total=False):
     display_name: str
     real_name: str
+
+
+class Named(TypedDict, total=False):
+    name: str
 
 
 class Message(TypedDict, total=False):
@@ -56,6 +69,8 @@ class Message(TypedDict, total=False):
     user: str | None
     user_profile: Profile
     bot_id: str | None
+    bot_profile: Named
+    username: str
     parent_user_id: str | None
     text: str | None
     files: list[SharedFile]
@@ -77,6 +92,25 @@ class Authorization(TypedDict, total=False):
 
 class EventCallback(TypedDict, total=False):
     event: Required[MessageEvent]
+    authorizations: list[Authorization]
+
+
+class Item(TypedDict):
+    channel: str
+    ts: str
+
+
+class Reacted(TypedDict, total=False):
+    type: Required[str]
+    user: Required[str]
+    reaction: Required[str]
+    item: Required[Item]
+    event_ts: Required[str]
+    item_user: str
+
+
+class ReactionCallback(TypedDict, total=False):
+    event: Required[Reacted]
     authorizations: list[Authorization]
 
 
@@ -104,11 +138,29 @@ class BlockActions(TypedDict):
 
 EVENT_CALLBACK = TypeAdapter(EventCallback)
 BLOCK_ACTIONS = TypeAdapter(BlockActions)
+REACTION_CALLBACK = TypeAdapter(ReactionCallback)
+REPLIES = TypeAdapter(list[OnErrorOmit[Message]])
+
+
+class ThreadSoFar(NamedTuple):
+    """What a worker is to ask Slack for. Until then it is the id of a quote."""
+
+    channel: str
+    root: str
+    before: str
+    bot: str
+
+    def as_quote(self) -> Quote:
+        return Quote(id=" ".join(self), of_thread=True)
+
+    @classmethod
+    def of(cls, quote: Quote) -> Self | None:
+        return cls(*quote.id.split(" ")) if quote.of_thread and " " in quote.id else None
 
 
 class Reader:
-    def __init__(self, *, threads_apart: bool) -> None:
-        self._threads_apart = threads_apart
+    def __init__(self, people: People, *, threads_apart: bool, listens: bool) -> None:
+        self.people, self._threads_apart, self._listens = people, threads_apart, listens
 
     def read(self, payload: Mapping[str, Any]) -> tuple[Event, ...]:
         kind, event = payload.get("type"), payload.get("event")
@@ -116,6 +168,8 @@ class Reader:
         try:
             if isinstance(event, dict) and event.get("type") in ("message", "app_mention"):
                 found = self._event(EVENT_CALLBACK.validator.validate_python(payload))
+            elif isinstance(event, dict) and event.get("type") in _REACTIONS:
+                found = self._reaction(REACTION_CALLBACK.validate_python(payload))
             elif kind == "block_actions":
                 found = self._press(BLOCK_ACTIONS.validate_python(payload))
             elif kind == "app_rate_limited":
@@ -125,9 +179,7 @@ class Reader:
         return (found,) if found else ()
 
     def _event(self, callback: EventCallback) -> Event | None:
-        event = callback["event"]
-        installs = callback.get("authorizations", ())
-        bot = next((each.get("user_id") for each in installs if each.get("is_bot")), None)
+        event, bot = callback["event"], _bot(callback)
         subtype = event.get("subtype")
         if subtype in _WRITTEN:
             return self._message(event, event, bot)
@@ -151,29 +203,60 @@ class Reader:
     ) -> Inbound | None:
         if not (user := _author(message, bot)):
             return None
-        text, files = message.get("text") or "", message.get("files", ())
+        text = message.get("text") or ""
         mentioned = event["type"] == "app_mention"
         if bot and (named := re.search(rf"<@{re.escape(bot)}(?:\|[^<>]*)?>[,:]?\s*", text)):
             mentioned = True
             # "@bot yes" and "@bot /stop" must read as "yes" and "/stop".
             if not text[: named.start()].strip():
                 text = text[named.end() :] or text
-        for preview in message.get("attachments", ()):
-            if preview.get("is_share") and (forwarded := preview.get("text")):
-                text = f"{text}\n\n[Forwarded]\n{forwarded}".lstrip()
+        text, files, forwarded = _with_shares(text, message)
         if not text and not files:
             return None
         group = not _is_direct(event["channel"])
-        profile = message.get("user_profile", {})
+        mentioned = group and (mentioned or message.get("parent_user_id", "") == bot)
         return Inbound(
             # Not the event's id: one mention comes as two events.
             id=_id(event, message) + version,
             target=self._target(event["channel"], user, message),
-            sender=Sender(user, profile.get("display_name") or profile.get("real_name") or None),
-            text=_as_typed(text),
+            sender=self.people.sender(user, _name(message)),
+            text=text,
             group=group,
-            mentioned=group and (mentioned or message.get("parent_user_id", "") == bot),
+            mentioned=mentioned,
             attachments=tuple(map(_attachment, files)),
+            quotes=self._quotes(event["channel"], user, message, bot or "", mentioned=mentioned),
+            forwarded=forwarded,
+            handle=message["ts"],
+        )
+
+    def _quotes(
+        self, channel: str, user: str, message: Message, bot: str, *, mentioned: bool
+    ) -> tuple[Quote, ...]:
+        root, parent = message.get("thread_ts"), message.get("parent_user_id")
+        if not root or root == message["ts"]:
+            return ()
+        if mentioned:
+            return (ThreadSoFar(channel, root, message["ts"], bot).as_quote(),)
+        if not _is_direct(channel) or self._threads_apart or not parent:
+            return ()
+        # What we send to a member is named after them, since we may not know their channel.
+        return (Quote(id=f"{user if parent == bot else channel}:{root}", ours=parent == bot),)
+
+    def _reaction(self, callback: ReactionCallback) -> Reaction | None:
+        event, bot = callback["event"], _bot(callback)
+        user, channel, name = event["user"], event["item"]["channel"], event["reaction"]
+        if user == bot or (bot and (event.get("item_user") or bot) != bot):
+            return None
+        address = user if _is_direct(channel) else channel
+        emoji, added = (as_emoji(name) or custom(name),), event["type"] == "reaction_added"
+        return Reaction(
+            id=f"reaction:{user}:{event['event_ts']}",
+            target=Target(address, {"channel": channel}),
+            sender=self.people.sender(user),
+            to=f"{address}:{event['item']['ts']}",
+            added=emoji if added else (),
+            removed=() if added else emoji,
+            group=not _is_direct(channel),
         )
 
     def _press(self, payload: BlockActions) -> Press | None:
@@ -188,7 +271,7 @@ class Reader:
         return Press(
             id=f"press:{user}:{action['action_ts']}",
             target=self._target(channel, user, payload["message"], ours=True),
-            sender=Sender(user),
+            sender=self.people.sender(user),
             value=action.get("value", ""),
             label=html.unescape(action["text"]["text"]) if "text" in action else None,
             group=not _is_direct(channel),
@@ -205,7 +288,49 @@ class Reader:
         if thread is None:
             return Target(address, {"channel": channel})
         details = {"channel": channel, "thread": thread}
-        return Target(f"{address}:{thread}" if apart else address, details)
+        own = apart and (direct or not self._listens)
+        return Target(f"{address}:{thread}" if own else address, details)
+
+
+def quote_of(message: Message, thread: ThreadSoFar) -> Quote:
+    """A message of a thread. An alert from another app may be all in its attachments."""
+    text, files, _ = _with_shares(message.get("text") or "", message)
+    lines = [text]
+    for each in message.get("attachments", ()):
+        if not each.get("is_share"):
+            said = filter(None, (each.get("title"), each.get("text") or each.get("fallback")))
+            lines += map(_as_typed, said)
+    names = [_attachment(file).name for file in files]
+    deleted = message.get("subtype") == "tombstone"
+    app = message.get("username") or message.get("bot_profile", {}).get("name")
+    return Quote(
+        text=None if deleted else with_files("\n".join(filter(None, lines)), names),
+        name=app or _name(message),
+        ours=message.get("user") == thread.bot,
+        id=f"{thread.channel}:{message['ts']}",
+        author="" if app else message.get("user") or "",
+        of_thread=True,
+    )
+
+
+def _with_shares(text: str, message: Message) -> tuple[str, list[SharedFile], bool]:
+    """The text as typed and the files, with those of the messages that it forwards, if any."""
+    text, files = _as_typed(text), message.get("files", [])
+    shares = [each for each in message.get("attachments", ()) if each.get("is_share")]
+    for share in shares:
+        carried = forward(_as_typed(share.get("text") or ""), share.get("author_name"))
+        text, files = f"{text}\n\n{carried}".lstrip(), [*files, *share.get("files", ())]
+    return text, files, bool(shares)
+
+
+def _name(message: Message) -> str | None:
+    profile = message.get("user_profile", {})
+    return profile.get("display_name") or profile.get("real_name") or None
+
+
+def _bot(callback: EventCallback | ReactionCallback) -> str | None:
+    installs = callback.get("authorizations", ())
+    return next((each.get("user_id") for each in installs if each.get("is_bot")), None)
 
 
 def _is_direct(channel: str) -> bool:

@@ -5,6 +5,7 @@ import hmac
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
@@ -14,13 +15,13 @@ from pydantic import SecretStr
 
 from bridge.channels.base import Ack, ChannelError, Deferred, Inbox, Received, Refused, Webhook
 from bridge.channels.network import Network
+from bridge.channels.slack.context import ContextChannel
 from bridge.channels.slack.events import Reader
-from bridge.channels.slack.sending import SlackChannel
 from bridge.channels.slack.web import WebApi
 from bridge.channels.sockets import CLOSE_QUICKLY, Socket, alongside, next_batch
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.json_text import json_object
-from bridge.values.messages import Event
+from bridge.values.messages import Event, Inbound
 
 log = structlog.get_logger()
 
@@ -29,12 +30,11 @@ _PING_S = 20
 _MAX_UNSTORED = 1000
 
 
-class WebhookChannel(SlackChannel):
+class WebhookChannel(ContextChannel):
     redelivers = True
 
     def __init__(self, api: WebApi, link_previews: bool, reader: Reader, secret: SecretStr) -> None:
-        super().__init__(api, link_previews)
-        self._reader = reader
+        super().__init__(api, link_previews, reader)
         self._secret = secret.get_secret_value().encode()
 
     async def receive(self, webhook: Webhook) -> Received:
@@ -50,7 +50,16 @@ class WebhookChannel(SlackChannel):
             raise InvalidRequestError("the body is not a Slack payload")
         if payload["type"] == "url_verification":
             return Received(ack=Ack(body=str(payload.get("challenge", "")).encode()))
-        return Received(self._reader.read(payload))
+        events = self._reader.read(payload)
+        # Workers learn names too, but a name that this process knows is stored with its message.
+        new = [
+            e.sender.id
+            for e in events
+            if isinstance(e, Inbound)
+            and e.mentioned == e.group
+            and not self._people.knows(e.sender.id)
+        ]
+        return Received(events, afterwards=partial(self._people.learn, new) if new else None)
 
     def _verify(self, webhook: Webhook) -> None:
         stamp = webhook.headers.get("x-slack-request-timestamp", "")
@@ -70,12 +79,12 @@ class _Envelope(NamedTuple):
     socket: Socket
 
 
-class SocketChannel(SlackChannel):
+class SocketChannel(ContextChannel):
     def __init__(
         self, api: WebApi, link_previews: bool, reader: Reader, app: WebApi, network: Network
     ) -> None:
-        super().__init__(api, link_previews)
-        self._reader, self._app, self._network = reader, app, network
+        super().__init__(api, link_previews, reader)
+        self._app, self._network = app, network
 
     async def listen(self, inbox: Inbox) -> None:
         # Slack holds the cursor: it sends again whatever is not acknowledged.

@@ -34,8 +34,19 @@ SCOPES = (
     "im:history",
     "im:write",
     "mpim:history",
+    "reactions:read",
+    "reactions:write",
+    "users:read",
 )
-_EVENTS = ("app_mention", "message.channels", "message.groups", "message.im", "message.mpim")
+_EVENTS = (
+    "app_mention",
+    "message.channels",
+    "message.groups",
+    "message.im",
+    "message.mpim",
+    "reaction_added",
+    "reaction_removed",
+)
 _NAME_CHARS = 35
 
 _DOMAINS = ("slack.com", "slack-edge.com", "slack-files.com")

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from bridge.channels.telegram.bot import Bot
+from bridge.values.emoji import as_emoji, custom
 from bridge.values.languages import language_tag
 from bridge.values.messages import (
     Attachment,
@@ -20,12 +21,14 @@ from bridge.values.messages import (
     Inbound,
     Moved,
     Press,
+    Reaction,
     Sender,
     Target,
     Unreadable,
 )
+from bridge.values.quotes import Quote, forward, with_files
 
-KINDS = ("message", "edited_message", "callback_query")
+KINDS = ("message", "edited_message", "callback_query", "message_reaction")
 
 # The name and type of each kind of file, for when the message gives none. An animation also
 # comes as a document, so the first match wins.
@@ -96,8 +99,17 @@ class Contact(TypedDict, total=False):
 Authored = TypedDict("Authored", {"from": User}, total=False)
 
 
-class Quoted(Authored, total=False):
-    forum_topic_created: Any
+class Origin(TypedDict, total=False):
+    """Who first wrote a message that is forwarded, or is replied to from another chat."""
+
+    sender_user: User
+    sender_user_name: str
+    sender_chat: Chat
+    chat: Chat
+
+
+class Excerpt(TypedDict):
+    text: str
 
 
 class Placed(TypedDict, total=False):
@@ -107,14 +119,9 @@ class Placed(TypedDict, total=False):
     is_topic_message: bool
 
 
-class Message(Authored, Placed, total=False):
-    date: int
-    edit_date: int
+class Content(Authored, total=False):
     sender_chat: Chat
-    is_automatic_forward: bool
-    reply_to_message: Quoted
-    migrate_to_chat_id: int
-    migrate_from_chat_id: int
+    forward_origin: Origin
     text: str
     entities: list[Entity]
     caption: str
@@ -131,6 +138,23 @@ class Message(Authored, Placed, total=False):
     location: Location
     venue: Venue
     contact: Contact
+
+
+class Quoted(Content, total=False):
+    message_id: int
+    origin: Origin
+    forum_topic_created: Any
+
+
+class Message(Content, Placed, total=False):
+    date: int
+    edit_date: int
+    is_automatic_forward: bool
+    reply_to_message: Quoted
+    external_reply: Quoted
+    quote: Excerpt
+    migrate_to_chat_id: int
+    migrate_from_chat_id: int
     poll: Any
     dice: Any
     story: Any
@@ -159,11 +183,24 @@ class CallbackQuery(Authored, total=False):
     data: str
 
 
+class Sign(TypedDict, total=False):
+    type: Required[str]
+    emoji: str
+
+
+class Reacted(Placed, total=False):
+    date: Required[int]
+    new_reaction: Required[list[Sign]]
+    user: User
+    actor_chat: Chat
+
+
 class Update(TypedDict, total=False):
     update_id: Required[int]
     message: Message
     edited_message: Message
     callback_query: CallbackQuery
+    message_reaction: Reacted
 
 
 class Numbered(TypedDict):
@@ -186,6 +223,8 @@ async def read(update: Update, bot: Bot) -> Event | None:
         return Edit(original=original, message=edited) if isinstance(edited, Inbound) else None
     if query := update.get("callback_query"):
         return _press(query, bot)
+    if reacted := update.get("message_reaction"):
+        return _reaction(reacted, update, bot)
     return None
 
 
@@ -193,7 +232,11 @@ def _id(message: Message, update: Update, bot: Bot) -> str:
     # Not the update's id, which an edit cannot name and which restarts after an idle week.
     # Ephemeral messages are all numbered 0, and have nothing else.
     number = message["message_id"] or f"u{update['update_id']}"
-    return f"{bot.id}:{message['chat']['id']}:{number}"
+    return message_id(bot, message["chat"]["id"], number)
+
+
+def message_id(bot: Bot, chat: int | str, number: int | str) -> str:
+    return f"{bot.id}:{chat}:{number}"
 
 
 def _moved(message: Message) -> Moved | None:
@@ -216,7 +259,10 @@ async def _message(message: Message, event_id: str, bot: Bot) -> Inbound | Unrea
             return None
         return Unreadable(id=event_id, target=_target(message), sender=sender, notice=_NOTICE)
     mentioned = False
-    if group:
+    if origin := message.get("forward_origin"):
+        # Our name or a command in it is not the forwarder's call.
+        text = forward(text, _first_author(origin).name)
+    elif group:
         text, mentioned = await _addressed(message, text, bot)
     elif text.startswith("/") and (command := _COMMAND.match(text)):
         text = command[1] + text[command.end() :]
@@ -229,6 +275,51 @@ async def _message(message: Message, event_id: str, bot: Bot) -> Inbound | Unrea
         mentioned=mentioned,
         attachments=attachments,
         album=message.get("media_group_id"),
+        quotes=_quotes(message, bot),
+        forwarded=origin is not None,
+        handle="" if group else str(message["message_id"] or ""),
+    )
+
+
+def _quotes(message: Message, bot: Bot) -> tuple[Quote, ...]:
+    quoted = message.get("reply_to_message") or message.get("external_reply")
+    if not quoted or "forum_topic_created" in quoted:
+        return ()
+    # The sender may have picked out a passage. Of another chat's message there is only that.
+    text = message["quote"]["text"] if "quote" in message else _text(quoted)
+    text = with_files(text, [each.name for each in _attachments(quoted)])
+    if origin := quoted.get("forward_origin"):
+        text = forward(text, _first_author(origin).name)
+    quote_id = ""
+    if "origin" in quoted:
+        author = _first_author(quoted["origin"])
+    else:
+        author = _author(quoted) or Sender("")
+        quote_id = message_id(bot, message["chat"]["id"], quoted.get("message_id", 0))
+    ours = author.id == str(bot.id)
+    return (Quote(text=text or None, name=author.name, ours=ours, id=quote_id, author=author.id),)
+
+
+def _first_author(origin: Origin) -> Sender:
+    if chat := origin.get("sender_chat") or origin.get("chat"):
+        return _chat(chat)
+    user = origin.get("sender_user")
+    return _person(user) if user else Sender("", origin.get("sender_user_name"))
+
+
+def _reaction(reacted: Reacted, update: Update, bot: Bot) -> Reaction | None:
+    chat, user = reacted.get("actor_chat"), reacted.get("user")
+    if not (sender := _chat(chat) if chat else user and _person(user)):
+        return None
+    signs = reacted["new_reaction"]
+    return Reaction(
+        id=f"{bot.id}:reaction:{reacted['date']}:{update['update_id']}",
+        target=_target(reacted),
+        sender=sender,
+        to=message_id(bot, reacted["chat"]["id"], reacted["message_id"]),
+        added=tuple(as_emoji(each.get("emoji", "")) or custom(each["type"]) for each in signs),
+        replaces=True,
+        group=reacted["chat"]["type"] != "private",
     )
 
 
@@ -258,12 +349,22 @@ def _target(message: Placed, *, quote: bool = False) -> Target:
 
 
 def _sender(message: Message) -> Sender | None:
-    # With a sender_chat, `from` is a placeholder bot that many people share.
-    if chat := message.get("sender_chat"):
-        automatic = message.get("is_automatic_forward")
-        return None if automatic else Sender(str(chat["id"]), chat.get("title"))
+    """None for a bot, and for a channel's post that Telegram copies to its group."""
+    if "sender_chat" in message:
+        return None if message.get("is_automatic_forward") else _author(message)
     user = message.get("from")
     return None if user is None or user.get("is_bot") else _person(user)
+
+
+def _author(message: Content) -> Sender | None:
+    # With a sender_chat, `from` is a placeholder bot that many people share.
+    if chat := message.get("sender_chat"):
+        return _chat(chat)
+    return _person(message["from"]) if "from" in message else None
+
+
+def _chat(chat: Chat) -> Sender:
+    return Sender(str(chat["id"]), chat.get("title"))
 
 
 def _person(user: User) -> Sender:
@@ -289,7 +390,7 @@ def _attachments(message: Mapping[str, Any]) -> tuple[Attachment, ...]:
     return ()
 
 
-def _text(message: Message) -> str:
+def _text(message: Content) -> str:
     if text := message.get("text") or message.get("caption"):
         entities = message.get("entities") or message.get("caption_entities")
         if not entities:

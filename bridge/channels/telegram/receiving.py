@@ -13,7 +13,7 @@ from bridge.channels.base import ChannelError, Deferred, Inbox, Received, Refuse
 from bridge.channels.telegram import events
 from bridge.channels.telegram.bot import Bot, Rejection
 from bridge.channels.telegram.events import KINDS, NUMBERED, UPDATE, Update
-from bridge.channels.telegram.sending import TelegramChannel
+from bridge.channels.telegram.reacting import ReactingChannel
 from bridge.values.errors import InvalidRequestError, UnauthorizedError, UnavailableError
 from bridge.values.json_text import json_value
 
@@ -30,7 +30,7 @@ _CANNOT_POLL = (
 _TAKEN = f"the bot has a webhook that is not this route's: {_REMOVE_WEBHOOK}, or use another bot"
 
 
-class WebhookChannel(TelegramChannel):
+class WebhookChannel(ReactingChannel):
     """Takes webhooks at a URL that the operator has registered."""
 
     redelivers = True
@@ -100,7 +100,7 @@ class RegisteringChannel(WebhookChannel):
         )
 
 
-class PollingChannel(TelegramChannel):
+class PollingChannel(ReactingChannel):
     async def listen(self, inbox: Inbox) -> None:
         # An offset confirms the batch just stored, and is never kept: after an idle week the ids
         # restart at random, and an old offset would confirm updates that nobody has seen.

@@ -25,6 +25,8 @@ _CAPTION_LIMIT = 1024
 _MAX_DOWNLOAD_BYTES = 20 * 2**20
 _GENERAL_TOPIC = 1
 _ADDRESS = re.compile(r"(-?\d{1,19})(?:\s*:\s*(\d{1,10}))?", re.ASCII)
+# It opens the message, ahead of any that it quotes, so the answer need not be parsed.
+_SENT_ID = re.compile(rb'"message_id":\s*(\d+)')
 _ACCOUNT = Rate(interval_s=1 / 30, burst=30)
 _PRIVATE = Pace(address=Rate(interval_s=1, burst=3), account=_ACCOUNT)
 _GROUP = Pace(address=Rate(interval_s=3, burst=3), account=_ACCOUNT)
@@ -83,8 +85,8 @@ class TelegramChannel(EditedDrafts):
     async def send(self, outgoing: Outgoing) -> str | None:
         if outgoing.draft and _is_group(outgoing.target):
             return await super().send(outgoing)
-        await self._deliver(outgoing.target, outgoing.part)
-        return None
+        sent = _SENT_ID.search(await self._deliver(outgoing.target, outgoing.part))
+        return sent and self._named(outgoing.target, sent[1].decode())
 
     async def show_typing(self, target: Target) -> None:
         await self._bot.call("sendChatAction", _place(target) | {"action": "typing"})

@@ -14,9 +14,11 @@ from bridge.channels.twilio.config import WHATSAPP, Settings
 from bridge.channels.twilio.messaging import OPT_OUT_TYPES, TEXT_LIMIT, Form, Messaging, attachments
 from bridge.channels.twilio.rest import WINDOW_CLOSED, Rejection, encode
 from bridge.values.messages import Choice, Event, Inbound, Part, Press, Reply, Target
+from bridge.values.quotes import Quote, forward
 
 # Tells our buttons from those of the account's other templates, whose presses are plain text.
 _OURS = "choice:"
+_FORWARDED = ("Forwarded", "FrequentlyForwarded")
 _PLACE = ("Label", "Address", "Latitude", "Longitude")
 
 
@@ -113,15 +115,26 @@ class WhatsAppChannel(Messaging):
         text, files = form.get("Body", ""), attachments(form, voice=True)
         if form.get("Latitude"):
             text = f"{text}\n{whatsapp_rules.location(*map(form.get, _PLACE))}".lstrip()
-        if not address or not (text or files) or form.get("MessageType") == "reaction":
+        about = form.get("OriginalRepliedMessageSid")
+        if form.get("MessageType") == "reaction":
+            return (
+                whatsapp_rules.reaction(sid, target, author, about, text)
+                if address and about
+                else None
+            )
+        if not address or not (text or files):
             return None
+        forwarded = any(form.get(name, "").lower() == "true" for name in _FORWARDED)
+        ours = self._is_ours(form.get("OriginalRepliedMessageSender", "")) if about else False
         return Inbound(
             id=sid,
             target=target,
             sender=author,
-            text=text,
+            text=forward(text) if forwarded else text,
             attachments=files,
             aliases=aliases,
+            quotes=(Quote(id=about, ours=ours),) if about else (),
+            forwarded=forwarded,
             keyword=OPT_OUT_TYPES.get(form.get("OptOutType", "")),
         )
 

@@ -29,6 +29,7 @@ from bridge.values.messages import (
     Target,
     Unreadable,
 )
+from bridge.values.quotes import Quote, forward
 from bridge.values.tokens import read_token
 
 # `from` is a keyword, so it cannot be declared in a class body.
@@ -94,9 +95,20 @@ class Unsupported(TypedDict, total=False):
     type: str
 
 
+class Context(Authored, total=False):
+    id: str
+    forwarded: bool
+    frequently_forwarded: bool
+
+
+class Reacted(TypedDict, total=False):
+    message_id: Required[str]
+    emoji: str
+
+
 class Content(TypedDict, total=False):
     type: Required[str]
-    context: Authored
+    context: Context
     text: Text
     image: Media
     audio: Media
@@ -123,6 +135,7 @@ class Message(Authored, Content, total=False):
     interactive: Interactive
     edit: Edited
     revoke: Revoked
+    reaction: Reacted
     system: System
     unsupported: Unsupported
 
@@ -282,6 +295,9 @@ def _event(message: Message, contact: Contact, ours: str) -> Event | None:
     target = Target(address, details)
     if revoked := message.get("revoke"):
         return Retraction(original=revoked["original_message_id"], address=address)
+    if reacted := message.get("reaction"):
+        to, emoji = reacted["message_id"], reacted.get("emoji", "")
+        return whatsapp_rules.reaction(message["id"], target, sender, to, emoji, group=bool(group))
     if picked := _picked(message):
         return Press(
             id=message["id"],
@@ -298,7 +314,11 @@ def _event(message: Message, contact: Contact, ours: str) -> Event | None:
         if group or message.get("unsupported", message).get("type") in _UNSPOKEN:
             return None
         return Unreadable(id=message["id"], target=target, sender=sender, notice=_NOTICE)
-    text, mentioned = _addressed(content, text, ours) if group and ours else (text, False)
+    context, mentioned = content.get("context", {}), False
+    if forwarded := bool(context.get("forwarded") or context.get("frequently_forwarded")):
+        text = forward(text)
+    elif group and ours:
+        text, mentioned = _addressed(content, text, ours)
     inbound = Inbound(
         id=message["id"],
         target=target,
@@ -308,8 +328,18 @@ def _event(message: Message, contact: Contact, ours: str) -> Event | None:
         mentioned=mentioned,
         attachments=attachments,
         aliases=aliases,
+        quotes=() if forwarded else _quotes(context, ours),
+        forwarded=forwarded,
+        handle=edited["original_message_id"] if edited else "",
     )
     return Edit(original=edited["original_message_id"], message=inbound) if edited else inbound
+
+
+def _quotes(context: Context, ours: str) -> tuple[Quote, ...]:
+    """WhatsApp gives only the id, and has no way to ask for the text."""
+    if "id" not in context:
+        return ()
+    return (Quote(id=context["id"], ours=bool(ours) and context.get("from") == ours),)
 
 
 def _content(content: Content) -> tuple[str, tuple[Attachment, ...]]:

@@ -7,14 +7,14 @@ from urllib.parse import parse_qsl
 from bridge.channels.base import Ack, ChannelContext, ChannelError, Received, Webhook
 from bridge.channels.whatsapp import events
 from bridge.channels.whatsapp.config import Settings, Template
-from bridge.channels.whatsapp.sending import Sending
+from bridge.channels.whatsapp.reacting import Reacting
 from bridge.values.errors import UnauthorizedError
 
 # The narrowest of a number's callback URLs is the one that Meta uses.
 _CALLBACKS = ("phone_number", "whatsapp_business_account", "application")
 
 
-class WhatsAppChannel(Sending):
+class WhatsAppChannel(Reacting):
     redelivers = True
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:

@@ -9,6 +9,7 @@ It needs no particular test runner: a broken promise is an AssertionError.
 """
 
 from bridge.testing.contract import cards as cards
+from bridge.testing.contract import context as context
 from bridge.testing.contract.case import Case, Check, WebhookCase, run
 from bridge.testing.contract.promises import checks
 

@@ -195,9 +195,12 @@ class Trial:
         await self.shows(*before, text)
         return message
 
+    async def records(self) -> list[dict[str, Any]]:
+        return list((await self._thread_door("GET", "transcript"))["items"])
+
     async def deliveries(self) -> list[str | None]:
         """How far the reply of each record has got. "sent" covers the provider's "accepted"."""
-        records = (await self._thread_door("GET", "transcript"))["items"]
+        records = await self.records()
         states = [record["delivery"] and record["delivery"]["status"] for record in records]
         return ["sent" if state == "accepted" else state for state in states]
 
