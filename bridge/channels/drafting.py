@@ -1,7 +1,6 @@
 """Drafts for providers where a draft is a real message, edited as the reply grows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import ClassVar
 
@@ -15,7 +14,7 @@ class EditedDrafts(ABC):
 
     dialect: formatting.Dialect
     text_limit: int
-    no_buttons: ClassVar[Mapping[str, object]] = {}
+    no_buttons: ClassVar[dict[str, object]] = {}
     """What an edit has to say, where it would otherwise leave a message's buttons."""
 
     async def send(self, outgoing: Outgoing) -> str | None:

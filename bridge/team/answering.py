@@ -88,6 +88,8 @@ class TeamAnswers:
         if isinstance(event, Press):
             found = _PRESS.fullmatch(event.value)
             return found and _Attempt(found[1], pressed=int(found[2]))
+        if event.forwarded or event.kind != "message":
+            return None
         here = [team for team in teams.values() if team.meets_at(event.target)]
         if found := _COMMAND.fullmatch(event.text):
             # Elsewhere on the route, and from anyone else, these are just a customer's words.
@@ -98,8 +100,8 @@ class TeamAnswers:
 
 
 def _approver(team: Team, event: Inbound | Press) -> str | None:
-    own_chat = () if event.group else (event.target.address, *getattr(event, "aliases", ()))
-    return team.approver(event.sender, own_chat)
+    aliases = event.aliases if isinstance(event, Inbound) else ()
+    return team.approver(event.sender, () if event.group else (event.target.address, *aliases))
 
 
 def _implied(tx: Tx, here: list[Team], message: Inbound) -> _Attempt | None:
@@ -145,7 +147,10 @@ def _last_talk(tx: Tx, team: Team, message: Inbound) -> float:
 
 def _replied_to(message: Inbound) -> list[str]:
     """The ids of the messages that it quotes, or in whose thread it is."""
-    return list(filter(None, [message.target.details.get("thread")]))
+    quoted = [quote.id for quote in message.quotes if quote.id]
+    # Where messages are numbered by chat, an event's id has the chat ahead of that number.
+    numbers = [each.rpartition(":")[2] for each in quoted]
+    return list(filter(None, {message.target.details.get("thread"), *quoted, *numbers}))
 
 
 def _picks_a_choice(tx: Tx, post: PostRow, text: str) -> bool:

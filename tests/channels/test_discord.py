@@ -11,11 +11,18 @@ from structlog.testing import capture_logs
 from yarl import URL
 
 from bridge.channels import base
-from bridge.channels.base import BadCredentials, Deferred, Refused, ServerFault, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    Deferred,
+    Outgoing,
+    Refused,
+    ServerFault,
+    UnknownOutcome,
+)
 from bridge.channels.discord import DiscordConfig, backfill
 from bridge.channels.discord import listening as stream
 from bridge.values.errors import InvalidRequestError, UnavailableError
-from bridge.values.messages import Choice, File, Reply, Retraction, Sender, Target, Unreadable
+from bridge.values.messages import Choice, File, Part, Reply, Retraction, Sender, Target, Unreadable
 from tests.support.discord import BOT, BOT_ROLE, CHANNEL, GUILD, MESSAGE_CONTENT, TOKEN, FakeDiscord
 from tests.support.driving import Inbox, deliver, listening
 
@@ -425,6 +432,13 @@ class TestSending:
             await deliver(channel, ROOM, "hi", key="a" * 20)
         await deliver(channel, ROOM, "hi", key="a" * 20)
         assert discord.texts(CHANNEL) == ["hi"]
+
+    async def test_a_rewritten_message_loses_its_buttons(self, channel, discord):
+        target, [part] = channel.target("7"), channel.render(Reply("Which?", YES_NO))
+        outgoing = Outgoing(key="0" * 24, target=target, part=part, message_id="", thread_id="")
+        await channel.rewrite(target, Part("Answered"), await channel.post(outgoing))
+        [shown] = discord.sent[7]
+        assert (shown["content"], shown["components"]) == ("Answered", [])
 
     async def test_choices_are_rows_of_buttons_or_else_numbered(self, channel, discord):
         for count in (7, 26):

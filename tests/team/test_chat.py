@@ -137,7 +137,6 @@ async def test_a_post_that_someone_deleted_gets_a_follow_up(desk, chat):
 
 
 @pytest.mark.parametrize("way", ["reply", "command"])
-@on_slack
 async def test_an_open_question_is_answered_in_words_and_starts_no_turn(desk, chat, way):
     async with desk(**chat.tables(allow="everyone", groups="all")) as chat.gateway:
         other, paused = [await chat.gateway.say("open", user=user) for user in ("amy", "user")]
@@ -154,7 +153,6 @@ async def test_an_open_question_is_answered_in_words_and_starts_no_turn(desk, ch
         assert await office_threads(chat.gateway) == []
 
 
-@on_slack
 async def test_talk_in_the_chat_answers_nothing(desk, chat):
     async with desk(**chat.tables(allow="everyone", groups="mention")) as chat.gateway:
         post = await chat.posted(paused := await chat.gateway.say("refund 40"))
@@ -205,7 +203,6 @@ async def test_a_yes_that_may_be_meant_for_the_agent_approves_nothing(desk, sms)
         assert (await record(sms.gateway, paused.message_id))["status"] == "paused"
 
 
-@on_slack
 async def test_a_hand_off_links_to_the_console_with_no_address(desk, chat):
     async with desk(**chat.tables(allow="everyone", groups="mention"), public_url=URL) as gateway:
         chat.gateway = gateway

@@ -31,7 +31,7 @@ class DiscordChannel(EditedDrafts):
     text_limit = components.TEXT_CHARS
     typing_lasts_s = 10.0
     draft_interval_s = 1.5
-    no_buttons: ClassVar = {"components": []}
+    no_buttons: ClassVar[dict[str, object]] = {"components": []}
 
     def __init__(self, rest: Rest, link_previews: bool) -> None:
         self._rest = rest

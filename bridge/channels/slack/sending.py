@@ -25,7 +25,7 @@ class SlackChannel(EditedDrafts):
     text_limit = 4000
     typing_lasts_s = 120.0
     draft_interval_s = 1.5
-    no_buttons: ClassVar = {"blocks": []}
+    no_buttons: ClassVar[dict[str, object]] = {"blocks": []}
 
     def __init__(self, api: WebApi, link_previews: bool) -> None:
         self._api = api
