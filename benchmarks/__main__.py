@@ -10,6 +10,7 @@ BENCHMARKS = [
     ["streaming"],
     ["team"],
     ["replies"],
+    ["schedules"],
     ["agents"],
     ["history"],
     ["erasure"],
