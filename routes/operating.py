@@ -14,6 +14,7 @@ from bridge.values.cards import Button, Card
 from bridge.values.errors import ConflictError, ForbiddenError, NotFoundError
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import File, Reply, Target
+from bridge.values.templates import NamedTemplate
 from bridge.values.validation import fold
 
 from .door import CONVERSATION, THREAD, Call, Doors, Input, InThread, Paged, RowId
@@ -46,6 +47,18 @@ class OperatorSend(Addressed):
     id: Short | None = None
     send_at: AwareDatetime | None = None
     expect: Expected | None = None
+    template: NamedTemplate | None = None
+    """On WhatsApp, what is sent. Any `text` is what the history has in its place."""
+
+    @model_validator(mode="after")
+    def _template_stands_alone(self) -> Self:
+        if self.template and (self.cards or self.suggestions or self.files):
+            raise ValueError("a template takes no cards, suggestions or files")
+        if self.template and self.template.carries:
+            raise ValueError("template.variables: {reply} is for an event's reply")
+        if self.template and not self.text.strip():
+            self.text = self.template.in_words()
+        return self
 
     @model_validator(mode="after")
     def _not_too_far_ahead(self) -> Self:
@@ -145,11 +158,13 @@ async def send_as_operator(call: Call, body: OperatorSend) -> Record:
         send_at=body.send_at,
         expect=body.expect,
         operator=call.caller.operator,
+        template=body.template,
     )
     record = await call.gateway.records.get(record_id or 0)
     record = own_or_erased(route, record, record_id, thread_id)
-    sent = record.answer, tuple(record.cards), tuple(record.suggestions)
-    if record.answer is not None and sent != (reply.text, reply.cards, reply.suggestions):
+    sent = record.answer, tuple(record.cards), tuple(record.suggestions), record.template
+    meant = reply.text, reply.cards, reply.suggestions, body.template
+    if record.answer is not None and sent != meant:
         raise IdReusedError
     if record.status == "accepted":
         call.status = 202

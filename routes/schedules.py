@@ -10,6 +10,7 @@ from bridge.threads.schedules import ListedSchedule
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.schedules import When
+from bridge.values.templates import NamedTemplate
 
 from .door import THREAD, Call, Doors, InThread
 from .messages import IdReusedError, Short, WaitSeconds, own_or_erased
@@ -27,6 +28,8 @@ class NewEvent(Addressed):
     cron: str | None = None
     zone: Short | None = None
     """By default the route's `timezone`."""
+    template: NamedTemplate | None = None
+    """On WhatsApp: what the reply goes in, if the 24 hours are over."""
     wait_seconds: WaitSeconds = 0
 
     @property
@@ -55,7 +58,9 @@ class Unscheduled(BaseModel):
 async def send_event(call: Call, body: NewEvent) -> Record:
     """Wake a thread's agent with an event: now, later, or again and again."""
     route, events = await call.route(), call.gateway.events
-    event = AppEvent(route, await body.recipient(call), body.text, body.id, body.when)
+    event = AppEvent(
+        route, await body.recipient(call), body.text, body.id, body.when, body.template
+    )
     row_id, thread_id = await events.send(event)
     record = own_or_erased(route, await events.record(row_id, body.wait_seconds), row_id, thread_id)
     if record.text not in (None, body.text):

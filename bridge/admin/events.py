@@ -51,6 +51,7 @@ from bridge.values.errors import (
 )
 from bridge.values.messages import Sender, Target
 from bridge.values.schedules import When, plan
+from bridge.values.templates import NamedTemplate
 
 _LATEST_WRITTEN = (
     select(records.c.envelope_ref)
@@ -70,6 +71,7 @@ class AppEvent:
     key: str | None = None
     """Makes a retry safe."""
     when: When | None = None
+    template: NamedTemplate | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -113,6 +115,7 @@ class Events:
     def _store(self, tx: Tx, event: AppEvent) -> tuple[int, Place, News]:
         route, config = event.route, event.route.config
         place, envelope, sender = _recipient(tx, route, event.to)
+        envelope.template = route.checked(event.template)
         digest, news = (
             tx.digest("event", route.name, place.address, event.key or ""),
             News(place.thread),

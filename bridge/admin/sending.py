@@ -56,6 +56,7 @@ from bridge.threads.records import (
 from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
 from bridge.values.messages import File, Part, Reply, Target
+from bridge.values.templates import NamedTemplate
 from bridge.values.tokens import with_tokens
 
 # Each has a transaction of its own, and a crowd of them must not keep turns from the store.
@@ -109,6 +110,7 @@ class Sending:
         send_at: datetime | None = None,
         operator: str | None = None,
         expect: Expected | None = None,
+        template: NamedTemplate | None = None,
     ) -> tuple[int | None, str]:
         """Returns the record's id and its thread's. A `key` makes a retry safe."""
         reply = with_tokens(said if isinstance(said, Reply) else Reply(said))
@@ -116,6 +118,7 @@ class Sending:
             check_text(reply.text)
         store = self.store
         place, envelope = await store.transact(reach, route, to)
+        envelope.template = route.checked(template)
         due_at = send_at.timestamp() if send_at and send_at.timestamp() > store.clock() else None
         named = to.digest if isinstance(to, ThreadName) else place.thread
         send = _Send(
@@ -251,7 +254,7 @@ class Sending:
         if not scheduled:
             waits.attend(tx, record.generation_id)
         queued.precedence = (Precedence.SCHEDULED if scheduled else Precedence.OPERATOR).value
-        return queue_replies(tx, [queued], self.delivery.claim_s)[0] if parts else None
+        return queue_replies(tx, [queued], self.delivery.claim_s)[0] if queued.parts else None
 
 
 def _store_the_rest(tx: Tx, owner: int, reply: Reply, operator: str | None) -> Work:

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 
 from bridge.values.errors import BridgeError
 from bridge.values.messages import Attachment, Event, File, Inbound, Part, Reply, Sender, Target
+from bridge.values.templates import NamedTemplate
 from bridge.values.waits import safe_wait_s
 
 if TYPE_CHECKING:
@@ -65,6 +66,15 @@ class UnknownOutcome(ChannelError):
 class ServerFault(UnknownOutcome):
     """The provider broke, and had probably done nothing. That is an outage, which is outlasted
     like one, except on a route that would rather hold a part than risk a second copy."""
+
+
+class SentInPart(Exception):
+    """No failure: a part has turned out to need several calls, and the first has been made. The
+    rest keeps the part's place, so a later failure repeats nothing."""
+
+    def __init__(self, provider_id: str, sent: Part, rest: Part) -> None:
+        super().__init__("a part was sent only in part")
+        self.provider_id, self.sent, self.rest = provider_id, sent, rest
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -124,6 +134,8 @@ class Outgoing:
     thread_id: str
     draft: str | None = None
     """The handle of a streamed draft that this part replaces."""
+    may_divide: bool = False
+    """Whether the caller takes `SentInPart`."""
     file_url: str | None = None
     """A signed, short-lived public URL of `part.file`, when `BRIDGE_PUBLIC_URL` is set."""
 
@@ -299,6 +311,13 @@ class Completes(Protocol):
 
         A worker calls it before each run, so it must be quick when there is nothing to ask.
         """
+
+
+@runtime_checkable
+class SendsTemplates(Protocol):
+    def check_template(self, template: NamedTemplate) -> None:
+        """Raises InvalidRequestError for one that could never be sent. A part that names one has
+        it in its `extra`, for `bridge.values.templates.unmarked`."""
 
 
 @runtime_checkable

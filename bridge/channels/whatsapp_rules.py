@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel, ConfigDict, Field
 
 from bridge.channels import formatting, phones
-from bridge.channels.base import Rate, Refused
+from bridge.channels.base import Rate
 from bridge.channels.parts import render_parts
 from bridge.values.cards import Button
 from bridge.values.emoji import as_emoji
@@ -96,12 +96,6 @@ def button_labels(choices: Sequence[Choice]) -> list[str] | None:
 
 def choices_of(buttons: Sequence[Button]) -> list[Choice]:
     return [Choice(each.label, each.token) for each in buttons if each.token]
-
-
-def check_drawable(target: Target, template: Template | None) -> None:
-    """Such a part has a form in plain text, which the template can carry."""
-    if template and not window_is_open(target):
-        raise Refused("buttons and cards go only within 24 hours of the person's last message")
 
 
 def render(reply: Reply, limit: int, buttons: object, *, numbered: bool) -> list[Part]:

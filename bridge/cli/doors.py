@@ -65,6 +65,25 @@ def typed_time(context: click.Context, _: click.Parameter, typed: str | None) ->
         raise click.BadParameter("write it like 2030-01-31T09:00 or 2030-01-31T09:00Z") from None
 
 
+def with_template(command: Any) -> Any:
+    """The options that `template_in` takes."""
+    for option in (
+        click.option("--variable", "variables", multiple=True, help="Its next variable."),
+        click.option("--language", help="The template's, such as en_US."),
+        click.option("--template", help="On WhatsApp, an approved template's name."),
+    ):
+        command = option(command)
+    return command
+
+
+def template_in(options: Json) -> Json | None:
+    """Takes them out."""
+    name, language, variables = map(options.pop, ("template", "language", "variables"))
+    if not name and (language or variables):
+        raise click.UsageError("--language and --variable go with --template")
+    return {"name": name, "language": language, "variables": variables} if name else None
+
+
 def recipient(to: str) -> Json:
     return {"thread_id" if to.strip().startswith("bridge:") else "address": to}
 

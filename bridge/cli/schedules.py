@@ -12,9 +12,11 @@ from bridge.cli.doors import (
     json_option,
     recipient,
     segment,
+    template_in,
     text_or_stdin,
     typed_time,
     waits,
+    with_template,
 )
 from bridge.cli.records import report_record
 from bridge.cli.terminal import (
@@ -36,6 +38,7 @@ from bridge.cli.terminal import (
 @click.option("--at", "time", help="Wake it later; in --zone, or else local time unless zoned.")
 @click.option("--cron", help='Wake it again and again, as in "0 9 * * mon-fri".')
 @click.option("--zone", help="Such as Europe/Berlin. A cron's default is the route's.")
+@with_template
 @waits(30, "for the answer", 600)
 @id_option
 @json_option
@@ -51,6 +54,7 @@ def event(
     **body: Any,
 ) -> None:
     """Wake the agent with an event. TO is a thread id or an address; a TEXT of - is stdin."""
+    body["template"] = template_in(body)
     body |= recipient(to) | {"id": key, "wait_seconds": 0 if time or body["cron"] else wait}
     body["at"] = time if body["zone"] else typed_time(context, event.params[0], time)
     with progress("Waiting for the answer"):

@@ -21,9 +21,11 @@ from bridge.cli.doors import (
     recipient,
     segment,
     table_of,
+    template_in,
     text_or_stdin,
     typed_time,
     waits,
+    with_template,
     yes_option,
 )
 from bridge.cli.files import files_option, save, uploads
@@ -238,10 +240,12 @@ def delete(route: str, thread_id: str) -> None:
 @click.option("--suggest", "suggestions", multiple=True, help="Add a button. May be repeated.")
 @files_option
 @click.option("--at", "send_at", callback=typed_time, help="Send later; local time unless zoned.")
+@with_template
 @id_option
 @json_option
 def send(route: str, to: str, files: Sequence[Path], key: str | None, **fields: Any) -> None:
     """Write as the operator. TO is a thread id or an address; a TEXT of - is read from stdin."""
+    fields["template"] = template_in(fields)
     body = recipient(to) | fields | {"id": key, "files": uploads(files)}
     with progress("Sending"):
         record = call("POST", at(route, "thread/messages"), body)

@@ -320,14 +320,32 @@ def fall_back(tx: Tx, row: PartRow, reason: str | None) -> bool:
     values = contents.get(tx, [row.text_ref, row.extra_ref]) if not row.file_ref else {}
     if len(values) < 2 or not (plainer := decode_part(row, values).instead):
         return False
-    assert row.generation_id
-    contents.erase(tx, own_refs(row))
-    new = (encode_text(plainer.text), encode_extra(plainer))
-    text_ref, extra_ref = contents.put_some(tx, [(row.generation_id, value) for value in new])
-    refs = {"text_ref": text_ref, "extra_ref": extra_ref}
-    tx.run(_FALL_BACK, id=row.id, now=tx.now, reason=reason, **refs)
+    _replace_part(tx, row, plainer, reason)
     note_listed(tx, plainer.listed)
     return True
+
+
+def divide_part(tx: Tx, row: PartRow, sent: Part, rest: Part) -> PartRow:
+    """The rest keeps the row, and so its place. What was sent gets one of its own, still claimed,
+    for the provider's report on it."""
+    own = row._replace(id=next(tx.new_ids(1)), shares_text=False, **_stored(tx, row, sent))
+    insert_parts(tx, [own._asdict()])
+    _replace_part(tx, row, rest, None)
+    if row.hold_on == "any":
+        stop_parts(tx, read_parts(tx, [row.id]), "held", "it was held when some of it had left")
+    return own
+
+
+def _replace_part(tx: Tx, row: PartRow, part: Part, reason: str | None) -> None:
+    contents.erase(tx, own_refs(row))
+    tx.run(_FALL_BACK, id=row.id, now=tx.now, reason=reason, **_stored(tx, row, part))
+
+
+def _stored(tx: Tx, row: PartRow, part: Part) -> dict[str, Any]:
+    assert row.generation_id
+    owner, new = row.generation_id, (encode_text(part.text), encode_extra(part))
+    text_ref, extra_ref = contents.put_some(tx, [(owner, value) for value in new])
+    return {"text_ref": text_ref, "extra_ref": extra_ref}
 
 
 def hold_parts(tx: Tx, rows: Sequence[PartRow], reason: str) -> None:

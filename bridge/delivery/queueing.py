@@ -20,6 +20,7 @@ from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import thread_digest
 from bridge.threads.records import RecordRow
 from bridge.values.messages import Part, Target
+from bridge.values.templates import sent_as
 
 # With the routes that have an outage, so that an ordinary reply needs no statement for those.
 _BUSY = (
@@ -64,12 +65,15 @@ def reply_to(
 ) -> Queued:
     """A reply to a stored record, at the address that was fixed on it."""
     values = contents.get(tx, [record.thread_id_ref, record.envelope_ref])
+    envelope = Envelope.decode(values[record.envelope_ref])
+    if envelope.template and record.kind == "operator":
+        parts = sent_as(parts, envelope.template)
     return Queued(
         route=route,
         record_id=record.id,
         generation_id=record.generation_id,
         thread_id=values[record.thread_id_ref].decode(),
-        target=Envelope.decode(values[record.envelope_ref]).target,
+        target=envelope.target,
         envelope_ref=record.envelope_ref,
         parts=parts,
         text=text,

@@ -16,6 +16,7 @@ from bridge.channels.base import (
     EditsMessages,
     Outgoing,
     Refused,
+    SentInPart,
     ServerFault,
     Unavailable,
     UnknownOutcome,
@@ -179,6 +180,10 @@ class Delivery:
                         await _react(route, self._outgoing(claim))
                         return Outcome(claim, "sent")
                     provider_id = await route.channel.send(self._outgoing(claim))
+        except SentInPart as some:
+            return Outcome(
+                claim, "sent", provider_id=some.provider_id, halves=(some.sent, some.rest)
+            )
         except BadCredentials as error:
             return Outcome(claim, "deferred", str(error), cause="credentials")
         except Unavailable as error:
@@ -242,6 +247,7 @@ class Delivery:
             message_id=str(claim.record_id or ""),
             thread_id=claim.thread_id,
             draft=claim.draft,
+            may_divide=claim.record_id is not None,
             file_url=file_url,
         )
 

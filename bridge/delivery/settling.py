@@ -22,6 +22,7 @@ from bridge.delivery.outbox import (
     accept_part,
     count_failure,
     delete_parts,
+    divide_part,
     extend_claims,
     fall_back,
     keep_sent,
@@ -35,7 +36,7 @@ from bridge.store import Tx
 from bridge.store.sql import upsert
 from bridge.store.tables.outbox import early_reports, outbox
 from bridge.threads.provider_ids import sent_digest
-from bridge.values.messages import DeliveryReport
+from bridge.values.messages import DeliveryReport, Part
 
 GIVE_UP_S = 24 * 3600
 # A part that has outlasted a long outage is not given up at its first mishap.
@@ -67,6 +68,8 @@ class Outcome:
     """The channel's id of a post to the team's chat."""
     named: str | None = None
     """The provider's id for it, where no report will follow."""
+    halves: tuple[Part, Part] | None = None
+    """If only some of it was sent: that, and the rest."""
 
 
 class Settling:
@@ -134,7 +137,8 @@ def _record_all(tx: Tx, ended: list[tuple[PartRow, Outcome]], worked: set[str]) 
             reason = outcome.reason or ""
             outages[row.route] = note_failure(tx, outages.get(row.route), row, cause, reason)
         if outcome.provider_id:
-            _accept(tx, row, outcome.provider_id)
+            sent = divide_part(tx, row, *outcome.halves) if outcome.halves else row
+            _accept(tx, sent, outcome.provider_id)
         elif outcome.kind == "withheld":
             stop_parts(tx, [row], "discarded", outcome.reason)
         elif outcome.kind == "refused":

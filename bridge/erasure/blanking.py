@@ -15,7 +15,7 @@ from bridge.store.tables.threads import records, states
 from bridge.threads import schedules
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.copies import with_copies
-from bridge.threads.envelopes import Envelope
+from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.feedback import drop_feedback_on
 from bridge.threads.generations import GenerationRow
 from bridge.threads.ids import history_id, parse_id, record_of
@@ -131,6 +131,8 @@ def blank_ids(tx: Tx, generation: GenerationRow, ids: set[str], news: News) -> s
         if part == "reply" or record.kind == "operator":
             contents.erase(tx, [record.answer_ref, Work.decode(record.work).elements_ref])
             amend_records(tx, "answer_ref", {record.id: None})
+            if record.kind == "operator" and read_envelope(tx, record).template:
+                _blank_message(tx, record)
         elif not part.startswith("question") and record.text_ref:
             _blank_message(tx, record)
     withdraw_parts(tx, locked_parts(tx, record_ids=list(silenced)), REDACTED)

@@ -21,6 +21,7 @@ from bridge.channels.base import (
     HasOptOuts,
     Reacts,
     SendsSlowly,
+    SendsTemplates,
     ShowsDrafts,
     ShowsProgress,
     ShowsTyping,
@@ -40,6 +41,7 @@ from bridge.store.tables.routes import routes
 from bridge.values.errors import ConfigError, InvalidRequestError, NotFoundError, UnavailableError
 from bridge.values.failures import describe
 from bridge.values.messages import Part, Reply
+from bridge.values.templates import NamedTemplate
 from bridge.values.threads import check_route_name
 from bridge.values.validation import explain
 
@@ -99,6 +101,14 @@ class Route:
 
     def _draw(self, reply: Reply) -> Sequence[Part]:
         return self.cards.draw(reply) if self.cards else as_text(reply, self.channel.render)
+
+    def checked(self, template: NamedTemplate | None) -> NamedTemplate | None:
+        if template is None:
+            return None
+        if not isinstance(self.channel, SendsTemplates):
+            raise InvalidRequestError("only a WhatsApp route sends templates", code="wrong_channel")
+        self.channel.check_template(template)
+        return template
 
     def notice(self, text: str) -> Sequence[Part]:
         return self.channel.render(Reply(text)) if text else ()

@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 from bridge.store import Tx, contents
 from bridge.threads.records import RecordRow
 from bridge.values.messages import Attachment, Sender, Target, TurnKind
+from bridge.values.templates import NamedTemplate
 
 
 @dataclass(slots=True)
@@ -27,6 +28,7 @@ class Envelope:
     mentioned: bool = False
     forwarded: bool = False
     handle: str = ""
+    template: NamedTemplate | None = None
 
     def encode(self) -> bytes:
         target, sender = self.target, self.sender
@@ -60,6 +62,8 @@ class Envelope:
             stored["forwarded"] = True
         if self.handle:
             stored["id"] = self.handle
+        if self.template:
+            stored["template"] = self.template.as_json()
         return to_json(stored)
 
     @classmethod
@@ -80,6 +84,7 @@ class Envelope:
             mentioned="mentioned" in named,
             forwarded="forwarded" in named,
             handle=named.get("id", ""),
+            template=NamedTemplate(**named["template"]) if "template" in named else None,
         )
 
 

@@ -27,6 +27,7 @@ from bridge.threads.work import Asked, Outcome, Work
 from bridge.values.cards import Button, Card
 from bridge.values.failures import Error
 from bridge.values.messages import Sender, TurnKind
+from bridge.values.templates import NamedTemplate
 from bridge.values.times import maybe_moment, moment
 
 DeliveryStatus = Literal[
@@ -124,6 +125,8 @@ class Record(BaseModel):
     interim: list[str] = []
     """What the agent sent ahead of its answer."""
     interim_elements: list[InterimElements] = []
+    template: NamedTemplate | None = None
+    """The one that an operator's send or an event has named."""
     answer: str | None = None
     cards: list[Card] = []
     suggestions: list[Button] = []
@@ -218,6 +221,7 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
             for ref, its in work.interim_elements
             if its in values
         ],
+        template=envelope.template,
         answer=said if is_answer else None,
         cards=list(reply.cards) if reply else [],
         suggestions=list(reply.suggestions) if reply else [],

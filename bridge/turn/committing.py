@@ -44,6 +44,7 @@ from bridge.turn.reacting import commit_reaction
 from bridge.turn.scheduling import save_schedules
 from bridge.values.failures import Error
 from bridge.values.messages import Part, Reply
+from bridge.values.templates import with_fallback
 
 _SOON_S = 15
 _WITH_A_NOTICE = ("failed", "refused", "waiting")
@@ -303,7 +304,9 @@ def _count_tokens(tx: Tx, results: list[Result]) -> None:
 
 
 def _reply(result: Result, text_ref: int | None) -> Queued:
-    begun, record = result.begun, result.begun.record
+    begun, record, parts = result.begun, result.begun.record, result.parts
+    if template := begun.inputs.said[-1].envelope.template:
+        parts = with_fallback(parts, template, answer=result.status in ("answered", "paused"))
     return Queued(
         route=begun.route,
         record_id=record.id,
@@ -311,7 +314,7 @@ def _reply(result: Result, text_ref: int | None) -> Queued:
         thread_id=begun.thread_id,
         target=begun.inputs.said[-1].envelope.target,
         envelope_ref=record.envelope_ref,
-        parts=result.parts,
+        parts=parts,
         text=result.text,
         text_ref=text_ref,
         trace=record.trace,

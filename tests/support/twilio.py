@@ -27,11 +27,12 @@ TOKEN = "auth-token-violet"
 NUMBER = "+14155550100"
 HOOK = "https://bridge.example/hooks/support"
 TEMPLATE_SID = "HX" + "1" * 32
+ORDER_SID = "HX" + "3" * 32
 TWO_BUTTONS_SID = "HX" + "2" * 32
 
 _BASIC = "Basic " + base64.b64encode(f"{ACCOUNT_SID}:{TOKEN}".encode()).decode()
 _ACCOUNT = f"/2010-04-01/Accounts/{ACCOUNT_SID}"
-_VARIABLES = {TEMPLATE_SID: {"1"}, TWO_BUTTONS_SID: set("12345")}
+_VARIABLES = {TEMPLATE_SID: {"1"}, TWO_BUTTONS_SID: set("12345"), ORDER_SID: set("12")}
 
 
 class FakeTwilio(ScriptedServer):
@@ -174,8 +175,9 @@ class FakeTwilio(ScriptedServer):
         _require(chat not in self.opted_out, 21610)
         _require(re.match("https?://", fields.get("StatusCallback", HOOK)), 21609)
         if "ContentSid" in fields:
-            variables = json.loads(fields["ContentVariables"])
+            variables = json.loads(fields.get("ContentVariables", "{}"))
             _require(set(variables) == _VARIABLES.get(fields["ContentSid"]), 21656)
+            _require(all(variables.values()), 21656)
             _require(not re.search(r"[\n\t]| {5}", "|".join(variables.values())), 21656)
         elif "MediaUrl" in fields:
             _require(re.match("https?://", fields["MediaUrl"]), 21620)

@@ -28,7 +28,12 @@ ACCOUNT_ID = "102290129340398"
 NUMBER = "+14155550100"
 TEMPLATE = {"name": "follow_up", "language": "en_US"}
 
-_TEMPLATE_WORDS = "A reply from our desk: {}. Write back to go on."
+_TEMPLATES = {
+    ("follow_up", "en_US"): "A reply from our desk: {}. Write back to go on.",
+    ("order_update", "en_US"): "About order {}: {}. Thank you.",
+    ("order_update", "de"): "Zu Bestellung {order}: {news}. Danke.",
+    ("hello_world", "en_US"): "Hello!",
+}
 _UPLOAD_MB = {"image/jpeg": 5, "image/png": 5, "video/mp4": 16, "audio/ogg": 16, "audio/mpeg": 16}
 _UPLOAD_MB |= {"text/plain": 100, "application/pdf": 100}
 
@@ -308,9 +313,14 @@ def _check_carousel(cards):
 
 
 def _check_template(template):
-    named = {"name": template["name"], "language": template["language"]["code"]}
-    _require(named == TEMPLATE, 132001, 404)
-    text = _text({"template": template})
-    _require(text, 132000)
-    _require(not re.search(r"[\n\t]| {5}", text), 132018)
-    _require(units(_TEMPLATE_WORDS.format(text)) <= 1024, 132005)
+    words = _TEMPLATES.get((template["name"], template["language"]["code"]))
+    _require(words, 132001, 404)
+    parameters = [each for part in template.get("components", ()) for each in part["parameters"]]
+    names = re.findall(r"{(\w*)}", words)
+    _require(len(parameters) == len(names), 132000)
+    named = {each.get("parameter_name"): each["text"] for each in parameters}
+    _require(not any(names) or named.keys() == set(names))
+    texts = [each["text"] for each in parameters]
+    _require(all(texts), 131008)
+    _require(not re.search(r"[\n\t]| {5}", "|".join(texts)), 132018)
+    _require(units(re.sub(r"{\w*}", "", words) + "".join(texts)) <= 1024, 132005)

@@ -12,7 +12,8 @@ WHATSAPP = "whatsapp:"
 SHORT_CODE = re.compile(r"[0-9]{3,6}")
 
 _SECRET = credential(".+", "not be empty, and must be one line")
-ContentSid = Annotated[str, Field(pattern=r"^HX[0-9a-fA-F]{32}$")]
+CONTENT_SID = r"^HX[0-9a-fA-F]{32}$"
+ContentSid = Annotated[str, Field(pattern=CONTENT_SID)]
 
 
 class Template(whatsapp_rules.Template):
@@ -31,6 +32,8 @@ class Settings(ChannelConfig):
     webhook_url: AnyHttpUrl | None = None
     region: phones.Region | None = None
     template: Template | None = None
+    templates: dict[str, dict[str, ContentSid]] = Field(default_factory=dict)
+    """By name and language, for sends and events to name."""
     button_templates: dict[Annotated[int, Field(ge=1, le=3)], ContentSid] = Field(
         default_factory=dict
     )
@@ -55,6 +58,6 @@ class Settings(ChannelConfig):
 
     @model_validator(mode="after")
     def _templates_are_for_whatsapp(self) -> Self:
-        if (self.template or self.button_templates) and not self.on_whatsapp:
+        if (self.template or self.templates or self.button_templates) and not self.on_whatsapp:
             raise ValueError(f"templates are for WhatsApp, whose number starts with {WHATSAPP}")
         return self

@@ -1,6 +1,7 @@
 """WhatsApp, through Twilio."""
 
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 from yarl import URL
 
 from bridge.channels import drawing, formatting, phones, whatsapp_rules
-from bridge.channels.base import Outgoing, Pace
+from bridge.channels.base import Outgoing, Pace, Refused
 from bridge.channels.network import Network
-from bridge.channels.twilio.config import WHATSAPP, Settings
+from bridge.channels.twilio.config import CONTENT_SID, WHATSAPP, Settings
 from bridge.channels.twilio.messaging import OPT_OUT_TYPES, TEXT_LIMIT, Form, Messaging, attachments
 from bridge.channels.twilio.rest import WINDOW_CLOSED, Rejection, encode
+from bridge.channels.whatsapp_templates import Templates
 from bridge.values.messages import Choice, Event, Inbound, Part, Press, Reply, Target
 from bridge.values.quotes import Quote, forward
+from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
 
 # Tells our buttons from those of the account's other templates, whose presses are plain text.
 _OURS = "choice:"
@@ -22,13 +25,15 @@ _FORWARDED = ("Forwarded", "FrequentlyForwarded")
 _PLACE = ("Label", "Address", "Latitude", "Longitude")
 
 
-class WhatsAppChannel(Messaging):
+class WhatsAppChannel(Messaging, Templates):
     typing_lasts_s = whatsapp_rules.TYPING_LASTS_S
     opt_out_words: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, network: Network, url: str) -> None:
         super().__init__(settings, network, url)
-        self._limit = settings.template.max_chars if settings.template else TEXT_LIMIT
+        self._own_template = (own := settings.template) and NamedTemplate(
+            own.content_sid, None, {own.variable: REPLY}, own.max_chars
+        )
         self._typing = URL(str(settings.messaging_url)) / "v2" / "Indicators" / "Typing.json"
         account = self._rate(whatsapp_rules.MESSAGES_PER_SECOND, burst_s=1)
         self._pace = Pace(address=whatsapp_rules.PER_RECIPIENT, account=account)
@@ -41,7 +46,7 @@ class WhatsAppChannel(Messaging):
 
     def render(self, reply: Reply) -> Sequence[Part]:
         buttons, numbered = self._buttons(reply.choices), self._settings.number_parts
-        return whatsapp_rules.render(reply, self._limit, buttons, numbered=numbered)
+        return whatsapp_rules.render(reply, TEXT_LIMIT, buttons, numbered=numbered)
 
     def draw(self, reply: Reply) -> Sequence[Part]:
         return drawing.in_messages(reply, self._draw, self.render)
@@ -50,37 +55,60 @@ class WhatsAppChannel(Messaging):
         return self._pace
 
     async def send(self, outgoing: Outgoing) -> str | None:
-        part, target, template = outgoing.part, outgoing.target, self._settings.template
-        if part.file:
-            return await self._send_file(outgoing, part.file)
-        if drawn := (part.extra or {}).get(whatsapp_rules.DRAWN):
-            whatsapp_rules.check_drawable(target, template)
-            return await self._send_buttons(target, part.text, drawn)
-        if template is None or whatsapp_rules.window_is_open(target):
-            try:
-                return await self._send_in_window(target, part)
-            except Rejection as rejection:
-                if template is None or rejection.twilio_code != WINDOW_CLOSED:
-                    raise
-        text = whatsapp_rules.as_variable(whatsapp_rules.in_words(part))
-        return await self._send_content(target, template.content_sid, {template.variable: text})
+        if file := outgoing.part.file:
+            return await self._send_file(outgoing, file)
+        return await self._send_text(outgoing)
 
     async def show_typing(self, target: Target) -> None:
         if sid := target.details.get("id"):
             await self._rest.post(self._typing, encode({"channel": "whatsapp", "messageId": sid}))
 
     async def _send_in_window(self, target: Target, part: Part) -> str:
+        if drawn := (part.extra or {}).get(whatsapp_rules.DRAWN):
+            return await self._send_buttons(target, part.text, drawn)
         # A question that a variable would flatten keeps its lines, and does without buttons.
         if part.extra and whatsapp_rules.as_variable(part.text) == part.text:
             return await self._send_buttons(target, part.text, part.extra["buttons"])
         return await self._create(target, Body=whatsapp_rules.in_words(part))
 
+    async def _send_template(
+        self, target: Target, template: NamedTemplate, variables: Mapping[str, str]
+    ) -> str:
+        if not (sid := self._sid_of(template)):
+            raise Refused("the route's templates no longer have this one")
+        return await self._send_content(target, sid, variables)
+
+    def _check_name(self, template: NamedTemplate) -> None:
+        if not self._sid_of(template):
+            raise InvalidTemplateError(
+                "template: give a Content SID (HX…) as the name, or a name and a language that "
+                "the channel's templates have"
+            )
+
+    def _sid_of(self, template: NamedTemplate) -> str | None:
+        if re.fullmatch(CONTENT_SID, template.name):
+            return template.name
+        for name, sids in self._settings.templates.items():
+            for language, sid in sids.items():
+                listed = NamedTemplate(name, language)
+                same_language = template.language == listed.language or (
+                    not template.language and len(sids) == 1
+                )
+                if listed.name.lower() == template.name.lower() and same_language:
+                    return sid
+        return None
+
+    def _says_window_closed(self, refusal: Refused) -> bool:
+        return isinstance(refusal, Rejection) and refusal.twilio_code == WINDOW_CLOSED
+
     async def _send_buttons(self, target: Target, text: str, buttons: Mapping[str, Any]) -> str:
         return await self._send_content(target, buttons["sid"], {"1": text, **buttons["variables"]})
 
     async def _send_content(self, target: Target, sid: str, variables: Mapping[str, str]) -> str:
-        filled = json.dumps(variables, ensure_ascii=False)
-        return await self._create(target, ContentSid=sid, ContentVariables=filled)
+        filled = (
+            {"ContentVariables": json.dumps(variables, ensure_ascii=False)} if variables else {}
+        )
+        return await self._create(target, ContentSid=sid, **filled)
 
     def _draw(self, piece: Reply) -> Part | None:
         """Twilio has buttons only in the route's templates, whose text is one line."""

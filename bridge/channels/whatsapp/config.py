@@ -8,12 +8,15 @@ from pydantic import AfterValidator, AnyHttpUrl, Field, SecretStr, field_validat
 from bridge.channels import phones, whatsapp_rules
 from bridge.channels.base import ChannelConfig, credential
 
+TEMPLATE_NAME = r"^[a-z0-9_]{1,512}$"
+LANGUAGE = r"^[a-z]{2,3}(_[A-Z]{2,3})?$"
+
 _Secret = Annotated[SecretStr, credential(".+", "be one line, and not empty")]
 
 
 class Template(whatsapp_rules.Template):
-    name: str = Field(pattern=r"^[a-z0-9_]{1,512}$")
-    language: str = Field(pattern=r"^[a-z]{2,3}(_[A-Z]{2,3})?$")
+    name: str = Field(pattern=TEMPLATE_NAME)
+    language: str = Field(pattern=LANGUAGE)
     parameter: str | None = None
     """The variable's name, if the template has {{a_name}} and not {{1}}."""
 

@@ -68,7 +68,7 @@ _LASTING = {
     131050: "the recipient has opted out of marketing",
     131051: "the type of message is not supported",
     131053: "the file's type or size is not supported",
-    132000: "the template must have exactly one variable, in its body",
+    132000: "the variables are not those of the template's body; the route's has exactly one",
     132001: "no approved template has this name and language",
     132005: "the text is too long for the template; lower template.max_chars",
     132015: "the template is paused",

@@ -1,17 +1,19 @@
 """The outbound half of the channel."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from bridge.channels import drawing, whatsapp_rules
 from bridge.channels.base import ChannelContext, Outgoing, Pace, Rate, Refused, UnknownOutcome
 from bridge.channels.whatsapp import interactive
-from bridge.channels.whatsapp.config import Settings, Template
+from bridge.channels.whatsapp.config import LANGUAGE, TEMPLATE_NAME, Settings
 from bridge.channels.whatsapp.events import GROUP
 from bridge.channels.whatsapp.graph import WINDOW_CLOSED, Graph, Rejection
+from bridge.channels.whatsapp_templates import Templates
 from bridge.values.messages import Attachment, File, Part, Reply, Target
+from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
 
 _TEXT_LIMIT = 4096
 _GROUP_ADDRESS = re.compile(rf"{GROUP}\S+")
@@ -24,15 +26,16 @@ _SHOWN_AS = {
 _LIMIT_MB = {"image": 5, "video": 16, "audio": 16, "document": 100}
 
 
-class Sending:
+class Sending(Templates):
     typing_lasts_s = whatsapp_rules.TYPING_LASTS_S
     opt_out_words: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
         self._settings = settings
         self._graph = Graph(context.network, settings)
-        # Any part may have to go in the template, since the window can close while it waits.
-        self._limit = settings.template.max_chars if settings.template else _TEXT_LIMIT
+        self._own_template = (own := settings.template) and NamedTemplate(
+            own.name, own.language, {own.parameter or "1": REPLY}, own.max_chars
+        )
         rate = settings.messages_per_second
         account = Rate(interval_s=1 / rate, burst=max(int(rate), 1))
         self._pace = Pace(address=whatsapp_rules.PER_RECIPIENT, account=account)
@@ -48,7 +51,7 @@ class Sending:
         buttons = reply.choices and interactive.buttons_or_list(
             reply.choices, self._settings.list_button
         )
-        return whatsapp_rules.render(reply, self._limit, buttons, numbered=numbered)
+        return whatsapp_rules.render(reply, _TEXT_LIMIT, buttons, numbered=numbered)
 
     def draw(self, reply: Reply) -> Sequence[Part]:
         draw = partial(interactive.draw, list_button=self._settings.list_button)
@@ -58,26 +61,43 @@ class Sending:
         return self._pace
 
     async def send(self, outgoing: Outgoing) -> str | None:
-        part, target, template = outgoing.part, outgoing.target, self._settings.template
-        if part.file:
-            return await self._post(target, *await self._uploaded(part.file))
+        if file := outgoing.part.file:
+            return await self._post(outgoing.target, *await self._uploaded(file))
+        return await self._send_text(outgoing)
+
+    async def _send_in_window(self, target: Target, part: Part) -> str:
+        in_group = target.address.startswith(GROUP)
         if drawn := (part.extra or {}).get(whatsapp_rules.DRAWN):
-            if target.address.startswith(GROUP) and drawn[0] == "interactive":
+            if in_group and drawn[0] == "interactive":
                 raise Refused("a WhatsApp group takes no buttons")
-            whatsapp_rules.check_drawable(target, template)
             return await self._post(target, *drawn)
-        text = whatsapp_rules.in_words(part)
-        # With no template the text is tried regardless: a later message may have opened a window.
-        if template is None or whatsapp_rules.window_is_open(target):
-            try:
-                if part.extra and not target.address.startswith(GROUP):
-                    question = {"body": {"text": part.text}, **part.extra["buttons"]}
-                    return await self._post(target, "interactive", question)
-                return await self._post(target, "text", {"body": text})
-            except Rejection as rejection:
-                if template is None or rejection.meta_code != WINDOW_CLOSED:
-                    raise
-        return await self._post(target, "template", _filled(template, text))
+        if part.extra and not in_group:
+            question = {"body": {"text": part.text}, **part.extra["buttons"]}
+            return await self._post(target, "interactive", question)
+        return await self._post(target, "text", {"body": whatsapp_rules.in_words(part)})
+
+    async def _send_template(
+        self, target: Target, template: NamedTemplate, variables: Mapping[str, str]
+    ) -> str:
+        # Numbered ones go by their place.
+        names = sorted(variables, key=lambda name: int(name) if name.isdigit() else 0)
+        parameters = [
+            {"type": "text", "text": variables[name]}
+            | ({} if name.isdigit() else {"parameter_name": name})
+            for name in names
+        ]
+        named = {"name": template.name.lower(), "language": {"code": template.language}}
+        body = {"components": [{"type": "body", "parameters": parameters}]} if parameters else {}
+        return await self._post(target, "template", named | body)
+
+    def _check_name(self, template: NamedTemplate) -> None:
+        if not re.fullmatch(TEMPLATE_NAME, template.name.lower()):
+            raise InvalidTemplateError("template.name: is letters, digits and _")
+        if not re.fullmatch(LANGUAGE, template.language or ""):
+            raise InvalidTemplateError("template.language: is needed, as a code such as en_US")
+
+    def _says_window_closed(self, refusal: Refused) -> bool:
+        return isinstance(refusal, Rejection) and refusal.meta_code == WINDOW_CLOSED
 
     async def show_typing(self, target: Target) -> None:
         if (message_id := target.details.get("id")) and not target.address.startswith(GROUP):
@@ -118,14 +138,3 @@ def _recipient(target: Target) -> dict[str, str]:
         return {"recipient_type": "group", "to": to.removeprefix(GROUP)}
     # The + stays: without it Meta may put our own country code in front.
     return {"to": to} if to.startswith("+") else {"recipient": to}
-
-
-def _filled(template: Template, text: str) -> dict[str, Any]:
-    variable = {"type": "text", "text": whatsapp_rules.as_variable(text)}
-    if template.parameter:
-        variable["parameter_name"] = template.parameter
-    return {
-        "name": template.name,
-        "language": {"code": template.language},
-        "components": [{"type": "body", "parameters": [variable]}],
-    }
