@@ -42,8 +42,9 @@ _A_BATCH = 4
 _REST_FACTOR, _LEAST_REST_S, _LONGEST_REST_S = 8, 0.01, 0.5
 _SURVEY_S = 1.0
 _PUT_OFF_S = 60
-# One that is still open after this is taken to wait behind its thread, and to hold no slot.
-_RUNNING_FOR_S = 30
+# One that has not begun after this is taken to wait behind its thread, and to want no slot.
+_BEGINS_WITHIN_S = 30
+_FULL_REST_S = 0.05
 
 _IS_DUE = schedules.c.due_at <= bindparam("now")
 _DUE_ROUTES = select(schedules.c.route).where(_IS_DUE).distinct()
@@ -57,14 +58,15 @@ _DUE = (
 _OPEN = select(records.c.id).where(
     among(records.c.id, "ids"), checked(records.c.closed_at.is_(None))
 )
-_WANTING_SLOTS = _OPEN.where(checked(records.c.due_at.is_(None)))
+_WANTING_SLOTS = _OPEN.add_columns(records.c.unfinished_runs).where(
+    checked(records.c.due_at.is_(None))
+)
 
 
 @dataclass(slots=True)
 class _Woken:
     news: News
     record_id: int | None = None
-    erased: bool = False
 
 
 @dataclass(slots=True)
@@ -126,19 +128,23 @@ class Waking:
         until = time.monotonic() + _SURVEY_S
         while names and time.monotonic() < until and not self._delivery.leaving:
             began = time.monotonic()
-            if await self._batch(name := names.pop(0)):
+            more, ran = await self._batch(name := names.pop(0))
+            if more:
                 names.append(name)
             rest_s = (time.monotonic() - began) * _REST_FACTOR
-            await asyncio.sleep(min(max(rest_s, _LEAST_REST_S), _LONGEST_REST_S))
+            least_s = _LEAST_REST_S if ran else _FULL_REST_S
+            await asyncio.sleep(min(max(rest_s, least_s), _LONGEST_REST_S))
 
-    async def _batch(self, name: str) -> bool:
-        """Say whether the route may have more. Its events get a quarter of the worker's slots."""
+    async def _batch(self, name: str) -> tuple[bool, bool]:
+        """Say whether the route may have more, and whether any were run. Its events get a quarter
+        of the worker's slots."""
         store, now = self._store, time.monotonic()
-        started = {n: at for n, at in self._started[name].items() if at > now - _RUNNING_FOR_S}
+        started = self._started[name]
         most = max(1, self._settings.max_concurrent_turns // 4)
 
         def look(tx: Tx) -> tuple[list[int], list[int]]:
-            running = tx.scalars(_WANTING_SLOTS, ids=list(started)) if started else []
+            rows = tx.all(_WANTING_SLOTS, ids=list(started)) if started else []
+            running = [n for n, runs in rows if runs or started[n] > now - _BEGINS_WITHIN_S]
             room = max(0, min(_A_BATCH, most - len(running)))
             return running, tx.scalars(_DUE, route=name, now=tx.now, most=room)
 
@@ -147,9 +153,7 @@ class Waking:
         woken = await asyncio.gather(*map(self._wake_one, ids))
         started |= {each.record_id: now for each in woken if each.record_id}
         await asyncio.gather(*(self._announcer.tell(each.news) for each in woken))
-        if any(each.erased for each in woken):
-            await store.scrub()
-        return len(ids) == _A_BATCH or len(running) + len(ids) >= most
+        return len(ids) == _A_BATCH or len(running) + len(ids) >= most, bool(ids)
 
     async def _wake_one(self, row_id: int) -> _Woken:
         try:
@@ -167,7 +171,6 @@ class Waking:
         due = _located(tx, ids, self._routing.known)
         strays = [each.row.id for each in due if not _still_leads_there(each)]
         erase_schedules(tx, strays)
-        outcomes |= {each: _Woken(News(""), erased=True) for each in strays}
         due = [each for each in due if each.row.id not in strays]
         outcomes |= _run(tx, due, self._settings.thread_queue_depth)
         return [outcomes[each] for each in ids]

@@ -24,7 +24,7 @@ _VARIABLE_NAME = re.compile(r"\w{1,64}", re.ASCII)
 class Templates(ABC):
     """Gives a WhatsApp channel `check_template`, and the sending of any part that is no file."""
 
-    _own_template: NamedTemplate | None
+    _own_template: NamedTemplate | None = None
     """The route's, which carries any text that has none of its own."""
 
     def check_template(self, template: NamedTemplate) -> None:

@@ -41,9 +41,11 @@ async def transcript(
             raise FileDeferred(error.retry_after_s, reason=reason) from None
         log.warning("file.untranscribed", record=begun.record.id, error=describe(error))
         text = _UNHEARD
-    new = NewSteps(begun, [encode_step(Transcript(key, text))], None)
+    new = NewSteps(begun, [encode_step(step := Transcript(key, text))], None)
     if not await store.write_through_outage(store_steps, new, math.inf):
         raise ShutOut
+    # A graph finds its place by counting the steps, so this run must have what a later one will.
+    begun.steps = [*begun.steps, step]
     return text
 
 

@@ -194,7 +194,9 @@ def _definition(tool: type[_Arguments]) -> _Definition:
 def _plain(schema: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
     """With no references, unions or titles, which some servers refuse and all count as tokens."""
     inner = schema.get("anyOf", [{}])[0] or named.get(schema.get("$ref", "").rpartition("/")[2])
-    plain = {key: schema[key] for key in ("type", "description", "required") if key in schema}
+    plain: dict[str, Any] = {
+        key: schema[key] for key in ("type", "description", "required") if key in schema
+    }
     if "properties" in schema:
         plain["properties"] = {k: _plain(v, named) for k, v in schema["properties"].items()}
     if "items" in schema:

@@ -31,9 +31,10 @@ class WhatsAppChannel(Messaging, Templates):
 
     def __init__(self, settings: Settings, network: Network, url: str) -> None:
         super().__init__(settings, network, url)
-        self._own_template = (own := settings.template) and NamedTemplate(
-            own.content_sid, None, {own.variable: REPLY}, own.max_chars
-        )
+        if own := settings.template:
+            self._own_template = NamedTemplate(
+                own.content_sid, None, {own.variable: REPLY}, own.max_chars
+            )
         self._typing = URL(str(settings.messaging_url)) / "v2" / "Indicators" / "Typing.json"
         account = self._rate(whatsapp_rules.MESSAGES_PER_SECOND, burst_s=1)
         self._pace = Pace(address=whatsapp_rules.PER_RECIPIENT, account=account)

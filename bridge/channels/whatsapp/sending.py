@@ -33,9 +33,10 @@ class Sending(Templates):
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
         self._settings = settings
         self._graph = Graph(context.network, settings)
-        self._own_template = (own := settings.template) and NamedTemplate(
-            own.name, own.language, {own.parameter or "1": REPLY}, own.max_chars
-        )
+        if own := settings.template:
+            self._own_template = NamedTemplate(
+                own.name, own.language, {own.parameter or "1": REPLY}, own.max_chars
+            )
         rate = settings.messages_per_second
         account = Rate(interval_s=1 / rate, burst=max(int(rate), 1))
         self._pace = Pace(address=whatsapp_rules.PER_RECIPIENT, account=account)
