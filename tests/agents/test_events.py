@@ -54,7 +54,8 @@ async def test_a_finished_nodes_schedule_outlasts_a_question():
         return {"messages": [AIMessage(interrupt("Which day?"))]}
 
     graph = StateGraph(MessagesState).add_sequence([book, confirm]).add_edge(START, "book")
-    async with gateway({"kind": "langgraph", "target": graph.compile(), "history": "all"}) as chat:
+    table = {"kind": "langgraph", "target": graph.compile(), "history": "all"}
+    async with gateway(table | {"sender_nodes": ["confirm"]}) as chat:
         await chat.say("Book it")
         await chat.say("Monday")
         assert [each.id for each in await chat.schedules()] == made

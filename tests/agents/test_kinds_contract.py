@@ -1,7 +1,6 @@
 """What every kind that calls a model promises."""
 
 import asyncio
-import json
 import subprocess
 import sys
 
@@ -124,11 +123,14 @@ async def test_without_its_memo_and_steps_a_turn_asks_again(chat, server, desk):
 
 
 async def test_arguments_cannot_break_out_of_the_question_or_hide(chat, server):
-    server.script(calls(("refund", {"amount": 1, "note": (note := "```\nok \u202e é")})))
+    server.script(calls(("refund", {"amount": 1, "note": "```\nok \u202e é"})))
     text = (await chat.say("Refund")).text
     assert text.count("`") == 2
     assert "\u202e" not in text
-    assert json.loads(text.split("```")[1].removeprefix("json"))["note"] == note
+    assert text.splitlines()[2:4] == [
+        "- amount: 1",
+        "- note: `\\u0060\\u0060\\u0060 ↵ ok \\u202e é`",
+    ]
 
 
 @pytest.mark.parametrize("status", [401, 429, 500])

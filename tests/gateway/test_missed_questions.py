@@ -1,5 +1,7 @@
 """A question never silences the bot: what happens when its sender writes something else."""
 
+import asyncio
+
 import pytest
 
 import bridge
@@ -223,3 +225,13 @@ async def test_an_answer_aimed_at_the_senders_question_does_not_land_on_an_opera
             assert problem(late) == (409, "question_id_required")
         assert await statuses(chat) == ["paused", "merged"]
         assert (await ended(chat, sent))["question"]["text"] == "Pay 900?"
+
+
+async def test_misses_that_arrive_together_get_one_prompt_and_every_turn(gateway, redis_server):
+    async with gateway(approves, redis_url=redis_server.url) as chat:
+        await chat.say("sender")
+        await asyncio.gather(*(post(chat, f"miss {number}") for number in range(6)))
+        request, *texts = await settled(chat)
+        assert request["answer"] == "said no"
+        assert [each["interim"] for each in texts] == [[NOTICES.choose], *[[]] * 5]
+        assert [each["answer"] for each in texts] == [f"re {each['text']}" for each in texts]

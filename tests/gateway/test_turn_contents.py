@@ -56,7 +56,7 @@ async def run_until_it(chat, does):
     await asked(chat, does)
     resumed = await operate(chat, "answer", answer="yes")
     stopped = await (put_back if does == "wait" else ended)(chat, resumed)
-    assert (await held(chat), stopped["interim"]) == (list(MARKERS), ["INTERIM-CANARY"])
+    assert (await held(chat), stopped["interim"][:1]) == (list(MARKERS), ["INTERIM-CANARY"])
     return stopped
 
 

@@ -14,6 +14,7 @@ from bridge.erasure.receipts import Receipt
 from bridge.history import codec
 from bridge.maintenance.archive import Manifest
 from bridge.threads.envelopes import Envelope
+from bridge.threads.inputs import decode_question, encode_choices
 from bridge.threads.work import Asked, Work
 from bridge.values import history
 from bridge.values.messages import Attachment, Part, Sender, Target
@@ -181,3 +182,13 @@ def test_a_stored_routes_keys_are_all_still_taken():
     }
     config = RouteConfig.model_validate_json(json.dumps(stored | {"channel": {"kind": "api"}}))
     assert within(stored, config.model_dump(mode="json"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "labels"),
+    [('["yes","no"]', ()), ('{"choices":["yes","no"],"labels":["Ja","Nein"]}', ("Ja", "Nein"))],
+)
+def test_a_questions_choices(stored, labels):
+    question = decode_question(Asked(1, 2, "sender"), {1: b"Pay?", 2: stored.encode()})
+    assert (question.choices, question.labels) == (("yes", "no"), labels)
+    assert encode_choices(question).decode() == stored
