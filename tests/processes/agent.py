@@ -26,6 +26,9 @@ async def reply(turn):
         raise RuntimeError(f"{turn.text} in {turn.thread_id}")
     if turn.text == "approve":
         return await turn.ask("Refund?", ["yes", "no"], to="operator")
+    if turn.text == "remind":
+        await turn.say("One moment.")
+        turn.schedule("ring", after_seconds=0.2)
     if turn.text == "stream":
         turn.stream("Half a")
     try:

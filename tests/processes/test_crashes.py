@@ -31,6 +31,28 @@ async def test_a_killed_workers_turn_commits_once_and_only_an_unsettled_send_is_
     assert len(cluster.runs("one")) == runs
 
 
+async def test_an_interim_message_and_a_schedule_outlive_killed_workers_once(any_cluster):
+    cluster = any_cluster
+    await cluster.start("web", "worker", "worker", "worker")
+    held, killed = cluster.trap("says remind", "wait"), cluster.trap("says ring", "kill")
+    await cluster.say(7, "remind")
+    worker = await held.caught()
+    await cluster.replies(7, 1)
+
+    async def interim_is_settled():
+        [delivery] = await cluster.records(7, "delivery")
+        return not delivery or delivery["status"] == "sent"
+
+    await until(interim_is_settled)
+    worker.kill()
+    await killed.caught()
+    await cluster.replies(7, 3)
+    await cluster.settled(7)
+    assert cluster.telegram.texts(7) == ["One moment.", "remind after 0", "ring after 1"]
+    assert await cluster.records(7, "kind") == ["message", "event"]
+    assert [len(cluster.runs(text)) for text in ("remind", "ring")] == [2, 2]
+
+
 async def test_a_message_stored_by_a_web_process_that_dies_is_answered_once(cluster):
     await cluster.start("web", "web", "worker")
     cluster.trap("ticket", "kill")

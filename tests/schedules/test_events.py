@@ -4,7 +4,16 @@ import bridge
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.records import lock_record
 from bridge.values.messages import Moved
-from tests.gateway.driving import deliveries, ended, key_with, operate, post, problem, transcript
+from tests.gateway.driving import (
+    deliveries,
+    ended,
+    found_in,
+    key_with,
+    operate,
+    post,
+    problem,
+    transcript,
+)
 from tests.schedules.planner import Planner, after, plan, send_event
 from tests.support import cases
 from tests.support.scripting import eventually
@@ -100,6 +109,16 @@ async def test_someone_who_answered_an_events_question_is_told_of_its_failure(em
         sent = await send_event(chat, "renewal", wait_seconds=30)
         await post(chat, "yes")
         assert "went wrong" in (await ended(chat, sent))["notice"]
+
+
+async def test_a_redacted_event_is_still_no_participants_message(gateway, agent, tmp_path):
+    async with gateway(agent.reply) as chat:
+        event = await chat.event("violet-otter")
+        await operate(chat, "redact", message_ids=event.history_ids)
+        assert [(each["kind"], each["text"]) for each in await transcript(chat)] == [
+            ("event", None)
+        ]
+    assert found_in(tmp_path, "violet-otter") == []
 
 
 async def test_events_leave_half_the_line_to_the_participant(embedded, agent):

@@ -4,9 +4,10 @@ import json
 import pytest
 
 import bridge
+from bridge.admin.waking import Waking
 from bridge.maintenance.backup import back_up
 from bridge.maintenance.restore import restore
-from tests.gateway.driving import asked, delete, ended, found_in, operate, post, transcript
+from tests.gateway.driving import asked, delete, ended, found_in, operate, post, transcript, travel
 from tests.maintenance.conftest import Place
 from tests.schedules.planner import Planner, after, events_of, plan, send_event
 from tests.support.scripting import eventually
@@ -78,6 +79,17 @@ async def test_runs_missed_in_downtime_come_to_one(gateway, agent):
         [listed] = await chat.schedules()
         assert (agent.events, listed.zone) == (["ring"], "Asia/Tokyo")
         assert 0 < listed.due_at.timestamp() - chat.gateway.store.clock() <= 300
+
+
+async def test_workers_that_wake_a_crowd_together_run_each_schedule_once(gateway, agent):
+    async with gateway(agent.reply) as chat:
+        users, own = [f"user{number}" for number in range(12)], chat.gateway
+        await asyncio.gather(*(chat.say(plan(each, cron="@yearly"), user=each) for each in users))
+        travel(chat, 366 * DAY)
+        parts = own.settings, own.store, own.announcer, own.routing, own.delivery
+        wakers = [Waking(*parts) for _ in range(3)]
+        await asyncio.gather(*(each.wake() for each in wakers))
+        assert [len(await events_of(chat, user=each)) for each in users] == [1] * 12
 
 
 async def test_runs_do_not_pile_up_behind_a_question_or_answer_it(gateway, agent):
