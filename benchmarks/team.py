@@ -21,7 +21,8 @@ from tests.support.receiver import Receiver
 from tests.support.slack import FakeSlack
 
 LIMIT_MS = 1000
-REST_S = 0.15
+# Rests of every length up to this, so that questions open at all points between a worker's polls.
+LONGEST_REST_S = 0.5
 SETUPS = {
     "One process, SQLite": ("sqlite", 0),
     "Web and worker, Redis, SQLite": ("sqlite", 1),
@@ -57,7 +58,7 @@ async def measure(database, workers, questions):
         routes = route_file(receiver, slack, questions)
         async with deploy(database, workers, more_routes=routes) as deployment:
             for number in range(questions):
-                await asyncio.sleep(REST_S)
+                await asyncio.sleep(LONGEST_REST_S * (number + 1) / questions)
                 began.append(time.perf_counter())
                 message = {"user": "sam", "text": "Refund, please"}
                 path = f"/api/conversations/shop{number}/messages"

@@ -50,7 +50,7 @@ async def test_an_approver_answers_with_a_button_and_everything_says_who(any_des
         assert ended["answer"] == "refund: Decline"
         assert str(chat.maria) in json.dumps(ended)
         assert await chat.shows("Answered") == 0
-        assert re.search(rf"(?s)Refund 40\?.*Decline.* by .*{chat.maria}", post["text"])
+        assert re.search(rf"(?si)Refund 40\?.*Decline.* by `?sam \({chat.maria}\)", post["text"])
         assert chat.buttons(post) == {}
 
         await chat.deliver(press)

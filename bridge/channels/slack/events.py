@@ -114,8 +114,9 @@ class ReactionCallback(TypedDict, total=False):
     authorizations: list[Authorization]
 
 
-class Identified(TypedDict):
-    id: str
+class Identified(TypedDict, total=False):
+    id: Required[str]
+    username: str
 
 
 class Label(TypedDict):
@@ -271,7 +272,7 @@ class Reader:
         return Press(
             id=f"press:{user}:{action['action_ts']}",
             target=self._target(channel, user, payload["message"], ours=True),
-            sender=self.people.sender(user),
+            sender=self.people.sender(user, payload["user"].get("username")),
             value=action.get("value", ""),
             label=html.unescape(action["text"]["text"]) if "text" in action else None,
             group=not _is_direct(channel),
