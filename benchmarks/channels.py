@@ -42,25 +42,25 @@ class Run:
     """One channel's gateway, and the CPU of each of its rounds in ms a request."""
 
     def __init__(self, http, url, process, chats):
-        self._http, self._url, self._process, self._chats = http, url, process, chats
+        self._http, self._url, self._process, self.chats = http, url, process, chats
         self.turn_ms, self.report_ms = [], []
 
     async def round(self, waves):
         turn_s = report_s = 0.0
         for _ in range(waves):
-            answered = len(self._chats[0].sent) + 1
-            turn_s += await self._wave([chat.message(TEXT) for chat in self._chats], answered)
-            if hasattr(self._chats[0], "delivered"):
-                report_s += await self._wave([chat.delivered() for chat in self._chats], answered)
-        self.turn_ms.append(1000 * turn_s / waves / len(self._chats))
-        self.report_ms.append(1000 * report_s / waves / len(self._chats))
+            answered = len(self.chats[0].sent) + 1
+            turn_s += await self.wave([chat.message(TEXT) for chat in self.chats], answered)
+            if hasattr(self.chats[0], "delivered"):
+                report_s += await self.wave([chat.delivered() for chat in self.chats], answered)
+        self.turn_ms.append(1000 * turn_s / waves / len(self.chats))
+        self.report_ms.append(1000 * report_s / waves / len(self.chats))
 
-    async def _wave(self, events, answered):
+    async def wave(self, events, answered):
         # Signed beforehand, or a slow signer would spread a wave out and shrink its batches.
-        requests = [self._chats[0].request(event, forged=False) for event in events]
+        requests = [self.chats[0].request(event, forged=False) for event in events]
         before_s = self._cpu_s()
         await asyncio.gather(*(self._post(*request) for request in requests))
-        await eventually(lambda: all(len(chat.sent) == answered for chat in self._chats), 120)
+        await eventually(lambda: all(len(chat.sent) == answered for chat in self.chats), 120)
         # The last sends are settled after the provider has seen them.
         spent_s = None
         while spent_s != (spent_s := self._cpu_s()):
@@ -77,13 +77,13 @@ class Run:
 
 
 @asynccontextmanager
-async def serving(http, kind, peer_of, chat_count):
+async def serving(http, kind, peer_of, chat_count, **keys):
     async with kind.provider() as fake:
         chats = [kind(fake) for _ in range(chat_count)]
         for number, chat in enumerate(chats):
             chat.peer = peer_of(1000 + number)
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "bridge.toml").write_text(route_file(fake.config()))
+            Path(folder, "bridge.toml").write_text(route_file(fake.config(), **keys))
             port = free_port()
             command = [Path(sys.executable).with_name("threadbridge"), "serve", "--port", str(port)]
             environment = {k: v for k, v in os.environ.items() if not k.startswith("BRIDGE_")}
@@ -97,8 +97,9 @@ async def serving(http, kind, peer_of, chat_count):
                     process.terminate()
 
 
-def route_file(channel):
+def route_file(channel, **keys):
     lines = ["[routes.support]", 'agent = "echo"', "turns_per_hour = 0", "pace_sends = false"]
+    lines += [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
     lines += [f"channel.{key} = {json.dumps(value)}" for key, value in channel.items()]
     return "\n".join(lines)
 

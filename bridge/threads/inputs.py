@@ -50,7 +50,9 @@ class Said:
     def message(self) -> NewMessage:
         sender = self.envelope.sender
         # In a group, the agent must be able to tell the voices apart.
-        metadata = {"sender": sender.id, "name": sender.name} if self.envelope.group else None
+        metadata: dict[str, Any] | None = None
+        if self.envelope.group:
+            metadata = {"sender": sender.id, "name": sender.name}
         if self.by_operator:
             metadata = {**(metadata or {}), "by": "operator"}
         if self.corrects:

@@ -14,6 +14,7 @@ from sqlalchemy import Text, bindparam, delete, or_, select, union, update
 
 from bridge.store import Tx, contents
 from bridge.store.sql import among, typed_row, upsert
+from bridge.store.tables.context import feedback, quotes
 from bridge.store.tables.people import former_links, link_codes, links, numbers, people
 from bridge.store.tables.threads import aliases, authors, generations, states, thread_index
 from bridge.threads.records import amend_records
@@ -48,7 +49,10 @@ _HOLDER = bindparam("holder", type_=Text)
 _AMONG_OTHERS = select(authors.c.record_id).where(authors.c.sender == _SENDER)
 _other = former_links.alias("other")
 _HAND_OVER = [
-    update(authors).where(authors.c.sender == _SENDER).values(sender=_HOLDER),
+    *(
+        update(table).where(table.c.sender == _SENDER).values(sender=_HOLDER)
+        for table in (authors, feedback, quotes)
+    ),
     update(generations).where(generations.c.sender == _SENDER).values(sender=_HOLDER),
     update(states).where(states.c.writer == _SENDER).values(writer=_HOLDER),
     update(former_links)

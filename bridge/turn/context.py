@@ -100,8 +100,8 @@ def _store(
     [inputs] = read_inputs(tx, [record], [Work.decode(record.work)])
     revision = hosted.revisions(tx, [record.generation_id]).get(record.generation_id)
     # The commit compares the work and the count of runs with those that `begin` saw.
-    refs = {"envelope_ref": record.envelope_ref, "text_ref": record.text_ref}
-    return begun.record._replace(**refs), revision, inputs.said
+    amended = begun.record._replace(envelope_ref=record.envelope_ref, text_ref=record.text_ref)
+    return amended, revision, inputs.said
 
 
 def _amend(tx: Tx, begun: Begun, row: RecordRow, said: Said, message: Inbound) -> None:

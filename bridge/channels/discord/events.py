@@ -268,7 +268,7 @@ class Reader:
 
     def _reaction(self, reacted: Reacted, frame: str, *, added: bool) -> Reaction | None:
         member, sign = reacted.get("member", {}), reacted["emoji"]
-        user = member.get("user", {"id": reacted["user_id"]})
+        user = member.get("user") or User(id=reacted["user_id"])
         on_ours = reacted.get("message_author_id", self.bot) == self.bot
         if user["id"] == self.bot or user.get("bot") or not on_ours:
             return None

@@ -254,8 +254,8 @@ class _Stream:
             self._reader.learn_names(data)
             await self._backfill.server(data)
         else:
-            session = self.cursor.session
-            events = await self._reader.read(kind, data, f"{session and session.id}:{frame.seq}")
+            within = self.cursor.session.id if self.cursor.session else ""
+            events = await self._reader.read(kind, data, f"{within}:{frame.seq}")
             if events and kind == "MESSAGE_CREATE" and not data.get("guild_id"):
                 await self._backfill.direct(data["channel_id"], int(data["id"]))
             if any(isinstance(event, Press) for event in events):

@@ -221,7 +221,7 @@ class Reader:
             id=_id(event, message) + version,
             target=self._target(event["channel"], user, message),
             sender=self.people.sender(user, _name(message)),
-            text=text,
+            text=self.people.named(text),
             group=group,
             mentioned=mentioned,
             attachments=tuple(map(_attachment, files)),
