@@ -38,6 +38,7 @@ from bridge.values.schedules import ScheduleError as ScheduleError
 
 if TYPE_CHECKING:
     from bridge.agents.turn import Turn as Turn
+    from bridge.embedding import create_app as create_app
     from bridge.history.storage import Storage as Storage
     from bridge.history.storage import open_storage as open_storage
     from bridge.history.threads import Thread as Thread
@@ -48,6 +49,7 @@ else:
         "Storage": "bridge.history.storage",
         "Thread": "bridge.history.threads",
         "Turn": "bridge.agents.turn",
+        "create_app": "bridge.embedding",
         "open_storage": "bridge.history.storage",
         "thread": "bridge.history.threads",
     }

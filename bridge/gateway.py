@@ -3,11 +3,12 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import structlog
 
@@ -57,6 +58,7 @@ from bridge.store import Store, open_store
 from bridge.team.answering import TeamAnswers
 from bridge.team.telling import Telling
 from bridge.threads.locking import ThreadLocks
+from bridge.turn.committing import OnTurn
 from bridge.values.errors import BridgeError, ConfigError, UnavailableError
 from bridge.webchat.bubbles import Bubbles
 from bridge.webchat.visitors import Visitors
@@ -143,6 +145,7 @@ class Gateway:
         linking = LinkCommands(settings, store, announcer, routing)
         intake.commands |= {"/link": linking.link, "/unlink": linking.unlink}
         self.keys = Keys(store, secrets.admin_key)
+        self.on_turn: OnTurn | None = None
 
 
 @asynccontextmanager
@@ -239,21 +242,28 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+async def serve_doors(gateway: Gateway, stopping: asyncio.Event, listener: socket.socket) -> None:
+    await resolve_name("bridge.routes.server:run_doors")(gateway, stopping, listener)
+
+
 async def host(
-    gateway: Gateway, stopping: asyncio.Event, *, listener: socket.socket | None, worker: bool
+    gateway: Gateway,
+    stopping: asyncio.Event,
+    *,
+    doors: Callable[[], Coroutine[Any, Any, None]] | None,
+    worker: bool,
 ) -> None:
     """Each half is started by its import string, so a process imports only the half it runs."""
     asyncio.get_running_loop().set_default_executor(ByCaller())
     try:
         async with gateway.watchdog.watching(), asyncio.TaskGroup() as group:
-            role: Role = "web+worker" if listener and worker else "worker" if worker else "web"
+            role: Role = "web+worker" if doors and worker else "worker" if worker else "web"
             group.create_task(gateway.monitoring.report_until(stopping, role))
             if worker:
                 group.create_task(
                     resolve_name("bridge.workers.worker:run_worker")(gateway, stopping)
                 )
-            if listener:
-                run_doors = resolve_name("bridge.routes.server:run_doors")
-                group.create_task(run_doors(gateway, stopping, listener))
+            if doors:
+                group.create_task(doors())
     except* BridgeError as failures:
         raise failures.exceptions[0] from None

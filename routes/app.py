@@ -12,6 +12,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bridge.gateway import Gateway
+from bridge.runtime.news import Subject
 
 from . import (
     chat,
@@ -66,7 +67,9 @@ DOORS: list[Door] = [door for module in _MODULES for door in module.doors.all] +
 _document = cache(partial(describe_doors, DOORS))
 
 
-def create_app(gateway: Gateway) -> ASGIApp:
+async def open_doors(gateway: Gateway) -> ASGIApp:
+    for subject in (Subject.CHANGED, Subject.STREAM):
+        await gateway.signals.subscribe(subject)
     by_path: dict[str, dict[str, Door]] = defaultdict(dict)
     for door in DOORS:
         by_path[door.path][door.method] = door

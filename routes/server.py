@@ -12,9 +12,8 @@ import structlog
 import uvicorn
 
 from bridge.gateway import Gateway
-from bridge.runtime.news import Subject
 
-from .app import create_app
+from .app import open_doors
 from .budgets import Budgets
 from .connections import Connection
 
@@ -33,8 +32,7 @@ class _Server(uvicorn.Server):
 
 async def run_doors(gateway: Gateway, stopping: asyncio.Event, listener: socket.socket) -> None:
     """Serve on a bound socket until `stopping` is set; then finish the requests under way."""
-    for subject in (Subject.CHANGED, Subject.STREAM):
-        await gateway.signals.subscribe(subject)
+    app = await open_doors(gateway)
     settings = gateway.settings
     budgets = Budgets(
         connections=_possible_connections(settings.max_connections),
@@ -42,7 +40,7 @@ async def run_doors(gateway: Gateway, stopping: asyncio.Event, listener: socket.
     )
     connection = partial(Connection, budgets, settings.request_read_seconds)
     config = uvicorn.Config(
-        create_app(gateway),
+        app,
         http=cast("type[Connection]", connection),
         ws="none",
         lifespan="off",

@@ -40,6 +40,7 @@ async def run_worker(gateway: Gateway, stopping: asyncio.Event) -> None:
                 gateway.tracing,
                 gateway.delivery,
                 gateway.watchdog,
+                gateway.on_turn,
             ),
         ),
         JobRunner(gateway),

@@ -19,8 +19,9 @@ import uvloop
 from bridge.config.logs import configure_logs
 from bridge.config.routes import RouteFile, load_route_file
 from bridge.config.settings import ADMIN_KEY_FILE, Settings
-from bridge.gateway import bind, host, open_gateway
+from bridge.gateway import bind, host, open_gateway, serve_doors
 from bridge.runtime.tracing import export_traces
+from bridge.turn.committing import OnTurn
 from bridge.values.errors import BridgeError, ConfigError
 
 log = structlog.get_logger()
@@ -32,9 +33,10 @@ _EXIT_S = 5
 _PASSING_DISKS = ("DYNO", "FLY_APP_NAME", "K_SERVICE", "RAILWAY_REPLICA_ID", "RENDER")
 
 
-def run(address: tuple[str, int] | None, *, worker: bool) -> None:
+def run(address: tuple[str, int] | None, *, worker: bool, on_turn: OnTurn | None = None) -> None:
+    """`on_turn` is for a developer at the terminal."""
     settings = Settings.load()
-    configure_logs(settings.log_level)
+    configure_logs(settings.log_level, readable=bool(on_turn))
     if not (address and worker) and not settings.redis_url:
         raise ConfigError(
             "web and worker find each other through Redis: set BRIDGE_REDIS_URL, "
@@ -46,7 +48,7 @@ def run(address: tuple[str, int] | None, *, worker: bool) -> None:
     status, stopping = 1, asyncio.Event()
     try:
         with suppress(asyncio.CancelledError):
-            _run_to_its_end(_run(settings, route_file, address, worker, stopping))
+            _run_to_its_end(_run(settings, route_file, address, worker, stopping, on_turn))
         if not stopping.is_set():
             raise BridgeError("the gateway's own tasks were cancelled, perhaps by an agent")
         status = 0
@@ -92,6 +94,7 @@ async def _run(
     address: tuple[str, int] | None,
     worker: bool,
     stopping: asyncio.Event,
+    on_turn: OnTurn | None,
 ) -> None:
     loop, starting = asyncio.get_running_loop(), asyncio.current_task()
 
@@ -115,12 +118,15 @@ async def _run(
         listener = bind(*address) if address else None
         if address and listener:
             _greet(settings, route_file, address[0], listener.getsockname()[1])
-        starting = None
+            if on_turn:
+                _list_addresses(route_file, listener.getsockname()[1])
+        starting, gateway.on_turn = None, on_turn
         gc.set_threshold(_GC_THRESHOLD)
         # By then each half has been imported.
         loop.call_later(0.1, gc.freeze)
         gateway.watchdog.own_process()
-        await host(gateway, stopping, listener=listener, worker=worker)
+        doors = partial(serve_doors, gateway, stopping, listener) if listener else None
+        await host(gateway, stopping, doors=doors, worker=worker)
 
 
 def _greet(settings: Settings, route_file: RouteFile, host_name: str, port: int) -> None:
@@ -138,3 +144,9 @@ def _greet(settings: Settings, route_file: RouteFile, host_name: str, port: int)
             file=sys.stdout,
             flush=True,
         )
+
+
+def _list_addresses(route_file: RouteFile, port: int) -> None:
+    chats = [name for name, route in route_file.routes.items() if route.channel.kind == "web"]
+    paths = [*(f"chat/{name}" for name in chats), "console"]
+    print("Ready:", *(f"http://127.0.0.1:{port}/{path}" for path in paths), flush=True)

@@ -132,12 +132,22 @@ def _next_steps(
         steps.append(f"Make an app from {_MANIFEST} at https://api.slack.com/apps, and install it.")
     if variables:
         steps += ["Fill in .env.", "threadbridge doctor"]
-    steps.append("threadbridge serve")
+    steps.append("threadbridge dev")
     if set(kinds) - _OUR_OWN:
         steps.append("Write to the bot, and let yourself in: threadbridge senders approve CODE")
     browser = "Open http://127.0.0.1:8000/chat/web, or run" if "web" in kinds else "Run"
     steps.append(f"{browser} `threadbridge chat` in another terminal.")
     return steps if model else [*steps, "The agent is the function in my_bot.py: make it yours."]
+
+
+@click.command()
+@_port
+@click.option("--reload/--no-reload", default=True, help="Restart when a file changes.")
+def dev(port: int, reload: bool) -> None:
+    """Serve on this machine alone, show each turn in full, and restart on a change."""
+    from bridge.cli import developing
+
+    (developing.reload_on_changes if reload else developing.serve)(port)
 
 
 @click.command()

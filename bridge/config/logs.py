@@ -83,13 +83,13 @@ class _Handler(logging.Handler):
                 self.handleError(record)
 
 
-def configure_logs(level: str) -> None:
+def configure_logs(level: str, *, readable: bool = False) -> None:
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         _by_author,
-        structlog.dev.ConsoleRenderer()
-        if sys.stderr.isatty()
+        structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty())
+        if readable or sys.stderr.isatty()
         else structlog.processors.JSONRenderer(),
     ]
     structlog.configure(

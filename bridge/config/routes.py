@@ -209,6 +209,16 @@ def load_route_file(path: Path | None) -> RouteFile:
     return loaded
 
 
+def route_file_of(config: str | Path | Mapping[str, Any] | None) -> RouteFile:
+    """From its path, or from its tables."""
+    if not isinstance(config, Mapping):
+        return load_route_file(Path(config) if config else None)
+    try:
+        return RouteFile.model_validate(config)
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
+
+
 def _expand(value: Any, variables: Mapping[str, str], key: str) -> Any:
     """Put variables in after parsing, so that no value can change the file's structure."""
 

@@ -7,30 +7,29 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import aiohttp
-from pydantic import ValidationError
 
 import bridge
 from bridge.admin.events import AppEvent, find_schedule
 from bridge.admin.threads import thread_status
 from bridge.agents.base import Agent
 from bridge.agents.turn import Turn
-from bridge.config.routes import RouteFile, load_route_file
+from bridge.config.routes import RouteFile, route_file_of
 from bridge.config.settings import Settings
-from bridge.gateway import Gateway, bind, host, open_gateway
+from bridge.gateway import Gateway, bind, host, open_gateway, serve_doors
 from bridge.threads.names import ThreadName, name_thread
 from bridge.threads.schedules import ListedSchedule
 from bridge.threads.views import InterimElements, Record
-from bridge.values.errors import ConfigError, ConflictError, InvalidRequestError
+from bridge.values.errors import ConflictError, InvalidRequestError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
 from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender
 from bridge.values.quotes import Quote, forward
 from bridge.values.threads import thread_id_of
-from bridge.values.validation import explain
 
 ROUTE = "test"
 _WAIT_S = 60
@@ -231,7 +230,8 @@ async def gateway(
         ):
             harness = Harness(opened, f"http://127.0.0.1:{listener.getsockname()[1]}", key, http)
             opened.agents.load_all(lambda agent: _Watched(agent, harness.errors))
-            running = asyncio.create_task(host(opened, stopping, listener=listener, worker=True))
+            doors = partial(serve_doors, opened, stopping, listener)
+            running = asyncio.create_task(host(opened, stopping, doors=doors, worker=True))
             try:
                 yield harness
             finally:
@@ -245,8 +245,6 @@ def _route_file(
     route: Mapping[str, Any],
     config: str | Path | Mapping[str, Any] | None,
 ) -> RouteFile:
-    if isinstance(config, str | Path):
-        return load_route_file(Path(config))
     if config is None:
         table = agent if isinstance(agent, Mapping) else {"target": agent}
         config = {
@@ -261,7 +259,4 @@ def _route_file(
                 }
             },
         }
-    try:
-        return RouteFile.model_validate(config)
-    except ValidationError as error:
-        raise ConfigError(explain(error)) from None
+    return route_file_of(config)

@@ -1,7 +1,7 @@
 """The store operation that ends a run: history, state and outbox in one guarded transaction."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -113,6 +113,10 @@ class Committed:
     added: Sequence[NewMessage] = ()
     revision: int = 0
     """The history's, after `added`."""
+
+
+OnTurn = Callable[[Result, Committed], object]
+"""Told of each run that commits, with all that was said in it."""
 
 
 def standing(tx: Tx, turns: Sequence[Begun]) -> dict[int, RecordRow]:

@@ -25,7 +25,7 @@ from bridge.store import Store
 from bridge.turn import endings
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
-from bridge.turn.committing import Committed, Committing, Result
+from bridge.turn.committing import Committed, Committing, OnTurn, Result
 from bridge.turn.delays import tell_of_delay
 from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.outages import AGENT_DOWN
@@ -132,11 +132,12 @@ class Runner:
         tracing: Tracing,
         delivery: Delivery,
         watchdog: Watchdog,
+        on_turn: OnTurn | None,
     ) -> None:
         self._settings, self._store, self._storage = settings, store, storage
         self._signals, self._announcer, self._routing = signals, announcer, routing
         self._agents, self._metrics, self._tracing = agents, metrics, tracing
-        self._delivery, self._watchdog = delivery, watchdog
+        self._delivery, self._watchdog, self._on_turn = delivery, watchdog, on_turn
         saying = Saying(store, announcer, delivery, settings.turn_timeout_seconds)
         self._answering = Answering(settings, store, storage, agents, saying)
         self._commit = Committing(delivery.claim_s).commit
@@ -203,6 +204,8 @@ class Runner:
             await self._clean_up(result, committed)
             await _finish_saying(run)
             return committed.fate == "uncommitted"
+        if self._on_turn:
+            self._on_turn(result, committed)
         if result.status == "failed":
             log.error("turn.failed", record=record.id, thread=record.thread, reason=result.reason)
         elif result.wait:

@@ -1,0 +1,98 @@
+"""`threadbridge dev`: a gateway that restarts on a change, and shows each turn in full."""
+
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import dotenv
+import watchfiles
+from pydantic_core import to_json
+
+from bridge.cli import serving
+from bridge.cli.terminal import block, excerpt, line
+from bridge.config.settings import Settings
+from bridge.turn.committing import Committed, Result
+from bridge.values.errors import ConfigError
+from bridge.values.history import ToolCallPart, ToolResultPart
+
+_WATCHED = (".py", ".toml", ".env")
+_DEFAULTS = {
+    "BRIDGE_LOG_LEVEL": "warning",
+    # A turn that is cut short runs again on the new code.
+    "BRIDGE_SHUTDOWN_GRACE_SECONDS": "0",
+}
+_COLOURS = {"answered": "green", "failed": "red", "refused": "red"}
+_STEP_CHARS = 300
+
+
+def reload_on_changes(port: int) -> None:
+    route_file = Settings.load().config
+    folders = {Path.cwd(), route_file.absolute().parent if route_file else Path.cwd()}
+    # Each start reads .env afresh.
+    for name, value in dotenv.dotenv_values(".env", encoding="utf-8-sig").items():
+        if value is not None and os.environ.get(name) == value:
+            del os.environ[name]
+    # Python takes two edits in one second for one, if they leave the length as it was.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    command = [sys.executable, "-Pc", "from bridge.cli import main; main()"]
+    usual = watchfiles.DefaultFilter()
+    watchfiles.run_process(
+        *filter(Path.is_dir, folders),
+        target=shlex.join([*command, "dev", "--no-reload", "--port", str(port)]),
+        target_type="command",
+        watch_filter=lambda change, path: path.endswith(_WATCHED) and usual(change, path),
+        callback=lambda changes: _say_why({Path(path).name for _, path in changes}),
+        ignore_permission_denied=True,
+    )
+
+
+def _say_why(names: set[str]) -> None:
+    click.secho(f"\n{line(sorted(names))} changed. Restarting.", fg="cyan")
+
+
+def serve(port: int) -> None:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    try:
+        serving.run(("127.0.0.1", port), worker=True, on_turn=_show)
+    except ConfigError as error:
+        cause: BaseException = error
+        while isinstance(cause, ConfigError) and cause.__cause__:
+            cause = cause.__cause__
+        if not isinstance(cause, ConfigError):
+            traceback.print_exception(cause)
+        raise
+
+
+def _show(result: Result, committed: Committed) -> None:
+    click.echo("\n".join(_lines(result, committed)))
+
+
+def _lines(result: Result, committed: Committed) -> Iterator[str]:
+    begun, status = result.begun, result.status or ""
+    heading = [line(begun.thread_id), click.style(status, fg=_COLOURS.get(status, "yellow"))]
+    if result.usage:
+        heading.append("{:,} tokens in, {:,} out".format(*result.usage.total))
+    yield "\n" + "  ".join(heading)
+    for said in begun.inputs.said:
+        yield f"  > {block(said.text, '    ')}"
+    for answered in begun.inputs.answers:
+        yield f"  ? {line(answered.question.text)}  {line(answered.answer)}"
+    for message in committed.added:
+        for part in () if isinstance(message.content, str) else message.content:
+            if isinstance(part, ToolCallPart):
+                yield f"  step {line(part.name)} {_short(part.arguments)}"
+            elif isinstance(part, ToolResultPart):
+                yield f"    {'failed:' if part.is_error else 'gave'} {_short(part.output)}"
+    if result.text:
+        yield f"  {'?' if result.pause else '<'} {block(result.text, '    ')}"
+    if why := result.error.traceback.rstrip() if result.error else result.reason:
+        yield click.style(f"  {block(why)}", fg="red")
+
+
+def _short(value: object) -> str:
+    return line(excerpt(to_json(value).decode(), _STEP_CHARS))
