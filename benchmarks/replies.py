@@ -16,7 +16,6 @@ from bridge.config.routes import parse_kind
 from bridge.values.tokens import with_tokens
 from tests.support import discord, slack, telegram, twilio, whatsapp
 
-ROUNDS = 9
 FAKES = {
     "Telegram": telegram.FakeTelegram,
     "Slack": slack.FakeSlack,
@@ -41,9 +40,9 @@ REPLIES = {
 }
 
 
-async def median_ms(call):
+async def median_ms(call, rounds=9):
     times = []
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         began = time.perf_counter()
         await call()
         times.append(1000 * (time.perf_counter() - began))
@@ -77,7 +76,7 @@ async def drawing(fake, size):
         reply = with_tokens(REPLIES[size])
         return channel.draw(reply) if hasattr(channel, "draw") else as_text(reply, channel.render)
 
-    return await median_ms(draw)
+    return await median_ms(draw, rounds=3)
 
 
 async def main():

@@ -6,7 +6,7 @@ text, and each message that it draws carries that text, for if the provider refu
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import accumulate, product
 
 from bridge.channels import formatting
 from bridge.channels.listing import Render, as_markdown, as_text
@@ -19,8 +19,8 @@ Draw = Callable[[Reply], Part | None]
 POINTER = "👇"
 """Stands for the text, where a provider takes no buttons without one. It needs no language."""
 _CARDS_A_MESSAGE = 10
-# No provider's message holds more, so a longer text is not parsed again for each try.
-_LONGEST_LEAD = 8000
+# No provider's message holds more, so more than this is not parsed just to be turned down.
+_MESSAGE_CHARS = 4096
 
 
 def in_messages(reply: Reply, draw: Draw, render: Render) -> list[Part]:
@@ -83,8 +83,10 @@ def is_web_or_reply(button: Button) -> bool:
 
 def _pieces(lead: str, cards: Sequence[Card], suggestions: Sequence[Button]) -> Iterator[Reply]:
     """What the next message might hold, the most first."""
-    leads = [lead, ""] if 0 < len(lead) <= _LONGEST_LEAD else [""]
-    runs = [cards[:count] for count in range(min(len(cards), _CARDS_A_MESSAGE), 0, -1)]
+    leads = [lead, ""] if 0 < len(lead) <= _MESSAGE_CHARS else [""]
+    lengths = accumulate(map(_length, cards[:_CARDS_A_MESSAGE]))
+    most = sum(length <= _MESSAGE_CHARS for length in lengths)
+    runs = [cards[:count] for count in range(max(most, 1), 0, -1)]
     if cards[0].image_url:
         runs.append([_image_as_link(cards[0])])
     for run in runs:
@@ -93,9 +95,13 @@ def _pieces(lead: str, cards: Sequence[Card], suggestions: Sequence[Button]) -> 
             yield Reply(text, cards=run, suggestions=ending)
 
 
+def _length(card: Card) -> int:
+    return sum(map(len, (card.title, card.text or "", *card.fields, *card.fields.values())))
+
+
 def _last_words(text: str, *, alone: bool) -> Iterator[tuple[str, str]]:
     """What might go ahead of the suggestions' message, and what in it."""
-    if not alone and 0 < len(text) <= _LONGEST_LEAD:
+    if not alone and 0 < len(text) <= _MESSAGE_CHARS:
         yield "", text
     ahead, _, last = text.rstrip().rpartition("\n\n")
     if not alone and ahead and "```" not in text and "~~~" not in text:
