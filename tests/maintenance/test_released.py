@@ -206,6 +206,8 @@ async def test_work_that_a_released_backup_caught_is_held(request, tmp_path):
         assert [name.route for name in done.held.cancelled_messages] == [*["shop"] * 3, *FRAMEWORKS]
         assert (done.held.parts, len(done.held.scheduled_sends)) == (2, 1)
         async with place.gateway(**options) as chat:
+            waiting = (await door(chat, "GET", "/api/inbox"))["items"]
+            assert [(each["reason"], each["count"]) for each in waiting] == [("undelivered", 2)]
             await check_memory(chat, facts)
             for route in FRAMEWORKS:
                 assert (await on(chat, route).say("yes")).answer == "ok"
