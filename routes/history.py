@@ -1,10 +1,11 @@
 """The doors that read a thread's history, redact it and change its selected path."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints, model_validator
 from starlette.responses import Response
 
+from bridge.admin.attachments import read_attachment
 from bridge.admin.history import HistoryPage, read_file, read_page, read_tree
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
@@ -36,7 +37,15 @@ class OfMessage(InThread):
 
 
 class FileQuery(OfMessage):
-    part: int = Field(ge=0, le=10**6)
+    part: int | None = Field(None, ge=0, le=10**6)
+    attachment: int | None = Field(None, ge=0, le=10**6)
+    """For a message that is not in the history yet: a place in its record's `files`, from 0."""
+
+    @model_validator(mode="after")
+    def _one_number(self) -> Self:
+        if (self.part is None) == (self.attachment is None):
+            raise ValueError("give part or attachment, and not both")
+        return self
 
 
 class Redaction(InThread):
@@ -76,13 +85,12 @@ async def get_history(call: Call, query: HistoryQuery) -> HistoryPage:
 
 @doors("GET", f"{THREAD}/file", "read")
 async def get_history_file(call: Call, query: FileQuery) -> Response:
-    """Download a file of a message in the history."""
-    thread = await call.thread(query.thread_id)
-    return file_response(
-        await read_file(
-            call.gateway.store, call.gateway.storage, thread, query.message_id, query.part
-        )
-    )
+    """Download a file of a message."""
+    gateway, named = call.gateway, (await call.thread(query.thread_id), query.message_id)
+    if query.part is not None:
+        return file_response(await read_file(gateway.store, gateway.storage, *named, query.part))
+    number = query.attachment or 0
+    return file_response(await read_attachment(gateway.store, gateway.routing, *named, number))
 
 
 @doors("GET", f"{THREAD}/tree", "read")

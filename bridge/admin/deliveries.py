@@ -1,7 +1,7 @@
 """Replies that have not left: listing them, and retrying or discarding them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -194,7 +194,7 @@ def _decide(tx: Tx, route: str, part_id: int, retry: bool, seen: Seen) -> tuple[
 
 
 def _retry_all(
-    tx: Tx, route: str, wanted: dict[str, object], limit: int
+    tx: Tx, route: str, wanted: Mapping[str, object], limit: int
 ) -> tuple[PartsRetried, list[News]]:
     found = tx.all(_OLDEST_STOPPED, route=route, most=limit + 1, **wanted)
     rows, next_cursor = paginate(found, limit)

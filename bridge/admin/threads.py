@@ -32,6 +32,7 @@ from bridge.threads.generations import IS_OPEN, Mode, open_generations, open_rec
 from bridge.threads.handles import handle_of
 from bridge.threads.names import ThreadName, find_person, person_routes
 from bridge.threads.questions import open_question
+from bridge.threads.schedules import ListedSchedule, describe_schedules, schedules_in
 from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
 from bridge.threads.waits import failed_turns
 from bridge.threads.work import Work
@@ -133,6 +134,8 @@ class ThreadStatus(BaseModel):
     """The first hundred of its failed turns that are still in the inbox."""
     scheduled: list[Record] = []
     """The next 100 sends that operators have scheduled."""
+    schedules: list[ListedSchedule] = []
+    """Those that wake its agent."""
 
 
 class Excerpt(BaseModel):
@@ -220,6 +223,7 @@ def _stored_status(tx: Tx, thread: ThreadName) -> ThreadStatus:
         status.mode, status.queue_depth = generation.mode, generation.waiting
         status.handle = handle_of(generation.id, generation.thread)
         status.scheduled = describe_records(tx, tx.all(_SCHEDULED, id=generation.id, since=0))
+        status.schedules = describe_schedules(tx, schedules_in(tx, [generation.id]))
         status.blocked_reply = blocked_part(tx, generation.id)
         status.assignee = assignees(tx, [generation.id]).get(generation.id)
         failed = failed_turns(tx, generation.id)

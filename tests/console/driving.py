@@ -49,23 +49,25 @@ class Console:
         await expect(self.dialog).to_have_count(0)
 
     @asynccontextmanager
-    async def slowed(self, pattern, *, lose_answer=False):
+    async def slowed(self, pattern):
         """Calls to these URLs reach the gateway only once the block has ended."""
         through = asyncio.Event()
 
         async def hold(route):
-            if not through.is_set():
-                await through.wait()
-                if lose_answer:
-                    await route.fetch()
-                    return await route.abort()
-            return await route.fallback()
+            await through.wait()
+            await route.fallback()
 
         await self.page.route(pattern, hold)
         try:
             yield
         finally:
             through.set()
+
+    async def lose_a_call(self, pattern):
+        """The next call to these URLs never arrives. The event is set once it is made."""
+        made = asyncio.Event()
+        await self.page.route(pattern, lambda _: made.set(), times=1)
+        return made
 
     async def download(self, name):
         async with self.page.expect_download() as download:

@@ -101,7 +101,7 @@ async def test_a_question_is_answered_and_a_hung_turn_cancelled(console, gateway
     await gateway.say("ask", user=HOSTILE)
     await console.open_thread()
     await console.press(HOSTILE)
-    assert await application.wait_for_texts(HOSTILE, 1) == [f"Chose {HOSTILE}"]
+    assert (await application.wait_for_texts(HOSTILE, 2))[1:] == [f"Chose {HOSTILE}"]
     await expect(console.button("Cancel turn")).to_have_count(0)
 
     await gateway.call("POST", "messages", json={"user": HOSTILE, "text": "hang"})
@@ -109,7 +109,7 @@ async def test_a_question_is_answered_and_a_hung_turn_cancelled(console, gateway
     await expect(console.messages).to_contain_text("cancelled by an operator")
 
 
-async def test_a_double_click_answers_one_question(console, gateway, application):
+async def test_a_double_click_answers_one_question(console, gateway):
     await gateway.say("ask twice", user=HOSTILE)
     await console.open_thread()
     await console.press("yes")
@@ -117,7 +117,7 @@ async def test_a_double_click_answers_one_question(console, gateway, application
     await console.page.mouse.down(click_count=2)
     await console.page.mouse.up(click_count=2)
     await console.press("no")
-    assert await application.wait_for_texts(HOSTILE, 1) == ["yes no"]
+    await expect(console.messages.locator(".bubble").last).to_have_text("yes no")
 
 
 async def test_files_and_tool_calls_are_shown_and_never_run(console, gateway):

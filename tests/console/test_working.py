@@ -4,6 +4,7 @@ import asyncio
 
 from playwright.async_api import expect
 
+from bridge.values.messages import File
 from tests.console.driving import Console
 
 SENDS = "**/thread/messages"
@@ -39,7 +40,12 @@ async def test_drafts_outlive_a_reload_and_a_failure_is_announced_after_moving_o
     await page.reload()
     await expect(console.reply).to_have_value("For Ada")
 
-    async with console.slowed(SENDS, lose_answer=True):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await page.route(SENDS, lose_the_answer, times=2)
+    async with console.slowed(SENDS):
         await console.press("Send")
         await console.go("Routes")
     await expect(console.toasts).to_contain_text("may or may not have gone through")
@@ -49,10 +55,10 @@ async def test_drafts_outlive_a_reload_and_a_failure_is_announced_after_moving_o
     await expect(page.locator(".outgoing li")).to_have_count(0)
 
     # The first try never arrives, and the page goes on with it after the reload.
-    await page.route(SENDS, lambda route: None, times=1)
+    made = await console.lose_a_call(SENDS)
     await console.reply.fill("Cut short")
     await console.press("Send")
-    await expect(page.get_by_text("Sending…")).to_be_visible()
+    await made.wait()
     await page.reload()
     assert await application.wait_for_texts("ada", 3) == ["Re: hello", "For Ada", "Cut short"]
 
@@ -112,9 +118,11 @@ async def test_a_search_follows_the_store_and_escape_clears_it(console, gateway)
     await expect(page.locator(".results li")).to_have_count(2)
 
 
-async def test_taking_over_warns_of_an_open_question(console, gateway):
-    await gateway.say("ask twice", user="ada")
+async def test_a_paused_turns_file_can_be_read_and_taking_over_warns(console, gateway):
+    photo = File(data=b"photo", name="a.jpg", media_type="image/jpeg")
+    await gateway.say("ask twice", user="ada", files=[photo])
     await console.open_thread("ada")
+    assert await console.download("Save") == b"photo"
     await console.press("Take over")
     await expect(console.dialog).to_contain_text("Pay 1?")
     await gateway.answer("yes", user="ada")

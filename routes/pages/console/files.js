@@ -16,14 +16,15 @@ export function drawFile(thread, messageId, file) {
   const type = file.media_type.split(";")[0].trim().toLowerCase();
   const tag = PLAYERS.find(([pattern]) => pattern.test(type))?.[1];
   const stage = h("div");
-  const bytes = async () =>
-    (await thread.fetch("thread/file", { message_id: messageId, part: String(file.part) })).blob();
+  const place = ["part", "attachment"].find((each) => file[each] != null);
+  const query = place && { message_id: messageId, [place]: String(file[place]) };
+  const bytes = async () => (await thread.fetch("thread/file", query)).blob();
   async function preview() {
     const src = URL.createObjectURL(new Blob([await bytes()], { type }));
     thread.signal.addEventListener("abort", () => URL.revokeObjectURL(src));
     put(stage, h(tag, tag === "img" ? { src, alt: name } : { src, controls: true }));
   }
-  const actions = file.part != null && [
+  const actions = query && [
     tag && button("Preview", preview, { class: "small" }),
     button("Save", async () => save(name, await bytes()), { class: "small" }),
   ];

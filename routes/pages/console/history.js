@@ -4,7 +4,7 @@ import { can } from "./api.js";
 import { editButton, regenerateButton, selectBranch, variantArrows } from "./branches.js";
 import { h, sync } from "./dom.js";
 import { backwardList } from "./live.js";
-import { drawEntry, textOf } from "./messages.js";
+import { drawDecision, drawMessage, listIn, saidIn, textIn } from "./messages.js";
 import { button, row } from "./widgets.js";
 
 const PAGE = 60;
@@ -37,16 +37,18 @@ export function historyView(thread) {
     );
     await lookAt(onPath ? null : endOfLine(groups, messageId));
   }
+  function toolsFor({ id, kind, role, metadata }, said) {
+    if (kind !== "message" || said.side === "ours.operator") return null;
+    if (role !== "user") return id.endsWith("-reply") && regenerateButton(thread, id);
+    return !id.includes("-answer") && !metadata?.kind && editButton(thread, id, textIn(said.parts));
+  }
   function draw(entry) {
-    const tools =
-      entry.role === "user" && !entry.id.includes("-answer")
-        ? editButton(thread, entry.id, textOf(entry))
-        : entry.id.endsWith("-reply") && regenerateButton(thread, entry.id);
-    return h(
-      "li.exchange",
-      null,
-      drawEntry(thread, entry, { notes: variantArrows(entry, turnTo), tools }),
-    );
+    const said = saidIn(entry);
+    const extras = { notes: variantArrows(entry, turnTo), tools: toolsFor(entry, said) };
+    // They are noted on the reply that they led to or, if there was none, on the request.
+    const decisions = listIn(entry.metadata, "operator_answers").map(drawDecision);
+    const drawn = [decisions, drawMessage(thread, said, extras)];
+    return h("li.exchange", null, entry.role === "user" ? drawn.reverse() : drawn);
   }
   function drawBanner(end) {
     const select = () => selectBranch(thread, end).then(() => lookAt(null));

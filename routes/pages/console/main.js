@@ -77,7 +77,7 @@ function sidebar(screens, links) {
     ["light", "Light"],
     ["dark", "Dark"],
   ];
-  const grants = can("admin") ? "Admin key" : `May ${session.grants.join(", ")}`;
+  const grants = can("admin") ? "Admin key" : `${session.name} may ${session.grants.join(", ")}`;
   return h(
     "header.sidebar",
     null,

@@ -9,6 +9,7 @@ import { toast } from "./widgets.js";
 
 // After this long, a reply that a reload cut short may no longer be what its writer wants to say.
 const RESUMED_WITHIN_MS = 120_000;
+const SECOND_TRY_MS = 1500;
 
 /** By handle: `{route, thread_id, draft, queue}`. A reply's `files` are only names here. */
 const desks = recall("replies") ?? {};
@@ -94,6 +95,16 @@ async function bodyOf(handle, reply) {
   };
 }
 
+/** A lost connection gets a second try. That also keeps a reload from reading as a failure. */
+function submit(route, body) {
+  const once = () => post(`${routePath(route)}/thread/messages`, body);
+  return once().catch(async (error) => {
+    if (error.status !== 0) throw error;
+    await new Promise((resolve) => setTimeout(resolve, SECOND_TRY_MS));
+    return once();
+  });
+}
+
 function stop(handle, reply, why) {
   reply.trouble = why;
   if (here().handle === handle) return;
@@ -108,8 +119,7 @@ async function drain(handle) {
   while (desks[handle] && queue.length && !queue[0].trouble) {
     const [reply] = queue;
     try {
-      const path = `${routePath(reply.route)}/thread/messages`;
-      const record = await post(path, await bodyOf(handle, reply));
+      const record = await submit(reply.route, await bodyOf(handle, reply));
       queue.shift();
       attached.delete(reply.id);
       for (const next of queue) next.seen &&= record.message_id;

@@ -29,20 +29,23 @@ const MODES = [
   ["manual", "Manual"],
   ["paused", "Asking"],
 ];
+const SPEAKERS = { agent: "Agent", operator: "Operator" };
 const TYPING_PAUSE_MS = 250;
 
 const wanted = remembered("threads", { route: null, mode: "", search: "" });
 
-function describe({ thread_id, name, preview, mode, asking, active_at, at, excerpt, message_id }) {
-  const words = message_id
+function describe(thread) {
+  const { thread_id, name, preview, preview_by, mode, asking, active_at, at, excerpt } = thread;
+  const speaker = SPEAKERS[preview_by];
+  const words = thread.message_id
     ? [excerpt.before, h("mark", null, excerpt.match), excerpt.after]
-    : preview;
+    : [speaker && `${speaker}: `, theirs(preview)];
   return [
     h("span.name", null, theirs(name || threadName(thread_id))),
     mode === "manual" && badge(mode),
     asking === "operator" && badge("paused", "asks you"),
     time(at ?? active_at),
-    h("bdi.excerpt", null, words),
+    h("span.excerpt", { dir: thread.message_id && "auto" }, words),
   ];
 }
 

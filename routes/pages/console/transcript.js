@@ -3,20 +3,20 @@
 import { can, get, routePath } from "./api.js";
 import { deliveryActions } from "./deliveries.js";
 import { h } from "./dom.js";
-import { drawFile } from "./files.js";
 import { number } from "./format.js";
 import { backwardList, firstItems } from "./live.js";
 import {
-  absent,
-  bubble,
-  drawEntry,
-  drawParts,
+  AN_EVENT,
+  asText,
+  byOperator,
+  drawDecision,
+  drawMessage,
+  drawPart,
   EDITOR,
-  message,
   partsOf,
-  redactButton,
-  textOf,
+  step,
 } from "./messages.js";
+import { timeline } from "./timeline.js";
 import { cancelButton } from "./waiting.js";
 import { badge, button, muted, row, theirs, toast } from "./widgets.js";
 
@@ -25,16 +25,23 @@ const ENTRIES_A_RECORD = 4;
 const FURTHEST_SOUGHT = 300;
 const OUTCOMES = {
   accepted: "waiting",
-  paused: "paused",
+  paused: "paused on a question",
   silent: "no reply",
   merged: "answered with a later message",
 };
+const UNANSWERED = { missed: "not answered", expired: "expired", cancelled: "dropped" };
 const STOPPED = ["failed", "held"];
 
-const isStep = (entry) =>
-  partsOf(entry).some(({ type }) => type.startsWith("tool_") || type === "reasoning");
-const filesOf = (entry) => (entry ? partsOf(entry).filter(({ type }) => type === "media") : []);
 const because = (reason) => reason && muted(theirs(reason));
+const senderName = (sender) => sender?.name || sender?.id || "Participant";
+
+/** The history's or, until the turn has ended, those that the record names. */
+function filesOf(entry, named, fetchable = false) {
+  const stored = entry ? partsOf(entry).filter(({ type }) => type === "media") : [];
+  return stored.length
+    ? stored
+    : named.map((file, n) => ({ ...file, type: "media", attachment: fetchable ? n : null }));
+}
 
 async function stoppedParts({ route, message_id }) {
   const { items } = await get(`${routePath(route)}/deliveries`, { message_id });
@@ -51,108 +58,129 @@ function retryButton(thread, messageId) {
   return can("operate") && button("Retry turn", retry, { class: "small" });
 }
 
-const drawError = ({ type, message, traceback }) =>
-  h(
-    "details.step",
-    null,
-    h("summary", null, "Raised ", theirs(type)),
-    h("pre", { dir: "auto" }, traceback.includes(message) ? traceback : `${message}\n${traceback}`),
-  );
+function drawError({ type, message, traceback }) {
+  const text = traceback.includes(message) ? traceback : `${message}\n${traceback}`;
+  return step(["Raised ", theirs(type)], h("pre", { dir: "auto" }, text));
+}
 
 const tokens = (usage) =>
   usage && muted(`${number(usage.input_tokens)} tokens in, ${number(usage.output_tokens)} out`);
 
-function inbound(thread, record, entry, elsewhere) {
-  const { message_id: id, status, text, sender } = record;
-  const files = filesOf(entry).length ? filesOf(entry) : record.files;
-  const writer =
-    record.text_by === "operator" ? EDITOR : sender?.name || sender?.id || "Participant";
+function outcomeOf({ message_id, status, merged_into, reason }, behindQuestion) {
+  if (status === "answered") return null;
+  if (merged_into && Number(merged_into) < Number(message_id)) return badge("answers the question");
+  if (status === "accepted" && behindQuestion) return badge("paused", "added since the question");
+  return [badge(status, OUTCOMES[status]), because(reason)];
+}
+
+function drawInbound(thread, { record, entry, elsewhere, behindQuestion }) {
+  const { message_id: id, status, text, reaction } = record;
+  const who = record.text_by === "operator" ? EDITOR : senderName(record.sender);
   const stored = record.history_ids.includes(id) && entry?.kind !== "redacted";
-  return message({
-    side: "theirs",
-    who: record.kind === "event" ? "Event" : writer,
+  const said = {
+    ...(record.kind === "event" ? AN_EVENT : { side: "theirs", who }),
+    id: Boolean(stored || text) && (entry?.id ?? id),
     at: record.accepted_at,
+    parts: [...asText(text), ...filesOf(entry, record.files, true)],
+    kind: record.kind,
+    value: record.value,
+    quotes: record.quotes,
+    forwarded: record.forwarded,
+    reactions: reaction ? [{ emoji: reaction, by: "Agent" }] : [],
+    absent: text === null && status !== "refused" ? "Redacted" : "No text",
+  };
+  return drawMessage(thread, said, {
     notes: [
-      status !== "answered" && [badge(status, OUTCOMES[status]), because(record.reason)],
+      outcomeOf(record, behindQuestion),
       tokens(record.usage),
       status === "failed" && retryButton(thread, id),
-      elsewhere && badge("plain", "on another branch"),
+      elsewhere && badge("on another branch"),
     ],
-    tools: [
-      status === "accepted" && cancelButton(thread, id, "Cancel"),
-      (stored || text) && redactButton(thread, id, text),
-    ],
-    body:
-      text || files.length
-        ? [bubble(text), files.map((file) => drawFile(thread, id, file))]
-        : absent(text === null && status !== "refused" ? "Redacted" : "No text"),
+    tools: status === "accepted" && cancelButton(thread, id, "Cancel"),
   });
 }
 
-function outbound(thread, record, entry, steps) {
-  const { message_id: id, delivery, status, kind } = record;
-  const [text, byOperator] = [record.answer ?? record.notice, kind === "operator"];
-  const content = [bubble(text), entry && drawParts(thread, entry, filesOf(entry))]
-    .flat()
-    .filter(Boolean);
-  const before = [
-    // Once the turn has ended, a model's interim words are among its steps.
-    record.interim.filter((said) => !steps.some((step) => textOf(step) === said)).map(bubble),
-    steps.map((step) => drawParts(thread, step)),
-    record.error ? drawError(record.error) : [],
-  ].flat();
-  if (!content.length && !before.length && !byOperator && status !== "answered") return null;
+const interimOf = ({ interim, interim_elements }) =>
+  interim.map((text, n) => ({
+    type: "text",
+    text,
+    ...interim_elements?.find(({ place }) => place === n),
+  }));
+
+/** What the turn did ahead of its reply. Once it has ended, its interim words are among its steps. */
+function drawWork(thread, record, steps, withInterim) {
+  const interim = interimOf(record);
+  const drawn = steps.flatMap((entry) =>
+    partsOf(entry).flatMap((part) => {
+      const n = part.type === "text" ? interim.findIndex(({ text }) => text === part.text) : -1;
+      const [shown] = n < 0 ? [part] : interim.splice(n, 1);
+      return n < 0 || withInterim ? drawPart(thread, entry.id, shown) : [];
+    }),
+  );
+  const unplaced = withInterim ? interim.map((part) => drawPart(thread, null, part)) : [];
+  return [unplaced, drawn, record.error && drawError(record.error)].flat(3).filter(Boolean);
+}
+
+function drawReply(thread, { record, at, entry, steps, interim }) {
+  const { message_id: id, delivery, status, answer, notice, cards, suggestions } = record;
+  const ours = record.kind === "operator";
+  const files = filesOf(entry, record.answer_files);
+  const before = drawWork(thread, record, steps, interim);
   const stopped = STOPPED.includes(delivery?.status);
+  const owed = ours || status === "answered";
+  if (!owed && !notice && !before.length && !stopped) return null;
   const state = [delivery && badge(delivery.status), because(delivery?.reason)];
-  return message({
-    side: byOperator ? "ours.operator" : "ours",
-    who: byOperator ? "Operator" : record.notice ? "Notice" : "Agent",
-    at: record.closed_at,
-    notes: [!stopped && state, byOperator && status === "cancelled" && badge(status)],
-    tools: record.answer && redactButton(thread, `${id}-reply`, text),
-    body: [
-      before,
-      content.length ? content : (byOperator || status === "answered") && absent("Redacted"),
-      stopped &&
-        row(
-          state,
-          deliveryActions(record.route, () => stoppedParts(record), thread.refresh),
-        ),
+  const said = {
+    ...(ours ? byOperator(record.operator) : { side: "ours", who: notice ? "Notice" : "Agent" }),
+    id: Boolean(answer || files.length || cards.length) && `${id}-reply`,
+    at,
+    parts: [...asText(answer ?? notice), ...files],
+    cards,
+    suggestions,
+    reactions: record.feedback.map(({ emoji, sender }) => ({ emoji, by: senderName(sender) })),
+    absent: owed && !record.reaction && answer === null && "Redacted",
+  };
+  const actions =
+    stopped && deliveryActions(record.route, () => stoppedParts(record), thread.refresh);
+  return drawMessage(thread, said, {
+    notes: [
+      !stopped && state,
+      record.template && badge("template"),
+      ours && status === "cancelled" && [badge(status), because(record.reason)],
     ],
+    before,
+    after: stopped && row(state, actions),
   });
 }
 
-function exchange(thread, { record, entries, elsewhere }) {
-  const id = record.message_id;
-  const [own, reply] = [id, `${id}-reply`].map((wanted) =>
-    entries.find((entry) => entry.id === wanted),
-  );
-  const between = entries.filter((entry) => entry !== own && entry !== reply);
+function drawQuestion(thread, { at, question, entry }) {
+  const { text, choices, outcome } = question;
+  const suggestions = choices.map((label) => ({ label }));
+  const said = { id: entry?.id, side: "ours", who: "Agent", at, parts: asText(text), suggestions };
+  return drawMessage(thread, said, { notes: UNANSWERED[outcome] && badge(UNANSWERED[outcome]) });
+}
+
+const DRAWERS = {
+  message: drawInbound,
+  interim: (thread, { record }) =>
+    drawMessage(thread, { side: "ours", who: "Agent", parts: interimOf(record) }),
+  question: drawQuestion,
+  decision: (_, { at, question }) => drawDecision({ ...question, question: question.text, at }),
+  reply: (thread, moment) => [
+    drawReply(thread, moment),
+    moment.record.afterwards?.map((text) =>
+      drawMessage(thread, { side: "ours", who: "Notice", parts: asText(text) }),
+    ),
+  ],
+};
+
+function drawMoment(thread, moment) {
+  const sought = moment.record.message_id === thread.soughtId;
   return h(
-    id === thread.soughtId ? "li.exchange.sought" : "li.exchange",
+    sought ? "li.exchange.sought" : "li.exchange",
     null,
-    record.kind !== "operator" && inbound(thread, record, own, elsewhere),
-    between.filter((entry) => !isStep(entry)).map((entry) => drawEntry(thread, entry)),
-    outbound(thread, record, reply, between.filter(isStep)),
+    DRAWERS[moment.what](thread, moment),
   );
-}
-
-function exchanges(records, history) {
-  const byId = new Map(history.entries.map((entry) => [entry.id, entry]));
-  const readFrom = history.cursor ? parseInt(history.entries[0].id, 10) : 0;
-  const said = records.filter(({ kind, closed_at }) => kind !== "operator" || closed_at);
-  return said.toReversed().map((record) => {
-    // Versions are the History view's business, and would redraw a message that has not changed.
-    const entries = record.history_ids
-      .filter((id) => byId.has(id))
-      .map((id) => ({ ...byId.get(id), variant: null }));
-    return {
-      record,
-      entries,
-      elsewhere:
-        record.history_ids.length > 0 && !entries.length && Number(record.message_id) > readFrom,
-    };
-  });
 }
 
 /** The name that its one participant goes by. A group has none. */
@@ -174,12 +202,12 @@ export function transcriptView(thread) {
     // A poll that left before the operator's own reply must not take this back.
     thread.seen = String(Math.max(thread.seen, items[0]?.message_id ?? 0));
     thread.name(nameIn(items));
-    return { items: exchanges(items, history), more, wanted };
+    return { items: timeline(items, history), more, wanted };
   }
   const { element, load } = backwardList(thread.refresh, {
     page: PAGE,
     read,
-    draw: (each) => exchange(thread, each),
+    draw: (moment) => drawMoment(thread, moment),
     none: "No records. Messages whose records have expired are under History.",
   });
   async function loadAndSeek() {
