@@ -188,7 +188,7 @@ def _bubbles(
     work = Work.decode(row.work)
     asked = work.asked
     refs = [row.envelope_ref, row.text_ref, row.answer_ref, *(each.text_ref for each in asked)]
-    values = contents.get(tx, [*refs, *work.interim_refs, work.notice_ref])
+    values = contents.get(tx, [*refs, *work.interim_refs, *work.after_refs, work.notice_ref])
     envelope = Envelope.decode(values[row.envelope_ref])
     if envelope.target.address != visitor.address:
         return
@@ -200,7 +200,7 @@ def _bubbles(
         yield (row.accepted_at, row.id, 0), Bubble(str(row.id), writer, text, sent)
     said = [row, *filter(None, (rows.get(each.answer_record or 0) for each in asked))]
     meanwhile: list[tuple[int | None, Author]] = [(ref, "agent") for ref in work.interim_refs]
-    if row.retry_at:
+    if row.status == "accepted":
         meanwhile.append((work.notice_ref, "gateway"))
     for ref, speaker in meanwhile:
         if ref and ref in values:
@@ -229,6 +229,10 @@ def _bubbles(
         by = by if row.status == "answered" and row.history_ids else "gateway"
         bubble = Bubble(history_id(row.id, "reply"), by, answer, files)
         yield (row.closed_at, row.id, 1 + len(asked)), bubble
+    for place, after_ref in enumerate(work.after_refs, 2 + len(asked)):
+        if words := values.get(after_ref):
+            bubble = Bubble(history_id(row.id, f"aside{after_ref}"), "gateway", words.decode())
+            yield (row.closed_at or row.accepted_at, row.id, place), bubble
 
 
 def _reply_files(tx: Tx, row: RecordRow) -> list[StoredMedia]:

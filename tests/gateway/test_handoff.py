@@ -19,6 +19,7 @@ from tests.gateway.driving import (
     travel,
     until,
 )
+from tests.web.test_chat_doors import conversation, new_token, web, write
 
 NOTICES = Notices()
 HOURS = {"opening_hours": "Mon-Fri 9am-5pm", "timezone": "Europe/Berlin"}
@@ -156,3 +157,9 @@ async def test_the_sweep_returns_a_thread_that_fell_due_while_nothing_ran(gatewa
 
         assert (await until(answered)).startswith("re 'anyone?'")
         assert await mode(chat) == "agent"
+
+
+async def test_the_web_chat_shows_the_notice_below_the_reply(embedded):
+    async with embedded(desk, route=web()) as chat:
+        await write(chat, token := await new_token(chat), "human")
+        assert await conversation(chat, token) == ["human", "One moment.", NOTICES.handed_off]

@@ -1,6 +1,7 @@
 import pytest
 
 from bridge.channels.web import WebConfig
+from bridge.config.notices import Notices
 from bridge.testing import gateway
 from tests.support.events import open_events
 
@@ -79,7 +80,7 @@ async def test_a_visitor_sees_no_failure_reason_operator_question_or_scheduled_s
         later = {"thread_id": thread["thread_id"], "text": "secret", "send_at": "2099-01-01T00:00Z"}
         assert (await chat.call("POST", "thread/messages", json=later)).status < 300
         await write(chat, token, "ask")
-        shown = ["fail", "Sorry, something went wrong. Please try again.", "ask"]
+        shown = ["fail", Notices().failed, "ask", Notices().asked_operator]
         assert await conversation(chat, token) == shown
         await chat.answer("secret", user=thread["thread_id"].split(":")[2])
         assert await conversation(chat, token) == [*shown, "Done."]
