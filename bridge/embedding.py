@@ -32,13 +32,14 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await Router(lifespan=self.lifespan).lifespan(scope, receive, send)
+            await Router(lifespan=self.lifespan).lifespan(scope, receive, send)
+            return
         if scope["type"] == "http":
             scope = _from_its_mount(scope)
         doors = self._doors or resolve_name("bridge.routes.problems:problem_response")(
             UnavailableError(_NOT_RUNNING)
         )
-        return await doors(scope, receive, send)
+        await doors(scope, receive, send)
 
     @asynccontextmanager
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
