@@ -11,6 +11,7 @@ BENCHMARKS = [
     ["team"],
     ["replies"],
     ["schedules"],
+    ["webchat"],
     ["agents"],
     ["history"],
     ["erasure"],

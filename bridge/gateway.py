@@ -60,7 +60,9 @@ from bridge.team.telling import Telling
 from bridge.threads.locking import ThreadLocks
 from bridge.turn.committing import OnTurn
 from bridge.values.errors import BridgeError, ConfigError, UnavailableError
-from bridge.webchat.bubbles import Bubbles
+from bridge.webchat.controls import Controls
+from bridge.webchat.conversations import Conversations
+from bridge.webchat.signing_in import SignIns
 from bridge.webchat.visitors import Visitors
 
 log = structlog.get_logger()
@@ -119,8 +121,10 @@ class Gateway:
         self.records = Records(settings, store, signals)
         self.streams = Streams(store, signals, self.records)
         self.inbox = Inbox(settings, store, self.streams.closing)
-        self.visitors = Visitors(store, sealer)
-        self.bubbles = Bubbles(settings, store, storage, routing, self.streams)
+        self.visitors = Visitors(settings, store, sealer)
+        self.conversations = Conversations(settings, store, storage, routing, self.streams)
+        self.controls = Controls(settings, store, announcer, self.intake)
+        self.sign_ins = SignIns(settings, store, storage, self.eraser)
         self.sending = Sending(store, locks, announcer, routing, self.delivery, self.storage)
         self.events = Events(settings, store, announcer, self.records)
         self.waking = Waking(settings, store, announcer, routing, self.delivery)

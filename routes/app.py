@@ -16,6 +16,7 @@ from bridge.runtime.news import Subject
 
 from . import (
     chat,
+    chat_page,
     console,
     deliveries,
     files,
@@ -40,6 +41,7 @@ from .problems import problem_response
 # In the order that the OpenAPI document lists their doors.
 _MODULES = [
     messages,
+    chat_page,
     chat,
     threads,
     history,

@@ -33,9 +33,11 @@ class EventStream(Response):
     """Ends with its events, when the reader leaves, or when `closing` is set. The next event is
     asked for only once the last is on its way, so a slow reader builds up no backlog."""
 
-    def __init__(self, events: AsyncGenerator[bytes], closing: asyncio.Event) -> None:
+    def __init__(
+        self, events: AsyncGenerator[bytes], closing: asyncio.Event, beat_s: float | None = None
+    ) -> None:
         super().__init__()
-        self._events, self._closing = events, closing
+        self._events, self._closing, self._beat_s = events, closing, beat_s or _HEARTBEAT_S
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(body: bytes) -> None:
@@ -54,7 +56,7 @@ class EventStream(Response):
             while not self._closing.is_set():
                 await write(b":\n\n")
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._closing.wait(), _HEARTBEAT_S)
+                    await asyncio.wait_for(self._closing.wait(), self._beat_s)
 
         async def await_departure() -> None:
             while (await receive())["type"] != "http.disconnect":

@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     admin_key: SecretStr | None = None
     secret_key: SecretStr | None = None
     public_url: BaseUrl | None = None
+    proxies: Annotated[int, Field(ge=0, le=10)] = 0
     allow_private_urls: bool = False
     sync_door_wait_seconds: Seconds = 30
     thread_queue_depth: PositiveInt = 100

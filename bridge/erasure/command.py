@@ -21,7 +21,7 @@ from bridge.store.sql import among
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads.generations import IS_OPEN, Place, locate, sender_digest
 from bridge.threads.links import lock_people
-from bridge.threads.names import person_by_id, with_absorbed
+from bridge.threads.names import names_leading_to, person_by_id, with_absorbed
 from bridge.threads.state import NOBODY
 from bridge.values.actions import AuditAction
 
@@ -113,8 +113,10 @@ class ForgetCommand:
             threads += [each.thread for each in people] + tx.scalars(_EARLIER_THREADS, id=person.id)
             # A value that lost to another when they were linked is still under its own address.
             senders += [link.sender for link in tx.all(LINKS_OF_PEOPLE, ids=[person.id])]
+        # A backup may have the conversation under a name that now only leads to it.
+        former = names_leading_to(tx, threads)
         closed = close_threads(tx, threads, self.settings.turn_timeout_seconds)
         erase_person_states(tx, [each.id for each in people])
         contents.erase(tx, tx.scalars(_DROP_OWN_STATES, senders=senders))
-        note_deed(tx, AuditAction.FORGET_COMMAND, place.route.name, [*threads, *senders])
+        note_deed(tx, AuditAction.FORGET_COMMAND, place.route.name, [*threads, *former, *senders])
         return closed

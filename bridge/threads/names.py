@@ -95,7 +95,7 @@ async def name_thread(
 def _route_thread(tx: Tx, route: str, thread_id: str, spellings: list[str]) -> ThreadName:
     own = [thread_digest(tx, route, address) for address in spellings]
     targets = [row.thread for row in tx.all(_LEADS_TO, threads=own)]
-    others = [row.alias for row in tx.all(_LED_FROM, threads=own + targets)]
+    others = names_leading_to(tx, own + targets)
     existing = open_generations(tx, targets + own)
     return ThreadName(
         route=route,
@@ -105,6 +105,10 @@ def _route_thread(tx: Tx, route: str, thread_id: str, spellings: list[str]) -> T
         routes=(route,),
         address=spellings[0],
     )
+
+
+def names_leading_to(tx: Tx, threads: list[str]) -> list[str]:
+    return [row.alias for row in tx.all(_LED_FROM, threads=threads)]
 
 
 def find_person(tx: Tx, key: str) -> PersonRow | None:

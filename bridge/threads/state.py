@@ -84,6 +84,25 @@ def adopt_states(tx: Tx, person_id: int, senders: list[str], absorbed: list[int]
     _move(tx, moving, subject=person_id, sender="")
 
 
+def inherit_states(
+    tx: Tx, old: tuple[int, str], new: tuple[int, str], person_id: int | None
+) -> None:
+    """Each is a generation and its sender. The new ones get the values that they have no key of."""
+    rows = [row for row in tx.all(_OF_SUBJECTS, subjects=[old[0]]) if not row.sender]
+    rows += (own := [row for row in tx.all(_OF_SENDERS, senders=[old[1]]) if row.subject == NOBODY])
+    scopes = [{row.key: "person" if row.sender else "thread"} for row in rows]
+    slots = [
+        s for each in scopes for s in slots_for(each, new[0], person_id, new[1], False).values()
+    ]
+    taken, values = _refs(tx, slots), contents.get(tx, [row.value_ref for row in rows])
+    changes: list[StateChange] = [
+        (row.route, slot, values[row.value_ref], new[1] if slot[0] == person_id else None)
+        for row, slot in zip(rows, slots, strict=True)
+        if slot not in taken
+    ]
+    save_states(tx, changes + [(row.route, (NOBODY, old[1], row.key), None, None) for row in own])
+
+
 def refile_states(tx: Tx, sender: str, under: str) -> None:
     """Move a sender's state to another digest, replacing what is there."""
     rows = tx.all(_OF_SENDERS, senders=[sender])

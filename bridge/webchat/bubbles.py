@@ -1,243 +1,223 @@
-"""What a web chat visitor sees of their records. Only what is named here reaches the page."""
+"""What a web chat visitor sees of a record. Only what is named here reaches the page."""
 
-import asyncio
 import math
-from collections.abc import AsyncGenerator, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from sqlalchemy import and_, bindparam, or_
-
-from bridge.admin.records import Streams
-from bridge.channels.web import to_html
-from bridge.config.settings import Settings
-from bridge.history import assets, hosted
+from bridge.history import hosted
 from bridge.history.codec import StoredMedia
-from bridge.history.storage import Storage
-from bridge.runtime.routing import Routing
-from bridge.store import Store, Tx, contents
-from bridge.store.sql import among
-from bridge.store.tables.threads import generations, records
+from bridge.store import Tx, contents
 from bridge.threads.envelopes import Envelope
-from bridge.threads.generations import sender_digest
+from bridge.threads.feedback import feedback_on
 from bridge.threads.ids import history_id
+from bridge.threads.offers import decode_reply
 from bridge.threads.questions import buttons, open_question
 from bridge.threads.records import RecordRow
-from bridge.threads.views import VISIBLE
 from bridge.threads.work import Work
-from bridge.values.messages import Choice, File
-from bridge.webchat.visitors import Visitor
-
-RECORDS_SHOWN = 100
-_IDLE_LOOK_S = 15
-# Each draft is the whole text again, so the longer it is, the less often it is sent.
-_DRAFT_REST_S = 0.04
-_DRAFT_CHARS_A_SECOND = 20_000
-_RENDERED_ON_THE_LOOP = 2000
+from bridge.values.cards import Button, Card
+from bridge.values.messages import Choice
+from bridge.webchat.markdown import Node, blocks_of
 
 Author = Literal["visitor", "agent", "operator", "gateway"]
-State = Literal["idle", "working", "asking", "waiting"]
+Rank = tuple[float, int]
+"""A time, and then a row id. Ids rise with time, and are all that some texts have."""
 
-_OWN = VISIBLE.where(
-    among(generations.c.thread, "threads"),
-    records.c.route == bindparam("route"),
-    or_(
-        records.c.sender == bindparam("sender"),
-        and_(records.c.kind == "operator", records.c.status == "answered"),
-    ),
-)
-_LATEST = _OWN.order_by(records.c.id.desc()).limit(RECORDS_SHOWN)
-_ONE = _OWN.where(records.c.id == bindparam("id"))
+PAGE_ID, CONTROL = "sent", "control"
+"""Keys of a target's details: the page's own id for a message, and the button that sent one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attached:
     name: str
     media_type: str
-    path: str | None = None
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A button. Its `value` is the token that a press sends, and never the agent's own value."""
+
+    label: str
+    value: str | None
+    url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ShownCard:
+    title: str
+    text: str
+    image_url: str | None
+    fields: list[tuple[str, str]]
+    buttons: list[Option]
+    blocks: list[Node] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Bubble:
     key: str
+    record: int
+    rank: Rank
     by: Author
     body: str
-    """A visitor's own text, as typed. Anyone else's is HTML by the time it leaves."""
+    """A visitor's text as typed, or anyone else's Markdown."""
+    blocks: list[Node] | None = None
+    """That Markdown, parsed. It is filled in outside the transaction."""
+    sent: str | None = None
+    """The id under which the page sent it."""
     files: tuple[Attached, ...] = ()
     choices: tuple[Choice, ...] = ()
+    cards: tuple[ShownCard, ...] = ()
+    suggestions: tuple[Option, ...] = ()
+    reactions: tuple[str, ...] = ()
+    """The agent's on a visitor's message, or the visitor's on a reply."""
+    rateable: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Update:
-    """The keys of all bubbles in order, and the bubbles that this connection has not yet had."""
-
-    order: list[str]
-    bubbles: list[Bubble]
-    state: State
+async def parsed(bubble: Bubble) -> Bubble:
+    if bubble.by == "visitor":
+        return bubble
+    cards = [replace(card, blocks=await blocks_of(card.text)) for card in bubble.cards]
+    return replace(bubble, blocks=await blocks_of(bubble.body), cards=tuple(cards))
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
-    html: str
+def thumbs_on(tx: Tx, row: RecordRow) -> tuple[str, ...]:
+    given = feedback_on(tx, [row.id])[row.id] if Work.decode(row.work).has_feedback else []
+    return tuple(each.emoji for each in given)
 
 
-_Rank = tuple[float, int, float]
-_Ranked = tuple[_Rank, str]
+def bubbles_of(tx: Tx, address: str, row: RecordRow, rows: Mapping[int, RecordRow]) -> list[Bubble]:
+    """`rows` are the records that are shown with it, itself among them."""
+    work = Work.decode(row.work)
+    refs = [row.envelope_ref, row.text_ref, row.answer_ref, work.notice_ref]
+    refs += [work.elements_ref, work.reaction_ref, *work.interim_contents]
+    values = contents.get(tx, [*refs, *(each.text_ref for each in work.asked)])
+    envelope = Envelope.decode(values[row.envelope_ref])
+    if envelope.target.address != address:
+        return []
+    record = _Record(tx, row, rows, work, envelope, values)
+    return [*record.opening(), *record.meanwhile(), *record.reply(), *record.afterwards()]
 
 
 @dataclass(slots=True)
-class _Seen:
-    """What one connection has been sent. It holds no content."""
+class _Record:
+    tx: Tx
+    row: RecordRow
+    rows: Mapping[int, RecordRow]
+    work: Work
+    envelope: Envelope
+    values: dict[int | None, bytes]
 
-    rows: dict[int, RecordRow] = field(default_factory=dict)
-    ranks: dict[int, list[_Ranked]] = field(default_factory=dict)
-    thread: str = ""
+    def opening(self) -> Iterator[Bubble]:
+        row, details = self.row, self.envelope.target.details
+        # An event's text is for the agent alone.
+        if row.kind == "event" or self.envelope.kind == "reaction" or CONTROL in details:
+            return
+        files = tuple(
+            Attached(each.name, each.media_type, f"files/{row.id}/{number}?of=visitor")
+            for number, each in enumerate(self.envelope.attachments)
+        )
+        if (text := self._text(row.text_ref)) or files:
+            by: Author = "operator" if self.work.by_operator else "visitor"
+            rank = row.accepted_at, row.id
+            bubble = Bubble(str(row.id), row.id, rank, by, text, files=files)
+            reactions = tuple(filter(None, [self._text(self.work.reaction_ref)]))
+            yield replace(bubble, sent=details.get(PAGE_ID), reactions=reactions)
 
-
-@dataclass(eq=False, repr=False)
-class Bubbles:
-    settings: Settings
-    store: Store
-    storage: Storage
-    routing: Routing
-    streams: Streams
-
-    async def follow(self, visitor: Visitor) -> AsyncGenerator[Update | Draft]:
-        """The whole conversation, then its changes. It ends if the visitor's thread becomes
-        another, or the route changes; the page then connects again."""
-        seen, drafted = _Seen(), ""
-        thread = (await self.store.query(visitor.threads))[-1]
-        with self.streams.watch(thread) as watch:
-            while self.routing.known.get(visitor.route.name) is visitor.route:
-                if watch.should_look(_IDLE_LOOK_S):
-                    seen, update = await self.store.query(self._look, visitor, seen)
-                    if update:
-                        yield replace(update, bubbles=[await _written(b) for b in update.bubbles])
-                    if seen.thread != thread:
-                        return
-                    if any(row.status == "accepted" for row in seen.rows.values()):
-                        watch.hurry()
-                # A person's thread also carries the turns of their other accounts.
-                if own := seen.rows.get(watch.record_id):
-                    watch.check(own)
-                if (text := watch.text if own else "") != drafted:
-                    drafted = text
-                    yield Draft(await html_of(text))
-                    await asyncio.sleep(_DRAFT_REST_S + len(text) / _DRAFT_CHARS_A_SECOND)
-                await watch.wait()
-
-    async def file(self, visitor: Visitor, record_id: int, number: int) -> File | None:
-        def find(tx: Tx) -> tuple[int, list[StoredMedia]]:
-            row = tx.first(_ONE, id=record_id, **self._scope(tx, visitor))
-            return (
-                (row.generation_id, _reply_files(tx, row)[number : number + 1]) if row else (0, [])
-            )
-
-        history, found = await self.store.query(find)
-        for media in found:
-            for data in (await assets.load(self.storage, history, [media.key])).values():
-                return File(data=data, name=media.name or "file", media_type=media.media_type)
-        return None
-
-    def _scope(self, tx: Tx, visitor: Visitor) -> dict[str, Any]:
-        return {
-            "threads": visitor.threads(tx),
-            "route": visitor.route.name,
-            "sender": sender_digest(tx, visitor.route.name, visitor.address),
-            "since": tx.now - self.settings.answer_retention_seconds,
-        }
-
-    def _look(self, tx: Tx, visitor: Visitor, before: _Seen) -> tuple[_Seen, Update | None]:
-        scope = self._scope(tx, visitor)
-        rows = {row.id: row for row in tx.all(_LATEST, **scope)}
-        seen, fresh = _Seen(rows, {}, scope["threads"][-1]), []
-        for row in rows.values():
-            if before.rows.get(row.id) == row:
-                seen.ranks[row.id] = before.ranks[row.id]
+    def meanwhile(self) -> Iterator[Bubble]:
+        row, work = self.row, self.work
+        for ref in work.interim_refs:
+            yield from self._said(f"aside{ref}", "agent", ref)
+        if row.retry_at:
+            yield from self._said(f"aside{work.notice_ref}", "gateway", work.notice_ref)
+        for number, asked in enumerate(work.asked):
+            if asked.to != "sender":
                 continue
-            ranked = list(_bubbles(tx, visitor, row, rows))
-            seen.ranks[row.id] = [(rank, bubble.key) for rank, bubble in ranked]
-            fresh += [bubble for _, bubble in ranked]
-        if before.thread and rows == before.rows:
-            return seen, None
-        order = sorted(each for ranks in seen.ranks.values() for each in ranks)
-        return seen, Update([key for _, key in order], fresh, _state(rows))
+            for bubble in self._said(f"question{number}", "agent", asked.text_ref):
+                is_open = row.status == "paused" and asked is work.asked[-1]
+                question = open_question(self.tx, row) if is_open else None
+                choices = buttons(row.id, row.attempt, question) if question else ()
+                # Its choices are stored after the words that lead in to it, and its text before.
+                rank = self._within(asked.asked_at or bubble.rank[0]), asked.choices_ref
+                yield replace(bubble, rank=rank, choices=choices)
 
-
-async def html_of(markdown: str) -> str:
-    if len(markdown) > _RENDERED_ON_THE_LOOP:
-        return await asyncio.to_thread(to_html, markdown)
-    return to_html(markdown)
-
-
-async def _written(bubble: Bubble) -> Bubble:
-    return bubble if bubble.by == "visitor" else replace(bubble, body=await html_of(bubble.body))
-
-
-def _state(rows: dict[int, RecordRow]) -> State:
-    head = next((row for row in reversed(rows.values()) if row.closed_at is None), None)
-    if head is None or head.status == "accepted":
-        return "working" if head else "idle"
-    return "asking" if Work.decode(head.work).asked[-1].to == "sender" else "waiting"
-
-
-def _bubbles(
-    tx: Tx, visitor: Visitor, row: RecordRow, rows: dict[int, RecordRow]
-) -> Iterator[tuple[_Rank, Bubble]]:
-    """A record's bubbles, each with its rank in time."""
-    work = Work.decode(row.work)
-    asked = work.asked
-    refs = [row.envelope_ref, row.text_ref, row.answer_ref, *(each.text_ref for each in asked)]
-    values = contents.get(tx, [*refs, *work.interim_refs, *work.after_refs, work.notice_ref])
-    envelope = Envelope.decode(values[row.envelope_ref])
-    if envelope.target.address != visitor.address:
-        return
-    text, answer = (values.get(ref, b"").decode() for ref in (row.text_ref, row.answer_ref))
-    sent = tuple(Attached(each.name, each.media_type) for each in envelope.attachments)
-    # An event is for the agent alone.
-    if (text or sent) and row.kind != "event":
-        writer: Author = "operator" if work.by_operator else "visitor"
-        yield (row.accepted_at, row.id, 0), Bubble(str(row.id), writer, text, sent)
-    said = [row, *filter(None, (rows.get(each.answer_record or 0) for each in asked))]
-    meanwhile: list[tuple[int | None, Author]] = [(ref, "agent") for ref in work.interim_refs]
-    if row.status == "accepted":
-        meanwhile.append((work.notice_ref, "gateway"))
-    for ref, speaker in meanwhile:
-        if ref and ref in values:
-            # Ids rise with time, so it follows the last of the turn's messages with a lower one.
-            after = max((each for each in said if each.id < ref), key=lambda e: e.id, default=row)
-            bubble = Bubble(history_id(row.id, f"aside{ref}"), speaker, values[ref].decode())
-            yield (after.accepted_at, after.id, 0.5), bubble
-    for number, question in enumerate(asked):
-        if question.to != "sender" or not (words := values.get(question.text_ref)):
-            continue
-        bubble = Bubble(history_id(row.id, f"question{number}"), "agent", words.decode())
-        if reply := rows.get(question.answer_record or 0):
-            yield (reply.accepted_at, reply.id, -1), bubble
-        elif row.status == "paused" and not question.answer_ref:
-            choices = buttons(row.id, row.attempt, open_question(tx, row))
-            yield (math.inf, row.id, 0), replace(bubble, choices=choices)
-        else:
-            yield (row.accepted_at, row.id, 1 + number), bubble
-    files = tuple(
-        Attached(media.name or "file", media.media_type, f"files/{row.id}/{number}")
-        for number, media in enumerate(_reply_files(tx, row))
-    )
-    if row.closed_at and (answer or files):
+    def reply(self) -> Iterator[Bubble]:
+        row = self.row
+        erasing = row.kind == "message" and self.envelope.target.details.get(CONTROL) == "erase"
+        if not row.closed_at or erasing:
+            return
+        files = tuple(
+            Attached(media.name or "file", media.media_type, f"files/{row.id}/{number}")
+            for number, media in enumerate(stored_files(self.tx, row, "reply"))
+        )
         by: Author = "operator" if row.kind == "operator" else "agent"
         # A notice is no part of the history.
         by = by if row.status == "answered" and row.history_ids else "gateway"
-        bubble = Bubble(history_id(row.id, "reply"), by, answer, files)
-        yield (row.closed_at, row.id, 1 + len(asked)), bubble
-    for place, after_ref in enumerate(work.after_refs, 2 + len(asked)):
-        if words := values.get(after_ref):
-            bubble = Bubble(history_id(row.id, f"aside{after_ref}"), "gateway", words.decode())
-            yield (row.closed_at or row.accepted_at, row.id, place), bubble
+        rank, text = (
+            (_closed_at(row), row.answer_ref or _reply_id(self.work)),
+            self._text(row.answer_ref),
+        )
+        bubble = Bubble(history_id(row.id, "reply"), row.id, rank, by, text, files=files)
+        if by != "gateway":
+            bubble = replace(bubble, reactions=thumbs_on(self.tx, row), rateable=by == "agent")
+        yield from self._unless_empty(bubble, self.work.elements_ref)
+
+    def afterwards(self) -> Iterator[Bubble]:
+        for ref in self.work.after_refs:
+            for bubble in self._said(f"aside{ref}", "gateway", ref):
+                yield replace(bubble, rank=(max(self.row.closed_at or 0, self._time_of(ref)), ref))
+
+    def _unless_empty(self, bubble: Bubble, elements_ref: int | None) -> Iterator[Bubble]:
+        if elements_ref in self.values:
+            reply = decode_reply("", self.values[elements_ref])
+            cards, suggestions = map(_card, reply.cards), map(_option, reply.suggestions)
+            yield replace(bubble, cards=tuple(cards), suggestions=tuple(suggestions))
+        elif bubble.body or bubble.files:
+            yield bubble
+
+    def _text(self, ref: int | None) -> str:
+        return self.values.get(ref, b"").decode()
+
+    def _said(self, part: str, by: Author, ref: int | None) -> Iterator[Bubble]:
+        if ref and ref in self.values:
+            row, rank = self.row, (self._within(self._time_of(ref)), ref)
+            bubble = Bubble(history_id(row.id, part), row.id, rank, by, self._text(ref))
+            yield from self._unless_empty(bubble, dict(self.work.interim_elements).get(ref))
+
+    def _time_of(self, ref: int) -> float:
+        """A text with no time of its own takes that of the last thing with a lower id."""
+        rows = self.rows.values()
+        times = [each.accepted_at for each in rows if each.id < ref]
+        times += [_closed_at(e) for e in rows if e.closed_at and (e.answer_ref or ref) < ref]
+        return max(times + [each.asked_at or 0 for each in self.work.asked if each.text_ref < ref])
+
+    def _within(self, at: float) -> float:
+        return min(max(at, self.row.accepted_at), _closed_at(self.row))
 
 
-def _reply_files(tx: Tx, row: RecordRow) -> list[StoredMedia]:
-    if row.status != "answered" or row.kind == "operator":
+def _option(button: Button) -> Option:
+    return Option(button.label, button.token, button.url)
+
+
+def _card(card: Card) -> ShownCard:
+    fields, options = list(card.fields.items()), list(map(_option, card.buttons))
+    return ShownCard(card.title, card.text or "", card.image_url, fields, options)
+
+
+def _reply_id(work: Work) -> int:
+    """For a reply with no text: behind all that came before it, and ahead of a later notice."""
+    return min(work.after_refs, default=2**53) - 1
+
+
+def _closed_at(row: RecordRow) -> float:
+    # A worker's clock may be behind that of the doors.
+    return max(row.closed_at or math.inf, row.accepted_at)
+
+
+def stored_files(tx: Tx, row: RecordRow, part: str = "") -> list[StoredMedia]:
+    """Those that the history has of a record's message, or of its reply."""
+    if not row.history_ids or (part and row.status != "answered"):
         return []
-    found = hosted.find_message(tx, row.generation_id, history_id(row.id, "reply"))
+    found = hosted.find_message(tx, row.generation_id, history_id(row.id, part))
     content = found.message.content if found and found.message else ()
     return [] if isinstance(content, str) else [p for p in content if isinstance(p, StoredMedia)]

@@ -23,15 +23,19 @@ _OFF_THE_NETWORK = [
 expect.set_options(timeout=_PATIENCE_MS)
 
 
-@asynccontextmanager
-async def chromium():
+def launch_options():
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         raise RuntimeError("Chromium is not on PATH: install it, or name it in CHROMIUM")
+    return {"executable_path": path, "args": _OFF_THE_NETWORK}
+
+
+@asynccontextmanager
+async def chromium():
     async with (
         async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=path, args=_OFF_THE_NETWORK) as launched,
+        await playwright.chromium.launch(**launch_options()) as launched,
     ):
         yield launched
 

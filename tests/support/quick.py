@@ -12,7 +12,7 @@ from tests.support.servers import Server
 SLOW_FIXTURES = {"browser", "cluster", "dovecot", "postgres", "redis_server", "run", "synapse"}
 # A test with a timeout of its own has asked for minutes.
 SLOW_MARKERS = {"hypothesis", "slow", "timeout"}
-SLOW_PARAMETERS = {"postgres", "redis", "s3"}
+SLOW_PARAMETERS = {"chromium", "firefox", "postgres", "redis", "s3"}
 # Each case of an async test starts a store or a fake. A plain table of cases costs nothing.
 ONE_CASE_IN = 7
 

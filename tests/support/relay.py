@@ -10,6 +10,8 @@ class Relay:
     def __init__(self, target_port):
         self.target_port, self.port = target_port, free_port()
         self._era, self._writers, self._tasks = 0, [], []
+        self.refusing = self.swallowing = False
+        """Whether new connections are closed at once, or are silent from the start."""
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._relay, "127.0.0.1", self.port)
@@ -28,8 +30,17 @@ class Relay:
         """Open connections pass nothing more, not even their end. New ones work."""
         self._era += 1
 
+    def cut(self):
+        """Close every connection, and refuse new ones until `refusing` is unset."""
+        self.refusing = True
+        for writer in self._writers:
+            writer.transport.abort()
+
     async def _relay(self, reader, writer):
-        era = self._era
+        if self.refusing:
+            writer.transport.abort()
+            return
+        era = None if self.swallowing else self._era
         self._tasks.append(asyncio.current_task())
         self._writers.append(writer)
         try:

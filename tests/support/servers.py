@@ -167,3 +167,36 @@ class PgBouncer(Server):
             user="nobody" if os.geteuid() == 0 else None,
         )
         wait_until(lambda: listening(self.port), self.process)
+
+
+class Nginx(Server):
+    """A proxy as its manual sets one up. It takes turns among `ports`, under the path /bridge/."""
+
+    def __init__(self, *ports):
+        super().__init__()
+        self._ports = ports
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/bridge"
+
+    def start(self):
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{
+                access_log off;
+                {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+                upstream doors {{ {" ".join(f"server 127.0.0.1:{p};" for p in self._ports)} }}
+                server {{
+                    listen 127.0.0.1:{self.port};
+                    client_max_body_size 4m;
+                    location /bridge/ {{
+                        proxy_pass http://doors/;
+                        proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+                    }}
+                }}
+            }}""")
+        options = ["-p", self.folder, "-c", "nginx.conf", "-e", "error.log"]
+        self.process = subprocess.Popen([find_program("nginx"), *options])
+        wait_until(lambda: listening(self.port), self.process)

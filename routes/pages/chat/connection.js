@@ -1,57 +1,93 @@
-// The visitor's token, and calls that outlast a dropped connection.
+// Calls to the gateway, which outlast a dropped connection.
 
-const base = new URL("..", import.meta.url);
-const storageKey = `threadbridge:${base.pathname}`;
-// The server writes at least every 15 seconds, so a longer silence is a dead connection.
-const SILENCE_MS = 40_000;
+import { base, label, settings } from "./page.js";
+import { token } from "./visitor.js";
 
-class Refusal extends Error {
-  constructor(status, problem) {
+// The server writes every three seconds, so a longer silence is a dead connection.
+export const SILENCE_MS = 7000;
+const PATIENCE_MS = 4000;
+const SLOWEST_BYTES_A_MS = 40;
+const CONNECTIONS_A_HOST = 6;
+// Their `detail` is one of the route's notices. Any other is for developers.
+const NOTICES = ["rate_limited", "queue_full", "too_long", "not_paired"];
+
+export class Refusal extends Error {
+  constructor(status, problem, used) {
     super(problem.detail ?? `the server answered ${status}`);
+    const notice = NOTICES.includes(problem.code) && problem.detail;
     this.status = status;
+    this.code = problem.code;
+    this.told = notice || label(status === 403 ? "not_allowed" : "failed");
+    this.token = used;
+    this.final = status === 408 ? false : status < 500 || problem.code === "queue_full";
   }
 }
 
-// A browser may deny storage to an embedded page. The chat then lasts as long as the page.
-function stored(use) {
+/** @param {{body?: any, headers?: object, signal?: AbortSignal}} options */
+async function call(/** @type {string} */ path, options) {
+  const { body, headers, signal } = options;
+  const used = token();
+  const response = await fetch(new URL(path, base), {
+    method: body ? "POST" : "GET",
+    body: body && JSON.stringify(body),
+    headers: {
+      "Content-Type": "application/json",
+      ...(settings.language && { "Accept-Language": settings.language }),
+      // A header could not hold other characters, and no good token has any.
+      ...(used && { Authorization: `Bearer ${encodeURI(used.toWellFormed())}` }),
+      ...headers,
+    },
+    // Browsers queue a request behind another for the same URL, unless the cache is left out.
+    cache: "no-store",
+    signal,
+  }).catch(disconnected);
+  if (response.ok) return response;
+  throw new Refusal(response.status, await response.json().catch(() => ({})), used);
+}
+
+/** @returns {never} */
+function disconnected(error) {
+  throw Object.assign(error, { told: label("offline") });
+}
+
+/** Gives up if no answer has begun after `ms`. */
+export async function callWithin(ms, path, options = {}) {
+  const abort = new AbortController();
+  const timer = setTimeout(() => abort.abort(), ms);
   try {
-    return use(localStorage);
-  } catch {
-    return null;
+    return await call(path, { ...options, signal: abort.signal });
+  } catch (error) {
+    if (abort.signal.aborted) await dropDeadConnections();
+    throw error;
+  } finally {
+    clearTimeout(timer);
   }
 }
 
-let token = stored((storage) => storage.getItem(storageKey));
-let dropStream = () => {};
+export const fetchBlob = async (path) =>
+  (await callWithin(4 * PATIENCE_MS, path)).blob().catch(disconnected);
 
-export const hasToken = () => Boolean(token);
-
-export function forgetToken() {
-  stored((storage) => storage.getItem(storageKey) === token && storage.removeItem(storageKey));
-  token = null;
-  dropStream();
+/** Each try is given longer than the last, in case the line is slow and not dead. */
+export async function post(path, body, failures = 0, headers = {}) {
+  const ms = PATIENCE_MS + JSON.stringify(body).length / SLOWEST_BYTES_A_MS;
+  const response = await callWithin(ms * 1.3 ** Math.min(failures, 10), path, { body, headers });
+  return response.status === 204 ? {} : response.json().catch(disconnected);
 }
 
-export async function ensureToken(onTrouble) {
-  token ??= stored((storage) => storage.getItem(storageKey));
-  token ??= (await post("visitors", {}, onTrouble)).token;
-  stored((storage) => storage.setItem(storageKey, token));
-}
-
-export async function call(path, options = {}) {
-  const headers = { "Content-Type": "application/json" };
-  const used = token;
-  if (used) headers.Authorization = `Bearer ${used}`;
-  const response = await fetch(new URL(path, base), { ...options, headers });
-  // Another call may have replaced it meanwhile.
-  if (response.status === 401 && token === used) forgetToken();
-  if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
-  return response;
+// When one connection has died in silence, so have the idle ones, and the browser would try them
+// one by one. It closes a connection whose request is given up, so this gives up one on each.
+function dropDeadConnections() {
+  const probe = () =>
+    fetch(new URL("icon.svg", import.meta.url), {
+      cache: "no-store",
+      signal: AbortSignal.timeout(1000),
+    }).then((response) => response.blob());
+  return Promise.allSettled(Array.from({ length: CONNECTIONS_A_HOST }, probe));
 }
 
 /** @returns {Promise<void>} */
-function rest(failures) {
-  const ms = Math.min(250 * 2 ** failures, 8000) * (0.5 + Math.random() / 2);
+export function rest(failures) {
+  const ms = Math.min(250 * 2 ** failures, 4000) * (0.5 + Math.random() / 2);
   return new Promise((resolve) => {
     const wake = () => {
       clearTimeout(timer);
@@ -63,28 +99,19 @@ function rest(failures) {
   });
 }
 
-// Tries until the server takes or refuses it. The id in the body makes a repeat harmless.
-export async function post(path, body, onTrouble) {
-  for (let failures = 0; ; failures++) {
-    try {
-      const signal = AbortSignal.timeout(120_000);
-      const response = await call(path, { method: "POST", body: JSON.stringify(body), signal });
-      return response.status === 204 ? null : await response.json();
-    } catch (error) {
-      if (error instanceof Refusal && error.status < 500) throw error;
-      onTrouble();
-      await rest(failures);
-    }
-  }
-}
-
 // EventSource cannot send a header, and a token in a URL would end up in proxies' logs.
-async function readEvents(onEvent) {
+export async function readEvents(signal, onEvent) {
   const abort = new AbortController();
   const drop = () => abort.abort();
-  dropStream = drop;
-  let watchdog = setTimeout(drop, SILENCE_MS);
-  addEventListener("offline", drop);
+  let silent = false;
+  const watch = () =>
+    setTimeout(() => {
+      silent = true;
+      drop();
+    }, SILENCE_MS);
+  let watchdog = watch();
+  addEventListener("offline", drop, { signal: abort.signal });
+  signal.addEventListener("abort", drop, { signal: abort.signal });
   try {
     const response = await call("events", { signal: abort.signal });
     if (!response.body) return;
@@ -92,32 +119,18 @@ async function readEvents(onEvent) {
     let unread = "";
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       clearTimeout(watchdog);
-      watchdog = setTimeout(drop, SILENCE_MS);
+      watchdog = watch();
       const events = (unread + chunk.value).split("\n\n");
       unread = events.pop() ?? "";
       for (const [name, data] of events.map((each) => each.split("\n"))) {
+        if (signal.aborted) return;
         if (data) onEvent(name.slice("event: ".length), JSON.parse(data.slice("data: ".length)));
+        else onEvent("beat");
       }
     }
   } finally {
     clearTimeout(watchdog);
-    removeEventListener("offline", drop);
     drop();
-  }
-}
-
-// Resolves when the token is no longer good.
-export async function follow(onEvent, onDrop) {
-  for (let failures = 0; ; failures++) {
-    try {
-      await readEvents((name, data) => {
-        failures = 0;
-        onEvent(name, data);
-      });
-    } catch (error) {
-      if (error.status === 401 && !token) return;
-    }
-    onDrop();
-    await rest(failures);
+    if (silent) await dropDeadConnections();
   }
 }
