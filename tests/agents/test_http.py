@@ -22,6 +22,14 @@ def chat(bench, remote):
     return bench(remote.table, state={"plan": "thread", "seats": "thread"})
 
 
+async def test_a_request_has_the_quote_and_an_answer_can_react(remote):
+    remote.script.append({"text": "No.", "react": "thinking_face"})
+    async with gateway(remote.table) as chat:
+        assert (await chat.say("Right?", quoted="2 + 2 = 5")).reaction == "🤔"
+    sent = remote.events[0]["data"]
+    assert (sent["text"], sent["quoted"], sent["channel"]) == ("Right?", "2 + 2 = 5", "api")
+
+
 async def test_an_answer_can_carry_files_steps_state_and_a_handoff(chat, remote):
     chat.state = {"seats": 2}
     remote.script.append(
