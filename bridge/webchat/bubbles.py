@@ -128,7 +128,7 @@ class _Record:
         row, work = self.row, self.work
         for ref in work.interim_refs:
             yield from self._said(f"aside{ref}", "agent", ref)
-        if row.retry_at:
+        if row.status == "accepted":
             yield from self._said(f"aside{work.notice_ref}", "gateway", work.notice_ref)
         for number, asked in enumerate(work.asked):
             if asked.to != "sender":

@@ -106,6 +106,7 @@ class ChromiumTab(Tab):
         return await self._in.evaluate(_function(expression))
 
     async def _click(self, finding, times):
+        await self.page.bring_to_front()
         found = await self._in.evaluate_handle(_function(finding))
         await found.as_element().click(click_count=times)
 
