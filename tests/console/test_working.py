@@ -129,7 +129,7 @@ async def test_a_paused_turns_file_can_be_read_and_taking_over_warns(console, ga
     await console.press("Take over", console.dialog)
     await expect(console.dialog).to_contain_text("The agent has just asked a question.")
     await console.confirm("Cancel")
-    await expect(console.page.locator(".waiting")).to_contain_text("Pay 9?")
+    await expect(console.page.get_by_text("Pay 9?")).to_be_visible()
     await console.press("Take over")
     await console.confirm("Take over")
     await expect(console.button("Hand back")).to_be_visible()
