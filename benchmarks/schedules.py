@@ -24,10 +24,12 @@ from bridge.threads.schedules import NewSchedule, add_schedules
 from bridge.values.messages import Target
 
 THREADS, EACH = 10_000, 10
-CHATS, PAUSE_S, SECONDS, IDLE_S = 50, 0.25, 8, 10
+SECONDS, IDLE_S = 7, 10
+LOADS = (3, 0.03), (50, 0.25)
+"""Chats, and the pause of each between its turns."""
 LATER = datetime(2100, 1, 1, tzinfo=UTC)
 ROUTE = SimpleNamespace(name="tg", config=SimpleNamespace(agent="bot"))
-MAKE_DUE = update(schedules).where(schedules.c.key == "0").values(due_at=bindparam("now"))
+MAKE_DUE = update(schedules).where(schedules.c.key == "0").values(due_at=bindparam("at"))
 COUNT = select(func.count()).select_from(schedules)
 
 
@@ -66,24 +68,27 @@ async def main(database, workers, drain):
             return THREADS * EACH - (await store.query(lambda tx: tx.scalars(COUNT)))[0]
 
         async with deploy(database, workers) as empty:
+            # Well ahead, so that this write of the whole table is over when the crowd is timed.
+            ahead_s = IDLE_S + len(LOADS) * (SECONDS + 1) + 1
+            await store.transact(lambda tx: tx.run(MAKE_DUE, at=tx.now + ahead_s))
             idle = await asyncio.gather(idle_percent(empty), idle_percent(full))
         print_table(["idle % of a core, with none", f"with {THREADS * EACH:,}"], [idle])
-        calm = await full.converse(CHATS, SECONDS, PAUSE_S)
-        await store.transact(lambda tx: tx.run(MAKE_DUE, now=tx.now))
+        calm = [await full.converse(chats, SECONDS, pause_s) for chats, pause_s in LOADS]
         while not await woken():
             await asyncio.sleep(0.2)
-        began = time.monotonic()
-        crowded = await full.converse(CHATS, SECONDS, PAUSE_S)
-        rate, ratio = await woken() / (time.monotonic() - began), crowded.p99_ms / calm.p99_ms
-        print_table(
-            ["live turns/s", "p99 ms", f"with {THREADS:,} due", "ratio", "events/s"],
-            [[calm.per_second, calm.p99_ms, crowded.p99_ms, f"{ratio:.2f}", rate]],
-        )
+        began, rows = time.monotonic(), []
+        for (chats, pause_s), before in zip(LOADS, calm, strict=True):
+            since, count = time.monotonic(), await woken()
+            load = await full.converse(chats, SECONDS, pause_s)
+            rate = (await woken() - count) / (time.monotonic() - since)
+            ratio = round(load.p99_ms / before.p99_ms, 2)
+            rows.append([before.per_second, before.p99_ms, load.p99_ms, str(ratio), rate])
+        print_table(["live turns/s", "p99 ms", f"with {THREADS:,} due", "ratio", "events/s"], rows)
         while drain and await woken() < THREADS:
             await asyncio.sleep(1)
         if drain:
             print(f"\nAll were woken after {time.monotonic() - began:.0f} s.")
-    return ratio < 2
+    return all(float(row[3]) < 2 for row in rows)
 
 
 if __name__ == "__main__":
