@@ -1,21 +1,31 @@
 """Cards in a mail's HTML. A mail cannot report a press, so reply buttons are numbered lines."""
 
+import re
 from collections.abc import Sequence
 from html import escape
 
+from bridge.channels.formatting.markup import Html
 from bridge.channels.listing import number_of
-from bridge.channels.web import to_html
 from bridge.values.cards import Button, Card
 from bridge.values.messages import Reply
 
 # Mail programs drop style sheets.
 _CARD = "border:1px solid #ccc;border-radius:8px;margin:12px 0;padding:12px;max-width:480px"
 _LINK = "border:1px solid;border-radius:6px;display:inline-block;padding:6px 12px"
+_SCHEME = re.compile(r"(?i)https?://|mailto:|tel:")
 
 
 def as_html(reply: Reply) -> str:
-    text = f"<div>{to_html(reply.text)}</div>" if reply.text else ""
+    text = f"<div>{_to_html(reply.text)}</div>" if reply.text else ""
     return "".join([text, *map(_card, reply.cards), _buttons(reply.suggestions)])
+
+
+def _to_html(markdown: str) -> str:
+    """HTML in the Markdown stays text, and a link of any other scheme is written out."""
+    # markdown-it is slow to import.
+    from bridge.channels.formatting.blocks import parse
+
+    return Html(parse(markdown, lambda _, url: bool(_SCHEME.match(url)))).write()
 
 
 def _card(card: Card) -> str:
@@ -24,7 +34,7 @@ def _card(card: Card) -> str:
     if card.image_url:
         pieces.append(f'<img src="{escape(card.image_url)}" alt="{title}" style="max-width:100%">')
     if card.text:
-        pieces.append(f"<div>{to_html(card.text)}</div>")
+        pieces.append(f"<div>{_to_html(card.text)}</div>")
     if card.fields:
         rows = (
             f'<tr><th align="left">{escape(name)}</th><td>{_lines(value)}</td></tr>'
