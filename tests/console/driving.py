@@ -49,13 +49,18 @@ class Console:
         await expect(self.dialog).to_have_count(0)
 
     @asynccontextmanager
-    async def slowed(self, pattern):
+    async def slowed(self, pattern, *, lose_answer=False):
         """Calls to these URLs reach the gateway only once the block has ended."""
         through = asyncio.Event()
 
         async def hold(route):
+            held = not through.is_set()
             await through.wait()
-            await route.fallback()
+            if held and lose_answer:
+                await route.fetch()
+                await route.abort()
+            else:
+                await route.fallback()
 
         await self.page.route(pattern, hold)
         try:
