@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 
 from bridge.values.errors import BridgeError
+from bridge.values.frozen import frozen
 from bridge.values.messages import Attachment, Event, File, Inbound, Part, Reply, Sender, Target
 from bridge.values.templates import NamedTemplate
 from bridge.values.waits import safe_wait_s
@@ -122,7 +123,7 @@ class Pace:
     account: Rate | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Outgoing:
     """One part on its way out."""
 
@@ -159,7 +160,7 @@ class Channel(Protocol):
         """
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Webhook:
     """A provider's request, untouched. Header names are lower case."""
 
@@ -176,7 +177,7 @@ class Ack:
     status: int = 200
 
 
-@dataclass(frozen=True, slots=True)
+@frozen()
 class Received:
     events: Sequence[Event] = ()
     ack: Ack = field(default=Ack())

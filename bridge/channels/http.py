@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
 
 import aiohttp
@@ -19,6 +18,7 @@ from bridge.channels.base import (
     UnknownOutcome,
 )
 from bridge.values import waits
+from bridge.values.frozen import frozen
 from bridge.values.json_text import json_value
 from bridge.values.messages import File
 
@@ -31,7 +31,7 @@ _BROKE = {500, 502, 520}
 _NOT_NOW = {408, 425, 429}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen()
 class Response:
     status: int
     headers: Mapping[str, str]

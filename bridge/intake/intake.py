@@ -200,7 +200,7 @@ class Intake:
                 if self._latest_write:
                     await asyncio.wait([self._latest_write])
                 return await command(arrival, rest)
-        if lock := self._commanded.get(conversation):
+        if self._commanded and (lock := self._commanded.get(conversation)):
             async with lock:
                 return await self._accept(item)
         return await self._accept(item)

@@ -1,8 +1,9 @@
 """Building blocks for statements that have one text whatever the size of their batch."""
 
 from collections import namedtuple
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import (
@@ -151,6 +152,12 @@ class Prepared:
     def arguments(self, values: Mapping[str, Any]) -> list[Any]:
         constants = self.constants
         return [values[name] if name in values else constants[name] for name in self.names]
+
+    def each_arguments(self, rows: Sequence[Mapping[str, Any]]) -> Sequence[Sequence[Any]]:
+        if len(self.names) < 2:
+            return list(map(self.arguments, rows))
+        pick, constants = itemgetter(*self.names), self.constants
+        return [pick({**constants, **row}) for row in rows] if constants else list(map(pick, rows))
 
 
 prepare = lru_cache(maxsize=1024)(Prepared)

@@ -8,7 +8,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache, partial
-from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -81,8 +80,7 @@ class SqliteTx(Tx):
 
     def _insert(self, table: Table, names: tuple[str, ...], rows: Rows) -> None:
         prepared = prepare(_insert_into(table), self.dialect, names)
-        pick = itemgetter(*prepared.names) if len(names) > 1 else prepared.arguments
-        self._execute_many(prepared.sql, list(map(pick, rows)))
+        self._execute_many(prepared.sql, prepared.each_arguments(rows))
 
 
 @cache

@@ -60,7 +60,7 @@ class Tx(ABC):
         """Run a statement once for each set of values."""
         if rows:
             prepared = prepare(statement, self.dialect, ())
-            self._execute_many(prepared.sql, [prepared.arguments(row) for row in rows])
+            self._execute_many(prepared.sql, prepared.each_arguments(rows))
 
     def together(self, statement: Statement, rows: Rows) -> None:
         """`each`, for an update or an upsert whose sets of values all name different rows."""

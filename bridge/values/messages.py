@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 from bridge.values.cards import Button, Card, InvalidReplyError, as_buttons, listed
+from bridge.values.frozen import frozen
 from bridge.values.limits import MAX_BODY_BYTES, MAX_BUTTONS, MAX_CARDS, MAX_TEXT_CHARS
 from bridge.values.quotes import Quote
 
@@ -23,7 +24,7 @@ class Sender:
     """JSON that the channel has verified about them. They cannot have made it up."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen()
 class Target:
     """Where a reply goes.
 
@@ -59,7 +60,7 @@ class Attachment:
     data: bytes | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Inbound:
     """A participant's message.
 
@@ -294,7 +295,7 @@ _set = object.__setattr__
 _FILES, _CARDS = "files are a list of bridge.File", "cards are a list of bridge.Card"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen()
 class Part:
     """One provider call's worth of a reply. `extra` is the channel's own JSON: entities, an HTML
     body, buttons. It is stored in the outbox and comes back unchanged."""
