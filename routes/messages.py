@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,6 +23,7 @@ from bridge.admin.records import Delta, Notice, Position, Reset, Said, Streams, 
 from bridge.runtime.routing import Route
 from bridge.threads.feedback import Feedback
 from bridge.threads.views import Record
+from bridge.values import messages
 from bridge.values.emoji import as_emoji
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
 from bridge.values.languages import Language
@@ -120,6 +121,10 @@ class Submission(Written):
     text: str = ""
     press: Short | None = None
     """A button's `token`, in place of text and files."""
+    values: dict[str, Any] | None = None
+    """A form's, by field, in place of text and files. One that is left out keeps any value."""
+    question_id: Short | None = None
+    """The question whose form that is."""
     name: Short | None = None
     language: Language | None = None
     quoted: Quoting | None = None
@@ -141,6 +146,19 @@ class Submission(Written):
             raise InvalidRequestError("press: comes with no text and no files")
         said = self._inbound(route, self.user, self.name, self.language)
         return Press(id=said.id, target=said.target, sender=said.sender, value=token.strip())
+
+    def filled_in(self, route: Route) -> messages.Submission:
+        if self.values is None or not self.question_id or self.text or self.files or self.press:
+            raise InvalidRequestError("values: come with a question_id, and no text, file or press")
+        said = self._inbound(route, self.user, self.name, self.language)
+        return messages.Submission(
+            id=said.id,
+            target=said.target,
+            sender=said.sender,
+            token=self.question_id.strip(),
+            values=self.values,
+            partial=True,
+        )
 
     def differs_from(self, first: Record) -> bool:
         if self.press and first.text is not None:
@@ -212,7 +230,9 @@ def erased_record(record_id: int | None, thread_id: str) -> Record:
 async def submit_message(call: Call, body: Submission) -> Record:
     """Send a user's message to the agent, and optionally wait for the answer."""
     route = await _api_route(call)
-    if body.press:
+    if body.values is not None or body.question_id:
+        accepted = await call.gateway.intake.submit_press(route, body.filled_in(route))
+    elif body.press:
         accepted = await call.gateway.intake.submit_press(route, body.pressed(route, body.press))
     else:
         accepted = await call.gateway.intake.submit(route, body.written(route))

@@ -7,6 +7,7 @@ from collections.abc import (
     Callable,
     Collection,
     Iterator,
+    Mapping,
     MutableMapping,
     Sequence,
 )
@@ -14,11 +15,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, overload
 
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from bridge.agents.agenda import Agenda
+from bridge.agents.forms import InvalidFormError, Model, form_of_model, validated
 from bridge.agents.functions import as_async, wait_from_thread
 from bridge.agents.steps import Calls, Returned, Steps, returned
 from bridge.agents.usage import Usage
@@ -26,6 +29,7 @@ from bridge.agents.wording import Wording
 from bridge.values.cards import Button, Card
 from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, BridgeError
+from bridge.values.forms import Form
 from bridge.values.history import Message, ToolCallPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
 from bridge.values.messages import File, Reply, Sender, TurnKind
@@ -53,6 +57,8 @@ class Question:
     """Names one asking of it, while it is open."""
     labels: tuple[str, ...] = field(default=(), compare=False)
     """Only an approval has them: its choices, "yes" and "no", in its reader's language."""
+    form: Form | None = None
+    """The form that it asks for, whole or in part."""
 
     @property
     def shown(self) -> tuple[str, ...]:
@@ -73,6 +79,10 @@ class Answered:
     """Which `ask` of the turn it answers. Without one, its place among the answers says."""
     operator: str | None = field(default=None, compare=False)
     """The name of the operator who gave it, if they have one."""
+    entries: Mapping[str, Any] | None = None
+    """What was submitted, if the question's form was filled in at once."""
+    form: Form | None = None
+    """That form, as this answer leaves it."""
 
 
 class State(MutableMapping[str, Any]):
@@ -264,22 +274,52 @@ class Turn:
             arguments,
         )
 
-    async def ask(self, text: str, choices: Sequence[str] = (), to: Audience = "sender") -> str:
-        """Ask a person, and return the answer: one of `choices`, or any text if there are none.
+    @overload
+    async def ask(self, text: str, choices: Sequence[str] = (), to: Audience = "sender") -> str: ...
+    @overload
+    async def ask(self, text: str, *, form: type[Model]) -> Model: ...
+    async def ask(
+        self,
+        text: str,
+        choices: Sequence[str] = (),
+        to: Audience = "sender",
+        *,
+        form: type[BaseModel] | None = None,
+    ) -> str | BaseModel:
+        """Ask a person, and return the answer: one of `choices`, any text if there are none, or
+        an instance of the Pydantic model that `form` is.
 
         The first time, this ends the run and frees its worker. The answer runs the agent again
         from the start, and then this returns it. An answer counts only for the very question that
         was asked, so ask in the same words on every run.
         """
-        return self.ask_sync(text, choices, to)
+        return self._ask(text, choices, to, form)
 
-    def ask_sync(self, text: str, choices: Sequence[str] = (), to: Audience = "sender") -> str:
+    @overload
+    def ask_sync(self, text: str, choices: Sequence[str] = (), to: Audience = "sender") -> str: ...
+    @overload
+    def ask_sync(self, text: str, *, form: type[Model]) -> Model: ...
+    def ask_sync(
+        self,
+        text: str,
+        choices: Sequence[str] = (),
+        to: Audience = "sender",
+        *,
+        form: type[BaseModel] | None = None,
+    ) -> str | BaseModel:
         """`ask`, for a plain function."""
+        return self._ask(text, choices, to, form)
+
+    def _ask(
+        self, text: str, choices: Sequence[str], to: Audience, model: type[BaseModel] | None
+    ) -> str | BaseModel:
         if to not in ("sender", "operator") or not text.strip() or isinstance(choices, str):
             raise BridgeError('ask() takes a text, a list of choices, and "sender" or "operator"')
         question = Question(text, tuple(map(str, choices)), to)
         scope = self._scope
         key, scope.asked = f"{scope.key}#{scope.asked}", scope.asked + 1
+        if model is not None:
+            return self._ask_form(question, model, key)
         for place, given in enumerate(self.answers):
             if (given.key or f"#{place}") == key:
                 if given.question == question:
@@ -287,6 +327,26 @@ class Turn:
                 self.answers = self.answers[:place]
                 break
         return self.pause(question, key)
+
+    def _ask_form(self, question: Question, model: type[Model], key: str) -> Model:
+        form = form_of_model(question.text, model)
+        places = [place for place, given in enumerate(self.answers) if given.key == key]
+        so_far = self.answers[places[-1]].form if places else None
+        if so_far and (so_far.text, so_far.fields) == (form.text, form.fields):
+            outcome = validated(model, so_far) if so_far.complete else so_far
+            if not isinstance(outcome, Form):
+                return outcome
+            form = outcome
+        elif places:
+            self.answers = self.answers[: places[0]]
+        return self.pause_for_form(question, form, key)
+
+    def pause_for_form(self, question: Question, form: Form, key: str) -> NoReturn:
+        if question.to != "sender":
+            raise InvalidFormError("only the sender fills in a form; ask an operator in words")
+        if question.choices:
+            raise InvalidFormError("a question has choices or a form, and not both")
+        self.pause(replace(question, form=form), key)
 
     def pause(self, question: Question, key: str | None = None) -> NoReturn:
         """Ask one more question, for an agent that resumes from `answers` and `memo` by itself."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import AnyHttpUrl, model_validator
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 from yarl import URL
 
 from bridge.channels.base import (
@@ -21,6 +21,7 @@ from bridge.channels.http import Response
 from bridge.channels.network import Network
 from bridge.channels.signing import Signer, SigningSecret
 from bridge.values.errors import InvalidRequestError
+from bridge.values.forms import ShownForm
 from bridge.values.limits import MAX_ADDRESS_CHARS
 from bridge.values.messages import Part, Reply, Target
 
@@ -62,6 +63,9 @@ class ApiChannel:
     def draw(self, reply: Reply) -> Sequence[Part]:
         return self.render(reply)
 
+    def draw_form(self, form: ShownForm) -> Sequence[Part]:
+        return ()
+
     def pace(self, target: Target) -> Pace:
         return _UNPACED
 
@@ -80,6 +84,9 @@ class CallbackChannel(ApiChannel):
         extra = {"choices": labels} if labels else reply.elements()
         files = [Part("", file=file) for file in reply.files]
         return [Part(reply.text, extra or None), *files] if reply.text or extra else files
+
+    def draw_form(self, form: ShownForm) -> Sequence[Part]:
+        return [Part(form.text, {"question_id": form.token, "form": to_jsonable_python(form.form)})]
 
     async def send(self, outgoing: Outgoing) -> str | None:
         await self._deliver(outgoing.key, _event(outgoing))

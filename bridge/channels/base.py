@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 
 from bridge.values.errors import BridgeError
+from bridge.values.forms import ShownForm
 from bridge.values.frozen import frozen
 from bridge.values.messages import Attachment, Event, File, Inbound, Part, Reply, Sender, Target
 from bridge.values.templates import NamedTemplate
@@ -273,6 +274,17 @@ class DrawsCards(Protocol):
         `token`, of at most 32 ASCII characters, to come back as `Press.value`.
 
         A channel without this has its `render` called with all of them written as text.
+        """
+
+
+@runtime_checkable
+class DrawsForms(Protocol):
+    def draw_form(self, form: ShownForm) -> Sequence[Part] | None:
+        """Its text, with its inputs or with a button that opens them. They come back as a
+        `Submission`, and the button as a `FormPress`.
+
+        None if it is past the provider's limits. It is then asked field by field, as it is on a
+        channel without this.
         """
 
 

@@ -48,6 +48,12 @@ def card_markdown(card: Card, *, titled: bool = True) -> str:
     return gap.join(filter(None, ["\n".join(filter(None, [title, text])), rest]))
 
 
+def as_written(text: str, *, bold: bool = False) -> str:
+    """Markdown that reads as this plain text."""
+    line = " ".join(text.split())
+    return _written([[("bold" if bold else "plain", line, "")]]) if line else ""
+
+
 def number_of(button: Button) -> int | None:
     token = read_token(button.token)
     return token.number if token else None

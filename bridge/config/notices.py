@@ -60,6 +60,41 @@ class Notices(BaseModel):
     go_on: str = _ENGLISH.go_on
     yes_label: str = _ENGLISH.yes_label
     no_label: str = _ENGLISH.no_label
+    form_open: str = "Fill in"
+    form_submit: str = "Send"
+    form_skip: str = "Skip"
+    form_optional: str = "Optional: send {skip} to leave it out."
+    form_default: str = "Send {skip} to keep: {value}"
+    form_several: str = "You can choose several, with commas between."
+    form_one_by_one: str = (
+        "Let us go through it here, one question at a time. Send /stop to leave it."
+    )
+    form_by_typing: str = "Reply with any message, and I will ask you one question at a time."
+    form_unopened: str = (
+        "The form did not open. Press the button again, or write to me to answer here."
+    )
+    form_closed: str = "This form is closed, or is meant for someone else."
+    form_check: str = "Please check:"
+    form_which: str = "Which answer would you like to change?"
+    form_stop: str = "Please try again, or send /stop to leave the form."
+    form_required: str = "This needs an answer."
+    form_ambiguous: str = "That could mean {first} or {second}. Please write one of those."
+    form_not_a_choice: str = "That is not among the choices."
+    form_not_integer: str = "That is not a whole number, such as 12."
+    form_not_number: str = "That is not just a number, such as 12.5."
+    form_not_date: str = "That is not a date with its year, such as 31 January 2030."
+    form_not_time: str = "That is not a time, such as 14:30 or 2:30 pm."
+    form_not_datetime: str = "That is not a date and a time, such as 31 January 2030 14:30."
+    form_not_email: str = "That is not an email address."
+    form_not_valid: str = "That does not have the expected format."
+    form_at_least: str = "It must be at least {limit}."
+    form_at_most: str = "It must be at most {limit}."
+    form_above: str = "It must be more than {limit}."
+    form_below: str = "It must be less than {limit}."
+    form_too_short: str = "It must have at least {limit} characters."
+    form_too_long: str = "It must have at most {limit} characters."
+    form_too_few: str = "Please choose at least {limit}."
+    form_too_many: str = "Please choose at most {limit}."
     link_code: str = (
         "Within 10 minutes, send this from your other account: `/link {code}`\n\n"
         "Give it to nobody: whoever sends it shares this conversation."
@@ -110,7 +145,7 @@ class Notices(BaseModel):
 
     @model_validator(mode="after")
     def _check_wording(self) -> Self:
-        for key in _NEVER_EMPTY:
+        for key in (*_NEVER_EMPTY, *(k for k in type(self).model_fields if k.startswith("form_"))):
             if not getattr(self, key):
                 raise ValueError(f"{key}: is part of a question, so it cannot be empty")
         if self.yes_label.casefold() == self.no_label.casefold():

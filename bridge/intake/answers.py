@@ -33,12 +33,12 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
     if pressed:
         labels = {each.value: each.label for each in buttons(head.id, head.attempt, question)}
         if question.to == "sender" and pressed in labels:
-            return _answer(tx, arrival, head, labels[pressed])
+            return take_answer(tx, arrival, head, labels[pressed])
         return ignored(arrival.place)
     # Where the caller reads the record, it has the question whatever the outbox holds.
     put = question.to == "sender" and (arrival.place.route.read_back or not is_unsent(tx, head))
     if put and not asked.overtaken and (answer := _typed(tx, arrival, head, question)):
-        return _answer(tx, arrival, head, answer)
+        return take_answer(tx, arrival, head, answer)
     [result] = admit(tx, [arrival])
     if not isinstance(result, Accepted) or not result.news.wake:
         return result
@@ -58,23 +58,28 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
 def _typed(tx: Tx, arrival: Arrival, head: RecordRow, question: Question) -> str | None:
     message, channel = arrival.message, arrival.place.route.channel
     text, files = message.text, message.attachments
-    if question.choices and isinstance(channel, HasSignatures):
+    if (question.choices or question.form) and isinstance(channel, HasSignatures):
         request = contents.get(tx, [head.text_ref]).get(head.text_ref, b"").decode()
         text = channel.unsigned(text, message.sender, request)
         # A signature's logo came with the request too.
         usual = [(each.media_type, each.size) for each in read_envelope(tx, head).attachments]
         files = tuple(each for each in files if (each.media_type, each.size) not in usual)
+    if question.form:
+        # The worker reads it, and says what is wrong with it.
+        question = Question(question.text)
     return None if files or message.forwarded else match_answer(question, text)
 
 
-def _answer(tx: Tx, arrival: Arrival, head: RecordRow, answer: str) -> Result:
+def take_answer(
+    tx: Tx, arrival: Arrival, head: RecordRow, answer: str, entries: bytes | None = None
+) -> Result:
     arrival = replace(arrival, message=replace(arrival.message, text=answer, attachments=()))
     if refused := refuse_if_capped(tx, arrival):
         return refused
     [result] = admit(tx, [replace(arrival, verdict=Verdict("merged", merged_into=head.id))])
     if isinstance(result, Accepted) and result.record_id and not result.repeated:
         own = live_records(tx, [result.record_id])[result.record_id]
-        resume(tx, head, own.text_ref, result.news, answer_record=own.id)
+        resume(tx, head, own.text_ref, result.news, answer_record=own.id, entries=entries)
     return result
 
 

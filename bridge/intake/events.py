@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sqlalchemy import select
 
-from bridge.intake import presses, steering
+from bridge.intake import forms, presses, steering
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.intake.answers import answer_or_admit
 from bridge.intake.reactions import react
@@ -24,11 +24,13 @@ from bridge.values.messages import (
     DeliveryReport,
     Edit,
     Event,
+    FormPress,
     Inbound,
     Moved,
     Press,
     Reaction,
     Retraction,
+    Submission,
     Unreadable,
 )
 from bridge.values.tokens import read_token
@@ -81,6 +83,11 @@ def meaning_of(event: Event) -> Told:
             )
         case Press():
             return _pressed(event)
+        case Submission(group=group) | FormPress(group=group):
+            message = replace(_wordless(event), group=group, mentioned=group)
+            # Opening a form stores nothing, so it is seen to ahead of intake.
+            act = _with_arrival(forms.submit, event) if isinstance(event, Submission) else None
+            return Meaning(message.target.address, message, act=act)
         case Reaction(group=group):
             message = replace(_wordless(event), group=group, mentioned=group)
             return Meaning(message.target.address, message, act=_with_arrival(react, event))
@@ -109,7 +116,7 @@ def _pressed(press: Press) -> Meaning:
     return Meaning(address, message, act=act)
 
 
-def _wordless(event: Press | Reaction | Unreadable) -> Inbound:
+def _wordless(event: Press | Submission | FormPress | Reaction | Unreadable) -> Inbound:
     return Inbound(id=event.id, target=event.target, sender=event.sender, text="")
 
 

@@ -17,6 +17,7 @@ from bridge.channels.base import (
     ChannelContext,
     Completes,
     DrawsCards,
+    DrawsForms,
     EditsMessages,
     HasOptOuts,
     Reacts,
@@ -79,6 +80,7 @@ class Route:
     """Whether participants read their replies from our own doors, which must then be told."""
     config_ref: int | None
     """Set on a route made at the doors."""
+    forms: DrawsForms | None = None
     reacts: Reacts | None = None
     completes: Completes | None = None
     unreported: bool = False
@@ -296,6 +298,7 @@ class Routing:
             progress=channel if isinstance(channel, ShowsProgress) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
             cards=channel if isinstance(channel, DrawsCards) else None,
+            forms=channel if isinstance(channel, DrawsForms) else None,
             editor=channel if isinstance(channel, EditsMessages) else None,
             sends_slowly=isinstance(channel, SendsSlowly) and channel.sends_slowly,
             allowed=None if allowed is None else frozenset(allowed),

@@ -11,6 +11,7 @@ from bridge.config.settings import Settings
 from bridge.delivery.notices import send_unstored
 from bridge.intake.admission import Accepted
 from bridge.intake.events import Act, Meaning, Told, meaning_of
+from bridge.intake.forms import open_form
 from bridge.intake.intake import Intake
 from bridge.runtime.news import Announcer
 from bridge.runtime.routing import Route, Routing
@@ -21,7 +22,7 @@ from bridge.threads.work import NO_WORK, Work
 from bridge.values.codes import show_code
 from bridge.values.errors import ForbiddenError, InvalidRequestError, NotFoundError
 from bridge.values.failures import describe
-from bridge.values.messages import Event, Inbound, Press, Reaction
+from bridge.values.messages import Event, FormPress, Inbound, Press, Reaction, Submission
 from bridge.values.threads import check_address
 
 log = structlog.get_logger()
@@ -40,6 +41,9 @@ class Screening:
     async def receive(self, route: Route, received: Sequence[Event], *, redelivers: bool) -> None:
         if route.name in self.routing.team_routes:
             received = await self.take_answers(route, received)
+        if route.forms and (opening := [e for e in received if isinstance(e, FormPress)]):
+            await asyncio.gather(*(self._open_form(route, each) for each in opening))
+            received = [each for each in received if not isinstance(each, FormPress)]
         events = list(map(meaning_of, received))
         if route.opt_out_words is None and not route.pairing:
             return await self.intake.receive(route, events, redelivers)
@@ -57,7 +61,14 @@ class Screening:
                 run.append(event)
         return await self._pass_on(route, run, redelivers)
 
-    async def submit_press(self, route: Route, press: Press) -> Accepted:
+    async def _open_form(self, route: Route, press: FormPress) -> None:
+        pressed = meaning_of(press)
+        assert isinstance(pressed, Meaning)
+        assert pressed.message
+        if arrival := self.intake.arrival_of(route, pressed, pressed.message):
+            await open_form(self.settings, self.store, arrival, press)
+
+    async def submit_press(self, route: Route, press: Press | Submission) -> Accepted:
         """For a caller that can be told no. Raises NotFoundError for a button that is not there."""
         pressed = meaning_of(press)
         assert isinstance(pressed, Meaning)

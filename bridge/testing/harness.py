@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+from pydantic_core import to_jsonable_python
 
 import bridge
 from bridge.admin.events import AppEvent, find_schedule
@@ -27,7 +28,7 @@ from bridge.threads.views import InterimElements, Record
 from bridge.values.errors import ConflictError, InvalidRequestError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
-from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender
+from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender, Submission
 from bridge.values.quotes import Quote, forward
 from bridge.values.threads import thread_id_of
 
@@ -110,6 +111,24 @@ class Harness:
                         (await gateway.intake.submit_press(route, press)).record_id
                     )
         raise LookupError(f"no reply has a button {label!r}")
+
+    async def submit(self, values: Mapping[str, Any], *, user: str = "user") -> Record:
+        """Fill in the open form, and return as `say` does. A field that is left out keeps any value
+        that it has. If one is wrong, the record's question has the `form.errors`."""
+        route = await self.gateway.routing.get(self.route)
+        target, thread = route.channel.target(user), await self._named(user)
+        asked = (await thread_status(self.gateway.store, self.gateway.lanes, thread)).question
+        submission = Submission(
+            id=secrets.token_hex(16),
+            target=target,
+            sender=Sender(target.address),
+            token=asked.id if asked else "",
+            values=to_jsonable_python(values),
+            partial=True,
+        )
+        return await self._outcome(
+            (await self.gateway.intake.submit_press(route, submission)).record_id
+        )
 
     async def answer(
         self, answer: str, *, user: str = "user", question_id: str | None = None

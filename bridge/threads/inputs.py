@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from bridge.agents.steps import (
@@ -28,10 +29,13 @@ from bridge.threads.ids import history_id
 from bridge.threads.quotes import IN_METADATA, read_quotes
 from bridge.threads.records import RETRACTED, RecordRow, live_records
 from bridge.threads.work import NO_WORK, Asked, Work
+from bridge.values.forms import Form
 from bridge.values.history import ToolCallPart
 from bridge.values.quotes import Quote
 
 EDITED = "[Edited an earlier message to read:]\n"
+
+_FORM = TypeAdapter(Form)
 
 
 @dataclass(slots=True)
@@ -147,16 +151,24 @@ def read_inputs(tx: Tx, rows: Sequence[RecordRow], works: Sequence[Work]) -> lis
 
 
 def asked_refs(asked: Asked) -> list[int | None]:
-    return [asked.text_ref, asked.choices_ref, asked.answer_ref, asked.operator_ref]
+    return [
+        asked.text_ref,
+        asked.choices_ref,
+        asked.entries_ref,
+        asked.answer_ref,
+        asked.operator_ref,
+    ]
 
 
 def own_refs(asked: Asked) -> list[int | None]:
     """A sender's answer is the text of a record of its own."""
-    return asked_refs(asked)[:2] if asked.answer_record else asked_refs(asked)
+    return asked_refs(asked)[:3] if asked.answer_record else asked_refs(asked)
 
 
 def encode_choices(question: Question) -> bytes:
     labelled = {"choices": question.choices, "labels": question.labels}
+    if question.form:
+        return to_json({**labelled, "form": question.form})
     return to_json(labelled if question.labels else question.choices)
 
 
@@ -164,16 +176,17 @@ def decode_question(asked: Asked, values: dict[int | None, bytes]) -> Question:
     stored = from_json(values[asked.choices_ref], cache_strings=False)
     named = stored if isinstance(stored, dict) else {"choices": stored, "labels": ()}
     text, labels = values[asked.text_ref].decode(), tuple(named["labels"])
-    return Question(text, tuple(named["choices"]), asked.to, labels=labels)
+    form = _FORM.validate_python(named["form"]) if "form" in named else None
+    return Question(text, tuple(named["choices"]), asked.to, labels=labels, form=form)
 
 
 def decode_answer(asked: Asked, values: dict[int | None, bytes]) -> Answered:
     question, answer = decode_question(asked, values), values[asked.answer_ref].decode()
     # What the gateway gives in the sender's place is a choice, whatever the labels are.
     choice = answer if asked.outcome == "missed" else question.choice_for(answer)
-    return Answered(
-        question, choice, asked.key, values.get(asked.operator_ref, b"").decode() or None
-    )
+    operator, stored = values.get(asked.operator_ref, b"").decode(), values.get(asked.entries_ref)
+    entries = from_json(stored, cache_strings=False) if stored else None
+    return Answered(question, choice, asked.key, operator or None, entries)
 
 
 def scratch_refs(work: Work) -> list[int | None]:
@@ -188,7 +201,7 @@ def trail_refs(work: Work) -> list[int | None]:
         if asked.to == "sender" and asked.outcome == "missed":
             refs += [asked.choices_ref, asked.answer_ref]
         elif asked.to == "sender" and asked.answer_ref:
-            refs += [asked.choices_ref]
+            refs += [asked.choices_ref, asked.entries_ref]
         else:
             refs += asked_refs(asked)
     return refs

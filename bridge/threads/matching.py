@@ -16,7 +16,7 @@ _EMOJI_STYLE = re.compile("[\ufe0e\ufe0f\u20e3\U0001f3fb-\U0001f3ff]")
 _ACCENT = re.compile("[\u0300-\u0328]")
 
 
-def match_answer(question: Question, typed: str) -> str | None:
+def match_answer(question: Question, typed: str, *, numbered: bool = True) -> str | None:
     """The answer that this text gives, if it gives one. A choice is given as it was shown."""
     if not question.choices:
         return typed if typed.strip() else None
@@ -25,18 +25,18 @@ def match_answer(question: Question, typed: str) -> str | None:
         return typed
     if len(typed := typed.strip()) > max(map(len, shown)) + _MOST_DECORATION:
         return None
-    place = _place_of(question, typed)
+    place = _place_of(question, typed, numbered)
     if place is None or _casts_doubt(typed, shown[place], question.choices[place]):
         return None
     return shown[place]
 
 
-def _place_of(question: Question, typed: str) -> int | None:
+def _place_of(question: Question, typed: str, numbered: bool) -> int | None:
     shown = question.shown
     numbers = [str(number) for number in range(1, len(shown) + 1)]
     listed = [f"{number}. {label}" for number, label in zip(numbers, shown, strict=True)]
     # Labels come first: when the choices are "2" and "5", "2" does not mean the second.
-    for names in (shown, question.choices, numbers, listed):
+    for names in (shown, question.choices, *((numbers, listed) if numbered else ())):
         for spell in (_plain, _bare, _unaccented):
             wanted = spell(typed)
             if wanted and (places := [n for n, name in enumerate(names) if spell(name) == wanted]):

@@ -101,9 +101,12 @@ def resume(
     outcome: Outcome = "answered",
     answer_record: int | None = None,
     operator: str | None = None,
+    entries: bytes | None = None,
 ) -> None:
     [name_ref] = contents.put_some(tx, [(record.generation_id, stored_name(operator))])
     refs = {"answer_ref": answer_ref, "answer_record": answer_record, "operator_ref": name_ref}
+    if entries is not None:
+        refs["entries_ref"] = contents.put_one(tx, record.generation_id, entries)
     resume_record(tx, record.id, close_question(tx, record, outcome, **refs))
     news.wake = record.route
     news.changed += (record.id,)

@@ -30,6 +30,8 @@ class Asked:
     """Whether an operator has since asked the sender something, which a yes may be meant for."""
     thanked_at: float | None = None
     """When its sender was last told that the operator will see what they have added."""
+    entries_ref: int | None = None
+    """What was submitted, if its form was filled in at once."""
 
 
 class Trial(NamedTuple):

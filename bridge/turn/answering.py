@@ -25,7 +25,7 @@ from bridge.threads.ids import history_id
 from bridge.threads.questions import buttons
 from bridge.threads.staleness import forget_stale
 from bridge.threads.state import StateChange
-from bridge.turn import endings
+from bridge.turn import endings, forms
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import Committed, Pause, Result
 from bridge.turn.context import gather_context, needs_context
@@ -211,7 +211,7 @@ class _Run:
             forwarded=envelope.forwarded
             or any(said.envelope.forwarded for said in inputs.said[:-1]),
             files=self._heard.files,
-            answers=inputs.answers,
+            answers=inputs.answers and forms.answers_of(begun),
             memo=inputs.memo,
             corrects=history_id(work.corrects[-1]) if work.corrects else None,
             text_by="operator" if work.by_operator else "sender",
@@ -238,8 +238,9 @@ class _Run:
     async def _call(self, turn: Turn) -> Result:
         begun, presence = self._begun, self._presence
         streamed_before = presence.length
+        runs = not (turn.answers and forms.goes_on(turn))
         try:
-            text = await self._agents[begun.route.config.agent].run(turn)
+            text = await self._agents[begun.route.config.agent].run(turn) if runs else None
         except (Paused, BaseExceptionGroup):
             # A task group wraps the pause of a question that was asked inside it.
             if turn.question is None:
@@ -253,7 +254,7 @@ class _Run:
             if turn.reaction and not (text or turn.attached or turn.displayed):
                 text = in_words(begun, turn.reaction)
             result, reply = _answered(begun, turn, self._heard, text)
-        result.seen, result.ran, result.reaction = self._seen, True, turn.reaction
+        result.seen, result.ran, result.reaction = self._seen, runs, turn.reaction
         if reply:
             result.parts = await begun.route.render(reply)
         return result
@@ -301,12 +302,18 @@ def _answered(begun: Begun, turn: Turn, heard: Heard, text: str) -> tuple[Result
 
 
 async def _paused(begun: Begun, turn: Turn, question: Question) -> tuple[Result, Reply | None]:
+    drawn = None
+    if question.form:
+        question, drawn = forms.put(begun, question.form)
     question = replace(question, text=_checked(question.text) or "?")
     memo = None if turn.memo is None else json_of(turn.memo, "the memo")
     result = Result(begun, "paused", text=question.text)
     result.pause = pause = Pause(question, len(turn.answers), memo, turn.question_key)
     if lead_in := _checked(turn.lead_in):
         pause.lead_in, pause.lead_in_parts = lead_in, await begun.route.render(Reply(lead_in))
+    if drawn is not None:
+        result.parts = drawn
+        return result, None
     choices = buttons(begun.record.id, begun.attempt, question)
     return result, Reply(question.text, choices) if question.to == "sender" else None
 

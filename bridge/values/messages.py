@@ -1,10 +1,11 @@
 """What channels and the gateway hand to each other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 from bridge.values.cards import Button, Card, InvalidReplyError, as_buttons, listed
+from bridge.values.forms import ShownForm
 from bridge.values.frozen import frozen
 from bridge.values.limits import MAX_BODY_BYTES, MAX_BUTTONS, MAX_CARDS, MAX_TEXT_CHARS
 from bridge.values.quotes import Quote
@@ -124,6 +125,35 @@ class Press:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Submission:
+    """A participant sent the form that had this `token`."""
+
+    id: str
+    target: Target
+    sender: Sender
+    token: str
+    values: Mapping[str, Any]
+    """By input's name: its text, its option's value, or a list of those. The gateway reads and
+    checks them. One that is left out is blank, and other keys are passed over."""
+    group: bool = False
+    partial: bool = False
+    """Whether one that is left out stays as it was instead."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FormPress:
+    """A participant pressed the button that opens the form with this `token`."""
+
+    id: str
+    target: Target
+    sender: Sender
+    token: str
+    show: Callable[[ShownForm | str], Awaitable[None]] = field(compare=False)
+    """Called at once: with the form, or with a plain notice that they have no such form open."""
+    group: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Reaction:
     """A participant changed their emoji on the message for which `send` returned `to`.
 
@@ -172,7 +202,18 @@ class Unreadable:
     notice: str
 
 
-Event = Inbound | Edit | Retraction | Press | Reaction | DeliveryReport | Moved | Unreadable
+Event = (
+    Inbound
+    | Edit
+    | Retraction
+    | Press
+    | Submission
+    | FormPress
+    | Reaction
+    | DeliveryReport
+    | Moved
+    | Unreadable
+)
 
 
 @dataclass(frozen=True, slots=True)

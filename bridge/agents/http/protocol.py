@@ -1,11 +1,12 @@
 """The JSON that an `http` agent is sent, and what it may answer."""
 
 from base64 import b64encode
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
 
+from bridge.agents.forms import form_of_schema, with_errors
 from bridge.agents.pauses import AudienceSetting, shown
 from bridge.agents.prompts import parts_of
 from bridge.agents.steps import Returned, as_json, fits_history, returned
@@ -38,7 +39,7 @@ def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
         "files": [_file(file, with_bytes=True) for file in turn.files],
         "history": [_message(message, history_files) for message in turn.history],
         "state": dict(turn.state),
-        "answers": [_answer(each) for each in turn.answers],
+        "answers": [_answer(each) for each in turn.answers if not each.form or each.form.complete],
         "memo": turn.memo,
         "corrects": turn.corrects,
         "steps": _steps(turn),
@@ -47,6 +48,9 @@ def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
 
 
 def _answer(given: Answered) -> dict[str, Any]:
+    if form := given.form:
+        question = {"text": form.text, "choices": (), "to": "sender"}
+        return {"question": question, "answer": None, "values": form.given}
     asked = given.question
     question = {"text": asked.text, "choices": asked.choices, "to": asked.to}
     return {"question": question, "answer": given.answer}
@@ -105,6 +109,24 @@ class _Question(_Shape):
     text: Annotated[str, Field(pattern=r"\S")]
     choices: tuple[str, ...] = ()
     to: AudienceSetting = "sender"
+    form: dict[str, Any] | None = None
+    """A JSON Schema."""
+    errors: dict[str, str] | None = None
+    """What is wrong with the values that it was last given for this form."""
+
+    def put(self, turn: Turn) -> None:
+        question = Question(self.text, self.choices, self.to)
+        if self.form is None:
+            if self.errors:
+                raise AgentError("the agent's question has errors, and no form")
+            turn.pause(question)
+        form, key = form_of_schema(self.text, self.form), f"form#{len(turn.answers)}"
+        if self.errors:
+            last = turn.answers[-1] if turn.answers else None
+            if not (last and last.form and last.key and last.form.fields == form.fields):
+                raise AgentError("the agent's errors are not about the form that was last answered")
+            form, key = with_errors(replace(last.form, text=self.text), self.errors), last.key
+        turn.pause_for_form(question, form, key)
 
 
 class _Said(_Shape):
@@ -195,7 +217,7 @@ class Answer(_Shape):
             if self.schedule or self.unschedule:
                 raise AgentError("the agent changed its schedules with its question")
             turn.memo, turn.lead_in = self.memo, self.text or streamed
-            turn.pause(Question(asked.text, asked.choices, asked.to))
+            asked.put(turn)
         for key, value in (self.state or {}).items():
             turn.state[key] = value
             if value is None:

@@ -1,0 +1,84 @@
+"""A form that is filled in at once: opening it, and taking what is submitted."""
+
+import asyncio
+from dataclasses import replace
+from itertools import takewhile
+
+import structlog
+from pydantic_core import to_json
+
+from bridge.channels.base import ChannelError
+from bridge.config.settings import Settings
+from bridge.delivery.notices import notices_for, send_unstored
+from bridge.intake.admission import Arrival, Verdict, admit, already_seen, seen_digest
+from bridge.intake.answers import take_answer
+from bridge.intake.steering import Result, ignored, senders_head
+from bridge.store import Store, Tx
+from bridge.threads.forms import as_submitted, shown_form
+from bridge.threads.generations import locate
+from bridge.threads.questions import open_question, question_id
+from bridge.threads.records import RecordRow
+from bridge.threads.work import Work
+from bridge.values.errors import ConflictError, InvalidRequestError, TooLargeError
+from bridge.values.failures import describe
+from bridge.values.forms import Form, ShownForm
+from bridge.values.limits import MAX_TEXT_CHARS
+from bridge.values.messages import FormPress, Submission
+
+log = structlog.get_logger()
+
+_OPENS_IN_S = 2.5
+_TOO_LONG = f"a form's values have at most {MAX_TEXT_CHARS:,} characters in all"
+
+
+def submit(tx: Tx, arrival: Arrival, submission: Submission) -> Result:
+    """As in `steering`, the thread is located and locked. Only our own doors can be told no."""
+    route, at_door = arrival.place.route, arrival.place.route.read_back
+    if already_seen(tx, [seen_digest(tx, route.name, arrival.message.id)]):
+        return admit(tx, [arrival])[0]
+    if not (found := _open_form(tx, arrival, submission.token)):
+        closed = ConflictError("this user has no such form open", code="no_question")
+        return closed if at_door else ignored(arrival.place)
+    head, form = found
+    names, values = [each.name for each in form.fields], submission.values
+    if at_door and values.keys() - set(names):
+        return InvalidRequestError(f"values: the form's fields are {', '.join(names)}")
+    entries = {name: values.get(name) for name in names if name in values or not submission.partial}
+    if len((stored := to_json(entries)).decode()) > MAX_TEXT_CHARS:
+        verdict = Verdict("refused", _TOO_LONG, arrival.notices.too_long)
+        refused = replace(arrival, verdict=verdict)
+        return TooLargeError(_TOO_LONG) if at_door else admit(tx, [refused])[0]
+    text = as_submitted(form, entries, notices_for(tx, route, head))
+    return take_answer(tx, arrival, head, text, stored)
+
+
+async def open_form(settings: Settings, store: Store, arrival: Arrival, press: FormPress) -> None:
+    """A provider waits three seconds for this, so it waits for no turn and no outbox."""
+    route, notices = arrival.place.route, arrival.notices
+    shown = await store.transact(_shown, arrival, press.token)
+    try:
+        async with asyncio.timeout(_OPENS_IN_S):
+            await press.show(shown or notices.form_closed)
+    except (ChannelError, TimeoutError) as error:
+        log.warning("form.unopened", route=route.name, error=describe(error))
+        if shown:
+            await send_unstored(settings, route, press.target, notices.form_unopened)
+
+
+def _shown(tx: Tx, arrival: Arrival, token: str) -> ShownForm | None:
+    locate(tx, [arrival.place])
+    if not (found := _open_form(tx, arrival, token)):
+        return None
+    head, form = found
+    return shown_form(form.text, form, token, notices_for(tx, arrival.place.route, head))
+
+
+def _open_form(tx: Tx, arrival: Arrival, token: str) -> tuple[RecordRow, Form] | None:
+    """Any asking of it since it was last submitted will do: its sender may have typed something
+    while they had it open."""
+    head = senders_head(tx, arrival)
+    if head is None or head.status != "paused" or not (form := open_question(tx, head).form):
+        return None
+    asked = Work.decode(head.work).asked
+    since = takewhile(lambda each: each.key == asked[-1].key and not each.entries_ref, asked[::-1])
+    return (head, form) if token in (question_id(head.id, each.attempt) for each in since) else None
