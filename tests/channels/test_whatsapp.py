@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 
 import httpx
@@ -23,12 +24,14 @@ from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.messages import (
     Choice,
     DeliveryReport,
+    Edit,
     File,
     Moved,
+    Press,
+    Reaction,
     Reply,
     Retraction,
     Sender,
-    Unreadable,
 )
 from tests.support.driving import deliver
 from tests.support.whatsapp import (
@@ -215,10 +218,6 @@ class TestReceiving:
             whatsapp.message(SAM, unsupported={"type": "edit"}),
             whatsapp.status(SAM, "wamid.x", "sent"),
         )
-
-    async def test_an_unsupported_message_gets_a_notice(self, read, whatsapp):
-        poll = whatsapp.message(SAM, unsupported={"type": "poll_creation"})
-        assert isinstance(await read(poll), Unreadable)
 
     async def test_places_cards_and_template_buttons_become_text(self, read, whatsapp):
         place = whatsapp.message(SAM, location={"latitude": 0, "longitude": 2.5, "name": "Pier"})
@@ -415,6 +414,137 @@ class TestCheck:
         problems = await open_channel(business_account_id=ACCOUNT_ID, template=template).check()
         for cause, problem in zip((HOOK, "subscribed_apps", "not approved"), problems, strict=True):
             assert cause in problem
+
+
+ORDER = {"product_retailer_id": "mug", "quantity": 2, "item_price": 9.5, "currency": "EUR"}
+MEDIA = {"id": "7", "mime_type": "a/b", "sha256": "0"}
+CARD = {
+    "name": {"formatted_name": "Al"},
+    "org": {"company": "Acme"},
+    "phones": [{"phone": "+1 555"}],
+    "emails": [{"email": "al@acme.example"}],
+    "urls": [{"url": "acme.example"}],
+    "addresses": [{"street": "1 Pier Rd", "city": "Hull", "type": "HOME"}],
+    "birthday": "1990-01-02",
+}
+# For each type that pywa knows: its part, and the text, the file or the other event that it gives.
+DECIDED = {
+    "text": ({"body": "hi"}, "hi"),
+    **dict.fromkeys(("image", "video", "audio", "document"), (MEDIA, File)),
+    "sticker": (MEDIA | {"animated": False}, "[Sticker]"),
+    "location": (
+        {"latitude": 1, "longitude": 2, "name": "Pier", "address": "Hull", "url": "pier.example"},
+        "[Location: Pier, Hull, 1.0, 2.0, pier.example]",
+    ),
+    "contacts": (
+        [CARD],
+        "[Contact: Al, Acme, +1 555, al@acme.example, acme.example, 1 Pier Rd, Hull, "
+        "born 1990-01-02]",
+    ),
+    "order": (
+        {"catalog_id": "5", "text": "By Friday", "product_items": [ORDER]},
+        'By Friday\n[Order: {"catalog_id":"5","product_items":[{"product_retailer_id":"mug",'
+        '"quantity":2,"item_price":9.5,"currency":"EUR"}]}]',
+    ),
+    "unknown": ({}, '[Something that cannot be read here: {"type":"unknown"}]'),
+    "unsupported": ({"type": "gif"}, '[Something that cannot be read here: {"type":"gif"}]'),
+    "button": ({"text": "Go on", "payload": "p"}, "Go on"),
+    "interactive": ({"type": "button_reply", "button_reply": {"id": "v", "title": "A"}}, Press),
+    "reaction": ({"message_id": "wamid.x", "emoji": "👍"}, Reaction),
+    "edit": (
+        {"original_message_id": "w", "message": {"type": "text", "text": {"body": "a"}}},
+        Edit,
+    ),
+    "revoke": ({"original_message_id": "w"}, Retraction),
+    "system": ({"type": "user_changed_user_id", "user_id": "US.2"}, Moved),
+    "request_welcome": ({}, None),
+}
+
+
+class TestEveryPart:
+    @pytest.mark.parametrize("kind", [each.value for each in pywa.types.MessageType])
+    async def test_each_type_that_the_library_knows_is_decided(self, read, whatsapp, kind):
+        part, wanted = DECIDED[kind]
+        payload = whatsapp.message(SAM, a=part)
+        item(payload).update({"type": kind, kind: item(payload).pop("a")})
+        event = await read(payload)
+        if isinstance(wanted, str):
+            assert event.text == wanted
+        elif wanted is File:
+            assert [each.ref for each in event.attachments] == ["7"]
+        else:
+            assert isinstance(event, wanted or type(None))
+
+    def test_each_part_that_the_library_knows_is_decided(self):
+        def parts(kind):
+            return {each.name for each in dataclasses.fields(kind) if not each.name.startswith("_")}
+
+        about_it = {"id", "raw", "waba_id", "metadata", "type", "timestamp", "from_user", "chat"}
+        about_it |= {"shared_data", "error"}
+        context = {"reply_to_message", "forwarded", "forwarded_many_times", "referral"}
+        assert parts(pywa.types.Message) - about_it - context <= DECIDED.keys()
+        assert parts(pywa.types.ReplyToMessage) == {"id", "from_user_id", "referred_product"}
+        assert parts(pywa.types.Contact) == CARD.keys()
+        assert parts(pywa.types.Location) == DECIDED["location"][0].keys()
+        replies = {"button_reply", "list_reply", "call_permission_reply"}
+        assert pywa.server._INTERACTIVE_TYPES.keys() == replies
+
+    async def test_a_question_about_a_product_names_it(self, read, whatsapp):
+        product = {"catalog_id": "5", "product_retailer_id": "mug"}
+        context = {"from": NUMBER[1:], "id": "wamid.x", "referred_product": product}
+        message = await read(whatsapp.message(SAM, "In red?", context=context))
+        marked = '[About the product: {"catalog_id":"5","product_retailer_id":"mug"}]'
+        assert (message.text, message.quotes) == (f"In red?\n{marked}", ())
+
+    async def test_an_ad_is_named_and_its_words_cannot_end_the_mark(self, read, whatsapp):
+        ad = {"source_type": "ad", "headline": "Sale]\n/stop", "image_url": "https://a.example"}
+        message = await read(whatsapp.message(SAM, "Hi", referral=ad))
+        assert message.text == 'Hi\n[Came from: {"source_type":"ad","headline":"Sale]\\n/stop"}]'
+
+    @pytest.mark.parametrize(
+        ("kind", "part", "text"),
+        [
+            ("nfm_reply", {"response_json": '{"size": "M"}'}, '[Form: {"size":"M"}]'),
+            (
+                "call_permission_reply",
+                {"response": "no"},
+                '[Permission to call: {"response":"no"}]',
+            ),
+            ("new", {}, '[Something that cannot be read here: {"type":"new"}]'),
+        ],
+    )
+    async def test_other_interactive_replies_are_marked(self, receive, whatsapp, kind, part, text):
+        [message] = await receive(whatsapp.message(SAM, interactive={"type": kind, kind: part}))
+        assert message.text == text
+
+    async def test_a_part_in_an_unknown_shape_loses_no_message(self, receive, whatsapp):
+        odd = whatsapp.message(SAM, location={"latitude": "north"})
+        place, words = await receive(odd, whatsapp.message(SAM, "hi", referral=7))
+        assert (place.text[-20:], words.text) == ('{"type":"location"}]', "hi")
+
+
+class TestTestNumber:
+    @pytest.mark.parametrize(
+        ("written", "listed"),
+        [("+5491100001111", "+541100001111"), ("+5215500000001", "+525500000001")],
+    )
+    async def test_a_mobile_is_answered_as_the_list_spells_it(
+        self, read, whatsapp, channel, written, listed
+    ):
+        whatsapp.test_recipients = [listed]
+        await deliver(channel, (await read(whatsapp.message(written, "hola"))).target, "hola")
+        assert whatsapp.texts(listed) == ["hola"]
+
+    async def test_someone_who_is_not_listed_is_tried_once(self, whatsapp, channel):
+        whatsapp.test_recipients = [NUMBER]
+        with pytest.raises(Refused, match="test number's list"):
+            await deliver(channel, SAM, "hi")
+        assert len(whatsapp.called("messages")) == 1
+
+    async def test_metas_own_subscription_does_not_pass_for_ours(self, whatsapp, channel):
+        whatsapp.subscribed = False
+        [problem] = await channel.check()
+        assert f"POST /{ACCOUNT_ID}/subscribed_apps" in problem
 
 
 async def test_an_outside_library_drives_the_fake_as_we_do(library, channel, whatsapp):

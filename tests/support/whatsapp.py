@@ -9,7 +9,6 @@ async with FakeWhatsApp() as whatsapp:
 A chat is a number in E.164, the user id of someone who shows no number, or a group's id.
 """
 
-import hmac
 import itertools
 import json
 import re
@@ -18,11 +17,18 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from tests.support.scripting import Refusal, ScriptedServer, can_fetch, units
+from tests.support.meta import (
+    APP_ID,
+    SECRET,
+    TOKEN,
+    VERIFY_TOKEN,
+    FakeGraph,
+    failure,
+    fits,
+    require,
+)
+from tests.support.scripting import can_fetch, units
 
-TOKEN = "EAA-token-violet"
-SECRET = "app-secret-violet"
-VERIFY_TOKEN = "verify-violet"
 PHONE_NUMBER_ID = "106540352242922"
 ACCOUNT_ID = "102290129340398"
 NUMBER = "+14155550100"
@@ -43,11 +49,10 @@ def user_id(number):
     return f"US.9{number[1:]}"
 
 
-class FakeWhatsApp(ScriptedServer):
+class FakeWhatsApp(FakeGraph):
     """`sent[chat]` has each accepted message, with its `id`. A free-form message to one of
-    `closed_windows` is accepted and never shown, as Meta does, and is kept in `undelivered`."""
-
-    send_method = "messages"
+    `closed_windows` is accepted and never shown, as Meta does, and is kept in `undelivered`.
+    With `test_recipients` it is a test number, which writes to those spellings alone."""
 
     def __init__(self):
         super().__init__()
@@ -58,6 +63,7 @@ class FakeWhatsApp(ScriptedServer):
         self.media = {}
         self.callback_url = "https://bridge.example/hooks/support"
         self.subscribed = True
+        self.test_recipients = None
         self._numbers = itertools.count(1)
 
     def config(self):
@@ -70,11 +76,11 @@ class FakeWhatsApp(ScriptedServer):
         return [text for fields in self.sent[chat] if (text := _text(fields))]
 
     def refuse(self, code=131026, *, status=400, **when):
-        self.answer_with(lambda: _failure(code, status), **when)
+        self.answer_with(lambda: failure(code, status), **when)
 
     def rate_limit(self, retry_after=None, **when):
         headers = {"Retry-After": str(retry_after)} if retry_after else {}
-        self.answer_with(lambda: _failure(130429, 400, headers), **when)
+        self.answer_with(lambda: failure(130429, 400, headers), **when)
 
     # Payloads
 
@@ -127,15 +133,6 @@ class FakeWhatsApp(ScriptedServer):
         self.media[media_id] = {"data": data, "type": mime_type, "url": url}
         return {"id": media_id, "mime_type": mime_type, "sha256": "0"} | fields
 
-    def request(self, *payloads, secret=SECRET):
-        """One webhook's body and headers, for all the payloads. Another `secret` signs badly."""
-        body = payloads[0]
-        if isinstance(body, dict):
-            merged = body | {"entry": [entry for each in payloads for entry in each["entry"]]}
-            body = json.dumps(merged).replace("/", "\\/").encode()
-        signature = "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
-        return body, {"x-hub-signature-256": signature, "content-type": "application/json"}
-
     def _about(self, payload, kind, **fields):
         old = item(payload)
         chat = f"+{old['from']}" if "from" in old else old["from_user_id"]
@@ -163,10 +160,10 @@ class FakeWhatsApp(ScriptedServer):
         method = "reaction" if "reaction" in fields else method
 
         async def answer():
-            _require(request.headers.get("Authorization") == f"Bearer {TOKEN}", 190, 401)
+            require(request.headers.get("Authorization") == f"Bearer {TOKEN}", 190, 401)
             if request.method == "GET":
                 return web.json_response(self._get(node, edge, request.query))
-            _require(node == PHONE_NUMBER_ID and fields.get("messaging_product") == "whatsapp")
+            require(node == PHONE_NUMBER_ID and fields.get("messaging_product") == "whatsapp")
             act = {"messages": self._send, "media": self._upload, "typing": self._show_typing}
             return web.json_response((act | {"reaction": self._react})[method](fields))
 
@@ -174,57 +171,62 @@ class FakeWhatsApp(ScriptedServer):
         return await self._respond(request, method, fields, answer, chat=chat, text=_text(fields))
 
     def _get(self, node, edge, query):
-        proof = hmac.digest(SECRET.encode(), TOKEN.encode(), "sha256").hex()
-        if query.get("appsecret_proof", proof) != proof:
-            raise Refusal(_failure(100, 400, message="Invalid appsecret_proof provided"))
+        self._check_proof(query)
+        if node == "app":
+            return {"id": APP_ID}
         if node in self.media:
             media = self.media[node]
             described = {"mime_type": media["type"], "sha256": "0", "file_size": len(media["data"])}
             return {"id": node, "url": media["url"]} | described
         if node == PHONE_NUMBER_ID:
             callbacks = {"application": self.callback_url}
-            return {"id": node, "status": "CONNECTED", "webhook_configuration": callbacks}
-        _require(node == ACCOUNT_ID)
+            health = {"entities": [{"entity_type": "WABA", "id": ACCOUNT_ID}]}
+            known = {"status": "CONNECTED", "webhook_configuration": callbacks}
+            known["health_status"] = health
+            return {"id": node} | {name: known[name] for name in query["fields"].split(",")}
+        require(node == ACCOUNT_ID)
         if edge == "subscribed_apps":
-            return {"data": [{"whatsapp_business_api_data": {"id": "1"}}] * self.subscribed}
+            apps = ["2202427980234937", *[APP_ID] * self.subscribed]
+            return {"data": [{"whatsapp_business_api_data": {"id": app}} for app in apps]}
         return {"data": [TEMPLATE | {"status": "APPROVED"}]}
 
     def _show_typing(self, fields):
-        _require(fields["status"] == "read" and fields["message_id"].startswith("wamid.in"))
+        require(fields["status"] == "read" and fields["message_id"].startswith("wamid.in"))
         return {"success": True}
 
     def _react(self, fields):
         reaction = fields["reaction"]
-        _require(fields["type"] == "reaction" and not reaction["emoji"].isascii())
-        _require(reaction["message_id"].startswith("wamid.in"), 131009)
+        require(fields["type"] == "reaction" and not reaction["emoji"].isascii())
+        require(reaction["message_id"].startswith("wamid.in"), 131009)
         self.reactions[fields.get("to") or fields["recipient"]].append(reaction["emoji"])
         return {"messages": [{"id": f"wamid.out{next(self._numbers)}"}]}
 
     def _upload(self, fields):
         data, media_type = fields["file"]["data"], fields["file"]["type"]
-        _require(0 < len(data) <= _UPLOAD_MB.get(media_type, 0) * 2**20)
+        require(0 < len(data) <= _UPLOAD_MB.get(media_type, 0) * 2**20)
         return {"id": self.file(data, media_type)["id"]}
 
     def _send(self, fields):
         kind, group = fields["type"], fields.get("recipient_type") == "group"
         if "to" in fields:
             # Meta takes a number with no +, and may then deliver it in the wrong country.
-            _require(group or re.fullmatch(r"\+\d{7,15}", fields["to"]), 131009)
+            require(group or re.fullmatch(r"\+\d{7,15}", fields["to"]), 131009)
+            require(fields["to"] in (self.test_recipients or [fields["to"]]), 131030)
         else:
-            _require(re.fullmatch(r"[A-Z]{2}\.\w+", fields.get("recipient", "")), 131009)
+            require(re.fullmatch(r"[A-Z]{2}\.\w+", fields.get("recipient", "")), 131009)
         if kind == "text":
-            _require(_fits(fields["text"]["body"], 4096))
+            require(fits(fields["text"]["body"], 4096))
         elif kind == "interactive":
-            _require(not group, 131051)
+            require(not group, 131051)
             _check_question(fields["interactive"])
         elif kind == "template":
             _check_template(fields["template"])
         elif "link" in fields[kind]:
-            _require(units(fields[kind].get("caption", "")) <= 1024)
+            require(units(fields[kind].get("caption", "")) <= 1024)
         else:
             media = self.media.get(fields[kind]["id"], {"type": ""})
-            _require(media["type"].startswith(kind) or (kind == "document" and media["type"]))
-            _require(kind == "document" or "filename" not in fields[kind])
+            require(media["type"].startswith(kind) or (kind == "document" and media["type"]))
+            require(kind == "document" or "filename" not in fields[kind])
         chat = fields.get("to") or fields["recipient"]
         message = fields | {"id": f"wamid.out{next(self._numbers)}"}
         lost = chat in self.closed_windows and kind != "template"
@@ -251,20 +253,6 @@ def _notification(field="messages", **lists):
     return {"object": "whatsapp_business_account", "entry": [entry]}
 
 
-def _failure(code, status, headers=None, message="(#) Cannot send violet to +14155550107"):
-    error = {"message": message, "type": "OAuthException", "code": code, "fbtrace_id": "A1"}
-    return web.json_response({"error": error}, status=status, headers=headers)
-
-
-def _require(condition, code=100, status=400):
-    if not condition:
-        raise Refusal(_failure(code, status))
-
-
-def _fits(text, limit):
-    return text.strip() and units(text) <= limit
-
-
 def _text(fields):
     match fields:
         case {"text": {"body": text}} | {"interactive": {"body": {"text": text}}}:
@@ -275,52 +263,61 @@ def _text(fields):
 
 
 def _check_question(question):
-    action = question["action"]
+    action, header = question["action"], question.get("header", {"type": "text", "text": "-"})
+    require(question.keys() <= {"type", "header", "body", "footer", "action"})
+    require(question["type"] in ("button", "list", "cta_url", "carousel"))
+    require(header["type"] in ("text", "image", "video", "document") and header["type"] in header)
+    # Meta's pages allow a list's body 4,096 characters, and its schema no body more than this.
+    require(fits(question["body"]["text"], 1024), 131009)
+    for line in (header, question.get("footer", {})):
+        require(fits(line.get("text", "-"), 60), 131009)
     if question["type"] in ("cta_url", "carousel"):
-        _require(_fits(question["body"]["text"], 1024), 131009)
         return _check_link(action) if "parameters" in action else _check_carousel(action["cards"])
     if question["type"] == "button":
-        options, most, title, body = [each["reply"] for each in action["buttons"]], 3, 20, 1024
+        require(all(each["type"] == "reply" for each in action["buttons"]))
+        options, most, title, value = [each["reply"] for each in action["buttons"]], 3, 20, 256
     else:
-        _require(_fits(action["button"], 20), 131009)
-        _require(question.get("header", {}).get("type", "text") == "text", 131009)
-        options = [row for section in action["sections"] for row in section["rows"]]
-        most, title, body = 10, 24, 4096
-    _require(_fits(question["body"]["text"], body) and 0 < len(options) <= most, 131009)
-    _require(len({option["title"] for option in options}) == len(options), 131009)
+        sections = action["sections"]
+        require(fits(action["button"], 20) and header["type"] == "text", 131009)
+        require(len(sections) == 1 or all(fits(s.get("title", ""), 24) for s in sections), 131009)
+        options = [row for section in sections for row in section["rows"]]
+        most, title, value = 10, 24, 200
+    require(0 < len(options) <= most, 131009)
+    for unique in ("id", "title"):
+        require(len({option[unique] for option in options}) == len(options), 131009)
     for option in options:
-        _require(_fits(option["title"], title) and _fits(option["id"], 200), 131009)
-        _require(units(option.get("description", "")) <= 72, 131009)
+        require(fits(option["title"], title) and fits(option["id"], value), 131009)
+        require(units(option.get("description", "")) <= 72, 131009)
     return None
 
 
 def _check_link(action):
     link = action["parameters"]
-    _require(_fits(link["display_text"], 20) and link["url"].startswith("http"), 131009)
+    require(fits(link["display_text"], 20) and link["url"].startswith("http"), 131009)
 
 
 def _check_carousel(cards):
     shapes = {len(card["action"].get("buttons", ())) for card in cards}
-    _require(2 <= len(cards) <= 10 and len(shapes) == 1 and max(shapes) <= 2, 131009)
+    require(2 <= len(cards) <= 10 and len(shapes) == 1 and max(shapes) <= 2, 131009)
     for number, card in enumerate(cards):
         body = card["body"]["text"]
-        _require(card["card_index"] == number and card["header"]["image"]["link"], 131009)
-        _require(_fits(body, 160) and body.count("\n") <= 2, 131009)
+        require(card["card_index"] == number and card["header"]["image"]["link"], 131009)
+        require(fits(body, 160) and body.count("\n") <= 2, 131009)
         if "parameters" in card["action"]:
             _check_link(card["action"])
         for button in card["action"].get("buttons", ()):
-            _require(_fits(button["quick_reply"]["title"], 20), 131009)
+            require(fits(button["quick_reply"]["title"], 20), 131009)
 
 
 def _check_template(template):
     words = _TEMPLATES.get((template["name"], template["language"]["code"]))
-    _require(words, 132001, 404)
+    require(words, 132001, 404)
     parameters = [each for part in template.get("components", ()) for each in part["parameters"]]
     names = re.findall(r"{(\w*)}", words)
-    _require(len(parameters) == len(names), 132000)
+    require(len(parameters) == len(names), 132000)
     named = {each.get("parameter_name"): each["text"] for each in parameters}
-    _require(not any(names) or named.keys() == set(names))
+    require(not any(names) or named.keys() == set(names))
     texts = [each["text"] for each in parameters]
-    _require(all(texts), 131008)
-    _require(not re.search(r"[\n\t]| {5}", "|".join(texts)), 132018)
-    _require(units(re.sub(r"{\w*}", "", words) + "".join(texts)) <= 1024, 132005)
+    require(all(texts), 131008)
+    require(not re.search(r"[\n\t]| {5}", "|".join(texts)), 132018)
+    require(units(re.sub(r"{\w*}", "", words) + "".join(texts)) <= 1024, 132005)

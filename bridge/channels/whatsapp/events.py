@@ -5,20 +5,22 @@ bad one costs only itself.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from operator import itemgetter
-from typing import Annotated, Any, Required
+from typing import Any, Required
 
 import structlog
-from pydantic import Field, OnErrorOmit, TypeAdapter, ValidationError
+from pydantic import OnErrorOmit, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from bridge.channels import phones, whatsapp_rules
-from bridge.channels.whatsapp.graph import explain
+from bridge.channels.whatsapp import content as contents
+from bridge.channels.whatsapp.codes import CODES
+from bridge.channels.whatsapp.content import Authored, Content, Context, Picked
 from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
 from bridge.values.messages import (
-    Attachment,
     DeliveryReport,
     Edit,
     Event,
@@ -27,61 +29,15 @@ from bridge.values.messages import (
     Press,
     Retraction,
     Target,
-    Unreadable,
 )
 from bridge.values.quotes import Quote, forward
 from bridge.values.tokens import read_token
-
-# `from` is a keyword, so it cannot be declared in a class body.
-Authored = TypedDict("Authored", {"from": str}, total=False)
 
 log = structlog.get_logger()
 
 GROUP = "group:"
 
-_FILE_NAMES = {"image": "photo", "audio": "audio", "video": "video", "document": "file"}
-# Nobody expects an answer to these, whether they come as themselves or as `unsupported`.
-_UNSPOKEN = {"reaction", "request_welcome", "edit", "revoke", "pin", "poll_update", "keep_in_chat"}
-_NOTICE = "Sorry, I can't read that kind of message. Please send text or a file."
-
-
-class Text(TypedDict):
-    body: str
-
-
-class Media(TypedDict, total=False):
-    id: Required[Annotated[str, Field(pattern=r"^[\w-]+$")]]
-    mime_type: str
-    filename: str
-    caption: str
-    voice: bool
-
-
-class Location(TypedDict, total=False):
-    latitude: Required[float]
-    longitude: Required[float]
-    name: str
-    address: str
-
-
-class Card(TypedDict, total=False):
-    name: dict[str, str]
-    phones: list[dict[str, str]]
-
-
-class Picked(TypedDict, total=False):
-    id: Required[str]
-    title: str
-
-
-class Interactive(TypedDict, total=False):
-    button_reply: Picked
-    list_reply: Picked
-
-
-class Button(TypedDict, total=False):
-    text: Required[str]
-    payload: str
+_WHO_AND_WHEN = ("id", "timestamp", "type", "from", "from_user_id", "group_id")
 
 
 class System(TypedDict, total=False):
@@ -91,32 +47,9 @@ class System(TypedDict, total=False):
     new_wa_id: str
 
 
-class Unsupported(TypedDict, total=False):
-    type: str
-
-
-class Context(Authored, total=False):
-    id: str
-    forwarded: bool
-    frequently_forwarded: bool
-
-
 class Reacted(TypedDict, total=False):
     message_id: Required[str]
     emoji: str
-
-
-class Content(TypedDict, total=False):
-    type: Required[str]
-    context: Context
-    text: Text
-    image: Media
-    audio: Media
-    video: Media
-    document: Media
-    location: Location
-    contacts: list[Card]
-    button: Button
 
 
 class Revoked(TypedDict):
@@ -132,12 +65,10 @@ class Message(Authored, Content, total=False):
     timestamp: Required[int]
     from_user_id: str
     group_id: str
-    interactive: Interactive
     edit: Edited
     revoke: Revoked
     reaction: Reacted
     system: System
-    unsupported: Unsupported
 
 
 class Coded(TypedDict):
@@ -224,7 +155,7 @@ def _report(status: Status) -> DeliveryReport | None:
             return DeliveryReport(provider_id=status["id"], status="read")
         case "failed":
             errors = status.get("errors")
-            reason = explain(errors[0]["code"]) if errors else "WhatsApp gave no reason"
+            reason = CODES.explain(errors[0]["code"]) if errors else "WhatsApp gave no reason"
             return DeliveryReport(provider_id=status["id"], status="failed", reason=reason)
     return None
 
@@ -238,10 +169,7 @@ def _messages(value: Value) -> Iterator[tuple[int, Event]]:
     }
     ours = value["metadata"].get("display_phone_number", "").lstrip("+")
     for item in value.get("messages", ()):
-        try:
-            message: Message = MESSAGE.validate_python(item)
-        except ValidationError:
-            log.warning("whatsapp.malformed_message")
+        if (message := _valid(item)) is None:
             continue
         if "system" in message:
             yield from ((message["timestamp"], moved) for moved in _moves(message))
@@ -249,6 +177,21 @@ def _messages(value: Value) -> Iterator[tuple[int, Event]]:
         by_id = contacts.get(message.get("from_user_id", ""))
         if event := _event(message, by_id or contacts.get(message.get("from", ""), {}), ours):
             yield message["timestamp"], event
+
+
+def _valid(item: Any) -> Message | None:
+    """One with a part in a shape that we do not know is still someone's message."""
+    message: Message | None = None
+    try:
+        message = MESSAGE.validate_python(item)
+    except ValidationError:
+        log.warning("whatsapp.malformed_message")
+        with suppress(ValidationError, TypeError):
+            kept = {key: item[key] for key in (*_WHO_AND_WHEN, "text") if key in item}
+            if not isinstance(kept.get("text"), dict) or not kept["text"].get("body"):
+                kept.pop("text", None)
+            message = MESSAGE.validate_python(kept)
+    return message
 
 
 def _moves(message: Message) -> list[Moved]:
@@ -304,16 +247,14 @@ def _event(message: Message, contact: Contact, ours: str) -> Event | None:
             target=target,
             sender=sender,
             value=picked["id"],
-            label=picked.get("title"),
+            label=": ".join(filter(None, [picked.get("title"), picked.get("description")])),
             group=bool(group),
         )
     edited = message.get("edit")
     content = edited["message"] if edited else message
-    text, attachments = _content(content)
+    text, attachments = contents.read(content)
     if not text and not attachments:
-        if group or message.get("unsupported", message).get("type") in _UNSPOKEN:
-            return None
-        return Unreadable(id=message["id"], target=target, sender=sender, notice=_NOTICE)
+        return None
     context, mentioned = content.get("context", {}), False
     if forwarded := bool(context.get("forwarded") or context.get("frequently_forwarded")):
         text = forward(text)
@@ -337,39 +278,10 @@ def _event(message: Message, contact: Contact, ours: str) -> Event | None:
 
 def _quotes(context: Context, ours: str) -> tuple[Quote, ...]:
     """WhatsApp gives only the id, and has no way to ask for the text."""
-    if "id" not in context:
+    # An enquiry about a product has an id too, which is of no message.
+    if "id" not in context or "referred_product" in context:
         return ()
     return (Quote(id=context["id"], ours=bool(ours) and context.get("from") == ours),)
-
-
-def _content(content: Content) -> tuple[str, tuple[Attachment, ...]]:
-    if "text" in content:
-        return content["text"]["body"], ()
-    fields: Mapping[str, Any] = content
-    if (name := _FILE_NAMES.get(content["type"])) and (media := fields.get(content["type"])):
-        media_type = media.get("mime_type", "application/octet-stream").partition(";")[0]
-        attachment = Attachment(
-            ref=media["id"],
-            name=media.get("filename") or f"{name}.{media_type.partition('/')[2]}",
-            media_type=media_type,
-            voice=media.get("voice", False),
-        )
-        return media.get("caption", ""), (attachment,)
-    if place := content.get("location"):
-        words = (place.get("name"), place.get("address"), place["latitude"], place["longitude"])
-        return whatsapp_rules.location(*words), ()
-    if "button" in content:
-        # A template's quick reply, which answers no question of ours.
-        return content["button"]["text"], ()
-    if content["type"] == "sticker":
-        return "[Sticker]", ()
-    return "\n".join(map(_card, content.get("contacts", ()))), ()
-
-
-def _card(card: Card) -> str:
-    numbers = [phone.get("phone") for phone in card.get("phones", ())]
-    words = filter(None, [card.get("name", {}).get("formatted_name"), *numbers])
-    return f"[Contact: {', '.join(words)}]"
 
 
 def _addressed(content: Content, text: str, ours: str) -> tuple[str, bool]:

@@ -1,14 +1,13 @@
 """Webhooks, and the check that Meta is set up to send them."""
 
-import hmac
 from collections.abc import Sequence
-from urllib.parse import parse_qsl
+from typing import Any
 
-from bridge.channels.base import Ack, ChannelContext, ChannelError, Received, Webhook
+from bridge.channels.base import ChannelContext, ChannelError, Received, Webhook
+from bridge.channels.meta.webhooks import Webhooks
 from bridge.channels.whatsapp import events
-from bridge.channels.whatsapp.config import Settings, Template
+from bridge.channels.whatsapp.config import Settings
 from bridge.channels.whatsapp.reacting import Reacting
-from bridge.values.errors import UnauthorizedError
 
 # The narrowest of a number's callback URLs is the one that Meta uses.
 _CALLBACKS = ("phone_number", "whatsapp_business_account", "application")
@@ -19,57 +18,49 @@ class WhatsAppChannel(Reacting):
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
         super().__init__(settings, context)
-        self._secret = settings.app_secret.get_secret_value().encode()
-        self._url, self._path = context.webhook_url, f"/hooks/{context.route}"
+        number = settings.phone_number_id
+        self._webhooks = Webhooks(
+            settings, context, lambda body: events.read(events.parse(body), number)
+        )
 
     async def receive(self, webhook: Webhook) -> Received:
-        if webhook.method == "GET":
-            return self._handshake(dict(parse_qsl(webhook.query)))
-        given = webhook.headers.get("x-hub-signature-256", "")
-        expected = "sha256=" + hmac.digest(self._secret, webhook.body, "sha256").hex()
-        if not (given.isascii() and hmac.compare_digest(given, expected)):
-            raise UnauthorizedError("the signature is missing, or was not made with app_secret")
-        return Received(events.read(events.parse(webhook.body), self._settings.phone_number_id))
-
-    def _handshake(self, query: dict[str, str]) -> Received:
-        given = query.get("hub.verify_token", "").encode(errors="replace")
-        expected = self._settings.verify_token.get_secret_value().encode()
-        if query.get("hub.mode") != "subscribe" or not hmac.compare_digest(given, expected):
-            raise UnauthorizedError("the verify token is missing or wrong")
-        return Received(ack=Ack(body=query.get("hub.challenge", "").encode(errors="replace")))
+        return self._webhooks.receive(webhook)
 
     async def check(self) -> Sequence[str]:
+        problems: list[str] = []
         try:
-            problems = await self._check_number()
-            if account := self._settings.business_account_id:
-                problems += await self._check_account(account, self._settings.template)
+            app = await self._graph.own_app()
+            number = await self._graph.get(
+                self._settings.phone_number_id, fields="status,webhook_configuration,health_status"
+            )
+            problems += self._check_number(number)
+            problems += await self._check_account(
+                self._settings.business_account_id or _account_of(number), app
+            )
         except ChannelError as error:
-            return [str(error)]
+            problems.append(str(error))
         return problems
 
-    async def _check_number(self) -> list[str]:
-        # Meta verifies the proof, which is the one way to test app_secret before a webhook comes.
-        token = self._settings.token.get_secret_value().encode()
-        number = await self._graph.get(
-            self._settings.phone_number_id,
-            fields="status,webhook_configuration",
-            appsecret_proof=hmac.digest(self._secret, token, "sha256").hex(),
-        )
+    def _check_number(self, number: Any) -> list[str]:
         problems = []
         if (status := number.get("status", "CONNECTED")) != "CONNECTED":
             problems.append(f"the number is {status}, not CONNECTED: see WhatsApp Manager")
         callbacks = number.get("webhook_configuration", {})
-        url = next(filter(None, map(callbacks.get, _CALLBACKS)), "").partition("?")[0]
-        if not (url == self._url if self._url else url.endswith(self._path)):
-            ours = self._url or f"the gateway's {self._path}"
-            problems.append(f"Meta does not send this number's webhooks here: set them to {ours}")
-        return problems
+        url = next(filter(None, map(callbacks.get, _CALLBACKS)), "")
+        return problems + self._webhooks.check(url, "number")
 
-    async def _check_account(self, account: str, template: Template | None) -> list[str]:
+    async def _check_account(self, account: str | None, app: str) -> list[str]:
+        if not account:
+            return ["set business_account_id, so that the app's subscription can be checked"]
         problems = []
-        if not (await self._graph.get(account, "subscribed_apps")).get("data"):
-            problems.append(f"no app is subscribed to the account: POST /{account}/subscribed_apps")
-        if template:
+        # A test account comes with an app of Meta's own subscribed, and without ours.
+        apps = (await self._graph.get(account, "subscribed_apps")).get("data", ())
+        if app not in (each.get("whatsapp_business_api_data", {}).get("id") for each in apps):
+            problems.append(
+                "the app is not subscribed to the account, so gets no messages: "
+                f"POST /{account}/subscribed_apps"
+            )
+        if template := self._settings.template:
             found = await self._graph.get(account, "message_templates", name=template.name)
             wanted = {"name": template.name, "language": template.language, "status": "APPROVED"}
             if not any(wanted.items() <= each.items() for each in found.get("data", ())):
@@ -78,3 +69,8 @@ class WhatsAppChannel(Reacting):
                     "see WhatsApp Manager"
                 )
         return problems
+
+
+def _account_of(number: Any) -> str | None:
+    entities = number.get("health_status", {}).get("entities", ())
+    return next((each.get("id") for each in entities if each.get("entity_type") == "WABA"), None)

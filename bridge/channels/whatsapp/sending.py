@@ -1,20 +1,25 @@
 """The outbound half of the channel."""
 
+import io
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from bridge.channels import drawing, whatsapp_rules
+import aiohttp
+
+from bridge.channels import drawing, phones, whatsapp_rules
 from bridge.channels.base import ChannelContext, Outgoing, Pace, Rate, Refused, UnknownOutcome
+from bridge.channels.meta.graph import Graph, Rejection, WindowClosed
 from bridge.channels.whatsapp import interactive
+from bridge.channels.whatsapp.codes import CODES, NOT_ON_TEST_LIST
 from bridge.channels.whatsapp.config import LANGUAGE, TEMPLATE_NAME, Settings
 from bridge.channels.whatsapp.events import GROUP
-from bridge.channels.whatsapp.graph import WINDOW_CLOSED, Graph, Rejection
 from bridge.channels.whatsapp_templates import Templates
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
 
+_PRODUCT = {"messaging_product": "whatsapp"}
 _TEXT_LIMIT = 4096
 _GROUP_ADDRESS = re.compile(rf"{GROUP}\S+")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
@@ -32,7 +37,7 @@ class Sending(Templates):
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
         self._settings = settings
-        self._graph = Graph(context.network, settings)
+        self._graph = Graph(context.network, settings, CODES, settings.phone_number_id)
         if own := settings.template:
             self._own_template = NamedTemplate(
                 own.name, own.language, {own.parameter or "1": REPLY}, own.max_chars
@@ -98,17 +103,20 @@ class Sending(Templates):
             raise InvalidTemplateError("template.language: is needed, as a code such as en_US")
 
     def _says_window_closed(self, refusal: Refused) -> bool:
-        return isinstance(refusal, Rejection) and refusal.meta_code == WINDOW_CLOSED
+        return isinstance(refusal, WindowClosed)
 
     async def show_typing(self, target: Target) -> None:
         if (message_id := target.details.get("id")) and not target.address.startswith(GROUP):
-            await self._graph.post(
-                {"status": "read", "message_id": message_id, "typing_indicator": {"type": "text"}}
-            )
+            read = {"status": "read", "message_id": message_id}
+            await self._graph.post({**_PRODUCT, **read, "typing_indicator": {"type": "text"}})
 
     async def fetch(self, attachment: Attachment) -> File:
-        data = await self._graph.download(attachment.ref)
-        return File(data=data, name=attachment.name, media_type=attachment.media_type)
+        # The link lasts five minutes, so every attempt asks for a new one.
+        url = (await self._graph.get(attachment.ref)).get("url")
+        if not isinstance(url, str):
+            raise Refused("WhatsApp offers no download of the file")
+        got = await self._graph.download(url, with_token=True)
+        return File(data=got.body, name=attachment.name, media_type=attachment.media_type)
 
     async def _uploaded(self, file: File) -> tuple[str, dict[str, str]]:
         found = _MEDIA_TYPE.match(file.media_type.strip().lower())
@@ -119,14 +127,21 @@ class Sending(Templates):
         kind = _SHOWN_AS.get(media_type, "document")
         if not 0 < len(file.data) <= _LIMIT_MB[kind] * 2**20:
             raise Refused(f"the {kind} is empty, or over WhatsApp's {_LIMIT_MB[kind]} MB")
-        try:
-            media = {"id": await self._graph.upload(file.data, media_type)}
-        except Rejection as rejection:
-            raise Refused(f"WhatsApp did not take a file of this type ({rejection})") from None
+        form = aiohttp.FormData(_PRODUCT | {"type": media_type})
+        form.add_field("file", io.BytesIO(file.data), filename="file", content_type=media_type)
+        media = {"id": await self._graph.upload("media", form, "id")}
         return kind, media | {"filename": file.name} if kind == "document" else media
 
     async def _post(self, target: Target, kind: str, content: dict[str, Any]) -> str:
-        answer = await self._graph.post({**_recipient(target), "type": kind, kind: content})
+        message = {**_PRODUCT, **_recipient(target), "type": kind, kind: content}
+        try:
+            answer = await self._graph.post(message)
+        except Rejection as rejection:
+            # A test number's list spells some countries' mobiles otherwise than its webhooks do.
+            to = str(message.get("to", ""))
+            if rejection.meta_code != NOT_ON_TEST_LIST or phones.key(to) == to:
+                raise
+            answer = await self._graph.post(message | {"to": phones.key(to)})
         try:
             return str(answer["messages"][0]["id"])
         except (LookupError, TypeError):

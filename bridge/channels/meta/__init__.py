@@ -1,0 +1,1 @@
+"""What WhatsApp, Messenger and Instagram share: a Meta app, its webhooks and its Graph API."""
