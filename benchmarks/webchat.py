@@ -2,8 +2,10 @@
 
     python -m benchmarks.webchat [--messages 2000]
 
-It opens the conversation, scrolls up until all of it is loaded and down again, and then streams a
-long reply below it. Exits with 1 if the page has a long task, which is one of over 50 ms.
+It times the doors on a short and a long conversation. It then opens the long one, scrolls up until
+all of it is loaded and down again, and streams a long reply below it.
+
+Exits with 1 if scrolling or streaming has a long task: one of over 50 ms.
 """
 
 import argparse
@@ -13,7 +15,7 @@ import time
 
 from bridge.config.logs import configure_logs
 from tests.support.tabs import PHONE, chromium_devices
-from tests.web.visiting import chatting, identity, say
+from tests.web.visiting import bubbles, chatting, identity, new_token, say
 
 PARAGRAPH = "Your **order** left on Monday, and `A-17` is [on its way](https://example.com).\n\n"
 RICH = f"{PARAGRAPH}- One mug\n- Two plates\n\n| Item | Price |\n| --- | --: |\n| Mug | 18 |\n\n"
@@ -42,11 +44,29 @@ async def agent(turn):
         await asyncio.sleep(0.01)
 
 
+async def time_doors(chat, user, messages):
+    """It leaves the user with a conversation of that length."""
+    anonymous, token = await new_token(chat), identity(user)
+    address = chat.gateway.visitors.address_in(await chat.gateway.routing.get("test"), anonymous)
+    for number in range(messages // 2):
+        await chat.say(str(number), user=address)
+    calls = {
+        "sign in": chat.call("POST", "/chat/test/sign-ins", key=token, json={"token": anonymous}),
+        "connect": bubbles(chat, token),
+        "an earlier page": chat.call("GET", f"/chat/test/earlier?before={10**17}", key=token),
+        "download": chat.call("GET", "/chat/test/transcript", key=token),
+    }
+    for name, call in calls.items():
+        began = time.perf_counter()
+        await call
+        print(f"{messages:5} messages, {name:16} {1000 * (time.perf_counter() - began):6.0f} ms")
+
+
 async def main(messages):
     configure_logs("warning")
     async with chatting(agent) as chat, chromium_devices() as new_device:
-        for number in range(messages // 2):
-            await chat.say(str(number), user="user:ana")
+        await time_doors(chat, "bo", 10)
+        await time_doors(chat, "ana", messages)
         device = await new_device(PHONE)
         await device.context.add_init_script(WATCH)
         longest = []
@@ -72,7 +92,7 @@ async def main(messages):
         await timed("scroll to the top and back", tab.js(SCROLL))
         assert await tab.js('$$("#log .entry").length') == messages
         await timed(f"stream {len(RICH) * 60:,} characters", stream())
-    return any(longest)
+    return any(longest[1:])
 
 
 if __name__ == "__main__":

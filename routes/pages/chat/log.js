@@ -9,6 +9,8 @@ import { markThumbs } from "./reactions.js";
 import { inPlace } from "./scrolling.js";
 
 const RUN_S = 300;
+// A whole page at once would hold up scrolling.
+const BUBBLES_A_FRAME = 12;
 const language = document.documentElement.lang;
 const relative = new Intl.RelativeTimeFormat(language, { numeric: "auto" });
 const dates = new Intl.DateTimeFormat(language, { dateStyle: "long" });
@@ -153,9 +155,12 @@ async function readEarlier() {
   loading = true;
   try {
     const got = await page(floor);
-    if (era === began) {
-      floor = got.floor;
-      prepend(got.bubbles, earlier);
+    while (era === began) {
+      const some = got.bubbles.splice(-BUBBLES_A_FRAME);
+      if (!got.bubbles.length) floor = got.floor;
+      prepend(some, earlier);
+      if (!got.bubbles.length) break;
+      await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
     }
     // The top may still be in view.
     nearTop.unobserve(ui.earlier);
