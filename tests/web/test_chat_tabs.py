@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support.cluster import until
 from tests.support.scripting import eventually
 from tests.support.tabs import PHONE
 from tests.web.visiting import (
@@ -93,12 +94,12 @@ async def test_a_frame_that_fails_to_load_on_a_phone_can_be_closed_and_tried_aga
         await tab.sees("#launcher")
         chat.line.cut()
         await tab.click("#launcher")
-        await tab.has("#status", "The chat could not be loaded.")
-        await tab.lacks("iframe")
         await tab.click("button", "Close the chat")
         await tab.lacks("dialog")
         await tab.click("#launcher")
-        await tab.sees("button", "Try again")
+        await tab.has("#status", "The chat could not be loaded.")
+        await tab.lacks("iframe")
+        await tab.sees("button", "Close the chat")
         chat.line.refusing = False
         await tab.click("button", "Try again")
         frame = await tab.frame()
@@ -179,6 +180,25 @@ async def test_signing_in_carries_the_chat_to_any_device_and_signing_out_leaves_
             await inner.until(
                 f"(() => {{ try {{ return {STORED} }} catch {{ return [] }} }})()", []
             )
+
+
+async def test_a_plain_frame_is_signed_in_only_while_its_site_gives_it_a_token(device):
+    async with embedding() as (chat, site):
+        tab = await device.open(site.same_site)
+
+        async def framed(fragment):
+            await tab.reload()
+            made = (
+                f'Object.assign(document.createElement("iframe"), {{src: "{chat.page}{fragment}"}})'
+            )
+            await tab.js(f"document.body.append({made})")
+            await (frame := await tab.frame()).sees("#send svg")
+            return frame
+
+        await (await framed(f"#token={identity()}")).has("#account", "Signed in as ana")
+        await say(await framed(""), "hello")
+        await until(lambda: thread_ids(chat))
+        assert "user:" not in (await thread_ids(chat))[0]
 
 
 async def test_a_bad_token_shows_nothing_and_the_site_hears_when_one_expires(device):

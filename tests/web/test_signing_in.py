@@ -9,6 +9,10 @@ import pytest
 from sqlalchemy import select
 
 import bridge
+from bridge.config.settings import Settings
+from bridge.maintenance.backup import back_up
+from bridge.maintenance.repeating import read_receipts
+from bridge.maintenance.restore import restore
 from bridge.store.tables import metadata
 from bridge.testing import gateway
 from bridge.threads.moving import MOVED
@@ -32,6 +36,15 @@ ROUTE = web(identity_secret=SECRET)
 def carry(chat, anonymous, token=None):
     body = {"token": anonymous}
     return chat.call("POST", "/chat/test/sign-ins", key=token or identity(), json=body)
+
+
+async def erase_ana(chat):
+    asked = await chat.call("POST", "/api/erasures", json={"address": "user:ana"})
+
+    async def receipt():
+        return (await chat.call("GET", f"/api/erasures/{asked.json['id']}")).json["receipt"]
+
+    return await until(receipt)
 
 
 async def test_the_agent_gets_the_claims_and_ids_that_differ_in_case_are_two_visitors():
@@ -156,13 +169,7 @@ async def test_an_anonymous_start_moves_whole_to_the_signed_in_thread_and_is_era
         await chat.call("POST", "thread/messages", json={"thread_id": old_id, "text": "Shipped"})
         assert (await conversation(chat, ana))[-1] == "Shipped"
 
-        erased = await chat.call("POST", "/api/erasures", json={"address": "user:ana"})
-
-        async def done():
-            receipt = await chat.call("GET", f"/api/erasures/{erased.json['id']}")
-            return receipt.json["status"] == "done"
-
-        await until(done)
+        await erase_ana(chat)
         assert await chat.gateway.store.query(_live_canaries) == []
     stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert not any(b"CANARY" in each for each in stored)
@@ -199,6 +206,28 @@ async def test_a_start_joins_the_person_whom_the_signed_in_visitor_is_linked_to(
         assert (await carry(chat, anonymous)).status == 204
         assert await conversation(chat, identity()) == ["hi", "hi"]
         assert ["@person" in each for each in await thread_ids(chat)] == [True]
+
+
+@pytest.mark.parametrize("way", ["menu", "delete", "erasure"])
+async def test_a_backup_from_before_the_sign_in_brings_back_nothing_erased_since(tmp_path, way):
+    def settings(name):
+        return Settings.load(data_dir=tmp_path / name, database_url=None, redis_url=None)
+
+    async with gateway(route=ROUTE, data_dir=tmp_path / "old") as chat:
+        await write(chat, anonymous := await new_token(chat), "hi")
+        await back_up(settings("old"), tmp_path / "backup")
+        await carry(chat, anonymous)
+        if way == "menu":
+            await chat.call("POST", "/chat/test/erasures", key=identity(), json={"id": "1"})
+        elif way == "delete":
+            await chat.call("DELETE", "thread", params=ANA)
+        deeds = [await erase_ana(chat)] if way == "erasure" else []
+        actions = {"action": "forget_command,delete_thread"}
+        deeds += (await chat.call("GET", "/api/audit", params=actions)).json["items"]
+    (tmp_path / "deeds").write_text("\n".join(map(json.dumps, deeds)))
+    await restore(settings("new"), tmp_path / "backup", read_receipts([tmp_path / "deeds"]))
+    async with gateway(route=ROUTE, data_dir=tmp_path / "new") as chat:
+        assert await thread_ids(chat) == []
 
 
 def test_a_carry_over_knows_every_table_that_belongs_to_a_generation():

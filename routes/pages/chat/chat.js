@@ -11,9 +11,11 @@ import { dropOthersBelongings } from "./visitor.js";
 
 const IDENTITY = "identity";
 
-/** A token in the address is taken out of it at once, and kept until the tab closes. */
+/** A token in a tab's address is taken out of it at once, and kept until the tab closes. */
 function linkedIdentity() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  // A frame is given it with each page. One that kept it would outlast the site's own sign-out.
+  if (parent !== window) return given;
   if (given !== null) {
     ofTab.set(IDENTITY, given);
     history.replaceState(null, "", location.pathname + location.search);
