@@ -22,7 +22,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among, checked
 from bridge.store.tables.threads import records
-from bridge.threads.answers import answer_files, load_file
+from bridge.threads.answers import Unsent, answer_files, load_file
 from bridge.threads.generations import IS_OPEN, OPEN_ID
 from bridge.threads.records import RECORDS, RecordRow, live_records
 from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
@@ -81,14 +81,15 @@ class Records:
     async def file(self, storage: Storage, route: str, record_id: int, number: int) -> File | None:
         """One of an answer's files, for as long as its record is kept."""
 
-        def find(tx: Tx) -> list[tuple[int, StoredMedia]]:
-            rows = tx.all(_BY_ID, ids=[record_id], since=tx.now - self._retention_s)
-            return [
-                (r.generation_id, f) for r in rows if r.route == route for f in answer_files(tx, r)
-            ]
+        def find(tx: Tx) -> File | tuple[int, StoredMedia] | None:
+            for row in tx.all(_BY_ID, ids=[record_id], since=tx.now - self._retention_s):
+                files = answer_files(tx, row) if row.route == route else ()
+                for file in files[number : number + 1]:
+                    return file.read(tx) if isinstance(file, Unsent) else (row.generation_id, file)
+            return None
 
         found = await self._store.query(find)
-        return await load_file(storage, *found[number]) if number < len(found) else None
+        return await load_file(storage, *found) if isinstance(found, tuple) else found
 
     async def transcript(
         self, thread: str, *, cursor: int | None, limit: int, newest_first: bool = False
@@ -278,6 +279,8 @@ class Streams:
         if len(known) != shown.offset or not answer.startswith(known):
             known = ""
             yield Reset()
+        for place, text in enumerate(record.interim[said:] if record else (), said):
+            yield Said(place, text)
         if rest := answer[len(known) :]:
             yield Delta(rest, Position(0, len(answer)))
         if record:

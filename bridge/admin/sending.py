@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from pydantic_core import from_json, to_json
 from sqlalchemy import bindparam
 
 from bridge.delivery.claiming import Claim, Due
@@ -28,7 +27,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, records, seen
 from bridge.threads import waits
-from bridge.threads.answers import annotated, answer_message, stored_as
+from bridge.threads.answers import annotated, answer_message, store_unsent, stored_as, unsent_files
 from bridge.threads.closing import cancel_record, publish_line
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.expecting import Expected
@@ -55,7 +54,7 @@ from bridge.threads.records import (
 )
 from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
-from bridge.values.messages import File, Part, Reply, Target
+from bridge.values.messages import Part, Reply, Target
 from bridge.values.templates import NamedTemplate
 from bridge.values.tokens import with_tokens
 
@@ -258,27 +257,23 @@ class Sending:
 
 
 def _store_the_rest(tx: Tx, owner: int, reply: Reply, operator: str | None) -> Work:
-    """Each file waits as two contents: its name and type, then its bytes."""
-    files = [v for f in reply.files for v in (to_json([f.name, f.media_type]), f.data)]
     named = {"operator": operator} if operator else {}
     elements = answer_message(0, reply, by="operator", **named).metadata
     return Work(
         elements_ref=store_elements(tx, owner, elements) if reply.is_rich else None,
-        file_refs=tuple(contents.put(tx, [(owner, value) for value in files])),
-        has_files=bool(files),
+        file_refs=store_unsent(tx, owner, reply.files),
+        has_files=bool(reply.files),
         operator_ref=contents.put_some(tx, [(owner, stored_name(operator))])[0],
     )
 
 
 def _stored_reply(tx: Tx, record: RecordRow) -> Reply | None:
     work = Work.decode(record.work)
-    values = contents.get(tx, [record.answer_ref, work.elements_ref, *work.file_refs])
-    if not all(ref in values for ref in (record.answer_ref, *work.file_refs)):
+    values = contents.get(tx, [record.answer_ref, work.elements_ref])
+    files = [file for each in unsent_files(tx, record) if (file := each.read(tx))]
+    # Another worker may have sent it, and erased these.
+    if record.answer_ref not in values or 2 * len(files) != len(work.file_refs):
         return None
-    files = []
-    for named, data in zip(work.file_refs[::2], work.file_refs[1::2], strict=True):
-        name, media_type = from_json(values[named], cache_strings=False)
-        files.append(File(data=values[data], name=name, media_type=media_type))
     reply = decode_reply(values[record.answer_ref].decode(), values.get(work.elements_ref))
     return replace(reply, files=tuple(files))
 

@@ -1,5 +1,6 @@
 """The transactions that publish a redaction: in the history, the records and the outbox."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from sqlalchemy import BigInteger, bindparam, delete, select
@@ -10,20 +11,22 @@ from bridge.history import erasing, hosted
 from bridge.people.reach import AUTHORS
 from bridge.runtime.news import WHOLE_THREAD, News
 from bridge.store import Tx, contents
+from bridge.store.sql import among
 from bridge.store.tables.history import messages
-from bridge.store.tables.threads import records, states
+from bridge.store.tables.threads import generations, records, states
 from bridge.threads import schedules
 from bridge.threads.closing import cancel_record, end_turn
 from bridge.threads.copies import with_copies
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.feedback import drop_feedback_on
-from bridge.threads.generations import GenerationRow
+from bridge.threads.generations import GenerationRow, lock_by_id
 from bridge.threads.ids import history_id, parse_id, record_of
 from bridge.threads.inputs import scratch_refs, trail_refs
 from bridge.threads.notes import erase_notes_before
 from bridge.threads.offers import offers_in
 from bridge.threads.quotes import drop_quotes_of
 from bridge.threads.records import RECORDS, RecordRow, amend_records, delete_records, live_records
+from bridge.threads.staleness import Stale, mark_stale
 from bridge.threads.unquoting import unquote_records
 from bridge.threads.work import Work
 from bridge.values.errors import NotFoundError
@@ -34,6 +37,11 @@ REDACTED = "redacted"
 # Of the ids from "7" up to "7.", all but "7" itself start with "7-".
 _OF_RECORD = select(messages.c.id, messages.c.history, messages.c.content_ref).where(
     messages.c.id >= bindparam("first"), messages.c.id < bindparam("past")
+)
+_HOMES = (
+    select(messages.c.id, messages.c.history)
+    .join(generations, generations.c.id == messages.c.history)
+    .where(among(messages.c.id, "ids"))
 )
 
 _ID = bindparam("generation_id", type_=BigInteger)
@@ -145,9 +153,30 @@ def _blank_offers(tx: Tx, generation: GenerationRow, ids: set[str], news: News) 
     offers = offers_in(tx, generation.id, ids)
     if not (pressed := [int(each) for offer in offers for each in offer.presses.split()]):
         return set()
-    said = with_copies(tx, generation.id, pressed)
+    homes = _generations_of(tx, pressed)
+    said = with_copies(tx, generation.id, homes.pop(generation.id, []))
     _end_turns(tx, generation, said, news)
-    return set(map(history_id, said))
+    blanked = set(map(history_id, said))
+    # Buttons go on working after a link, and their presses are then in the person's thread.
+    for generation_id, record_ids in homes.items():
+        if other := lock_by_id(tx, generation_id):
+            said, its_news = with_copies(tx, other.id, record_ids), News(other.thread)
+            _end_turns(tx, other, said, its_news)
+            blanked |= blank_ids(tx, other, set(map(history_id, said)), its_news)
+            mark_stale(tx, other.id, Stale.THROUGHOUT)
+            news.jobs += its_news.jobs
+    return blanked
+
+
+def _generations_of(tx: Tx, record_ids: list[int]) -> dict[int, list[int]]:
+    """The history still knows where a record was that has expired."""
+    homes = {row.id: row.generation_id for row in live_records(tx, record_ids).values()}
+    expired = [history_id(each) for each in record_ids if each not in homes]
+    homes |= {int(row.id): row.history for row in tx.all(_HOMES, ids=expired)}
+    grouped = defaultdict(list)
+    for record_id, generation_id in homes.items():
+        grouped[generation_id].append(record_id)
+    return grouped
 
 
 def _blank_message(tx: Tx, record: RecordRow) -> None:

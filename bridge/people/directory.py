@@ -47,6 +47,7 @@ from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.people import people
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads import feedback, quotes, unquoting
+from bridge.threads.answers import unsent_files
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.ids import record_of
@@ -58,6 +59,7 @@ from bridge.threads.views import describe_records
 from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
 from bridge.values.history import Content, ContentPart, MediaPart
+from bridge.values.messages import File
 from bridge.values.threads import check_address
 from bridge.values.times import moment
 
@@ -316,18 +318,26 @@ def _steps(tx: Tx, record: RecordRow) -> list[ExportedStep]:
 
 
 def _waiting_files(tx: Tx, record: RecordRow) -> list[ExportedFile]:
-    refs = Work.decode(record.work).file_refs
-    if not (data := contents.get(tx, refs)):
-        return []
-    envelope = read_envelope(tx, record)
     return [
         ExportedFile(
             message_id=str(record.id),
             name=file.name,
             media_type=file.media_type,
-            base64=b64encode(data[ref]).decode(),
+            base64=b64encode(file.data).decode(),
         )
-        for file, ref in zip(envelope.attachments, refs, strict=True)
+        for file in _files_of(tx, record)
+    ]
+
+
+def _files_of(tx: Tx, record: RecordRow) -> list[File]:
+    if record.kind == "operator":
+        return [file for each in unsent_files(tx, record) if (file := each.read(tx))]
+    refs = Work.decode(record.work).file_refs
+    if not (data := contents.get(tx, refs)):
+        return []
+    return [
+        File(data=data[ref], name=each.name, media_type=each.media_type)
+        for each, ref in zip(read_envelope(tx, record).attachments, refs, strict=True)
         if ref in data
     ]
 

@@ -125,7 +125,7 @@ class ExportedThread(BaseModel):
     state: dict[str, Any] = {}
     schedules: list[ListedSchedule] = []
     waiting_files: list[ExportedFile] = []
-    """Those of messages whose turn has not ended, which the history does not have yet."""
+    """Those that the history does not have yet: of open turns, and of scheduled sends."""
     steps: list[ExportedStep] = []
     """The stored calls and results of turns that are open, or have failed and may run again."""
     notes: list[ExportedNote] = []

@@ -1,15 +1,17 @@
-"""An answer that is more than text, as the history holds it."""
+"""An answer that is more than text, as the history holds it, or its record until it is sent."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from bridge.history import assets, hosted
 from bridge.history.codec import NewMessage, StoredMedia
 from bridge.history.storage import Storage
-from bridge.store import Tx
+from bridge.store import Tx, contents
 from bridge.threads.ids import history_id
 from bridge.threads.records import RecordRow
+from bridge.threads.work import Work
 from bridge.values.history import Content, MediaPart, TextPart
 from bridge.values.messages import File, Reply
 
@@ -42,9 +44,40 @@ def stored_as(message: NewMessage, text_ref: int | None, elements_ref: int | Non
     return message._replace(ref=text_ref if plain else None, metadata_ref=elements_ref)
 
 
-def answer_files(tx: Tx, row: RecordRow) -> Sequence[StoredMedia]:
+@dataclass(frozen=True, slots=True)
+class Unsent:
+    """A file of an operator's send that has not left."""
+
+    name: str
+    media_type: str
+    ref: int | None
+
+    def read(self, tx: Tx) -> File | None:
+        for data in contents.get(tx, [self.ref]).values():
+            return File(data=data, name=self.name, media_type=self.media_type)
+        return None
+
+
+def store_unsent(tx: Tx, generation_id: int, files: Sequence[File]) -> tuple[int, ...]:
+    """Each waits as two contents: its name and type, then its bytes."""
+    values = (value for f in files for value in (to_json([f.name, f.media_type]), f.data))
+    return tuple(contents.put(tx, [(generation_id, value) for value in values]))
+
+
+def unsent_files(tx: Tx, row: RecordRow) -> list[Unsent]:
+    refs = Work.decode(row.work).file_refs if row.kind == "operator" else ()
+    names = contents.get(tx, refs[::2])
+    found = []
+    for named, data in zip(refs[::2], refs[1::2], strict=True):
+        if named in names:
+            name, media_type = from_json(names[named], cache_strings=False)
+            found.append(Unsent(name, media_type, data))
+    return found
+
+
+def answer_files(tx: Tx, row: RecordRow) -> Sequence[StoredMedia | Unsent]:
     if row.status != "answered":
-        return ()
+        return unsent_files(tx, row)
     found = hosted.find_message(tx, row.generation_id, history_id(row.id, "reply"))
     content = found.message.content if found and found.message else ()
     return () if isinstance(content, str) else [p for p in content if isinstance(p, StoredMedia)]

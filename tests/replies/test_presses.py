@@ -227,3 +227,43 @@ def test_a_historys_token_budget_counts_what_a_model_is_shown():
     shown = bare._replace(metadata=Reply(cards=[card]).elements())
     assert 1000 < estimate_tokens(shown) - estimate_tokens(bare) < 1100
     assert estimate_tokens(bare._replace(metadata={"cards": 3})) == estimate_tokens(bare)
+
+
+@pytest.mark.parametrize("expired", [False, True])
+async def test_redacting_a_reply_from_before_a_link_erases_the_presses_since(
+    embedded, shop, tmp_path, expired
+):
+    async def desk(turn):
+        return "Noted." if turn.kind == "press" else await shop.reply(turn)
+
+    async with embedded(desk) as chat:
+        shown = await chat.say("mugs")
+        reply, red = f"{shown.message_id}-reply", tokens(shown)[1]
+        members = [{"route": "test", "address": user} for user in ("user", "other")]
+        await chat.call("POST", "/api/people", json={"addresses": members})
+        pressed = await ended(chat, await press(chat, red))
+        assert (pressed["value"], "@person" in pressed["thread_id"]) == (LONG, True)
+        if expired:
+            travel(chat, 31 * 86_400)
+            assert await chat.gateway.retention.expire_records() == 2
+        done = await chat.call("POST", "thread/redact", json=THREAD | {"message_ids": [reply]})
+        assert set(done.json["message_ids"]) == {reply, pressed["message_id"]}
+        assert (await chat.say("hello")).status == "answered"
+    assert not found_in(tmp_path / "data", LONG[:40], "Blue mug")
+
+
+async def test_a_scheduled_sends_files_are_listed_fetched_and_exported_while_it_waits(embedded):
+    async with embedded() as chat:
+        file = {"name": "terms.txt", "media_type": "text/plain"}
+        data = {"base64": base64.b64encode(b"terms").decode()}
+        sent = await operate(chat, "messages", files=[file | data], send_at="2100-01-01T00:00:00Z")
+        named = {"message_id": sent.json["message_id"]}
+        door = f"messages/{named['message_id']}/files"
+        assert sent.json["answer_files"] == [file]
+        assert (await chat.call("GET", f"{door}/0")).body == b"terms"
+        assert (await chat.call("GET", f"{door}/1")).status == 404
+        export = await chat.call("POST", "/api/export", json={"address": "user"})
+        assert export.json["threads"][0]["waiting_files"] == [named | file | data]
+        await operate(chat, "redact", message_ids=[named["message_id"]])
+        assert (await transcript(chat))[0]["answer_files"] == []
+        assert (await chat.call("GET", f"{door}/0")).status == 404

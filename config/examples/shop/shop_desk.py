@@ -1,0 +1,55 @@
+"""A support desk that needs no model: a button's value and a typed request read the same."""
+
+import re
+
+import back_office
+
+import bridge
+from bridge import Button, Card, Reply
+
+MENU = Reply("How can I help?", suggestions=["Show teas", "Track an order", "Talk to a person"])
+
+
+async def reply(turn: bridge.Turn) -> str | Reply:
+    words = re.findall(r"\w+", (turn.value or turn.text).lower())
+    if {"person", "human"} & {*words}:
+        turn.handoff()
+        return "I will fetch a colleague."
+    for word, action in {"refund": refund, "order": track}.items():
+        if word in words:
+            return await about_an_order(turn, words, action)
+    if teas := [name for name in back_office.TEAS if {name, "tea", "teas"} & {*words}]:
+        return Reply("Here is what we have:", cards=[tea_card(name) for name in teas])
+    return MENU
+
+
+def tea_card(name: str) -> Card:
+    tea = back_office.TEAS[name]
+    buy = Button("Buy", url=f"https://shop.example/{name}")
+    return Card(
+        tea["name"], text=tea["about"], fields={"Price": f"{tea['euros']} EUR"}, buttons=[buy]
+    )
+
+
+async def about_an_order(turn: bridge.Turn, words: list[str], action) -> str | Reply:
+    number = next(filter(str.isdecimal, words), None)
+    number = number or (await turn.ask("What is the order's number?")).strip(" #.")
+    # An answer or a crash runs the turn again from the top. Neither line below is then repeated.
+    await turn.say("One moment, I am looking it up.")
+    order = await turn.once("find order", back_office.find_order, number)
+    return await action(turn, number, order) if order else "I cannot find that order."
+
+
+async def track(turn: bridge.Turn, number: str, order: dict) -> Reply:
+    buttons = [Button("Refund", value=f"refund {number}")]
+    fields = {"Status": order["status"], "Total": f"{order['euros']} EUR"}
+    return Reply(cards=[Card(f"Order {number}", fields=fields, buttons=buttons)])
+
+
+async def refund(turn: bridge.Turn, number: str, order: dict) -> str:
+    amount = f"{order['euros']} EUR"
+    if await turn.ask(f"Refund {amount} for order {number}?", ["yes", "no"], to="operator") == "no":
+        return "I am sorry, we cannot refund this order."
+    # Keyed by the order and not by the turn, since the button can be pressed again.
+    receipt = await turn.once("pay", back_office.enter, f"refund {number}", amount)
+    return f"Order {number} is refunded: {amount}, receipt {receipt}."
