@@ -1,6 +1,8 @@
 """`threadbridge chat`: talking to an api route in the terminal."""
 
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +14,7 @@ from bridge.cli.failures import Exit, Failure
 from bridge.cli.terminal import Json, block, command_line, line, note, on_terminal
 
 _WAIT_S = 30
+_LOOK_S, _LOOKED_AT = 1, 20
 
 
 @click.command()
@@ -21,16 +24,18 @@ def chat(route: str | None, user: str) -> None:
     """Talk to an agent, on an api route.
 
     Each line is one message. Ctrl-C stops a turn, and Ctrl-D leaves. A question that the agent
-    puts to an operator is put to you.
+    puts to an operator is put to you. Reminders and operators' messages are shown as they come.
     """
     talk = _Talk(route or _only_api_route(), user)
     if on_terminal():
         with suppress(ImportError):
             import readline  # noqa: F401  Importing it gives `input` line editing.
         note(f"Talking to {talk.route} as {user}. Ctrl-D leaves.")
+    talk.listen()
     for text in _typed_lines(talk):
         try:
-            talk.say(text)
+            with talk.floor:
+                talk.say(text)
         except KeyboardInterrupt:
             talk.stop()
             if not on_terminal():
@@ -39,6 +44,8 @@ def chat(route: str | None, user: str) -> None:
             if not on_terminal():
                 raise
             failure.show()
+    # The listener must not be writing as the process ends.
+    talk.floor.acquire()
     if talk.failed and not on_terminal():
         raise click.exceptions.Exit(Exit.FAILED)
 
@@ -62,7 +69,7 @@ def _typed_lines(talk: "_Talk") -> Iterator[str]:
         return
     with suppress(EOFError, KeyboardInterrupt):
         while True:
-            if text := input("operator> " if talk.asked_operator else "> ").strip():
+            if text := input(talk.prompt).strip():
                 yield text
     click.echo()
 
@@ -84,6 +91,53 @@ class _Talk:
         self._buttons: list[Json] = []
         # A turn that resumes has the interim texts of all its runs.
         self._interim_shown: dict[str, int] = {}
+        self._heard: set[str] = set()
+        self.floor = threading.Lock()
+        """Held by whichever is writing: a typed line's turn, or the listener."""
+
+    @property
+    def prompt(self) -> str:
+        return "operator> " if self.asked_operator else "> "
+
+    def listen(self) -> None:
+        """From now on, show what no typed line has asked for."""
+
+        def look() -> None:
+            while True:
+                time.sleep(_LOOK_S)
+                with self.floor, suppress(Failure):
+                    for record in self._unprompted():
+                        self._interject(record)
+
+        with suppress(Failure):
+            self._unprompted()
+        threading.Thread(target=look, daemon=True).start()
+
+    def _unprompted(self) -> list[Json]:
+        """The events' replies and operators' messages since the last call, oldest first."""
+        thread_id = self._thread_id or f"bridge:{self.route}:{self._user}"
+        door = at(self.route, "transcript")
+        latest = call("GET", door, thread_id=thread_id, order="newest", limit=_LOOKED_AT)["items"]
+        new = [
+            record
+            for record in reversed(latest)
+            if record["kind"] in ("event", "operator") and record["message_id"] not in self._heard
+            if record["status"] in ("answered", "paused")
+        ]
+        self._heard.update(record["message_id"] for record in new)
+        return new
+
+    def _interject(self, record: Json) -> None:
+        if on_terminal():
+            click.echo("\r\x1b[K", nl=False)
+        # An operator may write while a question stays open.
+        question = self._question
+        self._follow(record)
+        self._question = self._question or question
+        if on_terminal():
+            editor = sys.modules.get("readline")
+            typed = editor.get_line_buffer() if editor else ""
+            click.echo(self.prompt + ("" if typed.endswith("\n") else typed), nl=False)
 
     def say(self, text: str) -> None:
         if (paused := self.asked_operator) and not text.startswith("/"):
@@ -143,6 +197,10 @@ class _Talk:
                 elif name == "reset":
                     shown, voided = "", shown
                     click.echo()
+                elif name == "interim":
+                    if data["place"] >= self._interim_shown.get(path.rpartition("/")[2], 0):
+                        click.echo(nl=bool(shown))
+                        self._show_interim(call("GET", path), voided)
                 elif name == "notice":
                     note(data["text"])
                 elif name == "record":
@@ -151,7 +209,7 @@ class _Talk:
             else:
                 # A web process that is being replaced ends its streams early.
                 record = _wait_for(path)
-        if record["status"] == "answered":
+        if record["status"] == "answered" and not record["interim_elements"]:
             self._buttons = []
         self._show_interim(record, voided)
         self._conclude(record, shown)
@@ -174,6 +232,8 @@ class _Talk:
             if text:
                 click.echo(block(text.removeprefix(shown), ""))
         self._show_cards(record)
+        if record["reaction"]:
+            click.echo(line(record["reaction"]))
         for number, file in enumerate(record["answer_files"]):
             saving = command_line("messages", "file", self.route, record["message_id"], str(number))
             note(f"{line(file['name'])}: {saving} OUTPUT")
@@ -183,6 +243,6 @@ class _Talk:
             for number, choice in enumerate(question["labels"] or question["choices"], 1):
                 click.echo(f"  {number}. {line(choice)}")
             self.asked_operator = record if question["to"] == "operator" else None
-        elif record["status"] != "answered":
+        elif record["status"] != "answered" and (record["reason"] or not record["reaction"]):
             note(f"({': '.join(filter(None, (record['status'], record['reason'])))})")
             self.failed |= record["status"] in ("failed", "refused")

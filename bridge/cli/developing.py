@@ -1,10 +1,12 @@
 """`threadbridge dev`: a gateway that restarts on a change, and shows each turn in full."""
 
 import os
-import shlex
+import signal
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -12,8 +14,8 @@ import dotenv
 import watchfiles
 from pydantic_core import to_json
 
-from bridge.cli import serving
-from bridge.cli.terminal import block, excerpt, line
+from bridge.cli import cards, serving
+from bridge.cli.terminal import Json, block, excerpt, line
 from bridge.config.settings import Settings
 from bridge.turn.committing import Committed, Result
 from bridge.values.errors import ConfigError
@@ -27,6 +29,7 @@ _DEFAULTS = {
 }
 _COLOURS = {"answered": "green", "failed": "red", "refused": "red"}
 _STEP_CHARS = 300
+_LOOK_MS, _STOPS_IN_S = 500, 5
 
 
 def reload_on_changes(port: int) -> None:
@@ -40,14 +43,41 @@ def reload_on_changes(port: int) -> None:
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     command = [sys.executable, "-Pc", "from bridge.cli import main; main()"]
     usual = watchfiles.DefaultFilter()
-    watchfiles.run_process(
+    looks = watchfiles.watch(
         *filter(Path.is_dir, folders),
-        target=shlex.join([*command, "dev", "--no-reload", "--port", str(port)]),
-        target_type="command",
         watch_filter=lambda change, path: path.endswith(_WATCHED) and usual(change, path),
-        callback=lambda changes: _say_why({Path(path).name for _, path in changes}),
         ignore_permission_denied=True,
+        rust_timeout=_LOOK_MS,
+        yield_on_timeout=True,
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        while True:
+            with _running([*command, "dev", "--no-reload", "--port", str(port)]) as server:
+                _say_why(_next_changes(looks, server))
+
+
+@contextmanager
+def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    server = subprocess.Popen(command)
+    try:
+        yield server
+    finally:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(_STOPS_IN_S)
+        server.kill()
+        server.wait()
+
+
+def _next_changes(
+    looks: Iterator[set[tuple[watchfiles.Change, str]]], server: subprocess.Popen[bytes]
+) -> set[str]:
+    while not (changes := next(looks)):
+        if server.returncode is None and (code := server.poll()) is not None:
+            how = f"was ended by signal {-code}" if code < 0 else "has stopped"
+            click.secho(f"\nThe gateway {how}. Save a file to start it again.", fg="red")
+    return {Path(path).name for _, path in changes}
 
 
 def _say_why(names: set[str]) -> None:
@@ -79,10 +109,13 @@ def _lines(result: Result, committed: Committed) -> Iterator[str]:
         heading.append("{:,} tokens in, {:,} out".format(*result.usage.total))
     yield "\n" + "  ".join(heading)
     for said in begun.inputs.said:
-        yield f"  > {block(said.text, '    ')}"
+        kind = "" if said.envelope.kind == "message" else f"({said.envelope.kind}) "
+        yield f"  > {kind}{block(said.text, '    ')}"
     for answered in begun.inputs.answers:
         yield f"  ? {line(answered.question.text)}  {line(answered.answer)}"
     for message in committed.added:
+        if (message.metadata or {}).get("interim"):
+            yield f"  < {block(str(message.content), '    ')}"
         for part in () if isinstance(message.content, str) else message.content:
             if isinstance(part, ToolCallPart):
                 yield f"  step {line(part.name)} {_short(part.arguments)}"
@@ -90,8 +123,16 @@ def _lines(result: Result, committed: Committed) -> Iterator[str]:
                 yield f"    {'failed:' if part.is_error else 'gave'} {_short(part.output)}"
     if result.text:
         yield f"  {'?' if result.pause else '<'} {block(result.text, '    ')}"
+    for name, text in cards.described(_elements(result), values=True):
+        yield f"  {name} {block(text, '    ')}"
+    if result.reaction:
+        yield f"  reaction {line(result.reaction)}"
     if why := result.error.traceback.rstrip() if result.error else result.reason:
         yield click.style(f"  {block(why)}", fg="red")
+
+
+def _elements(result: Result) -> Json:
+    return dict(result.reply.elements()) if result.reply else {}
 
 
 def _short(value: object) -> str:

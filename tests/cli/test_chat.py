@@ -118,3 +118,29 @@ async def test_a_delay_and_interim_words_are_shown_once(run, monkeypatch):
         out, err = await chat.communicate(b"a\nb\n")
 
     assert (out, err) == (b"Before 1\nQuestion 1\nBefore 2\nQuestion 2\nDone\n", b"")
+
+
+async def test_what_is_said_first_is_shown_first_and_a_reaction_is_shown(run):
+    async def desk(turn):
+        if turn.text == "thanks":
+            return turn.react("👍")
+        await turn.say(bridge.Reply("One moment.", suggestions=["thanks"]))
+        return "Found it."
+
+    async with run.gateway(desk):
+        said = await run("chat", stdin="look\n1\nthanks\n")
+
+    assert said.out.splitlines()[:3] == ["One moment.", "  1. thanks", "Found it."]
+    assert said.out.splitlines()[-1] == "👍"
+
+
+async def test_events_and_operators_are_heard_with_nothing_typed(run):
+    async with run.gateway() as gateway:
+        await gateway.event("Long ago", user="terminal")
+        chat = await run.start("chat")
+        chat.stdin.write(b"hello\n")
+        assert await chat.stdout.readline() == b"hello\n"
+        await gateway.event("Stretch", user="terminal")
+        await gateway.call("POST", "thread/messages", json={"address": "terminal", "text": "Hi"})
+        assert [await chat.stdout.readline() for _ in range(2)] == [b"Stretch\n", b"Hi\n"]
+        assert await chat.communicate(b"") == (b"", b"")

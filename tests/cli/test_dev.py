@@ -8,13 +8,16 @@ from tests.support.servers import free_port
 
 WITH_A_STEP = """
 import os
+import bridge
 
 async def reply(turn):
     turn.report_usage(input_tokens=1200, output_tokens=7, model="m")
     await turn.once("look_up", lambda order: {"late": order}, 14)
     if turn.text == "crash":
         raise ValueError("no such \\x1b[2Jorder")
-    return os.environ["GREETING"]
+    await turn.say("One moment")
+    turn.react("👍")
+    return bridge.Reply(os.environ["GREETING"], cards=[bridge.Card("Mug", buttons=["Buy"])])
 """
 
 
@@ -51,10 +54,15 @@ async def test_it_shows_each_turn_and_outlives_edits_good_and_bad(run):
             "step look_up",
             'gave {"late":14}',
             "1,200 tokens in",
+            "< One moment",
             "< Good day",
+            "card Mug\n    1. Buy",
+            "reaction 👍",
         ):
             assert text.encode() in shown
-        assert b'my_bot.py", line 8' in shown
+        assert b'my_bot.py", line 9' in shown
+
+        await edit("my_bot.py", "import os\nos.kill(os.getpid(), 9)", until="ended by signal 9")
     finally:
         dev.send_signal(signal.SIGINT)
         await reading
