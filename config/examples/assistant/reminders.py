@@ -82,8 +82,7 @@ async def zone_of(turn: bridge.Turn) -> ZoneInfo:
     return ZoneInfo(turn.state["zone"])
 
 
-def card(schedule) -> Card:
-    due = schedule.due_at.astimezone(ZoneInfo(schedule.zone))
-    fields = {"Next" if schedule.cron else "When": f"{due:%a %d %b, %H:%M %Z}"}
+def card(schedule: bridge.Schedule) -> Card:
+    fields = {"Next" if schedule.cron else "When": f"{schedule.due_at:%a %d %b, %H:%M %Z}"}
     cancel = Button("Cancel", value=f"cancel {schedule.id}")
     return Card(schedule.text, fields=fields, buttons=[cancel])

@@ -11,14 +11,15 @@ MENU = Reply("How can I help?", suggestions=["Show teas", "Track an order", "Tal
 
 
 async def reply(turn: bridge.Turn) -> str | Reply:
-    words = re.findall(r"\w+", (turn.value or turn.text).lower())
-    if {"person", "human"} & {*words}:
+    request = turn.value or turn.text
+    words = set(re.findall(r"\w+", request.lower()))
+    if {"person", "human"} & words:
         turn.handoff()
         return "I will fetch a colleague."
     for word, action in {"refund": refund, "order": track}.items():
         if word in words:
-            return await about_an_order(turn, words, action)
-    if teas := [name for name in back_office.TEAS if {name, "tea", "teas"} & {*words}]:
+            return await about_an_order(turn, request, action)
+    if teas := [name for name in back_office.TEAS if {name, "tea", "teas"} & words]:
         return Reply("Here is what we have:", cards=[tea_card(name) for name in teas])
     return MENU
 
@@ -31,13 +32,16 @@ def tea_card(name: str) -> Card:
     )
 
 
-async def about_an_order(turn: bridge.Turn, words: list[str], action) -> str | Reply:
-    number = next(filter(str.isdecimal, words), None)
-    number = number or (await turn.ask("What is the order's number?")).strip(" #.")
+async def about_an_order(turn: bridge.Turn, request: str, action) -> str | Reply:
+    number = number_in(request) or number_in(await turn.ask("What is the order's number?"))
     # An answer or a crash runs the turn again from the top. Neither line below is then repeated.
     await turn.say("One moment, I am looking it up.")
     order = await turn.once("find order", back_office.find_order, number)
     return await action(turn, number, order) if order else "I cannot find that order."
+
+
+def number_in(text: str) -> str:
+    return next(iter(re.findall(r"\d+", text)), "")
 
 
 async def track(turn: bridge.Turn, number: str, order: dict) -> Reply:
