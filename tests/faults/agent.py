@@ -1,7 +1,8 @@
 """The `python` agent, and the tools that it shares with the `model` agent.
 
 A message's words say what its turn does: `act` takes steps, `slow` takes its time, `ask` waits for
-a yes, and after the steps `retry` is put back once, `fail` fails and `stall` never ends.
+a yes (with `operator`, from one), and after the steps `retry` is put back once, `fail` fails and
+`stall` never ends. `say` says something first, `offer` has buttons, and `remind` makes a schedule.
 The words of `_misbehave` come only from faults.
 """
 
@@ -16,7 +17,18 @@ from pathlib import Path
 from pydantic_core import to_json
 
 import bridge
-from tests.faults.journal import AGENTS_EXIT, BLOCKS, RUN, note, reply_to, token_in
+from tests.faults.journal import (
+    AGENTS_EXIT,
+    BLOCKS,
+    PRESSES,
+    RUN,
+    interim_of,
+    later,
+    note,
+    reply_to,
+    token_in,
+    value_of,
+)
 
 
 async def reply(turn):
@@ -27,11 +39,16 @@ async def reply(turn):
     await begin(turn)
     moods, receipts = turn.text.split(), []
     await _misbehave(token, *moods[1:])
+    if "say" in moods:
+        await turn.say(interim_of(token))
+    if "remind" in moods:
+        turn.schedule(later(token, 1), after_seconds=float(moods[-1]))
     if "act" in moods:
         receipts += [await turn.once(step.__name__, step, token) for step in (reserve, pay)]
     elif "slow" in moods:
         await asyncio.sleep(0.3)
-    if "ask" in moods and await turn.ask(f"{token} sure", ["yes", "no"]) == "yes":
+    to = "operator" if "operator" in moods else "sender"
+    if "ask" in moods and await turn.ask(f"{token} sure", ["yes", "no"], to) == "yes":
         receipts.append(await turn.once("refund", refund, token))
     if "retry" in moods and not turn.waited_s:
         raise bridge.Retry
@@ -46,7 +63,10 @@ async def reply(turn):
     turn.state["last"] = token.upper()
     note("ended", token)
     said = (to_json(each.content).decode() for each in turn.history if each.role == "user")
-    return reply_to(token, receipts, said)
+    labels = [later(token, by) for by in PRESSES if "offer" in moods]
+    buttons = [bridge.Button(label, value=value_of(label)) for label in labels]
+    text = reply_to(token, receipts, said)
+    return bridge.Reply(text, suggestions=buttons) if buttons else text
 
 
 async def _misbehave(token, *words):
@@ -80,7 +100,7 @@ async def forget(generation):
 
 async def begin(turn):
     RUN.get().turn = turn
-    note("began", turn.text, generation=turn.generation)
+    note("began", turn.text, generation=turn.generation, kind=turn.kind, value=turn.value)
 
 
 async def reserve(order: str):

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from bridge.config.routes import Notices
+from tests.faults.acts import check_acts
 from tests.faults.journal import TOKEN
 from tests.faults.steps import check_keys, check_steps, have_causes
 
@@ -26,6 +27,7 @@ def check(ledger, lease_s, *, finished=True):
             _failed_for_a_reason(ledger, message)
             _got_its_turn(ledger, message, lease_s, put_back[message.conversation])
             check_steps(ledger, message, lease_s)
+            check_acts(ledger, message, may_be_passed=_may_be_passed(message))
             _was_contained(ledger, message, lease_s)
             _committed_once(ledger, message)
             _saw_its_history(ledger, message)
@@ -36,19 +38,22 @@ def check(ledger, lease_s, *, finished=True):
     for (chat, text), count in unsent_notices(ledger).items() if finished else ():
         ledger.violate("Answered", "no notice", f"chat {chat} is owed {count} of {text!r}")
     for chat, answered in ledger.arrivals.items():
-        # A held reply has left the line, and one on the wire at a delete may land at any time.
-        in_line = [m for m in answered if not (m.held or (m.erased_at and _unknown_sends(m)))]
-        numbers = [message.number for message in in_line]
+        numbers = [message.number for message in answered if not _may_be_passed(message)]
         if numbers != sorted(numbers) or any(message.chat != chat for message in answered):
             ledger.violate("In order", "out of order", f"chat {chat} got {numbers}")
 
 
+def _may_be_passed(message):
+    """A held reply has left the line, and one on the wire at a delete may land at any time."""
+    return message.held or message.raced or (message.erased_at and _unknown_sends(message))
+
+
 def unsent_notices(ledger):
-    """A notice names no message, so they are counted by chat."""
+    """A notice names no message, so they are counted by chat. An event gets none."""
     owed = Counter(
         (message.chat, NOTICES[message.status])
         for message in ledger.messages.values()
-        if message.status in NOTICES and not message.erased_at
+        if message.status in NOTICES and not message.erased_at and message.kind != "event"
     )
     return owed - ledger.notices
 
@@ -66,7 +71,7 @@ def _failed_for_a_reason(ledger, message):
 
 def _got_its_turn(ledger, message, lease_s, put_back):
     """`put_back` are those of its conversation that were waiting for their agent to the last."""
-    if message.ended:
+    if message.ended or message.raced or (message.maker and message.maker.status):
         return
     if not message.erased_at and message.journal["put back"]:
         ledger.violate("Answered", "never tried again", message.token)
@@ -146,7 +151,10 @@ def check_traces(ledger, place, data, *, holds_content):
     states = set(re.findall(r"VIOLET\d+X\d+Z", text))
     chats = {int(digits) for digits in re.findall(r"(?=(5550\d{6}))", text)} & ledger.chats
     if holds_content:
-        tokens = {token for token in tokens if ledger.messages[token].erased_at}
+        # A conversation that is stuck may have buttons that it never pressed.
+        tokens = {
+            token for token in tokens & {*ledger.messages} if ledger.messages[token].erased_at
+        }
         states = {state for state in states if ledger.messages[state.lower()].deleted}
         chats &= ledger.erased_chats
     for trace in (*tokens, *states, *chats):

@@ -232,7 +232,8 @@ class Faults:
 
     async def _deploy(self):
         """Each process that may have read the old file is restarted, one after another."""
-        write_routes(self._cluster.folder, self._traffic.providers, self._model.url, self._moving)
+        servers = self._traffic.providers, self._model.url, self._traffic.webhook
+        write_routes(self._cluster.folder, *servers, self._moving)
         for process in [each for each in self._cluster.processes if each.alive]:
             await eventually(lambda p=process: p in self._untouched or not p.alive, 120)
             if process.alive:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import redis.asyncio
 
-from tests.faults import checker, journal, neighbours, steps
+from tests.faults import acts, checker, journal, neighbours, steps
 from tests.faults.faults import FAULTS, ROLES, Faults
 from tests.faults.launcher import WITHOUT
-from tests.faults.ledger import Ledger, Provider
+from tests.faults.ledger import Endpoint, Ledger, Provider
 from tests.faults.model import Model
 from tests.faults.routes import HEALTHY, MOVING, ROUTES, UNRULY, write_routes
 from tests.faults.traffic import Traffic
@@ -81,17 +81,20 @@ async def run(plan, folder):
             relay = await stack.enter_async_context(Relay(postgres.port))
             url = relay.ahead_of(url)
         model = await stack.enter_async_context(Model(ledger))
+        webhook = await stack.enter_async_context(Endpoint(ledger))
         providers = {
             name: await stack.enter_async_context(Provider(ledger)) for name in (*names, MOVING)
         }
         servers = providers[plan.routes[0]], stack.enter_context(RedisServer())
         stack.enter_context(journal.reading(folder, ledger.on_entry))
         cluster = await stack.enter_async_context(Cluster(folder, url, *servers, "tests.faults"))
-        write_routes(folder, providers, model.url)
+        write_routes(folder, providers, model.url, webhook)
         cluster.settings |= SETTINGS
         cluster.environment[WITHOUT] = plan.without
         rate = plan.messages / (plan.faults * plan.gap_s)
-        traffic = Traffic(cluster, ledger, providers, per_second=rate, patience_s=plan.patience_s)
+        traffic = Traffic(
+            cluster, ledger, providers, webhook, per_second=rate, patience_s=plan.patience_s
+        )
         faults = Faults(traffic, model, postgres, relay, chance)
         async with asyncio.TaskGroup() as group:
             keepers = [group.create_task(faults.keep_running(role)) for role in ROLES]
@@ -157,7 +160,7 @@ async def _check(cluster, ledger, plan):
         return checker.remembered(ledger, cluster.memories())
 
     def is_calm():
-        return not (remembered() or checker.unsent_notices(ledger))
+        return not (remembered() or checker.unsent_notices(ledger) or acts.unsent_interims(ledger))
 
     # What a stalled agent wrote after a delete is erased one turn deadline later.
     with suppress(TimeoutError):
@@ -184,6 +187,7 @@ def _count(ledger):
             ),
             "turns put back": sum(bool(m.journal["put back"]) for m in messages),
             "steps": sum(len({run["name"] for run in m.journal["step"]}) for m in messages),
+            "interim messages": sum(acts.was_said(m) for m in messages),
             "repeated replies": sum(len(m.replies) - len(set(m.replies)) for m in messages),
             "turns that found every slot hogged": sum(
                 run["at"] > float(m.moods[1])

@@ -28,12 +28,29 @@ class Run:
 RUN = ContextVar("run", default=None)
 BLOCKS = []
 """The seconds of each time that an agent has blocked this process's loop."""
+PRESSES = (1, 3)
+"""A reply's buttons are labelled as the messages so many after it, which will be their presses."""
 AGENTS_EXIT = 70
 """The exit code of a process that an agent has ended."""
 
 
 def token_in(text):
     return found[0] if (found := TOKEN.search(text or "")) else None
+
+
+def later(token, by):
+    """The token of the message that will come so many after this one."""
+    conversation, number = TOKEN.fullmatch(token).groups()
+    return f"violet{conversation}x{int(number) + by}z"
+
+
+def interim_of(token):
+    return f"{token} moment"
+
+
+def value_of(token):
+    """Of the button whose label is this token."""
+    return f"value of {token}"
 
 
 def reply_to(token, receipts, said):

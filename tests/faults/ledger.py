@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from bridge.config.routes import Notices
 from tests.faults.journal import token_in
+from tests.support.receiver import Receiver
 from tests.support.telegram import FakeTelegram
 
 _SCRIPT_S = 1.5
@@ -21,7 +22,7 @@ class Message:
     number: int
     chat: int
     kind: str
-    """`turn`, `question` or `operator`."""
+    """`turn`, `question`, `press`, `event` or `operator`."""
     sees: list[list[int]]
     """The histories that its turn may rightly be given."""
     moods: tuple[str, ...] = ()
@@ -39,13 +40,22 @@ class Message:
     shown: list[tuple[str, str]] | None = None
     """Its calls and their results in the history, if that was read after it had ended."""
     replies: list[str] = field(default_factory=list)
-    """Every copy that the provider got, of a question too."""
+    """Every copy that the provider got, of a question and an interim message too."""
+    buttons: list[str] = field(default_factory=list)
+    """What the provider sends back for each of its reply's."""
+    presses: list["Message"] = field(default_factory=list)
+    maker: "Message | None" = None
+    """Of a schedule's event, the message whose turn made the schedule."""
+    raced: bool = False
+    """Whether a delete was asked for while it was still a schedule."""
+    told: dict = field(default_factory=dict)
+    """The webhook's events about it, by their ids, in the order that they first came."""
     journal: dict = field(default_factory=lambda: defaultdict(list))
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def answers(self):
-        return [text for text in self.replies if not _is_question(text)]
+        return [text for text in self.replies if not _comes_first(text)]
 
     @property
     def ended(self):
@@ -56,8 +66,8 @@ class Message:
         return self.token.partition("x")[0]
 
 
-def _is_question(text):
-    return text.endswith(" sure") or text.startswith("Allow ")
+def _comes_first(text):
+    return text.endswith((" sure", " moment")) or text.startswith("Allow ")
 
 
 @dataclass
@@ -79,6 +89,8 @@ class Ledger:
         """For each chat, the messages whose answers it got, in order."""
         self.notices = Counter()
         """By chat and text."""
+        self.told = defaultdict(dict)
+        """By record. An event may come before its message's record is known."""
         self.strikes = []
         self.absences = []
         """The times when a worker was blocked, or dead and not yet replaced."""
@@ -105,8 +117,12 @@ class Ledger:
         message.journal[entry["event"]].append(entry)
         message.stirred.set()
 
-    def on_reply(self, chat, text):
+    def on_event(self, key, event):
+        self.told[event["data"]["message_id"]].setdefault(key, event)
+
+    def on_reply(self, chat, text, buttons=()):
         if message := self.messages.get(token_in(text)):
+            message.buttons = buttons or message.buttons
             answered = bool(message.answers)
             message.replies.append(text)
             if message.answers and not answered:
@@ -140,5 +156,17 @@ class Provider(FakeTelegram):
 
     def _send(self, method, fields):
         sent = super()._send(method, fields)
-        self._ledger.on_reply(fields["chat_id"], fields["text"])
+        rows = fields.get("reply_markup", {}).get("inline_keyboard", ())
+        buttons = [button["callback_data"] for row in rows for button in row]
+        self._ledger.on_reply(fields["chat_id"], fields["text"], buttons)
         return sent
+
+
+class Endpoint(Receiver):
+    def __init__(self, ledger):
+        super().__init__()
+        self._ledger = ledger
+
+    async def _respond(self, request, method, event, answer, **about):
+        self._ledger.on_event(event["id"], event)
+        return await answer()

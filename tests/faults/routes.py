@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tests.support.model_server import KEY, NAME
 
 HEALTHY, UNRULY, MOVING = "healthy", "unruly", "moving"
+QUESTION_EVENTS = ["question.opened", "question.closed"]
 _AGENT = "tests.faults.agent"
 
 
@@ -17,6 +18,11 @@ class Route:
     moods: dict[str, int]
     """What a message in a burst may ask of the agent, with each one's weight. A route with none
     gets only the messages that faults send it."""
+
+    @property
+    def acts(self):
+        """Whether its agent can make buttons and schedules, and ask an operator."""
+        return self.agent == _PYTHON
 
 
 _PYTHON = f"""
@@ -38,8 +44,12 @@ approve = {{{{ refund = "sender" }}}}
 ROUTES = {
     route.name: route
     for route in (
-        Route("plain", _PYTHON, {"": 9, "slow": 1}),
-        Route("steps", _PYTHON, {"": 3, "act": 4, "act slow": 2, "act retry": 1}),
+        Route("plain", _PYTHON, {"": 16, "slow": 2, "say": 1, "say slow": 1}),
+        Route(
+            "steps",
+            _PYTHON,
+            {"": 3, "act": 3, "say act": 1, "act slow": 1, "say act slow": 1, "say act retry": 1},
+        ),
         Route("model", _MODEL, {"": 3, "act": 4, "act slow": 2}),
         Route(HEALTHY, _PYTHON, {"": 1}),
         Route(UNRULY, _PYTHON, {}),
@@ -67,9 +77,13 @@ def route_named(name):
     return replace(ROUTES[row_of(name)], name=name)
 
 
-def write_routes(folder, providers, model_url, moving=MOVING):
+def _keys(table):
+    return "\n".join(f"{key} = {json.dumps(value)}" for key, value in table.items())
+
+
+def write_routes(folder, providers, model_url, webhook, moving=MOVING):
     """`moving` is the name that that route now goes by."""
-    tables = []
+    tables = [f"[[webhooks]]\n{_keys(webhook.config(events=QUESTION_EVENTS))}"]
     for name, provider in providers.items():
         if agent := ROUTES[name].agent:
             tables.append(f"[agents.{name}]{agent.format(model_url=model_url)}")
@@ -77,7 +91,7 @@ def write_routes(folder, providers, model_url, moving=MOVING):
             _TABLES.format(
                 name=moving if name == MOVING else name,
                 agent=name if agent else UNRULY,
-                channel="\n".join(f"{k} = {json.dumps(v)}" for k, v in provider.config().items()),
+                channel=_keys(provider.config()),
             )
         )
     # A process may be starting, and must not read half of it.

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.faults import checker, neighbours
+from tests.faults.journal import interim_of, value_of
 from tests.faults.ledger import Ledger, Message, Strike
 
 CHAT, LEASE_S, WORKER = 7, 1, 100
@@ -36,6 +37,20 @@ class Story:
     def answer(self, *receipts):
         self.message.shown = [(receipt.split(":")[1], receipt) for receipt in receipts]
         self.ledger.on_reply(CHAT, f"{self.message.token} run 1 {' '.join(receipts)} saw")
+
+    def begin(self, kind="message", value=None, generation="first"):
+        self.note("began", kind=kind, value=value, generation=generation)
+
+    def remind(self):
+        """Go on with the event that the message's turn has scheduled."""
+        self.begin()
+        maker, self.message = self.message, self.say(1)
+        self.message.kind, self.message.maker, self.message.sees = "event", maker, [[]]
+
+    def tell(self, key, what, question_id="5.1"):
+        data = {"message_id": "5", "question_id": question_id}
+        data |= {"outcome": "answered"} if what == "closed" else {}
+        self.ledger.on_event(key, {"type": f"question.{what}", "data": data})
 
     def close(self, status, *, notice=True):
         self.message.status = status
@@ -204,3 +219,122 @@ def test_a_wait_for_a_neighbour_counts_unless_a_worker_was_away(story, away_at, 
     story.ledger.absences.append(Strike("dead", None, away_at, away_at + 1))
     assert neighbours.waits(story.ledger, {"agent_hogs": [story.message]}) == {"agent_hogs": waits}
     assert story.broken() == [("Apart", "held up")] * len(waits)
+
+
+LOST, CHANGED = ("Nothing lost", "lost"), ("Nothing lost", "changed")
+DISORDER, REVIVED = ("In order", "out of order"), ("Forgotten", "revived")
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "excuse", "broken"),
+    [
+        ("interim reply", None, []),
+        ("reply", None, [LOST]),
+        ("reply interim", None, [DISORDER]),
+        ("reply interim", "held", []),
+        ("interim interim reply", None, [("Once", "repeated with no unknown outcome")]),
+        ("interim interim reply", "unknown", []),
+        ("interim reply interim", "unknown", []),
+        ("reply", "unknown", [LOST]),
+    ],
+)
+def test_an_interim_message_comes_once_and_ahead_of_its_reply(story, arrivals, excuse, broken):
+    story.message.moods, story.message.held = ("say",), excuse == "held"
+    interim = interim_of(story.message.token)
+    if excuse == "unknown":
+        story.note("send", text=interim)
+    for each in arrivals.split():
+        story.answer() if each == "reply" else story.ledger.on_reply(CHAT, interim)
+    assert story.broken() == broken
+
+
+@pytest.mark.parametrize(
+    ("sent_as", "kind", "value", "broken"),
+    [
+        ("press", "press", value_of("violet1x0z"), []),
+        ("press", "press", value_of("violet1x2z"), [CHANGED]),
+        ("press", "message", None, [CHANGED]),
+        ("event", "event", None, []),
+        ("event", "event", "a schedule", [CHANGED]),
+        ("event", "message", None, [CHANGED]),
+        ("turn", "event", None, [CHANGED]),
+    ],
+)
+def test_a_press_or_an_event_reaches_the_agent_as_what_it_is(story, sent_as, kind, value, broken):
+    story.message.kind = sent_as
+    story.begin(kind, value)
+    story.answer()
+    assert story.broken() == broken
+
+
+@pytest.mark.parametrize("kind", ["press", "event"])
+def test_a_press_or_an_event_has_one_turn(story, kind):
+    story.message.kind = kind
+    for run in "12":
+        story.ledger.on_reply(CHAT, f"{story.message.token} run {run} saw")
+    assert story.broken() == [("Once", "committed twice")]
+
+
+@pytest.mark.parametrize("kind", ["press", "event"])
+def test_a_press_or_an_event_keeps_its_place(story, kind):
+    story.answer()
+    story.message = story.say(1)
+    story.message.kind = kind
+    story.answer()
+    assert story.broken() == [DISORDER]
+
+
+@pytest.mark.parametrize(
+    ("fired_in", "deleted", "broken"),
+    [
+        ("first", False, []),
+        (None, False, [LOST]),
+        (None, True, []),
+        ("first", True, []),
+        ("second", True, [REVIVED]),
+    ],
+)
+def test_a_schedule_fires_unless_deleted_and_never_afterwards(story, fired_in, deleted, broken):
+    story.answer()
+    story.remind()
+    if deleted:
+        story.message.raced, story.message.erased_at = True, LEASE_S / 2
+    if fired_in:
+        story.begin("event", "its id", fired_in)
+        story.answer()
+    assert story.broken() == broken
+
+
+@pytest.mark.parametrize("fired", [False, True])
+def test_a_turn_that_fails_leaves_no_schedule(story, fired):
+    story.close("failed")
+    story.remind()
+    if fired:
+        story.begin("event", "its id")
+    assert story.broken() == [("Once", "never committed")] * fired
+
+
+def test_an_event_that_fails_is_owed_no_notice(story):
+    story.message.kind = "event"
+    story.close("failed", notice=False)
+    assert story.broken() == []
+
+
+@pytest.mark.parametrize(
+    ("events", "broken"),
+    [
+        (["a opened", "b closed"], []),
+        (["a opened", "a opened", "b closed", "a opened"], []),
+        ([], [("Nothing lost", "not told")]),
+        (["a opened"], [("Nothing lost", "not told")]),
+        (["a opened", "c opened", "b closed"], [("Once", "told twice")]),
+        (["b closed", "a opened"], [DISORDER]),
+        (["a opened", "b closed 5.2"], [CHANGED]),
+    ],
+)
+def test_a_webhook_is_told_once_of_each_end_of_an_operators_question(story, events, broken):
+    story.message.moods, story.message.told = ("ask", "operator"), story.ledger.told["5"]
+    for each in events:
+        story.tell(*each.split())
+    story.answer()
+    assert story.broken() == broken

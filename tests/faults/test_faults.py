@@ -15,6 +15,8 @@ async def test_the_promises_hold_under_every_brief_kind_of_fault(tmp_path, datab
         assert report.counts[kind]
     for kind in ("steps", "turns put back", "failures", "stops"):
         assert report.counts[kind]
+    for kind in ("interim messages", "presses", "events", "reminders", "questions to operators"):
+        assert report.counts[kind]
 
 
 @pytest.mark.parametrize(

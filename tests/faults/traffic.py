@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import aiohttp
 
-from tests.faults.journal import token_in
+from tests.faults.journal import PRESSES, token_in
 from tests.faults.ledger import Message
 from tests.faults.routes import ROUTES, UNRULY, route_named, row_of
 
@@ -17,12 +17,13 @@ _OPEN = ("accepted", "paused")
 _FIRST_CHAT = 5_550_100_000
 _EPISODES = {"burst": 60, "ask": 6, "operate": 6, "redeliver": 6, "redact": 4, "link": 2}
 _EPISODES |= {"delete": 12, "fail": 4, "stop": 4}
+_ACTS = {"press": 5, "wake": 5, "remind": 5, "delete_a_reminder": 5, "ask_an_operator": 5}
 
 
 class Traffic:
-    def __init__(self, cluster, ledger, providers, *, per_second, patience_s):
+    def __init__(self, cluster, ledger, providers, webhook, *, per_second, patience_s):
         self.cluster, self.ledger, self.patience_s = cluster, ledger, patience_s
-        self.providers, self.running = providers, True
+        self.providers, self.webhook, self.running = providers, webhook, True
         self.done, self.calm = Counter(), asyncio.Event()
         self._per_second, self._next_at = per_second, None
         self._chats, self._turn = itertools.count(_FIRST_CHAT), itertools.count()
@@ -57,9 +58,10 @@ class Traffic:
         return None
 
     async def converse(self, route, chance):
+        episodes = _EPISODES | _ACTS if ROUTES[route].acts else _EPISODES
         while self.running:
             talk = Conversation(self, ROUTES[route], chance)
-            for episode in chance.choices(list(_EPISODES), list(_EPISODES.values()), k=12):
+            for episode in chance.choices(list(episodes), list(episodes.values()), k=12):
                 if not await self.see_through(talk, getattr(talk, episode)()):
                     return
                 if not self.running:
@@ -163,6 +165,69 @@ class Conversation:
         await self.wait_for([message])
         self._traffic.done["questions"] += 1
 
+    async def ask_an_operator(self):
+        """The operator learns of the question from the webhook alone."""
+        await self._traffic.pace()
+        message = await self._say("ask operator", "question")
+        told = self._ledger.told[(await self._transcript())[message.token]["message_id"]]
+        message.told = told
+        await _poll(lambda: told or message.ended)
+        if told:
+            if approves := self._chance.random() < 0.8:
+                message.approved_at.append(time.time())
+            asked = next(iter(told.values()))["data"]
+            answer = {key: asked[key] for key in ("thread_id", "question_id")}
+            await self._answer(message, answer | {"answer": "yes" if approves else "no"})
+            # A delete would take an event that has not left.
+            await _poll(lambda: len(told) > 1)
+        await self.wait_for([message])
+        self._traffic.done["questions to operators"] += 1
+
+    async def press(self):
+        """Two buttons with a message between them. The provider repeats each press."""
+        await self._traffic.pace()
+        await self.wait_for([offer := await self._say("offer")])
+        if not offer.answers:
+            return
+        said, buttons = [], dict(zip(PRESSES, offer.buttons, strict=True))
+        for place in range(1, max(PRESSES) + 1):
+            await self._traffic.pace()
+            if place not in buttons:
+                said.append(await self._say("slow"))
+                continue
+            said.append(press := self._new("press", offer.chat))
+            offer.presses.append(press)
+            update = self._telegram.press(press.chat, buttons[place], label=press.token)
+            await asyncio.gather(self._deliver(press, update), self._post(update))
+            self._traffic.done["presses"] += 1
+        await self.wait_for(said)
+
+    async def wake(self):
+        """An application's event, between two messages. It is sent twice, under one id."""
+        await self._traffic.pace()
+        first, event = await self._say("slow"), self._new("event")
+        body = {"address": str(event.chat), "text": event.token, "id": event.token}
+        await asyncio.gather(*(self._door("POST", "thread/events", json=body) for _ in range(2)))
+        event.acknowledged = True
+        await self._traffic.pace()
+        await self.wait_for([first, event, await self._say()])
+        self._traffic.done["events"] += 1
+
+    async def remind(self):
+        if event := await self._schedule(self._chance.random() / 2):
+            await self.wait_for([event])
+            self._traffic.done["reminders"] += 1
+
+    async def delete_a_reminder(self):
+        """The delete comes just before it is due, or as it runs, or just after."""
+        if len(self._chats) == 1 and (event := await self._schedule(0.3)):
+            event.raced = True
+            await asyncio.sleep(self._chance.random() * 0.4)
+            await self._door("DELETE", "thread", params=self.thread)
+            self._erased(list(self._stored))
+            self._ledger.erased_chats.add(self._chats[0])
+            self._traffic.done["deletes that race a reminder"] += 1
+
     async def fail(self):
         await self._traffic.pace()
         await self.wait_for([await self._say("act fail")])
@@ -193,10 +258,14 @@ class Conversation:
     async def redact(self):
         if turns := [message for message in self._listed if message.kind == "turn"]:
             message = self._chance.choice(turns)
-            if record := (await self._transcript()).get(message.token):
-                redaction = {"message_ids": record["history_ids"], **self.thread}
+            if record := (records := await self._transcript()).get(message.token):
+                # Its presses must go by themselves. Their replies, which repeat them, need not.
+                ids = [
+                    n for each in message.presses for n in records[each.token]["history_ids"][1:]
+                ]
+                redaction = {"message_ids": record["history_ids"] + ids, **self.thread}
                 await self._door("POST", "thread/redact", json=redaction)
-                self._erased([message], deleted=False)
+                self._erased([message, *message.presses], deleted=False)
                 self._traffic.done["redactions"] += 1
 
     async def link(self):
@@ -269,22 +338,51 @@ class Conversation:
         return said
 
     async def _say(self, mood="", kind="turn"):
-        message = self._new(kind)
+        return await self._write(self._new(kind), mood)
+
+    async def _write(self, message, mood):
         message.moods = tuple(mood.split())
-        self._history.append(message)
-        update = self._telegram.message(message.chat, f"{message.token} {mood}")
+        await self._deliver(
+            message, self._telegram.message(message.chat, f"{message.token} {mood}")
+        )
+        return message
+
+    async def _deliver(self, message, update):
         self._updates.append(update)
         await self._post(update)
         message.acknowledged = True
         self._ledger.acknowledged += 1
-        return message
 
-    def _new(self, kind):
-        number, chat = next(self._numbers), self._chance.choice(self._chats)
+    async def _schedule(self, after_s):
+        """Returns the event to come, unless the turn that was to make it has failed."""
+        await self._traffic.pace()
+        maker = self._new("turn")
+        # It may fire before its maker is acknowledged.
+        event = self._new("event", maker.chat)
+        event.maker = maker
+        await self.wait_for([await self._write(maker, f"remind {after_s:.2f}")])
+        event.acknowledged = True
+        if maker.answers:
+            return event
+        for kept in (self._history, self._stored, self._listed):
+            kept.remove(event)
+        return None
+
+    async def _answer(self, message, answer):
+        """A try whose response was lost may have been taken, and then the next is refused."""
+        door = f"/api/conversations/{self._route.name}/thread/answer"
+        while not await self._traffic.call("POST", door, json=answer):
+            if (await self._transcript())[message.token]["status"] != "paused":
+                return
+            await asyncio.sleep(0.1)
+
+    def _new(self, kind, chat=None):
+        number, chat = next(self._numbers), chat or self._chance.choice(self._chats)
         token = f"violet{self._chats[0] - _FIRST_CHAT}x{number}z"
         message = Message(token, number, chat, kind, [[each.number for each in self._history]])
         self._ledger.messages[token] = message
         self._ledger.erased_chats.discard(chat)
+        self._history += [message] * (kind != "operator")
         self._stored.append(message)
         self._listed.append(message)
         return message
@@ -329,6 +427,11 @@ class Conversation:
         while not condition():
             message.stirred.clear()
             await message.stirred.wait()
+
+
+async def _poll(condition):
+    while not condition():
+        await asyncio.sleep(0.05)
 
 
 def _steps_in(entries):
