@@ -78,6 +78,8 @@ class Filling:
         return replace(form, values=values, errors=errors)
 
     def _value(self, field: FormField, entry: Any, *, typed: bool) -> Any:
+        if isinstance(entry, list) and len(entry) == 1 and field.kind != "choices":
+            [entry] = entry
         entry = entry.strip() if isinstance(entry, str) else entry
         if entry in (None, "", []) or (typed and self._skips(field, entry)):
             if field.required:

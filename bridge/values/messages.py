@@ -152,6 +152,19 @@ class FormPress:
     """Called at once: with the form, or with a plain notice that they have no such form open."""
     group: bool = False
 
+    @classmethod
+    def of(
+        cls, press: Press, token: str, show: Callable[[ShownForm | str], Awaitable[None]]
+    ) -> Self:
+        return cls(
+            target=press.target,
+            sender=press.sender,
+            token=token,
+            show=show,
+            id=press.id,
+            group=press.group,
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reaction:

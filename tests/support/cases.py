@@ -107,7 +107,15 @@ class Api(Scripted):
 
     async def deliver(self, *events):
         for event in events:
-            assert (await self.chat.call("POST", "messages", json=event)).status in (200, 202)
+            await self.post("messages", event)
+
+    async def post(self, path, event):
+        taken = (200, 202, 409) if "values" in event else (200, 202)
+        assert (await self.chat.call("POST", path, json=event)).status in taken
+
+    async def submission(self, values):
+        asked = self.fake.sent(self.peer, "question_id")[-1]
+        return self.message("") | {"question_id": asked, "values": values}
 
     def shown(self):
         return [json.dumps(each, ensure_ascii=False) for each in self.fake.events.values()]
@@ -207,6 +215,12 @@ class Slack(EditedInPlace):
         described = self.fake.file(file.data, file.name, file.media_type)
         return self.fake.message(self.peer, subtype="file_share", files=[described])
 
+    async def submission(self, values):
+        opened = len(self.fake.views)
+        await self.deliver(self.fake.press_form(self.peer))
+        await self.fake.wait_until(lambda: len(self.fake.views) > opened)
+        return self.fake.submission(self.peer, values)
+
 
 class SlackEvents(Slack, Signed):
     pass
@@ -247,6 +261,12 @@ class Discord(EditedInPlace):
     def upload(self, file):
         described = self.fake.file(file.data, file.name, file.media_type)
         return self.fake.message(self.peer, attachments=[described])
+
+    async def submission(self, values):
+        opened = len(self.fake.modals)
+        await self.deliver(self.fake.press_form(self.peer))
+        await self.fake.wait_until(lambda: len(self.fake.modals) > opened)
+        return self.fake.submission(self.peer, values)
 
 
 class Phone(Scripted, Signed):

@@ -14,7 +14,7 @@ class Api(cases.Api):
     async def deliver(self, *events):
         for event in events:
             path = f"messages/{self._latest()}/reactions" if "emoji" in event else "messages"
-            assert (await self.chat.call("POST", path, json=event)).status in (200, 202)
+            await self.post(path, event)
 
     def quote(self, text):
         return self.message(text) | {"quoted": {"reply_to": self._latest()}}

@@ -19,6 +19,7 @@ from datetime import UTC, datetime
 
 from aiohttp import WSMsgType, web
 
+from tests.support import modals
 from tests.support.scripting import Refusal, ScriptedServer, units
 
 TOKEN = "MTIzNDU2.violet.TEST-token"
@@ -65,6 +66,10 @@ class FakeDiscord(ScriptedServer):
         self._transports = {}
         self._interactions = set()
         self._last_id = 0
+        self.modals = []
+        self.whispers = []
+        self.triggers = {}
+        """When each press of a form's button was made."""
 
     def config(self):
         """A route's channel table."""
@@ -142,6 +147,21 @@ class FakeDiscord(ScriptedServer):
         button = {"type": 2, "style": 2, "label": label, "custom_id": value}
         message = self.echo(chat, "?")[1] | {"components": [{"type": 1, "components": [button]}]}
         return "INTERACTION_CREATE", data | _place(chat) | who | {"message": message}
+
+    def press_form(self, chat, *, user=None):
+        """Press the button of the latest form."""
+        sent = [m for m in self.sent[chat] if "threadbridge-form" in str(m.get("components"))][-1]
+        [button] = sent["components"][0]["components"]
+        kind, data = self.press(chat, button["custom_id"], user=user, label=button["label"])
+        self.triggers[data["id"]] = time.monotonic()
+        return kind, data
+
+    def submission(self, chat, values, *, user=None):
+        """Submit the modal that was opened last."""
+        modal = self.modals[-1]
+        kind, data = self.press(chat, modal["custom_id"], user=user)
+        entered = {"components": modals.discord_components(modal, values)}
+        return kind, data | {"type": 5, "data": {"custom_id": modal["custom_id"]} | entered}
 
     def reaction(self, chat, message_id, emoji, *, removed=False, user=None):
         author = _user(user or (7 if chat == CHANNEL else chat))
@@ -322,6 +342,13 @@ class FakeDiscord(ScriptedServer):
         _require(method == "POST interactions/_/violet/callback", 404, 0)
         _require(str(ids[0]) in self._interactions, 400, 40060)
         self._interactions.remove(str(ids[0]))
+        if given := self.triggers.pop(str(ids[0]), None):
+            _require(time.monotonic() - given < modals.TRIGGER_S, 404, 10062)
+        if fields["type"] == 9:
+            _require(given and modals.is_discord_modal(fields["data"]), 400, 50035)
+            self.modals.append(fields["data"])
+        elif fields["type"] == 4 and fields["data"].get("flags") == 64:
+            self.whispers.append(fields["data"]["content"])
         return None
 
     def _in_channel(self, method, ids, fields):

@@ -24,6 +24,7 @@ from slack_sdk.models.blocks import Block
 from slack_sdk.signature import SignatureVerifier
 
 from bridge.channels.slack import manifest
+from tests.support import modals
 from tests.support.scripting import Refusal, ScriptedServer, can_fetch, units
 
 TOKEN = "xoxb-1-violet"
@@ -32,6 +33,7 @@ SECRET = "8f742231b10e8888abcd99violet85a5"
 BOT = "U0BOT"
 
 _OURS = {"user": BOT, "bot_id": "B0BOT"}
+_INTERACTIVE = ("block_actions", "view_submission")
 _FORM_ONLY = {"files.info", "files.getUploadURLExternal", "users.info", "conversations.replies"}
 _SCOPES = {"chat": "chat:write", "assistant": "chat:write", "conversations": "im:write"}
 _SCOPES |= {"files": "files:write", "files.info": "files:read"}
@@ -59,6 +61,9 @@ class FakeSlack(ScriptedServer):
         self.socket_log = []
         self._numbers = itertools.count(1)
         self._tickets = set()
+        self.views = []
+        self.triggers = {}
+        """When each was given."""
 
     def config(self, *, socket=False):
         """A route's channel table."""
@@ -125,6 +130,20 @@ class FakeSlack(ScriptedServer):
             "actions": [action | {"action_ts": self._ts()}],
         }
 
+    def press_form(self, chat, *, user=None):
+        """Press the button of the latest form."""
+        sent = [m for m in self.sent[chat] if "threadbridge-form" in str(m.get("blocks"))][-1]
+        [button] = sent["blocks"][-1]["elements"]
+        payload = self.press(chat, button["value"], user=user, thread=sent.get("thread_ts"))
+        payload["actions"][0] |= button
+        self.triggers[trigger := self._ts()] = time.monotonic()
+        return payload | {"trigger_id": trigger}
+
+    def submission(self, user, values):
+        """Submit the modal that was opened last."""
+        view = self.views[-1] | {"state": modals.slack_state(self.views[-1], values)}
+        return {"type": "view_submission", "user": {"id": user, "username": "sam"}, "view": view}
+
     def file(self, data, name="notes.txt", mimetype="text/plain", **fields):
         """Hold a file, and describe it as a message's `files` would."""
         file_id = f"F{next(self._numbers)}"
@@ -138,7 +157,7 @@ class FakeSlack(ScriptedServer):
         body, media_type = payload, "application/json"
         if isinstance(payload, dict):
             body = json.dumps(payload).replace("/", "\\/")
-            if payload.get("type") == "block_actions":
+            if payload.get("type") in _INTERACTIVE:
                 body, media_type = urlencode({"payload": body}), "application/x-www-form-urlencoded"
         stamp = str(int(time.time() - age_s))
         signature = SignatureVerifier(secret).generate_signature(timestamp=stamp, body=body)
@@ -171,7 +190,7 @@ class FakeSlack(ScriptedServer):
     async def push(self, *payloads):
         """Send payloads on the oldest socket. Each new socket gets those still `unacked`."""
         for payload in payloads:
-            kind = "interactive" if payload.get("type") == "block_actions" else "events_api"
+            kind = "interactive" if payload.get("type") in _INTERACTIVE else "events_api"
             frame = {"envelope_id": f"e{next(self._numbers)}", "type": kind, "payload": payload}
             self.unacked[frame["envelope_id"]] = frame | {"accepts_response_payload": False}
             for socket, _ in self.sockets[:1]:
@@ -270,6 +289,12 @@ class FakeSlack(ScriptedServer):
                 _check_message(fields)
                 self.sent[_chat(fields["channel"])].append(sent := fields | {"ts": self._ts()})
                 return {"channel": _channel(fields["channel"]), "ts": sent["ts"]}
+            case "views.open":
+                _require(given := self.triggers.pop(fields["trigger_id"], 0), "invalid_trigger_id")
+                _require(time.monotonic() - given < modals.TRIGGER_S, "expired_trigger_id")
+                _require(modals.is_slack_view(fields["view"]), "invalid_arguments")
+                self.views.append(fields["view"] | {"id": f"V{next(self._numbers)}"})
+                return {"view": self.views[-1]}
             case "chat.update":
                 _check_message(fields)
                 _require(units(fields["text"]) <= 4000, "msg_too_long")

@@ -8,7 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, Required
+from functools import partial
+from typing import Annotated, Any, NotRequired, Required
 
 import structlog
 from cachetools import LRUCache
@@ -16,6 +17,7 @@ from pydantic import OnErrorOmit, StringConstraints, TypeAdapter, ValidationErro
 from typing_extensions import TypedDict
 
 from bridge.channels.base import ChannelError
+from bridge.channels.discord import forms
 from bridge.channels.discord.rest import Rest
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.languages import language_tag
@@ -23,11 +25,13 @@ from bridge.values.messages import (
     Attachment,
     Edit,
     Event,
+    FormPress,
     Inbound,
     Press,
     Reaction,
     Retraction,
     Sender,
+    Submission,
     Target,
     Unreadable,
 )
@@ -40,7 +44,7 @@ _EPOCH_S = 1_420_070_400
 log = structlog.get_logger()
 
 IN_SERVER = "channel:"
-COMPONENT_PRESSED = 3
+COMPONENT_PRESSED, _MODAL_SUBMITTED = 3, 5
 
 _REPLY = 19
 _DEFAULT_OR_REPLY = {0, _REPLY}
@@ -152,11 +156,14 @@ class Reacted(Placed, total=False):
 
 class Component(TypedDict):
     custom_id: str
+    components: NotRequired[list[forms.Labelled]]
 
 
 class Interaction(Placed, total=False):
     id: Required[Id]
     data: Required[Component]
+    type: int
+    token: str
     message: Any
     member: Member
     user: User
@@ -194,8 +201,11 @@ class Reader:
                     found = await self._edit(MESSAGE.validate_python(data))
                 case "MESSAGE_DELETE" | "MESSAGE_DELETE_BULK":
                     return await self._retractions(DELETION.validate_python(data))
-                case "INTERACTION_CREATE" if data.get("type") == COMPONENT_PRESSED:
-                    found = _press(INTERACTION.validate_python(data))
+                case "INTERACTION_CREATE" if data.get("type") in (
+                    COMPONENT_PRESSED,
+                    _MODAL_SUBMITTED,
+                ):
+                    found = self._interaction(INTERACTION.validate_python(data))
                     if found:
                         self._languages[found.sender.id] = found.sender.language
                 case "MESSAGE_REACTION_ADD" | "MESSAGE_REACTION_REMOVE":
@@ -208,6 +218,24 @@ class Reader:
         except ValidationError:
             log.warning("discord.malformed_event")
         return (found,) if found else ()
+
+    def _interaction(self, interaction: Interaction) -> Press | FormPress | Submission | None:
+        press, submitted = _press(interaction), interaction.get("type") == _MODAL_SUBMITTED
+        if not (press and press.value.startswith(forms.OPENS)):
+            return None if submitted else press
+        token = press.value.removeprefix(forms.OPENS)
+        if not submitted:
+            return FormPress.of(
+                press, token, partial(forms.show, self._rest, callback(interaction))
+            )
+        return Submission(
+            id=press.id,
+            target=press.target,
+            sender=press.sender,
+            token=token,
+            values=forms.values_in(interaction["data"].get("components", ())),
+            group=press.group,
+        )
 
     def learn_names(self, server: Mapping[str, Any]) -> None:
         for key, sign in (("roles", "@"), ("channels", "#"), ("threads", "#")):
@@ -355,6 +383,10 @@ class Reader:
         self.direct[channel] = user
         if len(self.direct) > _MAX_REMEMBERED:
             del self.direct[next(iter(self.direct))]
+
+
+def callback(interaction: Mapping[str, Any]) -> str:
+    return f"interactions/{interaction['id']}/{interaction.get('token')}/callback"
 
 
 def first_id_at(unix_s: float) -> int:

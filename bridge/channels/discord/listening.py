@@ -15,13 +15,13 @@ from yarl import URL
 
 from bridge.channels.base import ChannelError, Deferred, Inbox, Refused
 from bridge.channels.discord.backfill import Backfill, Cursor, Session
-from bridge.channels.discord.events import Reader
+from bridge.channels.discord.events import Reader, callback
 from bridge.channels.discord.reacting import ReactingChannel
 from bridge.channels.discord.rest import Rest
 from bridge.channels.network import Network
 from bridge.channels.sockets import CLOSE_QUICKLY, Socket, alongside, next_batch
 from bridge.values.json_text import json_object
-from bridge.values.messages import Event, Press
+from bridge.values.messages import Event, Press, Submission
 
 _HELLO_S = 20
 _MAX_FRAME_BYTES = 64 * 2**20
@@ -258,7 +258,7 @@ class _Stream:
             events = await self._reader.read(kind, data, f"{within}:{frame.seq}")
             if events and kind == "MESSAGE_CREATE" and not data.get("guild_id"):
                 await self._backfill.direct(data["channel_id"], int(data["id"]))
-            if any(isinstance(event, Press) for event in events):
+            if any(isinstance(event, Press | Submission) for event in events):
                 self._presses.append(data)
             self._events += events
         if self.cursor.session and frame.seq:
@@ -281,10 +281,9 @@ class _Stream:
             raise Deferred(f"the Gateway connection ended, with code {code or 'none'}")
 
     async def _stop_spinner(self, press: Mapping[str, Any]) -> None:
-        path = f"interactions/{press['id']}/{press.get('token')}/callback"
         with suppress(ChannelError, TimeoutError):
             async with asyncio.timeout(_COURTESY_S):
-                await self._rest.call("POST", path, {"type": _DEFERRED_UPDATE})
+                await self._rest.call("POST", callback(press), {"type": _DEFERRED_UPDATE})
 
 
 @asynccontextmanager

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from bridge.channels import drawing, formatting
 from bridge.channels.base import Pace, Rate, Refused
-from bridge.channels.discord import components
+from bridge.channels.discord import components, forms
 from bridge.channels.discord.events import IN_SERVER
 from bridge.channels.discord.rest import Rejection, Rest
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import fit_buttons, mark_followers
 from bridge.values.errors import InvalidRequestError
+from bridge.values.forms import ShownForm
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 
@@ -62,6 +63,10 @@ class DiscordChannel(EditedDrafts):
     def draw(self, reply: Reply) -> Sequence[Part]:
         draw = partial(components.draw, link_previews=not self._flags)
         return mark_followers(drawing.in_messages(reply, draw, self.render))
+
+    def draw_form(self, form: ShownForm) -> Sequence[Part] | None:
+        parts = forms.draw(form)
+        return parts and mark_followers(parts)
 
     def pace(self, target: Target) -> Pace:
         return _PACE

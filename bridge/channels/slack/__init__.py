@@ -40,7 +40,7 @@ class SlackConfig(ChannelConfig):
     def open(self, context: ChannelContext) -> Channel:
         api = WebApi(context.network, str(self.api_url), self.token)
         reader = Reader(
-            People(api), threads_apart=self.dm_memory == "per-thread", listens=context.listens
+            People(api), api, threads_apart=self.dm_memory == "per-thread", listens=context.listens
         )
         if self.app_token:
             app = WebApi(context.network, str(self.api_url), self.app_token)

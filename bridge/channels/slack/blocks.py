@@ -40,17 +40,17 @@ def section(text: str) -> Block:
 
 
 def button(action_id: str, label: str, **goal: str | None) -> Block:
-    return {"type": "button", "action_id": action_id, "text": _plain(label), **goal}
+    return {"type": "button", "action_id": action_id, "text": plain(label), **goal}
 
 
 def _card(card: Card) -> list[Block]:
     _require(fits(card.title, _TITLE_CHARS))
-    blocks: list[Block] = [{"type": "header", "text": _plain(card.title)}]
+    blocks: list[Block] = [{"type": "header", "text": plain(card.title)}]
     if card.image_url:
         blocks.append(_image(card))
     if card.text:
         blocks.append(section(_mrkdwn(card.text, SECTION_CHARS)))
-    fields = [_plain(f"{name}: {value}") for name, value in card.fields.items()]
+    fields = [plain(f"{name}: {value}") for name, value in card.fields.items()]
     _require(all(fits(field["text"], _FIELD_CHARS) for field in fields))
     for at in range(0, len(fields), _FIELDS_A_SECTION):
         blocks.append({"type": "section", "fields": fields[at : at + _FIELDS_A_SECTION]})
@@ -114,7 +114,7 @@ def _marked(text: str) -> Block:
     return {"type": "mrkdwn", "text": text, "verbatim": True}
 
 
-def _plain(text: str) -> Block:
+def plain(text: str) -> Block:
     return {"type": "plain_text", "text": text, "emoji": False}
 
 

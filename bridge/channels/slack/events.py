@@ -8,22 +8,27 @@ it is the channel alone, since each message at its top level would otherwise be 
 import html
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Required, Self
+from functools import partial
+from typing import Any, NamedTuple, NotRequired, Required, Self
 
 import structlog
 from pydantic import OnErrorOmit, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from bridge.channels.slack import forms
 from bridge.channels.slack.people import People
+from bridge.channels.slack.web import WebApi
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.messages import (
     Attachment,
     Edit,
     Event,
+    FormPress,
     Inbound,
     Press,
     Reaction,
     Retraction,
+    Submission,
     Target,
 )
 from bridge.values.quotes import Quote, forward, with_files
@@ -125,6 +130,7 @@ class Label(TypedDict):
 
 class Action(TypedDict, total=False):
     action_ts: Required[str]
+    action_id: str
     value: str
     text: Label
     url: str
@@ -135,6 +141,7 @@ class BlockActions(TypedDict):
     channel: Identified
     message: Message
     actions: list[Action]
+    trigger_id: NotRequired[str]
 
 
 EVENT_CALLBACK = TypeAdapter(EventCallback)
@@ -160,8 +167,9 @@ class ThreadSoFar(NamedTuple):
 
 
 class Reader:
-    def __init__(self, people: People, *, threads_apart: bool, listens: bool) -> None:
+    def __init__(self, people: People, api: WebApi, *, threads_apart: bool, listens: bool) -> None:
         self.people, self._threads_apart, self._listens = people, threads_apart, listens
+        self._api = api
 
     def read(self, payload: Mapping[str, Any]) -> tuple[Event, ...]:
         kind, event = payload.get("type"), payload.get("event")
@@ -173,6 +181,8 @@ class Reader:
                 found = self._reaction(REACTION_CALLBACK.validate_python(payload))
             elif kind == "block_actions":
                 found = self._press(BLOCK_ACTIONS.validate_python(payload))
+            elif kind == "view_submission":
+                found = self._submission(forms.VIEW_SUBMISSION.validate_python(payload))
             elif kind == "app_rate_limited":
                 log.warning("slack.events_withheld", cause="more than 30,000 events in an hour")
         except ValidationError:
@@ -260,7 +270,7 @@ class Reader:
             group=not _is_direct(channel),
         )
 
-    def _press(self, payload: BlockActions) -> Press | None:
+    def _press(self, payload: BlockActions) -> Press | FormPress | None:
         # Slack also reports that a link button was opened.
         if not payload["actions"] or "url" in payload["actions"][0]:
             return None
@@ -269,13 +279,33 @@ class Reader:
             payload["channel"]["id"],
             payload["actions"][0],
         )
-        return Press(
+        press = Press(
             id=f"press:{user}:{action['action_ts']}",
             target=self._target(channel, user, payload["message"], ours=True),
             sender=self.people.sender(user, payload["user"].get("username")),
             value=action.get("value", ""),
             label=html.unescape(action["text"]["text"]) if "text" in action else None,
             group=not _is_direct(channel),
+        )
+        if action.get("action_id") != forms.OPENS:
+            return press
+        origin = forms.Origin(token=press.value, target=press.target, group=press.group)
+        return FormPress.of(
+            press,
+            press.value,
+            partial(forms.show, self._api, payload.get("trigger_id", ""), origin),
+        )
+
+    def _submission(self, payload: forms.ViewSubmission) -> Submission:
+        user, view = payload["user"], payload["view"]
+        origin = view["private_metadata"]
+        return Submission(
+            id=f"view:{view['id']}",
+            target=origin.target,
+            sender=self.people.sender(user["id"], user.get("username")),
+            token=origin.token,
+            values=forms.values_in(view),
+            group=origin.group,
         )
 
     def _target(self, channel: str, user: str, message: Message, *, ours: bool = False) -> Target:

@@ -9,9 +9,10 @@ from bridge.channels import drawing, formatting
 from bridge.channels.base import ChannelError, Pace, Rate
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import fit_buttons
-from bridge.channels.slack import blocks
+from bridge.channels.slack import blocks, forms
 from bridge.channels.slack.web import SCOPES, WebApi
 from bridge.values.errors import InvalidRequestError
+from bridge.values.forms import ShownForm
 from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
 
 _PACE = Pace(address=Rate(interval_s=1, burst=3))
@@ -54,6 +55,9 @@ class SlackChannel(EditedDrafts):
 
     def draw(self, reply: Reply) -> Sequence[Part]:
         return drawing.in_messages(reply, blocks.draw, self.render)
+
+    def draw_form(self, form: ShownForm) -> Sequence[Part] | None:
+        return forms.draw(form)
 
     def pace(self, target: Target) -> Pace:
         return _PACE

@@ -14,6 +14,7 @@ from bridge.agents.turn import Turn
 from bridge.channels import base
 from bridge.testing.contract import case as can
 from bridge.testing.contract.case import CHECKS, Case, Check, Trial, eventually, expect, given
+from bridge.testing.contract.forms import FillsForms
 from bridge.values.messages import File
 
 _HOSTILE = "crème 1/2 a_b *c* <b>d</b> &amp; \"e\" 'f' 100%41+ \\n ${g} {0}; 👩‍👩‍👧\nsecond line"
@@ -25,6 +26,7 @@ _CALLS_FOR = {
     base.TakesWebhooks: can.Forges,
     base.FetchesFiles: can.Uploads,
     base.ShowsDrafts: can.SeesDrafts,
+    base.DrawsForms: FillsForms,
 }
 
 
