@@ -33,6 +33,8 @@ CHANNELS = {
     "Telegram": (cases.TelegramWebhook, lambda n: 5_550_000 + n),
     "Slack": (cases.SlackEvents, lambda n: f"U{n:08}"),
     "WhatsApp": (cases.WhatsApp, lambda n: f"+1415555{n:04}"),
+    "Messenger": (cases.FacebookMessenger, lambda n: f"684321987055{n:04}"),
+    "Instagram": (cases.Instagram, lambda n: f"684321987055{n:04}"),
     "Twilio SMS": (cases.TwilioSms, lambda n: f"+1415556{n:04}"),
     "Twilio WhatsApp": (cases.TwilioWhatsApp, lambda n: f"+1415556{n:04}"),
 }

@@ -140,6 +140,8 @@ class Outgoing:
     """Whether the caller takes `SentInPart`."""
     file_url: str | None = None
     """A signed, short-lived public URL of `part.file`, when `BRIDGE_PUBLIC_URL` is set."""
+    by_operator: bool = False
+    """Whether it is an operator's own send, made now and not scheduled."""
 
 
 class Channel(Protocol):

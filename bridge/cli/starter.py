@@ -35,7 +35,19 @@ _CHANNELS: dict[str, dict[str, str]] = {
         "smtp_host": "MAIL_SMTP_HOST",
         "authserv_id": "MAIL_AUTHSERV_ID",
     },
+    "instagram": {
+        "account_id": "INSTAGRAM_ACCOUNT_ID",
+        "token": "INSTAGRAM_TOKEN",
+        "app_secret": "INSTAGRAM_APP_SECRET",
+        "verify_token": "INSTAGRAM_VERIFY_TOKEN",
+    },
     "matrix": {"homeserver": "MATRIX_HOMESERVER", "token": "MATRIX_TOKEN"},
+    "messenger": {
+        "account_id": "MESSENGER_ACCOUNT_ID",
+        "token": "MESSENGER_TOKEN",
+        "app_secret": "MESSENGER_APP_SECRET",
+        "verify_token": "MESSENGER_VERIFY_TOKEN",
+    },
     "slack": {"token": "SLACK_TOKEN", "app_token": "SLACK_APP_TOKEN"},
     "telegram": {"token": "TELEGRAM_TOKEN"},
     "twilio": {
@@ -51,7 +63,7 @@ _CHANNELS: dict[str, dict[str, str]] = {
     },
 }
 _OUR_OWN = {"web", "api"}
-_NEED_A_PUBLIC_URL = {"twilio", "whatsapp"}
+_NEED_A_PUBLIC_URL = {"instagram", "messenger", "twilio", "whatsapp"}
 _MANIFEST = "slack-manifest.json"
 # A project may have these already, and can add to them by hand.
 _OPTIONAL = (".env", ".gitignore")

@@ -11,6 +11,7 @@ from bridge.delivery.accounts import accounts_down
 from bridge.delivery.outbox import (
     HEAD_IDS,
     PartRow,
+    Precedence,
     claim_parts,
     decode_part,
     delete_parts,
@@ -66,6 +67,7 @@ class Claim:
     own_refs: Sequence[int | None] = ()
     unread: "Unread | None" = None
     """Its file's bytes, if they are still to be read."""
+    by_operator: bool = False
 
 
 class Unread(NamedTuple):
@@ -170,6 +172,10 @@ def _claim(tx: Tx, rows: list[PartRow], settle_s: float) -> dict[str, Claim]:
             unread=unread,
             posting=posting,
             own_refs=own_refs(row),
+            # Precedence alone would not do: a part takes on that of whatever waits behind it.
+            by_operator=row.precedence == Precedence.OPERATOR
+            and record is not None
+            and record.kind == "operator",
         )
     claim_parts(tx, [row for row in rows if row.queue in claims], tx.now + settle_s)
     return claims

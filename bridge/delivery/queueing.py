@@ -27,6 +27,8 @@ _BUSY = (
     select(outbox.c.queue).where(among(outbox.c.queue, "queues"), IN_LINE).union(TROUBLED_ROUTES)
 )
 
+_OPERATOR = Precedence.OPERATOR.value
+
 
 @dataclass(slots=True, kw_only=True)
 class Queued:
@@ -128,6 +130,7 @@ def queue_replies(
                 claimed_at=tx.now,
                 trace=reply.trace,
                 precedence=reply.precedence,
+                by_operator=reply.precedence == _OPERATOR,
                 own_refs=(
                     None if row["shares_text"] else row["text_ref"],
                     row["extra_ref"],

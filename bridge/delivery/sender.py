@@ -249,6 +249,7 @@ class Delivery:
             draft=claim.draft,
             may_divide=claim.record_id is not None,
             file_url=file_url,
+            by_operator=claim.by_operator,
         )
 
 

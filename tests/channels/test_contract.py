@@ -16,6 +16,8 @@ FAKED = [
     context_cases.SlackEvents,
     context_cases.SlackSocket,
     context_cases.WhatsApp,
+    context_cases.FacebookMessenger,
+    context_cases.Instagram,
     cases.TwilioSms,
     context_cases.TwilioWhatsApp,
     context_cases.Discord,

@@ -37,6 +37,8 @@ def test_one_odd_value_from_a_provider_costs_no_other():
         cases.SlackEvents,
         cases.SlackSocket,
         cases.WhatsApp,
+        cases.FacebookMessenger,
+        cases.Instagram,
         cases.Discord,
     ],
 )

@@ -42,6 +42,8 @@ async def follow_the_page(case):
         cases.TelegramPolling,
         cases.SlackSocket,
         cases.WhatsApp,
+        cases.FacebookMessenger,
+        cases.Instagram,
         cases.TwilioSms,
         cases.Discord,
     ],

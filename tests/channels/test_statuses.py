@@ -22,6 +22,7 @@ KINDS = [
     cases.TelegramWebhook,
     cases.SlackEvents,
     cases.WhatsApp,
+    cases.FacebookMessenger,
     cases.TwilioSms,
     cases.Discord,
 ]

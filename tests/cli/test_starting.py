@@ -14,6 +14,10 @@ from tests.support.telegram import FakeTelegram
 
 CREDENTIALS = {
     "DISCORD_TOKEN": "abc.def.ghi",
+    "INSTAGRAM_ACCOUNT_ID": "17841400008460056",
+    "INSTAGRAM_APP_SECRET": "secret",
+    "INSTAGRAM_TOKEN": "abc",
+    "INSTAGRAM_VERIFY_TOKEN": "verify",
     "MAIL_ADDRESS": "desk@example.com",
     "MAIL_AUTHSERV_ID": "mx.example.com",
     "MAIL_IMAP_HOST": "imap.example.com",
@@ -21,6 +25,10 @@ CREDENTIALS = {
     "MAIL_SMTP_HOST": "smtp.example.com",
     "MATRIX_HOMESERVER": "https://matrix.example.org",
     "MATRIX_TOKEN": "syt_abc",
+    "MESSENGER_ACCOUNT_ID": "17841400008460056",
+    "MESSENGER_APP_SECRET": "secret",
+    "MESSENGER_TOKEN": "abc",
+    "MESSENGER_VERIFY_TOKEN": "verify",
     "SLACK_APP_TOKEN": "xapp-1",
     "SLACK_TOKEN": "xoxb-1",
     "TELEGRAM_TOKEN": "123:abc",
@@ -33,6 +41,7 @@ CREDENTIALS = {
     "WHATSAPP_VERIFY_TOKEN": "verify",
 }
 PROVIDERS = ["discord", "email", "matrix", "slack", "telegram", "twilio", "whatsapp"]
+PROVIDERS += ["instagram", "messenger"]
 
 
 async def findings(run, code, **env):

@@ -10,7 +10,7 @@ from functools import partial
 from yarl import URL
 
 from bridge.testing import contract
-from tests.support import callbacks, discord, slack, telegram, twilio, whatsapp
+from tests.support import callbacks, discord, messenger, slack, telegram, twilio, whatsapp
 
 
 class Scripted(contract.Case):
@@ -300,6 +300,43 @@ class WhatsApp(Messenger, Phone):
         return [
             self.fake.media[each["image"]["id"]]["data"] for each in self.sent if "image" in each
         ]
+
+
+class FacebookMessenger(Messenger, Signed):
+    provider = messenger.FakeMessenger
+    peer, address, traces = "6843219870550107", " 6843219870550107 ", ["6843219870550107"]
+
+    async def deliver(self, *events):
+        entries = [entry for event in events for entry in event["entry"]]
+        await super().deliver(events[0] | {"entry": entries})
+
+    def button(self, option):
+        return "title" in option and "payload" in option and (option["title"], option["payload"])
+
+    def buttons(self):
+        return dict(map(self.button, self.sent[-1]["quick_replies"]))
+
+    def delivered(self):
+        return self.fake.receipt(self.peer, self.sent[-1]["mid"])
+
+    def upload(self, file):
+        return self.fake.attached(
+            self.peer, "image", url=self.fake.file(file.data, file.media_type)
+        )
+
+    def _files(self, key):
+        return [each["attachment"]["payload"][key] for each in self.sent if "attachment" in each]
+
+    async def downloads(self):
+        return [self.fake.media[number]["data"] for number in self._files("attachment_id")]
+
+
+class Instagram(FacebookMessenger):
+    provider = messenger.FakeInstagram
+
+    async def downloads(self):
+        links = map(URL, self._files("url"))
+        return [(await self.chat.call("GET", link.raw_path, key="")).body for link in links]
 
 
 class TwilioSms(Phone):

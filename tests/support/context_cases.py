@@ -3,7 +3,7 @@
 import json
 
 from bridge.values.emoji import as_emoji, short_name
-from tests.support import cases, served_cases, slack, telegram, twilio, whatsapp
+from tests.support import cases, messenger, served_cases, slack, telegram, twilio, whatsapp
 from tests.support.served_cases import _Act
 
 
@@ -155,6 +155,27 @@ class WhatsApp(SeesReactions, cases.WhatsApp):
 
     def unreact(self, reaction):
         return self.fake.message(self.peer, reaction={"message_id": self.sent[-1]["id"]})
+
+
+class FacebookMessenger(SeesReactions, cases.FacebookMessenger):
+    reaction_method = "react"
+
+    def quote(self, text):
+        return self.fake.message(self.peer, text, reply_to={"mid": self.sent[-1]["mid"]})
+
+    def quote_own(self, message, text):
+        replied = {"mid": messenger.mid(message), "is_self_reply": True}
+        return self.fake.message(self.peer, text, reply_to=replied)
+
+    def react(self, emoji):
+        return self.fake.reaction(self.peer, self.sent[-1]["mid"], emoji)
+
+    def unreact(self, reaction):
+        return self.react(None)
+
+
+class Instagram(FacebookMessenger, cases.Instagram):
+    pass
 
 
 class TwilioWhatsApp(cases.TwilioWhatsApp):

@@ -1,6 +1,7 @@
 """Calls to Meta's Graph API, and what to do about each kind of error."""
 
 import hmac
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +23,9 @@ from bridge.channels.http import Origins, Response
 from bridge.channels.meta.config import AppSettings
 from bridge.channels.network import Network
 from bridge.values.json_text import json_object
+from bridge.values.messages import File
 
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _MEDIA_DOMAINS = ("fbsbx.com", "fbcdn.net", "whatsapp.net", "cdninstagram.com")
 NO_PERMISSION = "the token lacks a permission for this account"
 PASSING = {
@@ -137,6 +140,12 @@ class Graph:
         if (answer := json_object(response.body)) is None:
             raise UnknownOutcome("the answer is not the Graph API's; check api_url")
         return answer
+
+
+def media_type_of(file: File) -> str:
+    """Bare, and fit for an upload's header."""
+    found = _MEDIA_TYPE.match(file.media_type.strip().lower())
+    return found[0] if found else "application/octet-stream"
 
 
 def _bearer(token: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import aiohttp
 
 from bridge.channels import drawing, phones, whatsapp_rules
 from bridge.channels.base import ChannelContext, Outgoing, Pace, Rate, Refused, UnknownOutcome
-from bridge.channels.meta.graph import Graph, Rejection, WindowClosed
+from bridge.channels.meta.graph import Graph, Rejection, WindowClosed, media_type_of
 from bridge.channels.whatsapp import interactive
 from bridge.channels.whatsapp.codes import CODES, NOT_ON_TEST_LIST
 from bridge.channels.whatsapp.config import LANGUAGE, TEMPLATE_NAME, Settings
@@ -22,7 +22,6 @@ from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
 _PRODUCT = {"messaging_product": "whatsapp"}
 _TEXT_LIMIT = 4096
 _GROUP_ADDRESS = re.compile(rf"{GROUP}\S+")
-_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _SHOWN_AS = {
     **dict.fromkeys(("image/jpeg", "image/png"), "image"),
     **dict.fromkeys(("video/mp4", "video/3gpp"), "video"),
@@ -119,8 +118,7 @@ class Sending(Templates):
         return File(data=got.body, name=attachment.name, media_type=attachment.media_type)
 
     async def _uploaded(self, file: File) -> tuple[str, dict[str, str]]:
-        found = _MEDIA_TYPE.match(file.media_type.strip().lower())
-        media_type = found[0] if found else "application/octet-stream"
+        media_type = media_type_of(file)
         # WhatsApp takes one type of text file, and the name tells the phone what it really is.
         if media_type.startswith("text/") or media_type.endswith(("/json", "/xml")):
             media_type = "text/plain"
