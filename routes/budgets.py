@@ -27,23 +27,23 @@ class Share:
     """The bytes that one kind of request may hold, so that no kind crowds out another."""
 
     def __init__(self, most_bytes: int) -> None:
-        self.most_bytes, self.held_bytes = most_bytes, 0
+        self.most_bytes, self.used_bytes = most_bytes, 0
         self.holders: dict[Holder, int] = {}
         self._unfinished: dict[Holder, None] = {}
 
-    def hold(self, holder: Holder, size: int, *, finished: bool) -> None:
+    def count(self, holder: Holder, size: int, *, finished: bool) -> None:
         """Record that a request now holds `size` bytes. It or older ones may have to give way."""
-        self.held_bytes += size - self.holders.get(holder, 0)
+        self.used_bytes += size - self.holders.get(holder, 0)
         self.holders[holder] = size
         if finished:
             self._unfinished.pop(holder, None)
         else:
             self._unfinished[holder] = None
-        while self.held_bytes > self.most_bytes and holder in self.holders:
+        while self.used_bytes > self.most_bytes and holder in self.holders:
             next(iter(self._unfinished), holder).give_way()
 
     def release(self, holder: Holder) -> None:
-        self.held_bytes -= self.holders.pop(holder, 0)
+        self.used_bytes -= self.holders.pop(holder, 0)
         self._unfinished.pop(holder, None)
 
 
@@ -70,7 +70,7 @@ class Budgets:
         streams = self.streams
         if (
             len(streams.holders) >= self.most_connections // 2
-            or streams.held_bytes + size > streams.most_bytes
+            or streams.used_bytes + size > streams.most_bytes
         ):
             self.refusals["overloaded"] += 1
             raise overloaded()

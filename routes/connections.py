@@ -47,13 +47,13 @@ class Connection(HttpToolsProtocol):
     def count_as_keyed(self) -> None:
         if self._share:
             self._budgets.waited_for.pop(self, None)
-            self._hold(self._budgets.keyed)
+            self._count_in(self._budgets.keyed)
 
     def count_as_stream(self) -> None:
         """Raises UnavailableError if there is no room for another that has no key."""
         if self._share and self._share is not self._budgets.keyed:
-            self._budgets.check_room_for_stream(self._held_bytes())
-            self._hold(self._budgets.streams)
+            self._budgets.check_room_for_stream(self._used_bytes())
+            self._count_in(self._budgets.streams)
 
     def give_way(self) -> None:
         budgets = self._budgets
@@ -116,7 +116,7 @@ class Connection(HttpToolsProtocol):
                 self._left_s = min(self._read_s, self._left_s + len(data) / _SLOWEST_BYTES_A_SECOND)
         if (share := self._share) is not None:
             is_large = share is self._budgets.small and self._size > SMALL_BYTES
-            self._hold(self._budgets.large if is_large else share)
+            self._count_in(self._budgets.large if is_large else share)
         return None
 
     def on_message_begin(self) -> None:
@@ -177,13 +177,13 @@ class Connection(HttpToolsProtocol):
         self._share, self._size = self._budgets.small, 0
         self._wait(self._read_s)
 
-    def _hold(self, share: Share) -> None:
+    def _count_in(self, share: Share) -> None:
         if self._share is not None and self._share is not share:
             self._share.release(self)
         self._share = share
-        share.hold(self, self._held_bytes(), finished=self._has_all)
+        share.count(self, self._used_bytes(), finished=self._has_all)
 
-    def _held_bytes(self) -> int:
+    def _used_bytes(self) -> int:
         return self._size + _BYTES_A_HEADER * len(self.headers or ())
 
     def _rest(self) -> None:

@@ -46,12 +46,12 @@ _A_STRIDE_BACK = (
 )
 
 
-def _step_of(at: ColumnElement[float]) -> ColumnElement[int]:
+def _interval_of(at: ColumnElement[float]) -> ColumnElement[int]:
     # In milliseconds, because one database rounds a cast and the other truncates it.
     return (cast(at * 1000.0, BigInteger) // bindparam("step_ms", type_=Integer)).label("step")
 
 
-_STEP = _step_of(records.c.accepted_at)
+_STEP = _interval_of(records.c.accepted_at)
 _IN_STRETCH = (
     records.c.id >= bindparam("oldest"),
     records.c.id < bindparam("cursor"),
@@ -123,14 +123,14 @@ _FEEDBACK = (
     .group_by("step")
 )
 _UNRECORDED = (
-    select(_step_of(refusals.c.at), func.sum(refusals.c.messages))
+    select(_interval_of(refusals.c.at), func.sum(refusals.c.messages))
     .where(refusals.c.at >= bindparam("since"), among(refusals.c.route, "routes"))
     .group_by("step")
 )
 _EXPIRE_REFUSALS = delete(refusals).where(refusals.c.at < bindparam("before"))
 
 
-class Step(BaseModel):
+class Interval(BaseModel):
     """What became of the messages that came in one step of time. One that was merged, or that
     answered a question, counts with the turn that took it in. Those that the counts leave over
     were cancelled, or needed no reply."""
@@ -161,7 +161,7 @@ class Step(BaseModel):
 
 class Activity(BaseModel):
     step_seconds: int
-    steps: list[Step]
+    steps: list[Interval]
     """Oldest first. The last is still under way."""
     complete_from: datetime
     """Older records have not been counted yet."""
@@ -176,10 +176,10 @@ def count_activity(
     since, cursor = first * step_s, cursor or NO_CURSOR
     oldest, stopped_at = _stretch(tx, cursor, since)
     stretch = {"oldest": oldest, "cursor": cursor, "routes": routes, "step_ms": step_s * 1000}
-    counted = {n: Step(start=moment(n * step_s)) for n in range(first, first + steps)}
+    counted = {n: Interval(start=moment(n * step_s)) for n in range(first, first + steps)}
     for row in (row for each in (_TURNS, _UNSENT, _FEEDBACK) for row in tx.all(each, **stretch)):
         if row.step in counted:
-            counted[row.step] = Step(**dict(counted[row.step]) | row._asdict())
+            counted[row.step] = Interval(**dict(counted[row.step]) | row._asdict())
     for n, refused in tx.all(_UNRECORDED, since=since, **stretch) if cursor == NO_CURSOR else ():
         if n in counted:
             counted[n].messages += refused

@@ -35,7 +35,7 @@ class Pool(Executor):
             if len(self._waiting) < self._idle:
                 self._changed.notify()
             elif self._threads < self._most:
-                threading.Thread(target=self._work, name=self._agent, daemon=True).start()
+                threading.Thread(target=self._run_calls, name=self._agent, daemon=True).start()
                 self._threads += 1
             elif len(self._waiting) == self._idle:
                 log.warning("agent.out_of_threads", agent=self._agent, threads=self._most)
@@ -47,7 +47,7 @@ class Pool(Executor):
             with self._changed:
                 self._waiting.pop(outcome, None)
 
-    def _work(self) -> None:
+    def _run_calls(self) -> None:
         while call := self._next():
             settle(*call)
             # An idle thread must not keep what was said.

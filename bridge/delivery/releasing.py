@@ -54,13 +54,15 @@ class Releasing:
                 # A store that fails must not cut short the sends that are under way.
                 async with asyncio.TaskGroup() as sends:
                     try:
-                        await self._work(route, stirred, sends)
+                        await self._release_forever(route, stirred, sends)
                     except Exception as error:
                         log.error("delivery.interrupted", route=part.route, error=describe(error))
                     finally:
                         del watched[part.route]
 
-    async def _work(self, route: Route, stirred: asyncio.Event, sends: asyncio.TaskGroup) -> None:
+    async def _release_forever(
+        self, route: Route, stirred: asyncio.Event, sends: asyncio.TaskGroup
+    ) -> None:
         delivery, out, window = self._delivery, 0, _AT_FIRST
         most, not_before = 1, 0.0
 
@@ -90,7 +92,7 @@ class Releasing:
                 if down:
                     window, not_before = _AT_FIRST, began + _STEP_S
                 elif claims:
-                    most, each_s = _step(_account_rate(route, claims[0]))
+                    most, each_s = _ration(_account_rate(route, claims[0]))
                     not_before = began + each_s * len(claims)
                 if not (more or stirred.is_set()):
                     return
@@ -104,7 +106,7 @@ def _account_rate(route: Route, claim: Claim) -> Rate | None:
     return route.channel.pace(claim.target).account if route.config.pace_sends else None
 
 
-def _step(rate: Rate | None) -> tuple[int, float]:
+def _ration(rate: Rate | None) -> tuple[int, float]:
     """How many parts to release at once, and how long each takes up."""
     if not (rate and rate.interval_s):
         return _MOST_A_STEP, 0

@@ -164,12 +164,12 @@ def stored_keys(content: Content | None) -> list[str]:
     return [part.key for part in content if isinstance(part, StoredMedia)]
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     history_id: int
     size: int
 
 
-async def locate(storage: Storage, history_id: int, keys: list[str]) -> dict[str, Place]:
+async def locate(storage: Storage, history_id: int, keys: list[str]) -> dict[str, Location]:
     """Which of these keys the history has, and how large each is, without reading any."""
     rows = await storage.store.query(lambda tx: tx.all(_SIZES, history_id=history_id, keys=keys))
     sizes = {row.key: row.size for row in rows}
@@ -179,7 +179,7 @@ async def locate(storage: Storage, history_id: int, keys: list[str]) -> dict[str
             some = outside[start : start + _DOWNLOADS_AT_ONCE]
             found = await asyncio.gather(*(objects.size(object_key(key)) for key in some))
             sizes.update(zip(some, found, strict=True))
-    return {key: Place(history_id, size) for key, size in sizes.items()}
+    return {key: Location(history_id, size) for key, size in sizes.items()}
 
 
 async def load(storage: Storage, history_id: int, keys: list[str]) -> dict[str, bytes]:

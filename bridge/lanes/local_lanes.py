@@ -96,7 +96,7 @@ class LocalLanes:
             )
             if left <= 0:
                 break
-            held = self._hold(route, -(-left // len(self._ready)))
+            held = self._lease_out(route, -(-left // len(self._ready)))
             running[route] += len(held)
             leases += held
         return leases
@@ -156,7 +156,7 @@ class LocalLanes:
             intake_leased=state.intake_until > now,
         )
 
-    def _hold(self, route: str, most: int) -> list[Lease]:
+    def _lease_out(self, route: str, most: int) -> list[Lease]:
         queue, leases = self._ready.pop(route), []
         for lane in [queue.popleft() for _ in range(min(most, len(queue)))]:
             state, now = self._open(lane)

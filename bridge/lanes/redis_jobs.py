@@ -60,7 +60,7 @@ class RedisJobs:
         async with running(handlers) as start:
             try:
                 while True:
-                    await self._work(self._new_worker(pool, list(handlers), start))
+                    await self._take_jobs(self._new_worker(pool, list(handlers), start))
                     # Its other connections may have gone silent too.
                     await close_pool(pool)
                     await asyncio.sleep(RESTART_S)
@@ -131,7 +131,7 @@ class RedisJobs:
             queue_read_limit=1000,
         )
 
-    async def _work(self, worker: "Worker") -> None:
+    async def _take_jobs(self, worker: "Worker") -> None:
         """Run the worker until it fails, as it does whenever Redis stops."""
         polling = asyncio.create_task(worker.async_run())
         try:

@@ -16,7 +16,7 @@ Parked = Callable[[], AbstractContextManager[None]]
 class FileBudget:
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self._share = most_bytes, most_bytes * 3 // 4
-        self.held_bytes = 0
+        self.used_bytes = 0
         self._by_route: Counter[str] = Counter()
         self._holders: dict[FileRoom, int] = {}
         """What each counts as. Oldest first."""
@@ -29,7 +29,7 @@ class FileBudget:
         self._holders[room] = counted
         if not counted:
             del self._holders[room]
-        self.held_bytes += change
+        self.used_bytes += change
         self._by_route[room.route] += change
         if change < 0:
             self.admit()
@@ -52,7 +52,7 @@ class FileBudget:
                 crowded |= self._in_share(room, more)
 
     def fits(self, room: "FileRoom", more: int) -> bool:
-        within = self.held_bytes + self._growth(room, more) <= self.most_bytes
+        within = self.used_bytes + self._growth(room, more) <= self.most_bytes
         return within and self._in_share(room, more)
 
     def _in_share(self, room: "FileRoom", more: int) -> bool:
@@ -111,7 +111,7 @@ class FileRoom:
     def take_spare(self, more: int) -> bool:
         """For bytes that the turn may never look at."""
         budget = self._budget
-        return budget.held_bytes + more <= budget.most_bytes // 4 and self.take_now(more)
+        return budget.used_bytes + more <= budget.most_bytes // 4 and self.take_now(more)
 
     def add(self, more: int) -> None:
         """Count bytes that are in memory already. Fewer than none gives some back."""

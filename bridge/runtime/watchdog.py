@@ -27,7 +27,7 @@ from bridge.config.logs import is_users
 from bridge.config.settings import Settings
 from bridge.runtime.metrics import Blocked, Metrics
 from bridge.store import Store
-from bridge.values.failures import BlockedTooLong, describe, places
+from bridge.values.failures import BlockedTooLong, describe, source_lines
 from bridge.values.log_context import current_record
 
 log = structlog.get_logger()
@@ -127,14 +127,14 @@ class Watchdog:
         block.looks += 1
         self._delays.append((self._looked_at, seconds, block.record))
         if block.looks == _LOOKS_TO_REPORT:
-            block.place = _place(home)
+            block.place = _line_of(home)
             log.warning("loop.blocked", record=block.record, place=block.place)
         if block.place and block.record and block.in_agent:
             now = self._store.clock()
             self._metrics.last_blocked = Blocked(block.record, block.place, block.seconds, now)
         if self._owns_process and block.looks > _LOOKS_TO_REPORT:
             if block.seconds > self._limit_s + GRACE_S:
-                log.error("loop.stuck", record=block.record, place=_place(home))
+                log.error("loop.stuck", record=block.record, place=_line_of(home))
                 os._exit(1)
             if block.seconds > self._limit_s:
                 signal.pthread_kill(home, signal.SIGVTALRM)
@@ -144,7 +144,7 @@ class Watchdog:
         block = self._block
         overdue = block and block.task and block.seconds > self._limit_s
         if block and overdue and AGENTS_POOL.get() and block.task is _running_task():
-            place = _place(threading.get_ident())
+            place = _line_of(threading.get_ident())
             raise BlockedTooLong(f"it blocked the event loop for {self._limit_s:g} s at {place}")
         if time.monotonic() - self._looked_at > 2 * self._look_s:
             time.sleep(self._look_s / 10)
@@ -163,9 +163,9 @@ def _context_of(task: asyncio.Task[Any] | None) -> Context:
     return next(contexts, Context())
 
 
-def _place(thread: int) -> str:
+def _line_of(thread: int) -> str:
     """The innermost lines, and the user's own if it is further out."""
     frame = sys._current_frames().get(thread)
     stack = [each for each in walk_stack(frame) if each[0].f_code.co_filename != __file__]
     own = [each for each in stack if is_users(each[0].f_code.co_filename)][:1]
-    return places(stack[:2] + [each for each in own if each not in stack[:2]])
+    return source_lines(stack[:2] + [each for each in own if each not in stack[:2]])

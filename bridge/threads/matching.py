@@ -25,13 +25,13 @@ def match_answer(question: Question, typed: str, *, numbered: bool = True) -> st
         return typed
     if len(typed := typed.strip()) > max(map(len, shown)) + _MOST_DECORATION:
         return None
-    place = _place_of(question, typed, numbered)
+    place = _position_of(question, typed, numbered)
     if place is None or _casts_doubt(typed, shown[place], question.choices[place]):
         return None
     return shown[place]
 
 
-def _place_of(question: Question, typed: str, numbered: bool) -> int | None:
+def _position_of(question: Question, typed: str, numbered: bool) -> int | None:
     shown = question.shown
     numbers = [str(number) for number in range(1, len(shown) + 1)]
     listed = [f"{number}. {label}" for number, label in zip(numbers, shown, strict=True)]

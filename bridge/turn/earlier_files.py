@@ -23,7 +23,7 @@ class EarlierFiles:
     def __init__(self, settings: Settings, storage: Storage, room: FileRoom) -> None:
         self._settings, self._storage, self._room = settings, storage, room
         self._loop, self._home = asyncio.get_running_loop(), threading.get_ident()
-        self._places: dict[str, assets.Place] = {}
+        self._locations: dict[str, assets.Location] = {}
         self._reading = asyncio.Lock()
         self._last: dict[str, bytes] = {}
         """Only this one is kept, so an agent can go through any number of them."""
@@ -33,7 +33,7 @@ class EarlierFiles:
         """The messages, with files that are read when they are asked for."""
         keys = [key for message in messages for key in assets.stored_keys(message.content)]
         for history_id in history_ids:
-            self._places |= await assets.locate(self._storage, history_id, keys)
+            self._locations |= await assets.locate(self._storage, history_id, keys)
         return [
             each._replace(content=tuple(filter(None, map(self._offered, each.content))))
             if not isinstance(each.content, str)
@@ -44,7 +44,7 @@ class EarlierFiles:
     def _offered(self, part: ContentPart) -> ContentPart | None:
         if not isinstance(part, StoredMedia):
             return part
-        if not (place := self._places.get(part.key)):
+        if not (place := self._locations.get(part.key)):
             return None
         return UnreadMedia.of(part, place.size, _Source(self, part.key))
 
@@ -52,7 +52,7 @@ class EarlierFiles:
         """Read what the kind will send. For any other, read the newest few if room is to spare.
 
         What is sent counts twice, for its encoded copies."""
-        if not self._places:
+        if not self._locations:
             return list(messages)
         files = [
             (message, part)
@@ -86,7 +86,7 @@ class EarlierFiles:
         async with self._reading:
             if key not in (last := self._last):
                 self._last = last = {}
-                size = self._places[key].size
+                size = self._locations[key].size
                 await self._room.take(size - self._largest)
                 self._largest = max(size, self._largest)
                 self._last = last = await self._load(self._storage, [key])
@@ -114,7 +114,7 @@ class EarlierFiles:
 
     async def _load(self, storage: Storage, keys: list[str]) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
-        for history_id in {self._places[key].history_id for key in keys}:
+        for history_id in {self._locations[key].history_id for key in keys}:
             found |= await assets.load(storage, history_id, keys)
         if len(found) < len(keys):
             # Erased under the run, which therefore cannot commit.

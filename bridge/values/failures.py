@@ -54,9 +54,9 @@ def describe(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, BridgeError | BlockedTooLong):
         return str(error)
-    where = places(list(walk_tb(error.__traceback__))[: -_SHOWN_FRAMES - 1 : -1])
+    where = source_lines(list(walk_tb(error.__traceback__))[: -_SHOWN_FRAMES - 1 : -1])
     return f"{type(error).__name__} at {where}" if where else type(error).__name__
 
 
-def places(frames: Iterable[tuple[FrameType, int]]) -> str:
+def source_lines(frames: Iterable[tuple[FrameType, int]]) -> str:
     return " < ".join(f"{Path(frame.f_code.co_filename).name}:{line}" for frame, line in frames)

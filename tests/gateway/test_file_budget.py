@@ -116,7 +116,7 @@ async def test_a_waiting_turn_keeps_its_deadline_and_its_file_and_takes_no_slot(
         taken.close()
         assert (await waiting).answer == "re see"
         assert len(agent.turns[-1].files[0].data) == 2 * MB
-        await eventually(lambda: not budgets[1].held_bytes)
+        await eventually(lambda: not budgets[1].used_bytes)
 
 
 @pytest.mark.parametrize("stated", [True, False])
@@ -157,10 +157,10 @@ async def test_files_in_the_outbox_wait_for_room_and_then_all_go(embedded, teleg
         release = telegram.hang(method="sendDocument", times=2)
         await hook(chat, telegram, *(telegram.message(n, str(n)) for n in range(1, 6)))
         await eventually(lambda: budgets[0].waiting and len(telegram.called("sendDocument")) == 2)
-        assert budgets[0].held_bytes == 2 * MB
+        assert budgets[0].used_bytes == 2 * MB
         release.set()
         await eventually(lambda: len(telegram.called("sendDocument")) == 5)
-        await eventually(lambda: not budgets[0].held_bytes)
+        await eventually(lambda: not budgets[0].used_bytes)
 
 
 async def test_a_download_that_may_work_later_puts_its_turn_back(embedded, agent, telegram):
@@ -207,7 +207,7 @@ async def test_turns_that_grow_all_end_and_pass_the_budget_by_one_turn_at_most(s
         try:
             for _ in range(chance.randint(1, 3)):
                 await room.take(chance.choice([1, 5, 30, 200]))
-                peak = max(peak, budget.held_bytes)
+                peak = max(peak, budget.used_bytes)
                 await asyncio.sleep(0)
         finally:
             room.close()
@@ -218,5 +218,5 @@ async def test_turns_that_grow_all_end_and_pass_the_budget_by_one_turn_at_most(s
         task.cancel()
     done, left = await asyncio.wait(tasks, timeout=10)
     assert not any(task.exception() for task in done if not task.cancelled())
-    assert (left, budget.held_bytes, budget.waiting) == (set(), 0, {})
+    assert (left, budget.used_bytes, budget.waiting) == (set(), 0, {})
     assert peak <= 175

@@ -2,8 +2,7 @@
 
 import inspect
 import zlib
-from itertools import groupby
-from operator import attrgetter
+from collections import Counter
 
 import pytest
 
@@ -13,8 +12,8 @@ SLOW_FIXTURES = {"browser", "cluster", "dovecot", "postgres", "redis_server", "r
 # A test with a timeout of its own has asked for minutes.
 SLOW_MARKERS = {"hypothesis", "slow", "timeout"}
 SLOW_PARAMETERS = {"chromium", "firefox", "postgres", "redis", "s3"}
-# Each case of an async test starts a store or a fake. A plain table of cases costs nothing.
-ONE_CASE_IN = 7
+# Each async test starts a store or a fake. A fixed number keeps the time flat as the suite grows.
+ASYNC_TESTS = 500
 
 
 def pytest_addoption(parser):
@@ -31,21 +30,29 @@ def is_slow(item):
     )
 
 
-def sample(cases):
-    """Its start depends on the test's name, so that not every test gets the same first channel."""
-    if not inspect.iscoroutinefunction(cases[0].function):
-        return cases
-    start = zlib.crc32(cases[0].originalname.encode()) % min(len(cases), ONE_CASE_IN)
-    return cases[start::ONE_CASE_IN]
+def sample(items):
+    """One of each file, then a second of each, and so on. A test's other cases come last."""
+    ranks, of_test, of_file = {}, Counter(), Counter()
+    for item in sorted(items, key=lambda item: (zlib.crc32(item.nodeid.encode()), item.nodeid)):
+        case = of_test[item.function]
+        ranks[item] = case, of_file[item.path, case]
+        of_test[item.function] += 1
+        of_file[item.path, case] += 1
+    return sorted(ranks, key=ranks.get)[:ASYNC_TESTS]
 
 
 @pytest.hookimpl(trylast=True)  # after Hypothesis has marked its tests
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
-        tests = groupby((item for item in items if not is_slow(item)), attrgetter("function"))
-        chosen = [item for _, cases in tests for item in sample(list(cases))]
-        config.hook.pytest_deselected(items=list(set(items).difference(chosen)))
-        items[:] = chosen
+        fast = {item for item in items if not is_slow(item)}
+        costly = {
+            item
+            for item in fast
+            if inspect.iscoroutinefunction(item.function) and not item.get_closest_marker("quick")
+        }
+        chosen = fast - costly | {*sample(costly)}
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -31,7 +31,7 @@ Writes = Sequence[tuple[str, Any]]
 
 
 @dataclass(slots=True)
-class _Held:
+class _Known:
     checkpoint: Checkpoint
     metadata: CheckpointMetadata
     parent: str | None
@@ -53,7 +53,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=own.serde)
         self._own, self._generation, self._start = own, generation, start
         self._journal, self._finished = journal, finished
-        self._held: dict[str, dict[str, _Held]] = defaultdict(dict)
+        self._known: dict[str, dict[str, _Known]] = defaultdict(dict)
         self._interrupts: list[tuple[Any, ...]] = []
         self._loop = asyncio.get_running_loop()
         self._unstorable: TypeError | None = None
@@ -66,19 +66,19 @@ class TurnSaver(BaseCheckpointSaver[Any]):
                 before = await self.aget_tuple(self._address(space, parent))
                 values = cast(CheckpointTuple, before).checkpoint["channel_values"]
                 checkpoint["channel_values"] |= {name: values[name] for name in unchanged}
-            self._held[space][checkpoint["id"]] = _Held(checkpoint, metadata, parent)
+            self._known[space][checkpoint["id"]] = _Known(checkpoint, metadata, parent)
         for (blob,) in self._journal.of("writes"):
-            self._hold(*loads(blob))
+            self._remember(*loads(blob))
 
     async def adopt(self, saved: Iterable[CheckpointTuple]) -> None:
         for each in sorted(saved, key=lambda each: each.checkpoint["id"]):
-            space, _ = _place(each.config)
+            space, _ = _checkpoint_of(each.config)
             await self.aput(self._address(space), each.checkpoint, each.metadata, {})
             by_task = defaultdict(list)
             for task_id, channel, value in each.pending_writes or ():
                 by_task[task_id].append((channel, value))
             for task_id, writes in by_task.items():
-                self._hold(*(entry := (space, each.checkpoint["id"], task_id, "", writes)))
+                self._remember(*(entry := (space, each.checkpoint["id"], task_id, "", writes)))
                 self._note("writes", entry)
 
     def note_interrupts(self) -> None:
@@ -90,10 +90,10 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 
     async def hand_over(self) -> None:
         """Give the user's checkpointer the state that later turns go on from."""
-        for space, held in self._held.items():
-            if not (held and _outlasts_a_task(space)):
+        for space, known in self._known.items():
+            if not (known and _outlasts_a_task(space)):
                 continue
-            chain = list(held.values())
+            chain = list(known.values())
             parent = chain[0].parent
             # A delta channel is rebuilt from the writes of the checkpoints before.
             deltas = chain[-1].metadata.get("counters_since_delta_snapshot")
@@ -108,15 +108,15 @@ class TurnSaver(BaseCheckpointSaver[Any]):
                 parent = each.checkpoint["id"]
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        space, wanted = _place(config)
-        wanted = wanted or next(reversed(self._held[space]), None if space else self._start)
-        if wanted and (held := self._held[space].get(wanted)):
+        space, wanted = _checkpoint_of(config)
+        wanted = wanted or next(reversed(self._known[space]), None if space else self._start)
+        if wanted and (known := self._known[space].get(wanted)):
             return CheckpointTuple(
                 self._address(space, wanted),
-                copy_checkpoint(held.checkpoint),
-                held.metadata.copy(),
-                self._address(space, held.parent) if held.parent else None,
-                [(task, channel, value) for (task, _), (_, channel, value) in held.writes.items()],
+                copy_checkpoint(known.checkpoint),
+                known.metadata.copy(),
+                self._address(space, known.parent) if known.parent else None,
+                [(task, channel, value) for (task, _), (_, channel, value) in known.writes.items()],
             )
         if wanted:
             return await self._own.aget_tuple(self._address(space, wanted))
@@ -140,24 +140,26 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         await self._journal.settled()
-        space, parent = _place(config)
+        space, parent = _checkpoint_of(config)
         metadata, values = get_checkpoint_metadata(config, metadata), checkpoint["channel_values"]
-        lasts = parent in self._held[space] or (parent and not isinstance(self._own, InMemorySaver))
+        lasts = parent in self._known[space] or (
+            parent and not isinstance(self._own, InMemorySaver)
+        )
         unchanged = [name for name in values if lasts and name not in new_versions]
         changed = {name: value for name, value in values.items() if name not in unchanged}
         lean = {**checkpoint, "channel_values": changed}
         self._note("checkpoint", (space, parent, lean, metadata, unchanged))
-        self._held[space][checkpoint["id"]] = _Held(checkpoint, metadata, parent)
+        self._known[space][checkpoint["id"]] = _Known(checkpoint, metadata, parent)
         return self._address(space, checkpoint["id"])
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        space, checkpoint_id = _place(config)
+        space, checkpoint_id = _checkpoint_of(config)
         channels = {channel for channel, _ in writes}
         if ERROR in channels or channels == {RESUME}:
             return
-        self._hold(*(entry := (space, checkpoint_id, task_id, task_path, list(writes))))
+        self._remember(*(entry := (space, checkpoint_id, task_id, task_path, list(writes))))
         if INTERRUPT in channels:
             self._interrupts.append(entry)
         elif task_path.endswith(START):
@@ -194,17 +196,19 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             except TypeError as error:
                 self._unstorable = error
 
-    def _hold(self, space: str, at: str | None, task_id: str, path: str, writes: Writes) -> None:
-        if held := self._held[space].get(at or ""):
+    def _remember(
+        self, space: str, at: str | None, task_id: str, path: str, writes: Writes
+    ) -> None:
+        if known := self._known[space].get(at or ""):
             for place, (channel, value) in enumerate(writes):
-                held.writes[task_id, WRITES_IDX_MAP.get(channel, place)] = path, channel, value
+                known.writes[task_id, WRITES_IDX_MAP.get(channel, place)] = path, channel, value
 
     def _address(self, space: str, checkpoint_id: str | None = None) -> RunnableConfig:
         place = {"thread_id": self._generation, "checkpoint_ns": space}
         return {"configurable": place | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
 
 
-def _place(config: RunnableConfig) -> tuple[str, str | None]:
+def _checkpoint_of(config: RunnableConfig) -> tuple[str, str | None]:
     place = config["configurable"]
     return place.get("checkpoint_ns", ""), place.get("checkpoint_id")
 

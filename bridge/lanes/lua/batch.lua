@@ -44,7 +44,7 @@ local function claim(prefix, offer)
     local names = pop(place, math.min(math.ceil(left / #routes), 1000))
     load(names)
     for _, name in ipairs(names) do
-      if apply(verbs.hold, name, string.format("%s%d", prefix, #taken)) then
+      if apply(verbs.lease, name, string.format("%s%d", prefix, #taken)) then
         taken[#taken + 1], running[route] = { name, route }, running[route] + 1
       end
     end

@@ -17,9 +17,9 @@ local function held_by(lane, token)
   return lane.holder and lane.token == token
 end
 
-local function place_of(lane, token)
-  for place, door in ipairs(lane.doors) do
-    if door.token == token then return place end
+local function position_of(lane, token)
+  for position, door in ipairs(lane.doors) do
+    if door.token == token then return position end
   end
 end
 
@@ -35,8 +35,8 @@ end
 
 local function expire(lane)
   if lane.holder and lane.held_until <= now then lapse(lane) end
-  for place = #lane.doors, 1, -1 do
-    if lane.doors[place].expires_at <= now then table.remove(lane.doors, place) end
+  for position = #lane.doors, 1, -1 do
+    if lane.doors[position].expires_at <= now then table.remove(lane.doors, position) end
   end
 end
 
@@ -54,7 +54,7 @@ function verbs.revive(lane, _, _, route)
 end
 
 -- For a lane just popped from its queue, which a door may have taken since it was listed.
-function verbs.hold(lane, token)
+function verbs.lease(lane, token)
   lane.listed = false
   if not claimable(lane) then return false end
   shift(lane, -1)
@@ -80,23 +80,23 @@ function verbs.release(lane, token, more, route)
     if lane.holder == "turn" then lane.intake_until = lane.turns > 0 and now + lease or 0 end
     lane.holder = false
   else
-    local place = place_of(lane, token)
-    if place then table.remove(lane.doors, place) end
+    local position = position_of(lane, token)
+    if position then table.remove(lane.doors, position) end
   end
 end
 
 function verbs.enter(lane, token, room)
   if verbs.renew(lane, token) then return "held" end
-  local place = place_of(lane, token)
-  local door = place and lane.doors[place] or { token = token, turns_ahead = lane.turns }
-  local first = #lane.doors == 0 or place == 1
+  local position = position_of(lane, token)
+  local door = position and lane.doors[position] or { token = token, turns_ahead = lane.turns }
+  local first = #lane.doors == 0 or position == 1
   if first and not lane.holder and (door.turns_ahead == 0 or lane.intake_until <= now) then
     table.remove(lane.doors, 1)
     lane.holder, lane.token = "door", token
     extend(lane)
     return "held"
   end
-  if not place then
+  if not position then
     if #lane.doors >= room then return "full" end
     table.insert(lane.doors, door)
   end
