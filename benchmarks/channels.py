@@ -23,7 +23,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from tests.support import cases
+from tests.support import cases, teams_cases
 from tests.support.scripting import eventually
 from tests.support.servers import free_port, listening, wait_until
 
@@ -32,6 +32,7 @@ TEXT = "Has my order left the warehouse, and when will it arrive?"
 CHANNELS = {
     "Telegram": (cases.TelegramWebhook, lambda n: 5_550_000 + n),
     "Slack": (cases.SlackEvents, lambda n: f"U{n:08}"),
+    "Teams": (teams_cases.Direct, lambda n: f"7e57ab1e-0000-4000-8000-{n:012}"),
     "WhatsApp": (cases.WhatsApp, lambda n: f"+1415555{n:04}"),
     "Messenger": (cases.FacebookMessenger, lambda n: f"684321987055{n:04}"),
     "Instagram": (cases.Instagram, lambda n: f"684321987055{n:04}"),

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from bridge.delivery.outbox import outgoing_file
 from bridge.delivery.sender import FILE_PURPOSE
+from bridge.gateway import Gateway
 from bridge.values.errors import NotFoundError
 from bridge.values.messages import File
 
@@ -33,12 +34,15 @@ def file_response(file: File) -> Response:
     )
 
 
+async def linked_file(gateway: Gateway, token: str) -> File | None:
+    sealer = gateway.sealer
+    part_id = sealer.ready and sealer.unseal(FILE_PURPOSE, token, max_age_s=_LINK_LASTS_S)
+    return await gateway.store.query(outgoing_file, int(part_id)) if part_id else None
+
+
 @doors("GET", "/files/{token}")
 async def get_outgoing_file(call: Call, token: str) -> Response:
     """Fetch a file by the signed link that its provider was given."""
-    part_id = call.gateway.sealer.ready and call.gateway.sealer.unseal(
-        FILE_PURPOSE, token, max_age_s=_LINK_LASTS_S
-    )
-    if not part_id or not (file := await call.gateway.store.query(outgoing_file, int(part_id))):
+    if not (file := await linked_file(call.gateway, token)):
         raise NotFoundError("there is no such file")
     return file_response(file)

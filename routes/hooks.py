@@ -3,12 +3,13 @@
 import structlog
 from starlette.types import Receive, Scope, Send
 
-from bridge.channels.base import Received, Webhook
+from bridge.channels.base import Pickup, Received, Webhook
 from bridge.gateway import Gateway
 from bridge.values.errors import NotFoundError
 from bridge.values.failures import describe
 
 from .bodies import read_body
+from .files import linked_file
 from .problems import problem_response
 
 log = structlog.get_logger()
@@ -31,12 +32,23 @@ async def serve_hook(gateway: Gateway, scope: Scope, receive: Receive, send: Sen
         ]
     await send({"type": "http.response.start", "status": ack.status, "headers": headers})
     await send({"type": "http.response.body", "body": ack.body})
+    if received.pickup:
+        await _hand_over(gateway, scope["path"].removeprefix(PREFIX), received.pickup)
     if received.afterwards:
         try:
             await received.afterwards()
         except Exception as error:
             log.info("webhook.courtesy_failed", error=describe(error))
     return None
+
+
+async def _hand_over(gateway: Gateway, name: str, pickup: Pickup) -> None:
+    """If it is cut short, the offer stands and the participant can ask again."""
+    try:
+        report = await pickup.hand_over(await linked_file(gateway, pickup.link))
+        await gateway.intake.receive(await gateway.routing.get(name), [report], redelivers=False)
+    except Exception as error:
+        log.warning("webhook.pickup_failed", error=describe(error))
 
 
 async def _take(gateway: Gateway, scope: Scope, receive: Receive) -> Received:

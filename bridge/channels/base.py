@@ -14,7 +14,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr
 from bridge.values.errors import BridgeError
 from bridge.values.forms import ShownForm
 from bridge.values.frozen import frozen
-from bridge.values.messages import Attachment, Event, File, Inbound, Part, Reply, Sender, Target
+from bridge.values.messages import (
+    Attachment,
+    DeliveryReport,
+    Event,
+    File,
+    Inbound,
+    Part,
+    Reply,
+    Sender,
+    Target,
+)
 from bridge.values.templates import NamedTemplate
 from bridge.values.waits import safe_wait_s
 
@@ -181,11 +191,22 @@ class Ack:
 
 
 @frozen()
+class Pickup:
+    """A participant has asked for a file that a part offered them."""
+
+    link: str
+    """What follows the last slash of that part's `Outgoing.file_url`."""
+    hand_over: Callable[[File | None], Awaitable[DeliveryReport]]
+    """Called once the request is acknowledged: with None if the link is wrong or has expired."""
+
+
+@frozen()
 class Received:
     events: Sequence[Event] = ()
     ack: Ack = field(default=Ack())
     afterwards: Callable[[], Awaitable[object]] | None = None
     """A courtesy call, made once the events are stored and acknowledged. It may fail."""
+    pickup: Pickup | None = None
 
 
 @runtime_checkable
@@ -306,6 +327,11 @@ class EditsMessages(Protocol):
 class Unreported(Protocol):
     unreported: bool
     """`send` returns ids, but no `DeliveryReport` will follow: a part that is sent is done."""
+
+
+class Reported(str):
+    """An id that an `Unreported` channel's `send` returns, for a part that will get a report after
+    all. The outbox keeps its file until then."""
 
 
 @runtime_checkable

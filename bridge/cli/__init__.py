@@ -20,7 +20,14 @@ from bridge.cli.failures import Failure
 from bridge.values.errors import BridgeError, ConfigError
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Run": [starter.init, starter.dev, starter.serve, starter.web, starter.worker],
+    "Run": [
+        starter.init,
+        starter.teams_app,
+        starter.dev,
+        starter.serve,
+        starter.web,
+        starter.worker,
+    ],
     "Operate (clients of the doors, at BRIDGE_URL with BRIDGE_ADMIN_KEY)": [
         chat.chat,
         status.status,

@@ -5,10 +5,11 @@ import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from string import Template
 
 import click
 
-from bridge.cli.failures import Failure
+from bridge.cli.failures import Exit, Failure
 
 _AGENT = '''import bridge
 
@@ -49,6 +50,11 @@ _CHANNELS: dict[str, dict[str, str]] = {
         "verify_token": "MESSENGER_VERIFY_TOKEN",
     },
     "slack": {"token": "SLACK_TOKEN", "app_token": "SLACK_APP_TOKEN"},
+    "teams": {
+        "app_id": "TEAMS_APP_ID",
+        "tenant_id": "TEAMS_TENANT_ID",
+        "client_secret": "TEAMS_CLIENT_SECRET",
+    },
     "telegram": {"token": "TELEGRAM_TOKEN"},
     "twilio": {
         "account_sid": "TWILIO_ACCOUNT_SID",
@@ -63,8 +69,9 @@ _CHANNELS: dict[str, dict[str, str]] = {
     },
 }
 _OUR_OWN = {"web", "api"}
-_NEED_A_PUBLIC_URL = {"instagram", "messenger", "twilio", "whatsapp"}
+_NEED_A_PUBLIC_URL = {"instagram", "messenger", "teams", "twilio", "whatsapp"}
 _MANIFEST = "slack-manifest.json"
+_TEAMS_MANIFEST, _TEAMS_PACKAGE = "teams-manifest.json", "teams-app.zip"
 # A project may have these already, and can add to them by hand.
 _OPTIONAL = (".env", ".gitignore")
 
@@ -86,7 +93,9 @@ _port = click.option(
     help="May be repeated. There is always an api route as well.",
 )
 @click.option("--model", help="Answer with a model (PROVIDER:NAME), in place of a function.")
-@click.option("--name", default="Assistant", show_default=True, help="The Slack app's name.")
+@click.option(
+    "--name", default="Assistant", show_default=True, help="The Slack or Teams app's name."
+)
 def init(folder: Path, channels: Sequence[str], model: str | None, name: str) -> None:
     """Write a route file and an agent to start from."""
     kinds = list(dict.fromkeys([*channels, "api"]))
@@ -101,6 +110,11 @@ def init(folder: Path, channels: Sequence[str], model: str | None, name: str) ->
         from bridge.channels.slack import manifest
 
         files[_MANIFEST] = json.dumps(manifest(name, None), indent=2) + "\n"
+    if "teams" in kinds:
+        from bridge.channels.teams import package
+
+        described = package.manifest(name, "${TEAMS_APP_ID}", "${BRIDGE_PUBLIC_URL}")
+        files[_TEAMS_MANIFEST] = json.dumps(described, indent=2) + "\n"
     _write_new(folder, files)
     click.echo("\nNext:")
     for step in _next_steps(folder, kinds, variables, model):
@@ -142,14 +156,44 @@ def _next_steps(
         steps += ["pip install 'threadbridge[model]'", f"Put {provider}_API_KEY in .env."]
     if "slack" in kinds:
         steps.append(f"Make an app from {_MANIFEST} at https://api.slack.com/apps, and install it.")
+    if "teams" in kinds:
+        steps.append("Make an Azure Bot with the Teams channel, and /hooks/teams as its endpoint.")
     if variables:
         steps += ["Fill in .env.", "threadbridge doctor"]
+    if "teams" in kinds:
+        steps += ["threadbridge teams-app", f"Upload {_TEAMS_PACKAGE} in Teams, under Apps."]
     steps.append("threadbridge dev")
     if set(kinds) - _OUR_OWN:
         steps.append("Write to the bot, and let yourself in: threadbridge senders approve CODE")
     browser = "Open http://127.0.0.1:8000/chat/web, or run" if "web" in kinds else "Run"
     steps.append(f"{browser} `threadbridge chat` in another terminal.")
     return steps if model else [*steps, "The agent is the function in my_bot.py: make it yours."]
+
+
+@click.command("teams-app")
+@click.option("--app-id", envvar="TEAMS_APP_ID", required=True, show_envvar=True)
+@click.option("--site", envvar="BRIDGE_PUBLIC_URL", required=True, show_envvar=True)
+@click.option("--name", default="Assistant", help=f"If there is no {_TEAMS_MANIFEST}.")
+def teams_app(app_id: str, site: str, name: str) -> None:
+    """Write the app package to upload to Microsoft Teams."""
+    from bridge.channels.teams import guid, package
+
+    try:
+        app_id = guid(app_id)
+    except ValueError as error:
+        raise Failure(f"the app's id {error}", Exit.BAD_INPUT) from None
+    if not re.fullmatch(r'(?i)https://[^\s"\\]+', site := site.strip()):
+        raise Failure("the site must be an https:// address", Exit.BAD_INPUT)
+    described = package.manifest(name, app_id, site)
+    if (own := Path(_TEAMS_MANIFEST)).exists():
+        # It holds $schema too, which is no variable.
+        filled = {"TEAMS_APP_ID": app_id, "BRIDGE_PUBLIC_URL": site}
+        try:
+            described = json.loads(Template(own.read_text("utf-8-sig")).safe_substitute(filled))
+        except ValueError as error:
+            raise Failure(f"{own}: {error}", Exit.BAD_INPUT) from None
+    Path(_TEAMS_PACKAGE).write_bytes(package.zipped(json.dumps(described, indent=2)))
+    click.echo(f"Wrote {_TEAMS_PACKAGE}")
 
 
 @click.command()

@@ -16,6 +16,7 @@ from bridge.channels.base import (
     EditsMessages,
     Outgoing,
     Refused,
+    Reported,
     SentInPart,
     ServerFault,
     Unavailable,
@@ -203,7 +204,7 @@ class Delivery:
         finally:
             deadlines.cancel(deadline)
             TIMED.reset(timed)
-        if not route.unreported:
+        if not route.unreported or isinstance(provider_id, Reported):
             return Outcome(claim, "sent", provider_id=provider_id)
         wanted = claim.record_id and route.config.reactions != "off"
         return Outcome(claim, "sent", named=provider_id if wanted else None)

@@ -187,7 +187,7 @@ def _filled(quote: Quote, origin: _Origin) -> Quote:
     own = origin.quote
     return replace(
         quote,
-        text=quote.text or own.text,
+        text=(own.text if quote.abridged else None) or quote.text or own.text,
         name=quote.name or own.name,
         ours=quote.ours or own.ours,
         author=quote.author or own.author,

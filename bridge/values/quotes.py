@@ -35,6 +35,8 @@ class Quote:
     of_thread: bool = False
     """Whether it is a thread's talk, which the sender did not point to. Then it is left out if
     the agent has had it before."""
+    abridged: bool = False
+    """Whether `text` may be only its start. Then our own copy is shown, where we have one."""
 
     def as_json(self) -> dict[str, Any]:
         """As agents, records and the history show it."""

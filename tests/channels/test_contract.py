@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.testing import contract
-from tests.support import cases, context_cases
+from tests.support import cases, context_cases, teams_cases
 from tests.support.context_cases import EmailCase, MatrixCase
 
 pytestmark = pytest.mark.usefixtures("short_backoff")
@@ -21,6 +21,8 @@ FAKED = [
     cases.TwilioSms,
     context_cases.TwilioWhatsApp,
     context_cases.Discord,
+    teams_cases.Direct,
+    teams_cases.InChannel,
 ]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import bridge.testing
 from bridge.config.routes import parse_kind
-from tests.support import cases
+from tests.support import cases, teams_cases
 from tests.support.served_cases import EmailCase, MatrixCase
 
 PAGES = Path(__file__).parents[2] / "docs/channels"
@@ -46,6 +46,7 @@ async def follow_the_page(case):
         cases.Instagram,
         cases.TwilioSms,
         cases.Discord,
+        teams_cases.Direct,
     ],
 )
 async def test_a_page_against_a_fake(case):

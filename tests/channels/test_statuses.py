@@ -13,7 +13,7 @@ from bridge.channels.api import CallbackChannel
 from bridge.channels.base import Deferred, UnknownOutcome
 from bridge.values.waits import LONGEST_WAIT_S
 from tests.gateway.driving import deferred, deliveries
-from tests.support import cases
+from tests.support import cases, teams_cases
 
 pytestmark = pytest.mark.usefixtures("short_backoff")
 
@@ -25,6 +25,7 @@ KINDS = [
     cases.FacebookMessenger,
     cases.TwilioSms,
     cases.Discord,
+    teams_cases.Direct,
 ]
 
 

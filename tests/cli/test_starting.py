@@ -1,8 +1,10 @@
 """`init` and `doctor`."""
 
 import json
+import zipfile
 
 import pytest
+from PIL import Image
 from redis.asyncio import Redis
 
 from bridge import Retry
@@ -31,6 +33,9 @@ CREDENTIALS = {
     "MESSENGER_VERIFY_TOKEN": "verify",
     "SLACK_APP_TOKEN": "xapp-1",
     "SLACK_TOKEN": "xoxb-1",
+    "TEAMS_APP_ID": "0a1b2c3d-0000-4000-8000-00000000b07a",
+    "TEAMS_CLIENT_SECRET": "a~b",
+    "TEAMS_TENANT_ID": "0a1b2c3d-0000-4000-8000-0000000000c0",
     "TELEGRAM_TOKEN": "123:abc",
     "TWILIO_ACCOUNT_SID": "AC" + "0" * 32,
     "TWILIO_AUTH_TOKEN": "0" * 32,
@@ -41,7 +46,7 @@ CREDENTIALS = {
     "WHATSAPP_VERIFY_TOKEN": "verify",
 }
 PROVIDERS = ["discord", "email", "matrix", "slack", "telegram", "twilio", "whatsapp"]
-PROVIDERS += ["instagram", "messenger"]
+PROVIDERS += ["instagram", "messenger", "teams"]
 
 
 async def findings(run, code, **env):
@@ -76,6 +81,28 @@ async def test_init_writes_a_valid_table_for_every_channel(run, monkeypatch):
     assert set(blanks) == {*CREDENTIALS, "BRIDGE_PUBLIC_URL"}
     assert (folder / ".env").stat().st_mode & 0o077 == 0
     assert json.loads((folder / "slack-manifest.json").read_text()) == manifest("Desk", None)
+
+
+async def test_the_teams_package_has_the_manifest_as_it_was_edited(run):
+    await run("init", "--channel", "teams", "--name", "Desk")
+    path, app = run.folder / "teams-manifest.json", CREDENTIALS["TEAMS_APP_ID"]
+    path.write_text(path.read_text().replace("Chat with", "Ask"), "utf-8-sig", newline="\r\n")
+    site = "--site=https://bridge.example"
+    assert "Azure" in (await run("teams-app", site, "--app-id=desk", code=2)).err
+
+    await run("teams-app", site, f"--app-id={app.upper()} ")
+
+    with zipfile.ZipFile(run.folder / "teams-app.zip") as package:
+        described = json.loads(package.read("manifest.json"))
+        assert (described["bots"][0]["botId"], described["description"]["short"]) == (
+            app,
+            "Ask Desk",
+        )
+        assert "${" not in json.dumps(described)
+        sizes = [
+            Image.open(package.open(name)).convert().size for name in described["icons"].values()
+        ]
+    assert sizes == [(192, 192), (32, 32)]
 
 
 async def test_init_can_name_a_model(run):

@@ -1,0 +1,113 @@
+"""The Bot Connector: our token, the way to a conversation, and what its answers mean."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import SecretStr
+from pydantic_core import to_json
+from yarl import URL
+
+from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.http import Response
+from bridge.channels.network import Network
+from bridge.channels.oauth import AccessToken
+from bridge.channels.teams import addresses
+from bridge.channels.teams.activities import within
+from bridge.values.json_text import json_object
+from bridge.values.messages import Target
+
+_SCOPE = "https://api.botframework.com/.default"
+_CONCURRENT_WRITE = 412
+_ADVICE = {
+    "BotDisabledByAdmin": "allow the app in the Teams admin center",
+    "BotNotInConversationRoster": "add the app to the team or the chat",
+    "ConversationBlockedByUser": "the person has blocked the app",
+    "MessageWritesBlocked": "the person has blocked or removed the app",
+    "ConversationNotFound": "there is no such conversation, or the app is not in it",
+    "ForbiddenOperationException": "the app is not installed for this person",
+}
+
+
+class Connector:
+    def __init__(
+        self,
+        network: Network,
+        *,
+        service_url: str,
+        token_url: str,
+        app_id: str,
+        tenant_id: str,
+        secret: SecretStr,
+    ) -> None:
+        self._network, self._tenant_id = network, tenant_id
+        self.service_url = service_url.rstrip("/")
+        self._bot = {"id": f"28:{app_id}"}
+        grant = {
+            "grant_type": "client_credentials",
+            "client_id": app_id,
+            "client_secret": secret.get_secret_value(),
+            "scope": _SCOPE,
+        }
+        self.token = AccessToken(network, token_url, lambda: grant)
+
+    async def post(self, target: Target, activity: Mapping[str, Any]) -> str:
+        """Returns the new message's id, if it has one."""
+        return str((await self.call("POST", target, activity=activity)).get("id") or "")
+
+    async def call(
+        self, method: str, target: Target, *path: str, activity: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """A call on the conversation's activities, or on the `path` below them."""
+        conversation = target.details.get("conversation") or await self._find(target)
+        body = activity and {**activity, "from": self._bot, "conversation": {"id": conversation}}
+        steps = (quote(step, safe="") for step in (conversation, "activities", *path))
+        return await self._call(method, f"{self._conversations(target)}/{'/'.join(steps)}", body)
+
+    async def _find(self, target: Target) -> str:
+        if addresses.is_group(target):
+            return addresses.IN_THREAD.join(filter(None, addresses.chat_and_thread(target)))
+        # Teams gives the chat that the person already has with us.
+        wanted = {
+            "bot": self._bot,
+            "members": [{"id": target.address}],
+            "tenantId": self._tenant_id,
+            "channelData": {"tenant": {"id": self._tenant_id}},
+        }
+        try:
+            found = await self._call("POST", self._conversations(target), wanted)
+        except UnknownOutcome as error:
+            raise Deferred(str(error)) from None
+        if not found.get("id"):
+            raise Refused("Teams opened no chat; check service_url")
+        return str(found["id"])
+
+    def _conversations(self, target: Target) -> str:
+        return f"{target.details.get('service') or self.service_url}/v3/conversations"
+
+    async def _call(self, method: str, url: str, body: object) -> dict[str, Any]:
+        data = to_json(body) if body else None
+        for _ in range(2):
+            token = await self.token.get()
+            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+            got = await self._network.call(
+                method, URL(url, encoded=True), data=data, headers=headers
+            )
+            if got.status != 401:
+                break
+            self.token.forget(token)
+        answer = json_object(got.body) if got.body else None
+        if got.status // 100 != 2:
+            raise _error(got, within(answer, "error", "code"))
+        return answer or {}
+
+
+def _error(got: Response, code: object) -> ChannelError:
+    code = code if isinstance(code, str) and re.fullmatch(r"[A-Za-z]{1,64}", code) else ""
+    message = f"Teams answered {got.status} {code}".rstrip()
+    if got.status == 401:
+        return BadCredentials(f"{message}: check that app_id and multi_tenant are the Azure Bot's")
+    advised = f"{message}: {_ADVICE[code]}" if code in _ADVICE else message
+    refusal = (BadCredentials if code == "BotDisabledByAdmin" else Refused)(advised)
+    return got.failure(message, refusal=refusal, passing=got.status == _CONCURRENT_WRITE)
