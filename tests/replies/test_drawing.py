@@ -64,7 +64,7 @@ def test_mail_has_html_cards_in_which_text_stays_text():
     card = mug('<b>"', Button("<i>"), Button("Go", url='https://a.example/"><b>'))
     [part] = draw(table | {"authserv_id": "mx"}, Reply("**Hi** <u>", cards=[card]))
     html = part.extra["html"]
-    assert '<img src="https://shop.example/mug.png" alt="&lt;b&gt;&quot;"' in html
+    assert '<img src="https://shop.example/mug.png" alt=""' in html
     assert "<strong>1.</strong> &lt;i&gt;" in html
     assert not any(tag in html for tag in ("<b>", "<i>", "<u>"))
     assert ("1. <i>" in part.text, len(part.listed)) == (True, 1)

@@ -25,7 +25,11 @@ _DOMAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _TOKEN = re.compile(r"/([0-9a-f]{16})$")
 
 _HOUR_S = 3600
-_OURS = re.compile(r"<threadbridge\.([0-9a-f]{16}|0)\.(\d{1,12})\.(\d{1,9})\.\w+@", re.ASCII)
+_PRINT = re.compile(r"\.([0-9a-f]{1,6})-([0-9a-f]{1,4})")
+_OURS = re.compile(
+    rf"<threadbridge\.([0-9a-f]{{16}}|0)\.(\d{{1,12}})\.(\d{{1,9}})\.\w+((?:{_PRINT.pattern}){{,2}})@",
+    re.ASCII,
+)
 
 
 class Mailbox(NamedTuple):
@@ -34,19 +38,31 @@ class Mailbox(NamedTuple):
     """What to send to: a server may tell Sam from sam."""
 
 
+class Print(NamedTuple):
+    """Enough to know a text again, and too little to tell what it said."""
+
+    size: int
+    check: int
+
+
 class Stamp(NamedTuple):
     token: str
     """The conversation's. It is empty for the thread of a bare mailbox."""
     since: int = 0
     replies: int = 0
     """How many the conversation has had in the hour from `since`, this one included."""
+    prints: tuple[Print, ...] = ()
+    """Of the mail's own text."""
 
     @classmethod
     def read(cls, message_id: str) -> Self | None:
-        found = _OURS.match(message_id)
-        return found and cls("" if found[1] == "0" else found[1], int(found[2]), int(found[3]))
+        if not (found := _OURS.match(message_id)):
+            return None
+        prints = (Print(int(size, 16), int(check, 16)) for size, check in _PRINT.findall(found[4]))
+        return cls("" if found[1] == "0" else found[1], int(found[2]), int(found[3]), (*prints,))
 
     def write(self, key: str, domain: str) -> str:
+        key += "".join(f".{size:x}-{check:x}" for size, check in self.prints)
         return f"<threadbridge.{self.token or 0}.{self.since}.{self.replies}.{key}@{domain}>"
 
     def following(self, arrived_at: int) -> "Stamp":

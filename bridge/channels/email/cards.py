@@ -32,7 +32,7 @@ def _card(card: Card) -> str:
     title = escape(card.title)
     pieces = [f'<h3 style="margin:0 0 8px">{title}</h3>']
     if card.image_url:
-        pieces.append(f'<img src="{escape(card.image_url)}" alt="{title}" style="max-width:100%">')
+        pieces.append(f'<img src="{escape(card.image_url)}" alt="" style="max-width:100%">')
     if card.text:
         pieces.append(f"<div>{_to_html(card.text)}</div>")
     if card.fields:

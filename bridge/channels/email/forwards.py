@@ -1,10 +1,8 @@
 """Telling what a mail forwards from what its sender wrote above that."""
 
 import re
-from collections.abc import Sequence
 
-from bridge.channels.email.bodies import copy_start, drop_attribution
-from bridge.values.messages import Attachment
+from bridge.channels.email.copies import copy_start, drop_attribution
 from bridge.values.quotes import forward
 
 SUBJECT = re.compile(r"(?i)\[?(?:fwd?|wg|tr|rv|enc|doorst|转发|転送) ?[:：]")
@@ -19,7 +17,7 @@ _MARKER = re.compile(
 )
 
 
-def marked(text: str, files: Sequence[Attachment], *, said_to_be: bool) -> str | None:
+def marked(text: str, *, said_to_be: bool) -> str | None:
     """The text with its forward marked, or None if it has none.
 
     Where the headers say that it is a forward and nothing shows where that begins, all of it is.
@@ -30,8 +28,6 @@ def marked(text: str, files: Sequence[Attachment], *, said_to_be: bool) -> str |
         bare = line.lstrip("> ") if said_to_be else line
         if len(line) < _LONGEST_MARKER and _MARKER.fullmatch(bare):
             return _joined(lines[:number], lines[number + 1 :])
-    if any(each.media_type == "message/rfc822" for each in files):
-        return _joined(lines, [])
     if not said_to_be:
         return None
     quoted = next((n for n, line in enumerate(lines) if line.startswith(">")), len(lines))

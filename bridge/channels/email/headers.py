@@ -1,15 +1,19 @@
 """A mail's headers, as they were written."""
 
+import binascii
+import itertools
 import re
-from contextlib import suppress
 from email.parser import BytesHeaderParser
-from email.policy import default
+
+from bridge.channels.email.charsets import decode, valid
 
 MAX_HEADER_BYTES = 256 * 1024
 
 _END = re.compile(rb"\n\r?\n")
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
-_SHOWN_CHARS = 2000
+_SHOWN_CHARS = 4000
+_WORD = re.compile(r"=\?([\w.:-]+)(?:\*[\w-]*)?\?([bq])\?([ ->@-~]*)\?=", re.ASCII | re.I)
+_WORDS = re.compile(rf"{_WORD.pattern}(?:\s*{_WORD.pattern})*", _WORD.flags)
 
 
 class Headers:
@@ -42,17 +46,25 @@ class Headers:
 
 def decoded(value: str) -> str:
     """A subject or a name, as its reader would see it."""
-    with suppress(UnicodeError):
-        value = str(default.header_factory("subject", value[:_SHOWN_CHARS]))
-    return one_line(valid(value[:_SHOWN_CHARS]))
+    return one_line(_WORDS.sub(_decoded_words, valid(value[:_SHOWN_CHARS])))
 
 
-def valid(text: str) -> str:
-    """The parser hands on bytes outside ASCII as surrogates."""
+def _decoded_words(run: re.Match[str]) -> str:
+    # A character's bytes may be split between two words.
+    alike = itertools.groupby(_WORD.findall(run[0]), lambda word: word[0].lower())
     try:
-        return text.encode(errors="surrogateescape").decode(errors="replace")
-    except UnicodeEncodeError:
-        return text.encode(errors="replace").decode()
+        return "".join(
+            decode(b"".join(_unpacked(*word[1:]) for word in words), label)
+            for label, words in alike
+        )
+    except binascii.Error:
+        return run[0]
+
+
+def _unpacked(encoding: str, text: str) -> bytes:
+    if encoding in "qQ":
+        return binascii.a2b_qp(text, header=True)
+    return binascii.a2b_base64(f"{text}==")
 
 
 def one_line(text: str) -> str:

@@ -1,18 +1,17 @@
 """Reading a mail, and whether it may be answered: it is from a person, who is who it says."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from email.message import EmailMessage
 
 import structlog
 
-from bridge.channels.email import addresses, bodies, forwards
+from bridge.channels.email import addresses, bodies, copies, forwards, mime
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import Headers, decoded
+from bridge.channels.email.signatures import above_marker
 from bridge.values.languages import language_tag
 from bridge.values.messages import (
-    Attachment,
     DeliveryReport,
     Event,
     Inbound,
@@ -31,6 +30,7 @@ MALFORMED = "I could not read your message. Please send it again as plain text."
 TOO_MANY = "This conversation has had many replies in a short time. Please write again in an hour."
 
 _REFERENCES_KEPT = 20
+_COPIES_SOUGHT = 5
 _SUBJECT_CHARS = 300
 _SEALED = {"multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"}
 _RETURNED_ID = re.compile(rb"(?im)^message-id:\s{0,9}(<threadbridge\.[!-;=?-~]{1,400}>)")
@@ -107,10 +107,10 @@ class Reader:
         if not mail.whole:
             return unreadable(TOO_LARGE)
         try:
-            message = bodies.parse(mail.raw)
-            if _is_sealed(message):
+            message = mime.Part(mail.raw)
+            if message.media_type in _SEALED:
                 return unreadable(ENCRYPTED)
-            text, attachments = bodies.contents(message)
+            body = bodies.contents(message)
             emoji = bodies.reaction(message) if threading.parent else None
         except Exception as error:
             # The standard library's parser raises errors of many kinds on broken MIME.
@@ -119,15 +119,15 @@ class Reader:
         if emoji:
             to = threading.parent
             return Reaction(id=threading.id, target=target, sender=sender, to=to, added=(emoji,))
-        text, forwarded = self._said(text, threading, attachments)
-        if not text and not attachments:
+        text, forwarded = self._said(body, threading)
+        if not text and not body.files:
             return None
         return Inbound(
             id=addresses.digest(threading.id, text),
             target=target,
             sender=sender,
             text=text,
-            attachments=attachments,
+            attachments=tuple(body.files),
             aliases=tuple(aliases),
             # The copy under it is cut, and may have what has since been redacted.
             quotes=(Quote(id=threading.parent, ours=True),)
@@ -136,22 +136,24 @@ class Reader:
             forwarded=forwarded,
         )
 
-    def _said(
-        self, text: str, threading: "_Threading", files: Sequence[Attachment]
-    ) -> tuple[str, bool]:
+    def _said(self, body: bodies.Body, threading: "_Threading") -> tuple[str, bool]:
         """Also whether it has a forward."""
+        text = body.text
         # Some providers replace our Message-ID, but a quote of ours still names our address.
         answers_us = threading.answers_us or (
             threading.ancestors and f"{self.own}>" in text.lower()
         )
         if is_reply := answers_us and not threading.forwards:
-            text = bodies.without_history(text, self.own) or ("" if files else text)
-        carried = forwards.marked(text, files, said_to_be=threading.forwards)
-        text = carried or text
+            own = copies.without_ours(text, threading.sent, self.own)
+            text = own or ("" if body.files or body.notes or body.mails else text)
+        if text.startswith("/"):
+            text = above_marker(text)
+        carried = forwards.marked(text, said_to_be=threading.forwards and not body.mails)
+        text = bodies.joined(carried or text, body)
         # What is forwarded, or quoted from other people, is news to the agent.
         if threading.subject and not is_reply and not text.startswith("/"):
             text = f"Subject: {threading.subject}\n\n{text}".rstrip()
-        return text, carried is not None
+        return text, bool(carried or body.mails)
 
 
 class _Threading:
@@ -169,7 +171,11 @@ class _Threading:
         # Not the UID, which changes when the mailbox is rebuilt or the mail is delivered twice.
         name = own_id or [str(mail.arrived_at), *headers.all("received"), str(len(mail.raw))]
         self.id = addresses.digest(person, self.subject, headers.first("date"), *name)
-        ours = next(filter(None, map(Stamp.read, reversed(self.ancestors))), None)
+        stamps = list(filter(None, map(Stamp.read, reversed(self.ancestors))))
+        ours = next(iter(stamps), None)
+        # Our mails quote nothing, so an answer to one can copy no other.
+        copied = [parent] if (parent := Stamp.read(self.parent)) else stamps[:_COPIES_SOUGHT]
+        self.sent = [stamp.prints for stamp in copied if stamp.prints]
         self.answers_us = ours is not None
         chain = self.ancestors + own_id
         root = ours or Stamp(addresses.token_of(chain[0] if chain else self.id))
@@ -191,10 +197,6 @@ def _language(headers: Headers) -> str | None:
     """The first of those that the mail says it is written in, or else that its writer reads."""
     named = headers.words("content-language") + headers.words("accept-language")
     return next(filter(None, map(language_tag, named)), None)
-
-
-def _is_sealed(message: EmailMessage) -> bool:
-    return message.get_content_type() in _SEALED
 
 
 def _bounce(raw: bytes) -> DeliveryReport | None:

@@ -21,7 +21,7 @@ from bridge.channels.base import (
     Unavailable,
     UnknownOutcome,
 )
-from bridge.channels.email import addresses
+from bridge.channels.email import addresses, copies
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import one_line
 from bridge.channels.email.servers import Server, unreachable
@@ -70,7 +70,9 @@ class Author:
         person, token = addresses.split(outgoing.target.address)
         recipient = details.get("to", person)
         local, _, domain = self.address.rpartition("@")
-        stamp = Stamp(token, int(details.get("since", 0)), int(details.get("replies", 0)))
+        html = (part.extra or {}).get("html", "")
+        since, replies = int(details.get("since", 0)), int(details.get("replies", 0))
+        stamp = Stamp(token, since, replies, copies.prints_of(part.text, html))
         message_id = stamp.write(outgoing.key, domain)
 
         message = EmailMessage(_POLICY.clone(utf8=not recipient.isascii()))
@@ -86,7 +88,7 @@ class Author:
         # Not "All", which would silence Exchange's bounces too.
         message["X-Auto-Response-Suppress"] = "OOF, AutoReply"
         message.set_content(part.text)
-        if part.extra and (html := part.extra.get("html")):
+        if html:
             message.add_alternative(f"<!DOCTYPE html><html><body>{html}</body></html>", "html")
         if part.file:
             _attach(message, part.file)

@@ -33,7 +33,7 @@ def unsigned(text: str, sender: Sender, earlier: str) -> str:
     """Its first line, if the rest is a signature. `earlier` is a mail of the same sender's."""
     if len(text) > _MOST_CHARS:
         return text
-    first, *rest = [line.strip() for line in text.strip().splitlines()] or [""]
+    first, *rest = [line.strip() for line in above_marker(text).strip().splitlines()] or [""]
     own = set(_WORD.findall(f"{sender.name or ''} {sender.id.partition('@')[0]}".casefold()))
     usual = {line.strip() for line in earlier[-_MOST_CHARS:].splitlines()}
     closed = named = under_name = False
@@ -64,6 +64,12 @@ def unsigned(text: str, sender: Sender, earlier: str) -> str:
         ):
             return text
     return first
+
+
+def above_marker(text: str) -> str:
+    """Without a signature that the mail program has marked, unless there is a postscript in it."""
+    above, _, below = text.partition("\n-- \n")
+    return text if any(map(_POSTSCRIPT.match, below.splitlines())) else above.rstrip()
 
 
 def _is_own_name(line: str, own: set[str]) -> bool:
