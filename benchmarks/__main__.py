@@ -10,6 +10,7 @@ BENCHMARKS = [
     ["streaming"],
     ["team"],
     ["replies"],
+    ["forms"],
     ["schedules"],
     ["webchat"],
     ["agents"],

@@ -1,19 +1,21 @@
 """The doors that the web chat's page calls, with a visitor's token."""
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from typing import Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 from starlette.responses import Response
 
 from bridge.admin.records import Working
 from bridge.gateway import Gateway
 from bridge.values.errors import (
     BridgeError,
+    ConflictError,
     ForbiddenError,
     InvalidRequestError,
     NotFoundError,
@@ -22,7 +24,7 @@ from bridge.values.errors import (
     TooLargeError,
     UnauthorizedError,
 )
-from bridge.values.messages import Event, File, Inbound, Press, Reaction, Target
+from bridge.values.messages import Event, File, Inbound, Press, Reaction, Submission, Target
 from bridge.webchat.appearance import words_in
 from bridge.webchat.bubbles import PAGE_ID
 from bridge.webchat.conversations import Earlier, Update
@@ -34,7 +36,7 @@ from .chat_page import CHAT, find_chat, languages_asked
 from .door import Call, Doors, Input, RowId, row_id
 from .events import EventStream, event
 from .files import file_response
-from .messages import Short, Written
+from .messages import Short, Values, Written
 
 doors = Doors()
 
@@ -59,6 +61,12 @@ class Taken(BaseModel):
 class Pressed(Input):
     id: Short
     value: Short
+
+
+class FilledIn(Input):
+    id: Short
+    token: Short
+    values: Values
 
 
 class Reacted(Input):
@@ -132,6 +140,20 @@ async def press_chat_button(call: Call, body: Pressed) -> None:
     own, target = visitor.message(body.id, ""), _target(visitor, body.id)
     press = Press(id=own.id, target=target, sender=own.sender, value=body.value)
     await _receive(call.gateway, visitor, own, press)
+
+
+@doors("POST", f"{CHAT}/forms", statuses=(204,))
+async def submit_chat_form(call: Call, body: FilledIn) -> None:
+    """Submit a form. One that is closed does nothing."""
+    visitor = await _visitor(call)
+    own, target = visitor.message(body.id, ""), _target(visitor, body.id)
+    filled_in = Submission(
+        id=own.id, target=target, sender=own.sender, token=body.token, values=body.values
+    )
+    counted = replace(own, text=to_json(body.values).decode())
+    with _refused_with_notices(visitor), suppress(ConflictError):
+        await call.gateway.visitors.charge(visitor, counted)
+        await call.gateway.intake.submit_press(visitor.route, filled_in)
 
 
 @doors("POST", f"{CHAT}/reactions", statuses=(204,))

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,8 @@ from .files import file_response
 doors = Doors()
 
 Short = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+Value = bool | int | float | str
+Values = dict[str, Value | list[Value] | None]
 WaitSeconds = Annotated[float, Field(ge=0, le=600)]
 
 _END = "end"
@@ -121,7 +123,7 @@ class Submission(Written):
     text: str = ""
     press: Short | None = None
     """A button's `token`, in place of text and files."""
-    values: dict[str, Any] | None = None
+    values: Values | None = None
     """A form's, by field, in place of text and files. One that is left out keeps any value."""
     question_id: Short | None = None
     """The question whose form that is."""

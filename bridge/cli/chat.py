@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import click
 
-from bridge.cli import cards
+from bridge.cli import cards, forms
 from bridge.cli.doors import at, call, client
 from bridge.cli.failures import Exit, Failure
 from bridge.cli.terminal import Json, block, command_line, line, note, on_terminal
@@ -87,6 +87,7 @@ class _Talk:
         self.failed = False
         self._thread_id: str | None = None
         self._question: Json | None = None
+        self._form: forms.Collecting | None = None
         self._behind: list[Json] = []
         self._buttons: list[Json] = []
         # A turn that resumes has the interim texts of all its runs.
@@ -140,7 +141,17 @@ class _Talk:
             click.echo(self.prompt + ("" if typed.endswith("\n") else typed), nl=False)
 
     def say(self, text: str) -> None:
-        if (paused := self.asked_operator) and not text.startswith("/"):
+        form, self._form = self._form, None
+        if form and self._question and not text.startswith("/"):
+            form.take(text)
+            if not form.done:
+                self._form = form
+                form.ask()
+                return
+            body = {"user": self._user, "question_id": self._question["question"]["id"]}
+            self._question = None
+            record = call("POST", at(self.route, "messages"), body | {"values": form.values})
+        elif (paused := self.asked_operator) and not text.startswith("/"):
             asked = paused["question"]["id"]
             body = {"thread_id": paused["thread_id"], "question_id": asked, "answer": text}
             try:
@@ -242,6 +253,9 @@ class _Talk:
             click.echo(block(question["text"], ""))
             for number, choice in enumerate(question["labels"] or question["choices"], 1):
                 click.echo(f"  {number}. {line(choice)}")
+            if form := forms.whole_form(question):
+                self._form = forms.Collecting(form)
+                self._form.ask()
             self.asked_operator = record if question["to"] == "operator" else None
         elif record["status"] != "answered" and (record["reason"] or not record["reaction"]):
             note(f"({': '.join(filter(None, (record['status'], record['reason'])))})")

@@ -23,6 +23,7 @@ from bridge.cli.doors import (
 )
 from bridge.cli.failures import Exit, Failure
 from bridge.cli.files import files_option, save, uploads
+from bridge.cli.forms import read_values
 from bridge.cli.records import print_record, report_record, say
 from bridge.cli.terminal import (
     Json,
@@ -86,6 +87,26 @@ def press(route: str, user: str, token: str, wait: float, key: str | None) -> No
     body = {"user": user, "press": token, "id": key, "wait_seconds": wait}
     with progress("Waiting for the answer"):
         record = call("POST", at(route, "messages"), body)
+    report_record(record)
+
+
+@messages.command()
+@click.argument("route")
+@click.argument("user")
+@click.argument("question")
+@click.argument("values", nargs=-1, callback=read_values)
+@waits(30, "for the answer", 600)
+@id_option
+@json_option
+def submit(
+    route: str, user: str, question: str, values: Json, wait: float, key: str | None
+) -> None:
+    """Fill in a QUESTION's form as USER, with VALUES such as guests=2."""
+    body = {"user": user, "question_id": question, "values": values, "id": key}
+    with progress("Waiting for the answer"):
+        record = call("POST", at(route, "messages"), body)
+        if asker := record["merged_into"]:
+            record = call("GET", at(route, f"messages/{asker}"), wait_seconds=wait)
     report_record(record)
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from bridge.cli import cards
+from bridge.cli import cards, forms
 from bridge.cli.failures import Exit
 from bridge.cli.terminal import Json, block, line, local_time, print_json, wants_json
 
@@ -59,6 +59,8 @@ def print_record(record: Json) -> None:
         say("agent", text)
         say_cards(early.get(place, {}))
     say("question", record["question"] and question_text(record["question"]))
+    if form := forms.whole_form(record["question"]):
+        say("fields", "\n".join(map(forms.described, form["fields"])))
     if not by_operator or not record["text"]:
         say("operator" if by_operator else "agent", record["answer"])
     say_cards(record)

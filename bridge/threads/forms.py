@@ -25,7 +25,7 @@ _NOTHING = "\N{EN DASH}"
 
 
 def whole_question(form: Form, notices: Notices) -> Question:
-    titles = {each.name: f"{each.title}: " for each in form.fields}
+    titles = {each.name: _heading(each) for each in form.fields}
     faults = [as_written(titles.get(name, "") + why) for name, why in form.errors.items()]
     text = "\n- ".join([notices.form_check, *faults]) if faults else form.text
     return Question(text, form=replace(form, by_field=False, asking=None))
@@ -69,7 +69,7 @@ def as_submitted(form: Form, entries: Mapping[str, Any], notices: Notices) -> st
     for field in (each for each in form.fields if each.name in entries):
         now = _readable(field, entries[field.name], notices)
         if now != _readable(field, form.values.get(field.name), notices):
-            lines.append(f"{field.title}: {now or _NOTHING}")
+            lines.append(_heading(field) + (now or _NOTHING))
     return "\n".join(lines) or _NOTHING
 
 
@@ -92,6 +92,10 @@ def choices_of(field: FormField, notices: Notices) -> tuple[str, ...]:
 def skip_label(field: FormField, notices: Notices) -> str:
     taken = notices.form_skip.casefold() in map(str.casefold, field.labels)
     return _NOTHING if taken else notices.form_skip
+
+
+def _heading(field: FormField) -> str:
+    return f"{field.title} " if field.title.endswith(("?", ":")) else f"{field.title}: "
 
 
 def _prompt(field: FormField, notices: Notices) -> str:

@@ -94,9 +94,11 @@ class Filling:
         else:
             value = self._read(field, as_entered(entry))
         self._check(field, value)
-        if isinstance(value, Decimal):
-            return {"integer": int, "number": float, "decimal": "{:f}".format}[field.kind](value)
-        return value
+        if not isinstance(value, Decimal):
+            return value
+        if field.kind == "decimal":
+            return f"{value:f}"
+        return int(value) if field.kind == "integer" else float(value)
 
     def _skips(self, field: FormField, text: str) -> bool:
         label = skip_label(field, self.notices)

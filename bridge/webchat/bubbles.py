@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from bridge.agents.turn import Question
 from bridge.history import hosted
 from bridge.history.codec import StoredMedia
+from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
 from bridge.threads.envelopes import Envelope
 from bridge.threads.feedback import feedback_on
@@ -17,6 +19,7 @@ from bridge.threads.records import RecordRow
 from bridge.threads.work import Work
 from bridge.values.cards import Button, Card
 from bridge.values.messages import Choice
+from bridge.webchat.forms import PageForm, page_form
 from bridge.webchat.markdown import Node, blocks_of
 
 Author = Literal["visitor", "agent", "operator", "gateway"]
@@ -67,6 +70,7 @@ class Bubble:
     """The id under which the page sent it."""
     files: tuple[Attached, ...] = ()
     choices: tuple[Choice, ...] = ()
+    form: PageForm | None = None
     cards: tuple[ShownCard, ...] = ()
     suggestions: tuple[Option, ...] = ()
     reactions: tuple[str, ...] = ()
@@ -86,7 +90,9 @@ def thumbs_on(tx: Tx, row: RecordRow) -> tuple[str, ...]:
     return tuple(each.emoji for each in given)
 
 
-def bubbles_of(tx: Tx, address: str, row: RecordRow, rows: Mapping[int, RecordRow]) -> list[Bubble]:
+def bubbles_of(
+    tx: Tx, route: Route, address: str, row: RecordRow, rows: Mapping[int, RecordRow]
+) -> list[Bubble]:
     """`rows` are the records that are shown with it, itself among them."""
     work = Work.decode(row.work)
     refs = [row.envelope_ref, row.text_ref, row.answer_ref, work.notice_ref]
@@ -95,13 +101,14 @@ def bubbles_of(tx: Tx, address: str, row: RecordRow, rows: Mapping[int, RecordRo
     envelope = Envelope.decode(values[row.envelope_ref])
     if envelope.target.address != address:
         return []
-    record = _Record(tx, row, rows, work, envelope, values)
+    record = _Record(tx, route, row, rows, work, envelope, values)
     return [*record.opening(), *record.meanwhile(), *record.reply(), *record.afterwards()]
 
 
 @dataclass(slots=True)
 class _Record:
     tx: Tx
+    route: Route
     row: RecordRow
     rows: Mapping[int, RecordRow]
     work: Work
@@ -139,7 +146,8 @@ class _Record:
                 choices = buttons(row.id, row.attempt, question) if question else ()
                 # Its choices are stored after the words that lead in to it, and its text before.
                 rank = self._within(asked.asked_at or bubble.rank[0]), asked.choices_ref
-                yield replace(bubble, rank=rank, choices=choices)
+                form = self._form(question) if question and question.form else None
+                yield replace(bubble, rank=rank, choices=choices, form=form)
 
     def reply(self) -> Iterator[Bubble]:
         row = self.row
@@ -174,6 +182,9 @@ class _Record:
             yield replace(bubble, cards=tuple(cards), suggestions=tuple(suggestions))
         elif bubble.body or bubble.files:
             yield bubble
+
+    def _form(self, question: Question) -> PageForm | None:
+        return page_form(question, self.route.config.notices_in(self.envelope.sender.language))
 
     def _text(self, ref: int | None) -> str:
         return self.values.get(ref, b"").decode()

@@ -189,7 +189,11 @@ class Conversations:
 
     def _earlier(self, tx: Tx, visitor: Visitor, before: int) -> Earlier:
         rows, floor = _page(tx, self._scope(tx, visitor), before)
-        bubbles = [b for row in rows.values() for b in bubbles_of(tx, visitor.address, row, rows)]
+        bubbles = [
+            b
+            for row in rows.values()
+            for b in bubbles_of(tx, visitor.route, visitor.address, row, rows)
+        ]
         return Earlier(sorted(bubbles, key=attrgetter("rank")), floor)
 
     def _look(self, tx: Tx, visitor: Visitor, before: _Seen) -> tuple[_Seen, Update | None]:
@@ -207,7 +211,7 @@ class Conversations:
             if known.get(row.id) == row and before.thumbs[row.id] == seen.thumbs[row.id]:
                 seen.ranks[row.id] = before.ranks[row.id]
                 continue
-            bubbles = bubbles_of(tx, visitor.address, row, rows)
+            bubbles = bubbles_of(tx, visitor.route, visitor.address, row, rows)
             seen.ranks[row.id] = [(bubble.rank, bubble.key) for bubble in bubbles]
             fresh += bubbles
         if (before.erasures, before.thumbs, known) == (seen.erasures, seen.thumbs, rows):

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
+from pydantic import BaseModel
 
 from bridge import Reply
 from bridge.history.storage import Folder
@@ -20,7 +21,14 @@ ERASED, KEPT = "xcanaryx", "xbystanderx"
 IN_A_THREAD = "user name text file filename result state summary question answer scheduled note"
 IN_A_THREAD += " reminder event later interim interimbutton"
 IN_A_THREAD += " card value pressed latervalue laterfile"
+IN_A_THREAD += " formvalue formwrong formtyped"
 BEYOND_IT = "language group groupreminder"
+
+
+class Details(BaseModel):
+    street: str
+    floor: int
+    note: str
 
 
 def work(state, config):
@@ -29,6 +37,8 @@ def work(state, config):
     if "-text." in text:
         card = Reply(f"{owner}-interim.", suggestions=[f"{owner}-interimbutton."])
         config["configurable"]["turn"].say_sync(card)
+    if text.startswith("form"):
+        config["configurable"]["turn"].ask_sync("Your details?", form=Details)
     if text.startswith("ask"):
         return {"messages": [AIMessage(f"Heard {interrupt(f'{owner}-question.')}")]}
     call = {"id": "call", "name": "look_up", "args": {}}
@@ -79,6 +89,13 @@ class Site:
         await office.say(route, user, f"{owner}-text.", name=f"{owner}-name.", files=[file])
         await office.say(route, user, f"ask {owner}")
         await office.say(route, user, f"{owner}-answer.")
+        asking = await office.say(route, user, f"form {owner}")
+        values = {"street": f"{owner}-formvalue.", "floor": f"{owner}-formwrong."}
+        submit = {"question_id": asking["question"]["id"], "values": values}
+        for text in ("", "I will type", "3", f"{owner}-formtyped."):
+            await office.say(route, user, text, **({} if text else submit))
+            filled_in = await office.gateway.records.wait(int(asking["message_id"]), 60)
+        assert filled_in.status == "answered"
         for _ in range(3):
             assert (await office.say(route, user, f"{owner} {'word ' * 60}"))["answer"]
         latest = (await office.ok("GET", f"/api/conversations/{route}/threads"))["items"][0]

@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+from tests.forms.bookings import book
 from tests.processes import traps
 from tests.processes.misbehaviour import MISBEHAVIOUR
 
@@ -26,6 +27,10 @@ async def reply(turn):
         raise RuntimeError(f"{turn.text} in {turn.thread_id}")
     if turn.text == "approve":
         return await turn.ask("Refund?", ["yes", "no"], to="operator")
+    if turn.text == "book":
+        booked = await book(turn)
+        await traps.reach("booked")
+        return booked
     if turn.text == "remind":
         await turn.say("One moment.")
         turn.schedule("ring", after_seconds=0.2)

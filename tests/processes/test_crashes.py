@@ -53,6 +53,20 @@ async def test_an_interim_message_and_a_schedule_outlive_killed_workers_once(any
     assert [len(cluster.runs(text)) for text in ("remind", "ring")] == [2, 2]
 
 
+async def test_a_forms_values_outlive_workers_killed_midway_and_at_its_end(cluster):
+    await cluster.start("web", "worker", "worker", "worker")
+    traps = [cluster.trap("booked", "kill")]
+    for count, text in enumerate(("book", "Sam", "2", "2030-01-31", "skip"), 1):
+        if text == "2":
+            traps.append(cluster.trap("commit", "kill"))
+        await cluster.say(7, text)
+        await cluster.replies(7, count)
+    for trap in traps:
+        await trap.caught()
+    await cluster.settled(7)
+    assert cluster.telegram.texts(7)[1:] == ["Guests", "Day", "Area", "Sam 2 2030-01-31 None"]
+
+
 async def test_a_message_stored_by_a_web_process_that_dies_is_answered_once(cluster):
     await cluster.start("web", "web", "worker")
     cluster.trap("ticket", "kill")

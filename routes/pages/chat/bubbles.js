@@ -2,13 +2,14 @@
 
 import { drawCards, drawChoices, drawSuggestions } from "./cards.js";
 import { drawFiles } from "./files.js";
+import { drawForm } from "./forms.js";
 import { element, label } from "./page.js";
 import { drawReaction, drawThumbs } from "./reactions.js";
 import { draw } from "./tree.js";
 
 // What may stand under a bubble's text, in order. Each is given the bubble as the server sent it,
 // and returns an element or null. An entry is drawn again only when its bubble changes.
-const PARTS = [drawFiles, drawReaction, drawCards, drawChoices, drawSuggestions];
+const PARTS = [drawFiles, drawReaction, drawCards, drawChoices, drawForm, drawSuggestions];
 
 const clock = new Intl.DateTimeFormat(document.documentElement.lang, { timeStyle: "short" });
 
