@@ -213,6 +213,23 @@ async def test_what_is_said_privately_in_a_group_is_answered_privately(teams, ch
     assert (teams.texts(SAM), teams.texts(THREAD)) == (["yes?"], [])
 
 
+async def test_a_route_that_listens_has_a_channel_as_one_thread(teams):
+    async def agent(turn):
+        return f"{turn.text} {[each.content for each in turn.history]}"
+
+    async with running(teams, agent, groups="listen") as case:
+        talk = teams.activity(f"{CHANNEL};messageid=1", "message", text="it is down")
+        await case.deliver(talk, teams.message(THREAD, "why?"))
+        assert await teams.wait_for_texts(THREAD, 1) == ["why? ['it is down']"]
+
+
+async def test_a_group_chat_has_its_own_id_for_an_address(teams, channel, hear):
+    message = await hear(teams.message("19:aB@thread.v2", "hi"))
+    assert (message.target.address, message.group, message.quotes) == ("19:aB@thread.v2", True, ())
+    await deliver(channel, "19:aB@thread.v2", "hello")
+    assert teams.texts("19:aB@thread.v2") == ["hello"]
+
+
 async def test_an_invoke_is_answered_as_teams_expects(teams, receive):
     value = {"action": {"type": "Action.Execute", "data": {"size": "L"}}}
     got = await receive(teams.activity(SAM, "invoke", name="adaptiveCard/action", value=value))

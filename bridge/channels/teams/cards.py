@@ -44,6 +44,8 @@ def draw(piece: Reply) -> Part | None:
         len(buttons) > MAX_BUTTONS * max(len(piece.cards), 1)
         or not all(drawing.fits(each.label, LABEL_CHARS) for each in buttons)
         or any(card.image_url and card.image_url[:6] != "https:" for card in piece.cards)
+        # More than could fit is not parsed just to be turned down.
+        or any(len(card.text or "") > _JSON_CHARS for card in piece.cards)
     ):
         return None
     if len(piece.cards) > 1:
