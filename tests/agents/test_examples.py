@@ -125,6 +125,24 @@ async def test_the_shop_pays_an_approved_refund_once_however_often_it_is_asked_f
     assert books() == [("refund 14", "40 EUR")]
 
 
+@pytest.mark.parametrize("typed", [False, True])
+async def test_the_shop_books_a_return_from_its_form(example, typed):
+    async with example("shop") as chat:
+        assert "not reached you" in (await chat.say("return 15")).answer
+        await chat.say("order 14")
+        await chat.press("Return")
+        if typed:
+            for text in ("ok", "damaged", "99", "2"):
+                assert (await chat.say(text)).status == "paused"
+            booked = await chat.say("skip")
+        else:
+            assert (await chat.submit({"reason": "Damaged", "tins": 99})).status == "paused"
+            booked = await chat.submit({"tins": 2})
+        assert booked.answer == "Please write **return 1** on the parcel."
+    [(_, entry)] = books()
+    assert entry == 'return from 14: {"reason":"Damaged","tins":2,"remarks":null}'
+
+
 def with_options(name, folder, telegram):
     """The example's route file with its commented tables switched on, and a fake's address."""
     text = re.sub(r"(?m)^#(?=\S|$)", "", (EXAMPLES / name / "bridge.toml").read_text())

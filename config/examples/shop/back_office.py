@@ -1,4 +1,4 @@
-"""Stands in for the shop's own systems."""
+"""Stands in for the shop's own systems. Deleting a thread does not reach its books."""
 
 import sqlite3
 from contextlib import closing

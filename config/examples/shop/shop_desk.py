@@ -1,13 +1,21 @@
 """A support desk that needs no model: a button's value and a typed request read the same."""
 
 import re
+from typing import Literal
 
 import back_office
+from pydantic import BaseModel, Field
 
 import bridge
 from bridge import Button, Card, Reply
 
 MENU = Reply("How can I help?", suggestions=["Show teas", "Track an order", "Talk to a person"])
+
+
+class Return(BaseModel):
+    reason: Literal["Damaged", "Wrong tea", "Changed my mind"]
+    tins: int = Field(title="How many tins?", ge=1, le=20)
+    remarks: str | None = Field(None, max_length=500)
 
 
 async def reply(turn: bridge.Turn) -> str | Reply:
@@ -16,7 +24,7 @@ async def reply(turn: bridge.Turn) -> str | Reply:
     if {"person", "human"} & words:
         turn.handoff()
         return "I will fetch a colleague."
-    for word, action in {"refund": refund, "order": track}.items():
+    for word, action in {"refund": refund, "return": take_back, "order": track}.items():
         if word in words:
             return await about_an_order(turn, request, action)
     if teas := [name for name in back_office.TEAS if {name, "tea", "teas"} & words]:
@@ -45,7 +53,7 @@ def number_in(text: str) -> str:
 
 
 async def track(turn: bridge.Turn, number: str, order: dict) -> Reply:
-    buttons = [Button("Refund", value=f"refund {number}")]
+    buttons = [Button(label, value=f"{label} {number}") for label in ("Refund", "Return")]
     fields = {"Status": order["status"], "Total": f"{order['euros']} EUR"}
     return Reply(cards=[Card(f"Order {number}", fields=fields, buttons=buttons)])
 
@@ -57,3 +65,13 @@ async def refund(turn: bridge.Turn, number: str, order: dict) -> str:
     # Keyed by the order and not by the turn, since the button can be pressed again.
     receipt = await turn.once("pay", back_office.enter, f"refund {number}", amount)
     return f"Order {number} is refunded: {amount}, receipt {receipt}."
+
+
+async def take_back(turn: bridge.Turn, number: str, order: dict) -> str:
+    if order["status"] != "delivered":
+        return "That order has not reached you yet."
+    form = await turn.ask(f"What would you like to return from order {number}?", form=Return)
+    entry = f"return from {number}: {form.model_dump_json()}"
+    # An order may have several returns, so this key is the step's own.
+    label = await turn.once("book return", lambda: back_office.enter(turn.idempotency_key, entry))
+    return f"Please write **return {label}** on the parcel."
