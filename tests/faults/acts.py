@@ -1,9 +1,9 @@
-"""Checks of what a turn does beside answering: interim messages, presses, schedules and questions.
+"""Checks of what a turn does beside answering: interim messages, presses, schedules, questions.
 
 That each press and event has one turn, in its place, is checked as it is of any message.
 """
 
-from tests.faults.journal import interim_of, value_of
+from tests.faults.journal import interim_of, typed_into, value_of
 from tests.faults.routes import QUESTION_EVENTS
 
 
@@ -13,6 +13,7 @@ def check_acts(ledger, message, *, may_be_passed):
         _said_first(ledger, message)
     _came_as_itself(ledger, message)
     _fired_where_it_was_made(ledger, message)
+    _was_filled_in(ledger, message)
     _team_was_told(ledger, message)
 
 
@@ -53,6 +54,17 @@ def _fired_where_it_was_made(ledger, message):
         ledger.violate("Once", "never committed", f"{message.token} fired, but its turn had failed")
     elif any(run["generation"] not in made_in for run in runs):
         ledger.violate("Forgotten", "revived", f"{message.token} fired after its delete")
+
+
+def _was_filled_in(ledger, message):
+    if "form" not in message.moods:
+        return
+    word, _, count = typed = typed_into(message.token)
+    given = [run["values"] for run in message.journal["filled"]]
+    if any(values != [word, int(count)] for values in given):
+        ledger.violate("Nothing lost", "changed", f"the form of {message.token} gave {given}")
+    elif message.answers and len(prompts := {*message.replies} - {*message.answers}) != len(typed):
+        ledger.violate("Once", "wrong prompts", sorted(prompts))
 
 
 def _team_was_told(ledger, message):

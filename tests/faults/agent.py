@@ -2,8 +2,8 @@
 
 A message's words say what its turn does: `act` takes steps, `slow` takes its time, `ask` waits for
 a yes (with `operator`, from one), and after the steps `retry` is put back once, `fail` fails and
-`stall` never ends. `say` says something first, `offer` has buttons, and `remind` makes a schedule.
-The words of `_misbehave` come only from faults.
+`stall` never ends. `say` says something first, `offer` has buttons, `remind` makes a schedule, and
+`form` asks for one. The words of `_misbehave` come only from faults.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import threading
 import time
 from pathlib import Path
 
+from pydantic import Field, create_model
 from pydantic_core import to_json
 
 import bridge
@@ -50,6 +51,9 @@ async def reply(turn):
     to = "operator" if "operator" in moods else "sender"
     if "ask" in moods and await turn.ask(f"{token} sure", ["yes", "no"], to) == "yes":
         receipts.append(await turn.once("refund", refund, token))
+    if "form" in moods:
+        filled = await turn.ask(f"{token} form", form=_form(token))
+        note("filled", token, values=[filled.word, filled.count])
     if "retry" in moods and not turn.waited_s:
         raise bridge.Retry
     if "fail" in moods:
@@ -67,6 +71,12 @@ async def reply(turn):
     buttons = [bridge.Button(label, value=value_of(label)) for label in labels]
     text = reply_to(token, receipts, said)
     return bridge.Reply(text, suggestions=buttons) if buttons else text
+
+
+def _form(token):
+    """Each prompt names the message that it belongs to."""
+    word, count = (Field(title=f"{token} {name}") for name in ("word", "count"))
+    return create_model("Form", word=(str, word), count=(int, count))
 
 
 async def _misbehave(token, *words):

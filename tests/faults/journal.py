@@ -53,6 +53,12 @@ def value_of(token):
     return f"value of {token}"
 
 
+def typed_into(token):
+    """What is typed at each of a form's prompts. The second is no number, and is asked for again.
+    The first is in capitals, so that it is not taken for a message of its own."""
+    return [token.upper(), "many", TOKEN.fullmatch(token)[2]]
+
+
 def reply_to(token, receipts, said):
     """It names the run that wrote it, the results that it was given and the messages it saw."""
     seen = [found[2] for text in said for found in TOKEN.finditer(text)]

@@ -67,7 +67,7 @@ class Message:
 
 
 def _comes_first(text):
-    return text.endswith((" sure", " moment")) or text.startswith("Allow ")
+    return text.endswith((" sure", " moment", " word", " count")) or text.startswith("Allow ")
 
 
 @dataclass

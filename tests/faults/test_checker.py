@@ -338,3 +338,25 @@ def test_a_webhook_is_told_once_of_each_end_of_an_operators_question(story, even
         story.tell(*each.split())
     story.answer()
     assert story.broken() == broken
+
+
+@pytest.mark.parametrize(
+    ("prompts", "values", "broken"),
+    [
+        (["word", "count", "again count"], ["VIOLET1X0Z", 0], []),
+        (["word", "count", "again count"], ["many", 0], [CHANGED]),
+        (["word", "count"], ["VIOLET1X0Z", 0], [("Once", "wrong prompts")]),
+        (
+            ["word", "count", "again count", "again count"],
+            ["VIOLET1X0Z", 0],
+            [("Once", "repeated with no unknown outcome")],
+        ),
+    ],
+)
+def test_each_answer_to_a_form_fills_its_own_field_once(story, prompts, values, broken):
+    story.message.moods = ("form",)
+    for each in prompts:
+        story.ledger.on_reply(CHAT, f"{story.message.token} {each}")
+    story.note("filled", values=values)
+    story.answer()
+    assert story.broken() == broken

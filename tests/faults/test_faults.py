@@ -15,8 +15,9 @@ async def test_the_promises_hold_under_every_brief_kind_of_fault(tmp_path, datab
         assert report.counts[kind]
     for kind in ("steps", "turns put back", "failures", "stops"):
         assert report.counts[kind]
-    for kind in ("interim messages", "presses", "events", "reminders", "questions to operators"):
+    for kind in ("interim messages", "presses", "events", "reminders", "forms"):
         assert report.counts[kind]
+    assert report.counts["questions to operators"]
 
 
 @pytest.mark.parametrize(

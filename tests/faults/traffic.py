@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import aiohttp
 
-from tests.faults.journal import PRESSES, token_in
+from tests.faults.journal import PRESSES, token_in, typed_into
 from tests.faults.ledger import Message
 from tests.faults.routes import ROUTES, UNRULY, route_named, row_of
 
@@ -18,6 +18,7 @@ _FIRST_CHAT = 5_550_100_000
 _EPISODES = {"burst": 60, "ask": 6, "operate": 6, "redeliver": 6, "redact": 4, "link": 2}
 _EPISODES |= {"delete": 12, "fail": 4, "stop": 4}
 _ACTS = {"press": 5, "wake": 5, "remind": 5, "delete_a_reminder": 5, "ask_an_operator": 5}
+_ACTS |= {"fill_in": 5}
 
 
 class Traffic:
@@ -182,6 +183,21 @@ class Conversation:
             await _poll(lambda: len(told) > 1)
         await self.wait_for([message])
         self._traffic.done["questions to operators"] += 1
+
+    async def fill_in(self):
+        """Field by field. The provider repeats each answer, which must fill no second field."""
+        await self._traffic.pace()
+        message, updates = await self._say("form", "question"), []
+        for place, text in enumerate(typed_into(message.token)):
+            await self._wait_until(
+                message, lambda place=place: len({*message.replies}) > place or message.ended
+            )
+            if not message.ended:
+                updates.append(self._telegram.message(message.chat, text))
+                await asyncio.gather(*map(self._post, updates))
+        await self.wait_for([message])
+        self._updates += updates
+        self._traffic.done["forms"] += 1
 
     async def press(self):
         """Two buttons with a message between them. The provider repeats each press."""

@@ -193,6 +193,17 @@ async def test_erasing_a_paused_thread_leaves_nothing(site):
     await site.assert_erased()
 
 
+async def test_erasing_a_half_filled_form_leaves_nothing(site):
+    office, user = site.office, f"{ERASED}-user."
+    asking = await office.say("x", user, f"form {ERASED}")
+    values = {"street": f"{ERASED}-halffilled."}
+    await office.say("x", user, "", question_id=asking["question"]["id"], values=values)
+    assert (await office.gateway.records.wait(int(asking["message_id"]), 60)).status == "paused"
+    await site.assert_holds(ERASED, "halffilled")
+    await office.erase(route="x", thread_id=THREAD)
+    await site.assert_erased()
+
+
 async def test_deleting_a_route_leaves_nothing(site):
     await site.go_beyond("x", ERASED)
     await site.office.link(f"x:{ERASED}-user.")
