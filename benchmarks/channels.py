@@ -24,6 +24,7 @@ import aiohttp
 import psutil
 
 from tests.support import cases, teams_cases
+from tests.support.google_chat_cases import GoogleChat
 from tests.support.scripting import eventually
 from tests.support.servers import free_port, listening, wait_until
 
@@ -38,6 +39,7 @@ CHANNELS = {
     "Instagram": (cases.Instagram, lambda n: f"684321987055{n:04}"),
     "Twilio SMS": (cases.TwilioSms, lambda n: f"+1415556{n:04}"),
     "Twilio WhatsApp": (cases.TwilioWhatsApp, lambda n: f"+1415556{n:04}"),
+    "Google Chat": (GoogleChat, lambda n: f"users/{10**20 + n}"),
 }
 
 

@@ -15,6 +15,7 @@ from bridge.values.limits import MAX_TEXT_CHARS
 LIMITS = {
     "TELEGRAM": 4096,
     "SLACK": 4000,
+    "GOOGLE_CHAT": 4000,
     "WHATSAPP": 4096,
     "PLAIN": 1600,
     "DISCORD": 2000,

@@ -1,4 +1,4 @@
-"""Outgoing files, for providers that fetch media from a URL instead of taking an upload."""
+"""Outgoing files, for providers that take no upload: they fetch a URL, or show its link."""
 
 import re
 from urllib.parse import quote
@@ -6,7 +6,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 
 from bridge.delivery.outbox import outgoing_file
-from bridge.delivery.sender import FILE_PURPOSE
+from bridge.delivery.sender import FILE_PURPOSE, LINK_PURPOSE
 from bridge.gateway import Gateway
 from bridge.values.errors import NotFoundError
 from bridge.values.messages import File
@@ -36,7 +36,10 @@ def file_response(file: File) -> Response:
 
 async def linked_file(gateway: Gateway, token: str) -> File | None:
     sealer = gateway.sealer
-    part_id = sealer.ready and sealer.unseal(FILE_PURPOSE, token, max_age_s=_LINK_LASTS_S)
+    part_id = sealer.ready and (
+        sealer.unseal(FILE_PURPOSE, token, max_age_s=_LINK_LASTS_S)
+        or sealer.unseal(LINK_PURPOSE, token)
+    )
     return await gateway.store.query(outgoing_file, int(part_id)) if part_id else None
 
 

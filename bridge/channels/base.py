@@ -335,6 +335,13 @@ class Reported(str):
 
 
 @runtime_checkable
+class LinksFiles(Protocol):
+    links_files: bool
+    """People are sent `Outgoing.file_url` itself, so it lasts as long as the reply's record.
+    `send` returns a `Reported` id for such a part, so that the outbox keeps its file."""
+
+
+@runtime_checkable
 class Reacts(Protocol):
     def spell(self, emoji: str) -> str | None:
         """What the provider calls this emoji, or the nearest that it has. None if it has none."""

@@ -36,6 +36,10 @@ _CHANNELS: dict[str, dict[str, str]] = {
         "smtp_host": "MAIL_SMTP_HOST",
         "authserv_id": "MAIL_AUTHSERV_ID",
     },
+    "google-chat": {
+        "service_account_key": "GOOGLE_CHAT_KEY",
+        "project_number": "GOOGLE_CHAT_PROJECT_NUMBER",
+    },
     "instagram": {
         "account_id": "INSTAGRAM_ACCOUNT_ID",
         "token": "INSTAGRAM_TOKEN",
@@ -69,7 +73,7 @@ _CHANNELS: dict[str, dict[str, str]] = {
     },
 }
 _OUR_OWN = {"web", "api"}
-_NEED_A_PUBLIC_URL = {"instagram", "messenger", "teams", "twilio", "whatsapp"}
+_NEED_A_PUBLIC_URL = {"google-chat", "instagram", "messenger", "teams", "twilio", "whatsapp"}
 _MANIFEST = "slack-manifest.json"
 _TEAMS_MANIFEST, _TEAMS_PACKAGE = "teams-manifest.json", "teams-app.zip"
 # A project may have these already, and can add to them by hand.

@@ -14,6 +14,7 @@ from bridge.channels.base import (
     BadCredentials,
     Deferred,
     EditsMessages,
+    LinksFiles,
     Outgoing,
     Refused,
     Reported,
@@ -43,6 +44,7 @@ from bridge.values.timers import Timers
 log = structlog.get_logger()
 
 FILE_PURPOSE = "outgoing file"
+LINK_PURPOSE = "file link"
 _UPLOAD_FACTOR = 8
 # A longer wait is left to a job, and holds neither a lane nor a worker.
 _LONGEST_PAUSE_S = 1.0
@@ -176,11 +178,11 @@ class Delivery:
                 async with deadline:
                     deadlines.set(deadline)
                     if claim.posting and route.editor:
-                        return await self._post(route.editor, claim, claim.posting)
+                        return await self._post(route, route.editor, claim, claim.posting)
                     if claim.precedence == REACTION:
-                        await _react(route, self._outgoing(claim))
+                        await _react(route, self._outgoing(route, claim))
                         return Outcome(claim, "sent")
-                    provider_id = await route.channel.send(self._outgoing(claim))
+                    provider_id = await route.channel.send(self._outgoing(route, claim))
         except SentInPart as some:
             return Outcome(
                 claim, "sent", provider_id=some.provider_id, halves=(some.sent, some.rest)
@@ -209,13 +211,15 @@ class Delivery:
         wanted = claim.record_id and route.config.reactions != "off"
         return Outcome(claim, "sent", named=provider_id if wanted else None)
 
-    async def _post(self, editor: EditsMessages, claim: Claim, posting: Posting) -> Outcome:
+    async def _post(
+        self, route: Route, editor: EditsMessages, claim: Claim, posting: Posting
+    ) -> Outcome:
         if posting.message:
             # Someone may have deleted it, or it may be too old to edit.
             with suppress(Refused):
                 await editor.rewrite(claim.target, claim.part, posting.message)
                 return Outcome(claim, "sent")
-        return Outcome(claim, "sent", message=await editor.post(self._outgoing(claim)))
+        return Outcome(claim, "sent", message=await editor.post(self._outgoing(route, claim)))
 
     async def _pace(self, route: Route, claim: Claim) -> float | None:
         """Book a slot under each limit in turn, and return any wait too long to sit through.
@@ -236,10 +240,11 @@ class Delivery:
                 await asyncio.sleep(wait_s)
         return 0
 
-    def _outgoing(self, claim: Claim) -> Outgoing:
+    def _outgoing(self, route: Route, claim: Claim) -> Outgoing:
         file_url = None
         if claim.part.file and self._settings.public_url and self._sealer.ready:
-            token = self._sealer.seal(FILE_PURPOSE, str(claim.id).encode())
+            purpose = LINK_PURPOSE if _links_files(route) else FILE_PURPOSE
+            token = self._sealer.seal(purpose, str(claim.id).encode())
             file_url = f"{self._settings.public_url}/files/{token}"
         return Outgoing(
             key=f"{claim.queue[:8]}{claim.id:016x}",
@@ -252,6 +257,10 @@ class Delivery:
             file_url=file_url,
             by_operator=claim.by_operator,
         )
+
+
+def _links_files(route: Route) -> bool:
+    return isinstance(route.channel, LinksFiles) and route.channel.links_files
 
 
 def _expire(deadline: asyncio.Timeout) -> None:

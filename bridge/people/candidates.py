@@ -39,7 +39,7 @@ _NEXT_ROUTE = [
     _next_route(states).where(states.c.subject == literal_column("0")),
 ]
 # These providers give someone one id, whichever account of ours they write to.
-_ONE_ID_EVERYWHERE = ("telegram", "discord")
+_ONE_ID_EVERYWHERE = ("telegram", "discord", "google-chat")
 _ANY_NUMBER = "+442079460000"
 _MAILBOX = re.compile(r"""(?:mailto:|[^<@]*<)([^\s<>]+@[^\s<>]+)>?""")
 

@@ -5,6 +5,7 @@ import pytest
 from bridge.testing import contract
 from tests.support import cases, context_cases, teams_cases
 from tests.support.context_cases import EmailCase, MatrixCase
+from tests.support.google_chat_cases import GoogleChat, GoogleChatApp
 
 pytestmark = pytest.mark.usefixtures("short_backoff")
 
@@ -23,6 +24,8 @@ FAKED = [
     context_cases.Discord,
     teams_cases.Direct,
     teams_cases.InChannel,
+    GoogleChat,
+    GoogleChatApp,
 ]
 
 

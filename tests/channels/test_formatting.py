@@ -24,7 +24,7 @@ from bridge.channels.formatting import (
 )
 from bridge.values.messages import Choice, Part, Reply
 
-NAMES = ["TELEGRAM", "SLACK", "WHATSAPP", "PLAIN", "DISCORD", "MATRIX", "EMAIL"]
+NAMES = ["TELEGRAM", "SLACK", "WHATSAPP", "PLAIN", "DISCORD", "MATRIX", "EMAIL", "GOOGLE_CHAT"]
 DIALECTS = [getattr(formatting, name) for name in NAMES]
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=NAMES)
 FAMILY = "👩\u200d👩\u200d👧\u200d👦"

@@ -12,6 +12,7 @@ from bridge.values.json_text import json_value, read_json
 from tests.channels.test_conversations import running
 from tests.gateway.driving import problem
 from tests.support import cases
+from tests.support.google_chat_cases import GoogleChat
 
 PIECES = ["\\", "\ud83d", "\ude00", "ud83d", "ude00", "u", '"', "é", "\ufeff"]
 
@@ -40,6 +41,7 @@ def test_one_odd_value_from_a_provider_costs_no_other():
         cases.FacebookMessenger,
         cases.Instagram,
         cases.Discord,
+        GoogleChat,
     ],
 )
 async def test_text_cut_inside_an_emoji_is_answered(kind):

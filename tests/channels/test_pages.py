@@ -9,6 +9,7 @@ import pytest
 import bridge.testing
 from bridge.config.routes import parse_kind
 from tests.support import cases, teams_cases
+from tests.support.google_chat_cases import GoogleChat
 from tests.support.served_cases import EmailCase, MatrixCase
 
 PAGES = Path(__file__).parents[2] / "docs/channels"
@@ -47,6 +48,7 @@ async def follow_the_page(case):
         cases.TwilioSms,
         cases.Discord,
         teams_cases.Direct,
+        GoogleChat,
     ],
 )
 async def test_a_page_against_a_fake(case):

@@ -14,6 +14,7 @@ from bridge.channels.base import Deferred, UnknownOutcome
 from bridge.values.waits import LONGEST_WAIT_S
 from tests.gateway.driving import deferred, deliveries
 from tests.support import cases, teams_cases
+from tests.support.google_chat_cases import GoogleChat
 
 pytestmark = pytest.mark.usefixtures("short_backoff")
 
@@ -26,6 +27,7 @@ KINDS = [
     cases.TwilioSms,
     cases.Discord,
     teams_cases.Direct,
+    GoogleChat,
 ]
 
 

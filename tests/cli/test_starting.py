@@ -16,6 +16,8 @@ from tests.support.telegram import FakeTelegram
 
 CREDENTIALS = {
     "DISCORD_TOKEN": "abc.def.ghi",
+    "GOOGLE_CHAT_KEY": '{"client_email": "a@b.example", "private_key": "one\\ntwo"}',
+    "GOOGLE_CHAT_PROJECT_NUMBER": "481516234200",
     "INSTAGRAM_ACCOUNT_ID": "17841400008460056",
     "INSTAGRAM_APP_SECRET": "secret",
     "INSTAGRAM_TOKEN": "abc",
@@ -46,7 +48,7 @@ CREDENTIALS = {
     "WHATSAPP_VERIFY_TOKEN": "verify",
 }
 PROVIDERS = ["discord", "email", "matrix", "slack", "telegram", "twilio", "whatsapp"]
-PROVIDERS += ["instagram", "messenger", "teams"]
+PROVIDERS += ["google-chat", "instagram", "messenger", "teams"]
 
 
 async def findings(run, code, **env):

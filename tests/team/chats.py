@@ -1,12 +1,15 @@
 """A team's chat on each fake, behind the same few calls."""
 
 from tests.gateway.driving import record, until
+from tests.support import google_chat
 from tests.support.scripting import eventually
 from tests.support.telegram import BOT
 
 
 class Chat:
     """Its route lets nobody in and ignores groups. `maria` and `jon` are its approvers."""
+
+    live_markup = "<"
 
     def __init__(self, fake):
         self.fake, self.gateway = fake, None
@@ -64,6 +67,10 @@ class Chat:
     async def write(self, user, text):
         return await self.deliver(self.fake.message(self.address, text, user=user))
 
+    async def talk(self, user, text):
+        """To the others in the chat."""
+        await self.write(user, text)
+
 
 class SlackChat(Chat):
     address, maria, jon, intern = "C0TEAM", "U0MARIA", "U0JON", "U0INTERN"
@@ -89,6 +96,27 @@ class TelegramChat(Chat):
         ours = self.fake.message(self.address, message["text"])["message"]
         ours |= {"message_id": number, "from": BOT}
         await self.deliver(self.fake.message(self.address, text, user=user, reply_to_message=ours))
+
+
+class GoogleSpace(Chat):
+    address, maria, jon, intern = "spaces/TeamAAA", "users/501", "users/502", "users/666"
+    live_markup = r"<(users/|https?:)"
+
+    def __init__(self, fake):
+        super().__init__(fake)
+        fake.space(self.address)
+
+    async def talk(self, user, text):
+        """Chat tells an app nothing of it."""
+        self.fake.message(self.address, text, user=user, mention=False)
+
+    def buttons(self, message):
+        found = map(google_chat.parameters_of, google_chat.buttons(message))
+        return {each["label"]: each["token"] for each in found}
+
+    async def reply(self, user, message, text):
+        thread = message["thread"]["name"]
+        await self.deliver(self.fake.message(self.address, text, user=user, thread=thread))
 
 
 class SmsChat(Chat):

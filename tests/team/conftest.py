@@ -4,11 +4,12 @@ import pytest
 
 import bridge.testing
 from tests.gateway.conftest import application, slack, telegram  # noqa: F401
+from tests.support.google_chat import FakeGoogleChat
 from tests.support.receiver import Receiver
 from tests.support.slack import FakeSlack
 from tests.support.telegram import FakeTelegram
 from tests.support.twilio import FakeTwilio
-from tests.team.chats import SlackChat, SmsChat, TelegramChat
+from tests.team.chats import GoogleSpace, SlackChat, SmsChat, TelegramChat
 from tests.team.desk import route_file
 
 
@@ -34,12 +35,17 @@ def any_desk(tmp_path, database_url):
     return partial(_desk, {"data_dir": tmp_path / "data", "database_url": database_url})
 
 
-@pytest.fixture(params=["slack", "telegram"])
+CHATS = {
+    "slack": (FakeSlack, SlackChat),
+    "telegram": (FakeTelegram, TelegramChat),
+    "google": (FakeGoogleChat, GoogleSpace),
+}
+
+
+@pytest.fixture(params=CHATS)
 async def chat(request):
     """A chat with buttons, whose messages can be edited."""
-    provider, kind = {"slack": (FakeSlack, SlackChat), "telegram": (FakeTelegram, TelegramChat)}[
-        request.param
-    ]
+    provider, kind = CHATS[request.param]
     async with provider() as fake:
         yield kind(fake)
 

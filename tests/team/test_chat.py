@@ -50,7 +50,9 @@ async def test_an_approver_answers_with_a_button_and_everything_says_who(any_des
         assert ended["answer"] == "refund: Decline"
         assert str(chat.maria) in json.dumps(ended)
         assert await chat.shows("Answered") == 0
-        assert re.search(rf"(?si)Refund 40\?.*Decline.* by `?sam \({chat.maria}\)", post["text"])
+        assert re.search(
+            rf"(?si)Refund 40\?.*Decline.* by `?sam[\w ]* \({chat.maria}\)", post["text"]
+        )
         assert chat.buttons(post) == {}
 
         await chat.deliver(press)
@@ -156,7 +158,7 @@ async def test_an_open_question_is_answered_in_words_and_starts_no_turn(desk, ch
 async def test_talk_in_the_chat_answers_nothing(desk, chat):
     async with desk(**chat.tables(allow="everyone", groups="mention")) as chat.gateway:
         post = await chat.posted(paused := await chat.gateway.say("refund 40"))
-        await chat.write(chat.maria, "Approve")
+        await chat.talk(chat.maria, "Approve")
         await chat.reply(chat.maria, post, "Did they pay by card?")
         assert (await record(chat.gateway, paused.message_id))["status"] == "paused"
         assert (len(chat.texts), await office_threads(chat.gateway)) == (1, [])
@@ -240,7 +242,7 @@ async def test_what_a_customer_wrote_stays_text(desk, chat):
             for each in reversed(code):
                 text = text[: each["offset"]] + text[each["offset"] + each["length"] :]
         else:
-            assert "<" not in text
+            assert not re.search(chat.live_markup, text)
             text = re.sub(r"(?s)```.*?```|`[^`]*`", "", text)
         assert not re.search("@|evil|bold", text)
 

@@ -10,6 +10,7 @@ import re
 from bridge.channels.formatting.dialects import (
     DISCORD,
     EMAIL,
+    GOOGLE_CHAT,
     MATRIX,
     PLAIN,
     SLACK,
@@ -23,6 +24,7 @@ from bridge.values.messages import Part, Reply
 __all__ = [
     "DISCORD",
     "EMAIL",
+    "GOOGLE_CHAT",
     "MATRIX",
     "PLAIN",
     "SLACK",

@@ -103,6 +103,13 @@ WHATSAPP = Dialect(
     write=lambda styled: Part(markup.WhatsApp(styled).write()), special=re.compile(r"[_~]")
 )
 
+GOOGLE_CHAT = Dialect(
+    write=lambda styled: Part(markup.GoogleChat(styled).write()),
+    special=re.compile(r"[_~<]"),
+    links=_WEB,
+)
+"""Chat's own markup, `MARKUP_SYNTAX_CHAT`."""
+
 PLAIN = Dialect(write=lambda styled: Part(markup.Plain(styled).write()))
 """For SMS."""
 

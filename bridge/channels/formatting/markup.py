@@ -137,6 +137,33 @@ class Slack(WhatsApp):
         return f"<{self._url(url).replace('|', '%7C')}|{label}>"
 
 
+class GoogleChat(WhatsApp):
+    """WhatsApp's markers, with links. Nothing escapes a <, so one that might open a link or a
+    mention is followed by an invisible character."""
+
+    _MENTION = re.compile(r"(?i)<(?=users/|customEmojis/)")
+    _LABELLED = re.compile(r"<(?=\w+:[^\s<>|]*+\|)")
+    _LINK = re.compile(r"(?i)<(?=(?:https?|mailto|tel):|\Z)")
+
+    def write(self) -> str:
+        # On the whole, since a style's markers may be left out in the middle of one.
+        return self._MENTION.sub(f"<{_INVISIBLE}", super().write())
+
+    def _prose(self, start: int, end: int) -> str:
+        return self._LINK.sub(f"<{_INVISIBLE}", super()._prose(start, end))
+
+    def _code(self, code: str) -> str:
+        return self._LABELLED.sub(f"<{_INVISIBLE}", super()._code(code))
+
+    def _pre(self, code: str, language: str) -> str:
+        return self._LABELLED.sub(f"<{_INVISIBLE}", super()._pre(code, language))
+
+    def _link(self, label: str, url: str) -> str:
+        if re.search(r"[<>\n]", label):
+            return super()._link(label, url)
+        return f"<{re.sub(r'[<>|]', lambda sign: quote(sign[0]), url)}|{label}>"
+
+
 class Discord(Plain):
     markers: ClassVar[Mapping[Kind, str]] = {"bold": "**", "italic": "*", "strike": "~~"}
     MENTION = re.compile(r"@(?=everyone|here|&\d)")

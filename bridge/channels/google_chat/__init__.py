@@ -1,0 +1,51 @@
+"""Google Chat: an app or a Workspace add-on with an HTTP endpoint, and a service account."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, AnyHttpUrl, SecretStr
+
+from bridge.channels.base import Channel, ChannelConfig, ChannelContext
+from bridge.channels.google_chat.account import ServiceAccount
+from bridge.channels.google_chat.events import Reader
+from bridge.channels.google_chat.receiving import Gatekeeper, ThreadReadingChannel, WebhookChannel
+from bridge.channels.google_chat.rest import ChatApi
+from bridge.values.errors import ConfigError
+
+__all__ = ["GoogleChatConfig"]
+
+
+def _key_file(given: SecretStr) -> SecretStr:
+    ServiceAccount.read(given)
+    return given
+
+
+def _number(given: str) -> str:
+    if not (given.isascii() and given.isdigit()):
+        raise ValueError("must be the project's number, which is all digits, and not its id")
+    return given
+
+
+class GoogleChatConfig(ChannelConfig):
+    kind: Literal["google-chat"] = "google-chat"
+    service_account_key: Annotated[SecretStr, AfterValidator(_key_file)]
+    project_number: Annotated[str, AfterValidator(_number)]
+    url_audience: bool = False
+    read_threads: bool = False
+    webhook_url: AnyHttpUrl | None = None
+    api_url: AnyHttpUrl = AnyHttpUrl("https://chat.googleapis.com")
+    keys_url: AnyHttpUrl = AnyHttpUrl("https://www.googleapis.com")
+
+    def open(self, context: ChannelContext) -> Channel:
+        if not (url := str(self.webhook_url or context.webhook_url or "")):
+            raise ConfigError(
+                "Google Chat's tokens and buttons name the webhook's public URL: "
+                "set BRIDGE_PUBLIC_URL"
+            )
+        account, network = ServiceAccount.read(self.service_account_key), context.network
+        gatekeeper = Gatekeeper(
+            network, str(self.keys_url), self.project_number, url, url_audience=self.url_audience
+        )
+        api = ChatApi(network, str(self.api_url), account)
+        reader = Reader(reads_threads=self.read_threads)
+        kind = ThreadReadingChannel if self.read_threads else WebhookChannel
+        return kind(api, url, gatekeeper, reader)

@@ -1,0 +1,98 @@
+"""The Chat API, called as the app."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+from yarl import URL
+
+from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.google_chat.account import ServiceAccount
+from bridge.channels.http import Response
+from bridge.channels.network import Network
+from bridge.channels.oauth import AccessToken
+from bridge.values.json_text import json_object
+
+BOT, READER = "chat.bot", "chat.app.messages.readonly"
+
+_ADVICE = {
+    403: "the app is not in that space, or may not do this there",
+    404: "there is no such space or message, or that person has not added the app",
+}
+
+
+class _Detail(BaseModel):
+    reason: str = ""
+
+
+class _Error(BaseModel):
+    status: str = ""
+    message: str = ""
+    details: list[_Detail] = []
+
+
+class _Failure(BaseModel):
+    error: _Error = _Error()
+
+
+class ChatApi:
+    def __init__(self, network: Network, api_url: str, account: ServiceAccount) -> None:
+        self._network, self._base = network, f"{str(URL(api_url)).rstrip('/')}/v1/"
+        # One for each scope, so that one which is not approved costs the replies nothing.
+        self._tokens = {
+            scope: AccessToken(
+                network,
+                account.token_url,
+                partial(account.grant, f"https://www.googleapis.com/auth/{scope}"),
+            )
+            for scope in (BOT, READER)
+        }
+
+    async def write(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+        """`path` has its query, and is encoded already."""
+        got = await self._call(method, path, BOT, None if body is None else to_json(body))
+        if (answer := json_object(got.body)) is None:
+            raise UnknownOutcome("that is not the Chat API; check api_url")
+        return answer
+
+    async def read(self, path: str, query: Mapping[str, str], scope: str = BOT) -> bytes:
+        pairs = "&".join(f"{name}={quote(value, safe='')}" for name, value in query.items())
+        try:
+            return (await self._call("GET", f"{quote(path, safe='/:=')}?{pairs}", scope)).body
+        except UnknownOutcome as error:
+            raise Deferred(str(error), retry_after_s=error.retry_after_s) from None
+
+    async def _call(
+        self, method: str, path: str, scope: str, body: bytes | None = None
+    ) -> Response:
+        tokens, url = self._tokens[scope], URL(self._base + path, encoded=True)
+        # A token may be revoked before its time.
+        for _ in range(2):
+            token = await tokens.get()
+            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+            got = await self._network.call(method, url, data=body, headers=headers)
+            if got.status != 401:
+                break
+            tokens.forget(token)
+        if got.status != 200:
+            raise _error(got)
+        return got
+
+
+def _error(got: Response) -> ChannelError:
+    # Google's own sentence may quote a space or our text, so only its code is kept.
+    error = (got.parsed(_Failure) or _Failure()).error
+    code = re.findall(r"^[A-Z_]{1,40}\Z", error.status)
+    message = " ".join([f"Google Chat answered {got.status}", *code])
+    if got.status == 401:
+        return BadCredentials(f"{message}: make a new key for the service account")
+    if any(detail.reason == "SERVICE_DISABLED" for detail in error.details):
+        return BadCredentials(f"{message}: enable the Google Chat API in the key's project")
+    if error.message.startswith("Google Chat app not found"):
+        return BadCredentials(f"{message}: save the Chat API's Configuration in the key's project")
+    advice = _ADVICE.get(got.status)
+    return got.failure(message, refusal=Refused(f"{message}: {advice}" if advice else message))
