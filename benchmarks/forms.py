@@ -48,12 +48,7 @@ async def measure(fields):
         await hook(chat, slack, slack.message("U7", "go"))
         await slack.wait_for_texts("U7", 1)
         for _ in range(3):
-            began = time.perf_counter()
-            slack.views.clear()
-            await hook(chat, slack, slack.press_form("U7"))
-            times["A click to its modal, with the fake Slack's own checks"].append(
-                1000 * (time.perf_counter() - began)
-            )
+            await timed("A click to its modal", hook(chat, slack, slack.press_form("U7")))
     return {name: statistics.median(each) for name, each in times.items()}
 
 

@@ -192,3 +192,13 @@ def test_a_questions_choices(stored, labels):
     question = decode_question(Asked(1, 2, "sender"), {1: b"Pay?", 2: stored.encode()})
     assert (question.choices, question.labels) == (("yes", "no"), labels)
     assert encode_choices(question).decode() == stored
+
+
+def test_a_questions_form():
+    field = {"name": "n", "title": "N", "kind": "choice", "description": "D", "required": False}
+    field |= {"default": 1, "choices": [1], "labels": ["One"], "multiline": False, "limits": {}}
+    form = {"text": "Go", "title": None, "fields": [field], "values": {"n": "x"}}
+    form |= {"errors": {"n": "No"}, "by_field": True, "asking": "n"}
+    stored = {"choices": ["One"], "labels": [], "form": form}
+    question = decode_question(Asked(1, 2, "sender"), {1: b"N", 2: json.dumps(stored).encode()})
+    assert within(stored, json.loads(encode_choices(question)))
