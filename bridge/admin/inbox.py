@@ -18,7 +18,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select, t
 
 from bridge.admin.assigning import operator_named
 from bridge.admin.previews import openings, previews
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.config.settings import Settings
 from bridge.delivery.outbox import read_parts
 from bridge.runtime.callers import Caller

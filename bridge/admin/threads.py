@@ -19,7 +19,7 @@ from sqlalchemy import Select, bindparam, func, select
 
 from bridge.admin.deliveries import DeliveryPart, blocked_part
 from bridge.admin.previews import Preview, Speaker, previews
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.lanes.base import Lanes
 from bridge.runtime.callers import Caller
 from bridge.store import Row, Store, Tx, contents

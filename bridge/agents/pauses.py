@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import BeforeValidator
 
+from bridge.agents.questions import Audience, Question
 from bridge.agents.steps import as_json
-from bridge.agents.turn import Audience, Question, Turn
+from bridge.agents.turn import Turn
 from bridge.agents.wording import visible
 from bridge.values.history import TextPart
 from bridge.values.validation import fold

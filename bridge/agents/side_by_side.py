@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from bridge.agents.turn import Paused
+from bridge.agents.questions import Paused
 
 T = TypeVar("T")
 

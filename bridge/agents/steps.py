@@ -150,7 +150,7 @@ class Steps:
     def progress(self) -> list[Any]:
         return [step.value for step in self.all if isinstance(step, Progress)]
 
-    def place_of(self, key: str) -> int | None:
+    def position_of(self, key: str) -> int | None:
         """Where in `all` this call's result is, if it has one."""
         return self._returned.get(key)
 

@@ -5,24 +5,23 @@ import re
 from collections.abc import (
     Awaitable,
     Callable,
-    Collection,
     Iterator,
-    Mapping,
-    MutableMapping,
     Sequence,
 )
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
-from typing import Any, Literal, NoReturn, overload
+from typing import Any, NoReturn, overload
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json, to_json
 
 from bridge.agents.agenda import Agenda
 from bridge.agents.forms import InvalidFormError, Model, form_of_model, validated
 from bridge.agents.functions import as_async, wait_from_thread
+from bridge.agents.questions import Answered, Audience, Paused, Question
+from bridge.agents.state import State
 from bridge.agents.steps import Calls, Returned, Steps, returned
 from bridge.agents.usage import Usage
 from bridge.agents.wording import Wording
@@ -31,123 +30,14 @@ from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, BridgeError
 from bridge.values.forms import Form
 from bridge.values.history import Message, ToolCallPart
-from bridge.values.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
+from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import File, Reply, Sender, TurnKind
 from bridge.values.quotes import Quote, as_text
 from bridge.values.schedules import Schedule, When
 
-Audience = Literal["sender", "operator"]
-
-
-class UndeclaredStateError(BridgeError, KeyError):
-    code = "undeclared_state"
-    __str__ = Exception.__str__
-
-
-class Paused(BaseException):
-    """Ends a run that has asked a question. Not an Exception, so `except Exception` lets it by."""
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    text: str
-    choices: tuple[str, ...] = ()
-    to: Audience = "sender"
-    id: str = field(default="", compare=False)
-    """Names one asking of it, while it is open."""
-    labels: tuple[str, ...] = field(default=(), compare=False)
-    """Only an approval has them: its choices, "yes" and "no", in its reader's language."""
-    form: Form | None = None
-    """The form that it asks for, whole or in part."""
-
-    @property
-    def shown(self) -> tuple[str, ...]:
-        return self.labels or self.choices
-
-    def label_for(self, choice: str) -> str:
-        return self.labels[self.choices.index(choice)] if self.labels else choice
-
-    def choice_for(self, answer: str) -> str:
-        return self.choices[self.labels.index(answer)] if answer in self.labels else answer
-
-
-@dataclass(frozen=True, slots=True)
-class Answered:
-    question: Question
-    answer: str
-    key: str | None = None
-    """Which `ask` of the turn it answers. Without one, its place among the answers says."""
-    operator: str | None = field(default=None, compare=False)
-    """The name of the operator who gave it, if they have one."""
-    entries: Mapping[str, Any] | None = None
-    """What was submitted, if the question's form was filled in at once."""
-    form: Form | None = None
-    """That form, as this answer leaves it."""
-
-
-class State(MutableMapping[str, Any]):
-    """The agent's declared keys. Values are JSON, and are committed with the turn."""
-
-    def __init__(self, declared: Collection[str], values: dict[str, Any]) -> None:
-        self._declared, self._values = declared, values
-
-    def __getitem__(self, key: str) -> Any:
-        return self._values[self._check(key)]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self._values[self._check(key)] = value
-
-    def __delitem__(self, key: str) -> None:
-        del self._values[self._check(key)]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __contains__(self, key: object) -> bool:
-        return self._check(str(key)) in self._values
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self._values.get(self._check(key), default)
-
-    def encoded(self) -> dict[str, bytes]:
-        """To find changes by comparing, so that a list or dict changed in place counts too."""
-        values = {key: json_of(self[key], f"the state key {key}") for key in self}
-        for key, value in values.items():
-            if len(value) > MAX_BODY_BYTES:
-                raise AgentError(f"the state key {key} is larger than {MAX_BODY_BYTES // 2**20} MB")
-        return values
-
-    def _check(self, key: str) -> str:
-        if key not in self._declared:
-            # The key is not quoted: an agent may have made it from the participant's text.
-            declared = ", ".join(self._declared) or "none"
-            raise UndeclaredStateError(f"a state key is not declared; the agent has: {declared}")
-        return key
-
-
-def json_of(value: object, name: str) -> bytes:
-    """Refuses what could be written but never read back, such as a number of 5,000 digits."""
-    try:
-        # With room to spare, since a step or a door's answer holds it a few levels down.
-        from_json(b"[[[[[[[[%b]]]]]]]]" % (encoded := to_json(value)), cache_strings=False)
-    except (PydanticSerializationError, ValueError):
-        raise AgentError(f"{name} is not JSON, or is nested too deeply") from None
-    return encoded
-
 
 def _as_line(tool: str) -> str:
     return f"{' '.join(re.findall('[A-Z]?[a-z0-9]+|[A-Z]+', tool[:64])).capitalize()}…"
-
-
-def stored_json(encoded: bytes) -> Any:
-    """Version 0.1.0 stored what `json_of` refuses. Such a value is read as its text."""
-    try:
-        return from_json(encoded)
-    except ValueError:
-        return encoded.decode()
 
 
 @dataclass(slots=True)
@@ -156,7 +46,7 @@ class _Scope:
 
     turn: "Turn | None"
     key: str = ""
-    place: str = ""
+    node: str = ""
     asked: int = 0
     scheduled: int = 0
     said: tuple[str, ...] = ()
@@ -222,8 +112,8 @@ class Turn:
     wording: Callable[[Audience], Wording] = _in_english
     on_say: Callable[["Turn", str, Reply], Awaitable[None]]
     on_progress: Callable[[str], None]
-    place: Callable[[], str] | None = None
-    """Names the running part of an agent that resumes part by part. Like a step, each part has
+    node: Callable[[], str] | None = None
+    """Names the running node of an agent that resumes node by node. Like a step, each node has
     its own questions, `once` names and idempotency key."""
 
     # What the run has done, for the gateway to commit.
@@ -241,7 +131,7 @@ class Turn:
     usage: Usage
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     _top: _Scope = field(default_factory=lambda: _Scope(None))
-    _parts: dict[str, _Scope] = field(default_factory=dict)
+    _nodes: dict[str, _Scope] = field(default_factory=dict)
     _named: dict[str, tuple[object, asyncio.Lock]] = field(default_factory=dict)
     _running: tuple[str, ...] = ()
     _redone: dict[str, int] = field(default_factory=dict)
@@ -320,25 +210,25 @@ class Turn:
         key, scope.asked = f"{scope.key}#{scope.asked}", scope.asked + 1
         if model is not None:
             return self._ask_form(question, model, key)
-        for place, given in enumerate(self.answers):
-            if (given.key or f"#{place}") == key:
+        for position, given in enumerate(self.answers):
+            if (given.key or f"#{position}") == key:
                 if given.question == question:
                     return given.answer
-                self.answers = self.answers[:place]
+                self.answers = self.answers[:position]
                 break
         return self.pause(question, key)
 
     def _ask_form(self, question: Question, model: type[Model], key: str) -> Model:
         form = form_of_model(question.text, model)
-        places = [place for place, given in enumerate(self.answers) if given.key == key]
-        so_far = self.answers[places[-1]].form if places else None
+        positions = [position for position, given in enumerate(self.answers) if given.key == key]
+        so_far = self.answers[positions[-1]].form if positions else None
         if so_far and (so_far.text, so_far.fields) == (form.text, form.fields):
             outcome = validated(model, so_far) if so_far.complete else so_far
             if not isinstance(outcome, Form):
                 return outcome
             form = outcome
-        elif places:
-            self.answers = self.answers[: places[0]]
+        elif positions:
+            self.answers = self.answers[: positions[0]]
         return self.pause_for_form(question, form, key)
 
     def pause_for_form(self, question: Question, form: Form, key: str) -> NoReturn:
@@ -457,16 +347,16 @@ class Turn:
 
     def stored_result(self, key: str) -> Returned | None:
         """Also does to this run what the call did to the run that made it."""
-        if (place := self.steps.place_of(key)) is None:
+        if (position := self.steps.position_of(key)) is None:
             return None
-        result = self.steps.all[place]
+        result = self.steps.all[position]
         assert isinstance(result, Returned)
         if result.key not in self._redone:
-            self._redone[result.key] = place
+            self._redone[result.key] = position
             for name in (*result.state, *result.unset):
                 # Calls that ran side by side are not met again in the order that they ended.
-                if self._redone.get(f"state {name}", -1) < place:
-                    self._redone[f"state {name}"] = place
+                if self._redone.get(f"state {name}", -1) < position:
+                    self._redone[f"state {name}"] = position
                     self.state[name] = from_json(to_json(result.state.get(name)))
                     if name in result.unset:
                         del self.state[name]
@@ -479,18 +369,18 @@ class Turn:
             self.reaction = result.reaction or self.reaction
         return result
 
-    def attached_at(self, place: str) -> Sequence[File]:
-        return self._parts[place].attached if place in self._parts else ()
+    def attached_at(self, node: str) -> Sequence[File]:
+        return self._nodes[node].attached if node in self._nodes else ()
 
-    def displayed_at(self, place: str) -> Sequence[dict[str, Any]]:
-        return self._parts[place].displayed if place in self._parts else ()
+    def displayed_at(self, node: str) -> Sequence[dict[str, Any]]:
+        return self._nodes[node].displayed if node in self._nodes else ()
 
     def rewind(self, state: dict[str, Any]) -> None:
         """Undo what the run has done to the turn, to go through it again from this state."""
         self.state.clear()
         self.state.update(state)
         self.attached, self.handed_off, self._top = [], False, _Scope(None)
-        self.displayed, self._parts, self._named, self._redone = [], {}, {}, {}
+        self.displayed, self._nodes, self._named, self._redone = [], {}, {}, {}
         self.reaction = None
 
     @property
@@ -498,8 +388,8 @@ class Turn:
         scope = _SCOPE.get()
         # A task that a step has started may outlive its turn, and serve others.
         scope = scope if scope and scope.turn is self else self._top
-        if self.place and (place := self.place()) and place != scope.place:
-            return self._parts.setdefault(place, _Scope(self, place, place))
+        if self.node and (node := self.node()) and node != scope.node:
+            return self._nodes.setdefault(node, _Scope(self, node, node))
         return scope
 
     async def _once(self, name: str, what: object, call: Callable[[], Awaitable[Any]]) -> Any:
@@ -513,7 +403,7 @@ class Turn:
 
         first, lock = self._named.setdefault(key, (what, asyncio.Lock()))
         async with lock:
-            if steps.place_of(key) is None:
+            if steps.position_of(key) is None:
                 self._named[key] = what, lock
                 part = ToolCallPart(f"once_{steps.digest(self.history_id, key)}", name, {})
                 begun = Calls((part,), (key,), within=within)
@@ -543,7 +433,7 @@ class Turn:
 
     async def _with_effects(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
         outer = self._scope
-        scope = _Scope(self, key, outer.place)
+        scope = _Scope(self, key, outer.node)
         scheduled = len(self.agenda.changes)
         before, handed_off, reaction = self.state.encoded(), self.handed_off, self.reaction
         token = _SCOPE.set(scope)

@@ -6,7 +6,7 @@ As in `steering`, the thread is located and locked, and the arrival is never cha
 from dataclasses import replace
 
 from bridge.agents.pauses import NO
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.channels.base import HasSignatures
 from bridge.delivery.notices import tell_meanwhile
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
-from bridge.agents.turn import stored_json
+from bridge.agents.state import stored_json
 from bridge.config.settings import Settings
 from bridge.history import hosted
 from bridge.history.storage import Storage

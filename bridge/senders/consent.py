@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.intake.admission import Arrival, Verdict, already_seen, seen_digest, spend_one
 from bridge.intake.events import accept_one
 from bridge.runtime.audit import note_deed

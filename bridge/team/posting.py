@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.delivery.claiming import Posting
 from bridge.delivery.outbox import withdraw_parts
 from bridge.delivery.posts import PostRow, close_post, find_posts, insert_post, parts_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date, time
 from typing import Any
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.agents.wording import filled
 from bridge.channels.listing import as_written
 from bridge.config.notices import Notices

@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
+from bridge.agents.questions import Answered, Question
+from bridge.agents.state import stored_json
 from bridge.agents.steps import (
     NOT_RUN,
     UNFINISHED,
@@ -21,7 +23,6 @@ from bridge.agents.steps import (
     decode_step,
     encode_step,
 )
-from bridge.agents.turn import Answered, Question, stored_json
 from bridge.history.codec import NewMessage
 from bridge.store import Tx, contents
 from bridge.threads.envelopes import Envelope

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 
 # This runs inside a transaction, and a longer text is no choice with some decoration.
 _MOST_DECORATION = 200

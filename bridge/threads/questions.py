@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.store import Tx, contents

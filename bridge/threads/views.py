@@ -9,7 +9,7 @@ from pydantic import BaseModel, SerializationInfo, field_serializer
 from pydantic_core import from_json
 from sqlalchemy import bindparam, or_, select
 
-from bridge.agents.turn import Audience, Question
+from bridge.agents.questions import Audience, Question
 from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import NO_REACTION, outbox

@@ -8,9 +8,11 @@ from dataclasses import replace
 from bridge.agents.agenda import Agenda
 from bridge.agents.fitting import WAITED_S, Fitting, ModelError
 from bridge.agents.prompts import Prompt
+from bridge.agents.questions import Paused, Question
 from bridge.agents.registry import Agents
+from bridge.agents.state import State, json_of, stored_json
 from bridge.agents.steps import Returned, Step, Steps, encode_step
-from bridge.agents.turn import Paused, Question, State, Turn, json_of, stored_json
+from bridge.agents.turn import Turn
 from bridge.agents.usage import RUNNING, Usage
 from bridge.config.settings import Settings
 from bridge.history import hosted

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import exists, func, select
 
+from bridge.agents.questions import Audience
 from bridge.agents.steps import Step
-from bridge.agents.turn import Audience
 from bridge.agents.wording import Wording
 from bridge.config.notices import Notices
 from bridge.history import hosted

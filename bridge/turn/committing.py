@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic_core import to_json
 
 from bridge.agents.agenda import Change
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.agents.usage import Usage
 from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.outbox import Precedence

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from bridge.agents.turn import Answered, Question
+from bridge.agents.questions import Answered, Question
 from bridge.agents.wording import filled
 from bridge.config.notices import Notices
 from bridge.threads.forms import choices_of, pairs_of, skip_label

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.agents.turn import Answered, Question, Turn
+from bridge.agents.questions import Answered, Question
+from bridge.agents.turn import Turn
 from bridge.threads.forms import next_question, shown_form, whole_question
 from bridge.threads.questions import question_id
 from bridge.turn.beginning import Begun

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.history import hosted
 from bridge.history.codec import StoredMedia
 from bridge.runtime.routing import Route

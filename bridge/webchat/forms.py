@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.config.notices import Notices
 from bridge.threads.forms import shown_form
 from bridge.values.forms import Input

@@ -4,8 +4,10 @@ import itertools
 import json
 
 from bridge.agents.base import Closes
+from bridge.agents.questions import Answered, Paused
+from bridge.agents.state import State
 from bridge.agents.steps import Steps, decode_step, encode_step, traffic
-from bridge.agents.turn import Answered, Paused, State, Turn
+from bridge.agents.turn import Turn
 from bridge.agents.usage import RUNNING, Usage
 from bridge.history.codec import NewMessage, check_tool_pairs, encode
 from bridge.values.history import MediaPart, Message, TextPart

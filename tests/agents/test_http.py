@@ -9,7 +9,8 @@ from aiohttp import web
 
 from bridge import File
 from bridge.agents.base import Forgets
-from bridge.agents.turn import Question, UndeclaredStateError
+from bridge.agents.questions import Question
+from bridge.agents.state import UndeclaredStateError
 from bridge.testing import gateway
 from bridge.values.errors import AgentError
 from tests.agents.bench import GENERATION

@@ -18,8 +18,8 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from bridge import File, Retry
+from bridge.agents.questions import Answered, Question
 from bridge.agents.steps import Progress, encode_step
-from bridge.agents.turn import Answered, Question
 from bridge.testing import gateway
 from bridge.values.errors import ConfigError
 from bridge.values.history import Message

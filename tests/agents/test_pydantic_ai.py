@@ -16,7 +16,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as CannedModel
 
 from bridge import File, Turn
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.values.errors import AgentError, ConfigError
 from tests.agents import mcp_server
 from tests.support.model_server import KEY, calls, says

@@ -103,7 +103,7 @@ def without_sweep():
 
 def without_steps():
     """A run is told of no result that an earlier run has stored."""
-    Steps.place_of = lambda *_: None
+    Steps.position_of = lambda *_: None
 
 
 _ANY = RECORDS.where(among(records.c.id, "ids"))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bridge.agents.forms import form_of_schema
-from bridge.agents.turn import Answered
+from bridge.agents.questions import Answered
 from bridge.config.notices import Notices
 from bridge.threads.forms import next_question, shown_form
 from bridge.turn.filling import Filling

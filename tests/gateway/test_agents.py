@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.agents.turn import UndeclaredStateError
+from bridge.agents.state import UndeclaredStateError
 from tests.gateway.driving import delete, ended, hook, post, remembered, settled, transcript
 from tests.support.scripting import eventually
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.agents.turn import Question
+from bridge.agents.questions import Question
 from bridge.agents.wording import Wording
 from bridge.channels.email.signatures import unsigned
 from bridge.threads.matching import match_answer

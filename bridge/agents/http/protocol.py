@@ -9,8 +9,9 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
 from bridge.agents.forms import form_of_schema, with_errors
 from bridge.agents.pauses import AudienceSetting, shown
 from bridge.agents.prompts import parts_of
+from bridge.agents.questions import Answered, Question
 from bridge.agents.steps import Returned, as_json, fits_history, returned
-from bridge.agents.turn import Answered, Question, Turn
+from bridge.agents.turn import Turn
 from bridge.values.cards import Button, Card
 from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, InvalidRequestError, Retry
@@ -64,7 +65,7 @@ def _steps(turn: Turn) -> list[dict[str, Any]]:
         | {"output": result.output, "is_error": result.is_error}
         for each in turn.steps.rounds
         for key, call in each.calls
-        if isinstance(result := done[turn.steps.place_of(key) or 0], Returned)
+        if isinstance(result := done[turn.steps.position_of(key) or 0], Returned)
     ]
 
 

@@ -9,7 +9,8 @@ from langgraph.types import Interrupt, StateSnapshot
 
 from bridge.agents.langgraph.messages import added_in
 from bridge.agents.pauses import DECLINED, NO, YES, approval, question_in, yes_or_no
-from bridge.agents.turn import Audience, Question, Turn
+from bridge.agents.questions import Audience, Question
+from bridge.agents.turn import Turn
 from bridge.agents.wording import filled, name_of
 
 _DECISIONS = {YES: {"type": "approve"}, NO: {"type": "reject", "message": DECLINED}}

@@ -24,8 +24,9 @@ from bridge.agents.langgraph.responses import Responses, ask, finish_reasons
 from bridge.agents.langgraph.saver import TurnSaver
 from bridge.agents.langgraph.stepping import STEPPING_KEY, Stepping
 from bridge.agents.prompts import Prompt, output_text, parts_of, prompt_for
+from bridge.agents.questions import Paused
 from bridge.agents.steps import Calls, Step, traffic
-from bridge.agents.turn import Paused, Turn
+from bridge.agents.turn import Turn
 from bridge.values.history import Message, ToolResultPart
 
 
@@ -94,7 +95,7 @@ class Run:
         self._rewind(earlier)
         stepping = self._stepping = Stepping(turn, journal)
         stepping.redo_effects()
-        turn.place = None if begin["by_place"] else stepping.place
+        turn.node = None if begin["by_place"] else stepping.node
         saver = TurnSaver(self._own, turn.generation, begin["start"], journal, stepping.finished)
         await saver.load()
         self._saver, self._graph = saver, self.graph.copy({"checkpointer": saver})

@@ -88,7 +88,7 @@ class Stepping(BaseCallbackHandler):
             turn.agenda.redo(_CHANGES.validate_json(changes))
         self._state, self._scheduled = turn.state.encoded(), len(turn.agenda.changes)
 
-    def place(self) -> str:
+    def node(self) -> str:
         """Names the running task, in the same way on every run. LangGraph's own id does not."""
         config = var_child_runnable_config.get() or {}
         return self._places.get(config.get("metadata", {}).get(_TASK, ""), "")
@@ -157,7 +157,7 @@ class Stepping(BaseCallbackHandler):
                 self._latest |= {call["id"]: self._keys[message.id, call["id"]] for call in calls}
             elif isinstance(message, ToolMessage):
                 key = self._latest.get(message.tool_call_id, "")
-                if key and key not in ended and steps.place_of(key) is None:
+                if key and key not in ended and steps.position_of(key) is None:
                     ended.add(key)
                     made.append(_returned(key, message))
         return made

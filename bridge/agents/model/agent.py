@@ -15,9 +15,10 @@ from bridge.agents.model import ModelAgentConfig
 from bridge.agents.model.abilities import Abilities
 from bridge.agents.model.protocol import Model, Request, Response, Toolkit
 from bridge.agents.prompts import SUMMARY_INSTRUCTIONS, Prompt, prompt_for, quoted
+from bridge.agents.questions import Paused
 from bridge.agents.speech import Habits, Speech
 from bridge.agents.steps import Calls, Returned, traffic
-from bridge.agents.turn import Paused, Turn
+from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError
 from bridge.values.history import MediaPart, Message, TextPart
 

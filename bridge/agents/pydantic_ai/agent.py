@@ -28,9 +28,10 @@ from bridge.agents.pydantic_ai.responses import (
     text_in,
 )
 from bridge.agents.pydantic_ai.stepping import Stepping
+from bridge.agents.questions import Paused
 from bridge.agents.speech import Habits, Speech, without_reasoning
 from bridge.agents.steps import Calls, traffic
-from bridge.agents.turn import Paused, Turn
+from bridge.agents.turn import Turn
 from bridge.values.errors import ConfigError
 from bridge.values.history import Message
 from bridge.values.messages import Reply
@@ -160,7 +161,7 @@ def _alternatives(output: Any) -> Sequence[Any]:
 
 
 def _is_open(turn: Turn, calls: Calls) -> bool:
-    return any(turn.steps.place_of(key) is None for key in calls.keys)
+    return any(turn.steps.position_of(key) is None for key in calls.keys)
 
 
 def _finished_rounds(turn: Turn) -> list[Message]:

@@ -6,8 +6,9 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from bridge.agents import pauses
 from bridge.agents.pydantic_ai.messages import to_steps
+from bridge.agents.questions import Answered, Audience, Question
 from bridge.agents.steps import Returned
-from bridge.agents.turn import Answered, Audience, Question, Turn
+from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError
 
 APPROVAL, RESULT = "approval", "question"

@@ -14,10 +14,11 @@ from bridge.agents.fitting import blank
 from bridge.agents.pydantic_ai import deferring
 from bridge.agents.pydantic_ai.messages import spoken, to_returned
 from bridge.agents.pydantic_ai.responses import check_response
+from bridge.agents.questions import Audience
 from bridge.agents.side_by_side import SideBySide
 from bridge.agents.speech import without_reasoning
 from bridge.agents.steps import Calls, Returned
-from bridge.agents.turn import Audience, Turn
+from bridge.agents.turn import Turn
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Stepping(AbstractCapability[Any]):
             for part in message.parts
             if isinstance(part, ai.ToolReturnPart)
             and (key := self._keys.get(part.tool_call_id))
-            and self.turn.steps.place_of(key) is None
+            and self.turn.steps.position_of(key) is None
         ]
         if results:
             await self.turn.steps.store(*results)
