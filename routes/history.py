@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from bridge.admin.attachments import read_attachment
 from bridge.admin.history import HistoryPage, read_file, read_page, read_tree
+from bridge.threads.expecting import Expected
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.history import Outline
@@ -52,11 +53,16 @@ class Redaction(InThread):
     message_ids: Annotated[list[MessageId], Field(min_length=1, max_length=1000)]
 
 
+class Selection(OfMessage):
+    expect: Expected | None = None
+
+
 class Regeneration(InThread, Wait):
     message_id: MessageId | None = None
     """Any message of the turn. Without it, the last turn."""
     id: Short | None = None
     """Makes a retry safe."""
+    expect: Expected | None = None
 
 
 class Revision(Regeneration):
@@ -108,10 +114,10 @@ async def redact_messages(call: Call, body: Redaction) -> Redacted:
 
 
 @doors("POST", f"{THREAD}/select", "operate", action=AuditAction.SELECT_BRANCH)
-async def select_branch(call: Call, body: OfMessage) -> Selected:
+async def select_branch(call: Call, body: Selection) -> Selected:
     """Switch to another version of a turn, and to what followed it. Nothing is sent."""
     thread = await call.thread(body.thread_id)
-    head = await call.gateway.branching.select(thread, body.message_id)
+    head = await call.gateway.branching.select(thread, body.message_id, body.expect)
     return Selected(thread_id=thread.thread_id, head=head)
 
 
@@ -135,7 +141,9 @@ async def regenerate_reply(call: Call, body: Regeneration) -> Record:
 
 async def _rerun(call: Call, body: Regeneration, text: str | None) -> Record:
     route, thread, gateway = await call.route(), await call.thread(body.thread_id), call.gateway
-    accepted = await gateway.branching.rerun(route, thread, body.message_id, text=text, key=body.id)
+    accepted = await gateway.branching.rerun(
+        route, thread, body.message_id, text=text, key=body.id, expect=body.expect
+    )
     record = await gateway.records.wait(accepted.record_id or 0, body.wait_seconds, thread.digest)
     record = own_or_erased(route, record, accepted.record_id, accepted.thread_id)
     if not body.wait_seconds or record.status in ("accepted", "paused"):

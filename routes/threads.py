@@ -115,9 +115,8 @@ async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
 async def delete_thread(call: Call, route: str, query: Deletion) -> ThreadDeleted:
     """Forget a thread: its checkpoint, its records and its indexes."""
     thread = await call.thread(query.thread_id)
-    if query.if_handle:
-        await call.gateway.store.query(Expected(handle=query.if_handle).check, thread.digest)
-    erased = await call.gateway.eraser.delete(thread)
+    expect = Expected(handle=query.if_handle) if query.if_handle else None
+    erased = await call.gateway.eraser.delete(thread, expect)
     return ThreadDeleted(
         removed=erased.records,
         route_name=route,

@@ -27,6 +27,7 @@ from bridge.store.tables.threads import records
 from bridge.threads import waits
 from bridge.threads.copies import note_copy, with_copies
 from bridge.threads.envelopes import Envelope, read_envelope
+from bridge.threads.expecting import Expected
 from bridge.threads.generations import GenerationRow, Place, locate, open_generations, open_records
 from bridge.threads.ids import parse_id
 from bridge.threads.inputs import asked_refs, read_steps
@@ -92,11 +93,15 @@ class Branching:
     agents: Agents
     eraser: Eraser
 
-    async def select(self, thread: ThreadName, message_id: str) -> str | None:
+    async def select(
+        self, thread: ThreadName, message_id: str, expect: Expected | None = None
+    ) -> str | None:
         """Returns the new head."""
 
         def select(tx: Tx) -> tuple[str | None, Owed]:
             generation = require_generation(tx, thread)
+            if expect:
+                expect.check(tx, thread.digest)
             check_not_paused(tx, thread.digest)
             head, moved = hosted.select_beside(tx, generation.id, message_id)
             return head, self._path_changes(tx, generation) if moved else Owed([], [], [])
@@ -116,6 +121,7 @@ class Branching:
         *,
         text: str | None = None,
         key: str | None = None,
+        expect: Expected | None = None,
     ) -> Accepted:
         """Queue a sibling of the turn that holds a message, or of the last turn. It has the same
         files and texts, unless `text` replaces that message's. A `key` makes a retry safe."""
@@ -130,7 +136,7 @@ class Branching:
             )
             for record_id in seen.values():
                 return Accepted(record_id, thread.thread_id, News(thread.digest), repeated=True)
-            turn, revision = await store.transact(_find_turn, route, thread, message_id)
+            turn, revision = await store.transact(_find_turn, route, thread, message_id, expect)
             said = [await hosted.load_files(self.storage, turn.generation_id, m) for m in turn.said]
             edits = {} if text is None else {_editable(said, message_id): text}
             message = _inbound(inbound_id, turn.envelope, said, edits)
@@ -265,8 +271,11 @@ def _quiet_generation(tx: Tx, thread: ThreadName) -> GenerationRow:
 
 
 def _find_turn(
-    tx: Tx, route: Route, thread: ThreadName, message_id: str | None
+    tx: Tx, route: Route, thread: ThreadName, message_id: str | None, expect: Expected | None
 ) -> tuple[_Turn, int]:
+    if expect:
+        tx.lock([thread.digest])
+        expect.check(tx, thread.digest)
     history_id = _quiet_generation(tx, thread).id
     group = hosted.group_of(tx, history_id, message_id)
     if group[0] is None:

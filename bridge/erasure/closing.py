@@ -16,7 +16,6 @@ from bridge.store.tables.threads import generations, records, states
 from bridge.threads import schedules, waits
 from bridge.threads.generations import GENERATIONS, IS_OPEN, OPEN_OF_THREADS, GenerationRow
 from bridge.threads.links import PersonRow
-from bridge.threads.locking import check_not_paused
 from bridge.threads.questions import close_question
 from bridge.threads.records import OPEN, RECORDS, cancel_generations
 from bridge.threads.staleness import forget_later, forgetting_with, lose_context
@@ -74,22 +73,15 @@ def guard(tx: Tx, threads: Sequence[str], intake_leased: bool, lease_s: float) -
     """Refuse while a record is open and its intake lease is live.
 
     A record younger than one lease counts as leased, which covers the gap before its ticket.
+    What waits behind a question is not in flight, however lately it came.
     """
     ids = [row.id for row in tx.all(OPEN_OF_THREADS, threads=list(threads))]
+    paused = {row.generation_id for row in tx.all(_PAUSED, ids=ids)}
+    ids = [each for each in ids if each not in paused]
     if ids and (waiting := tx.scalars(_WAITING, ids=ids)):
         [newest] = tx.scalars(_NEWEST_ARRIVAL, ids=ids, oldest=min(waiting))
         if intake_leased or newest > tx.now - lease_s:
             raise TurnInFlightError("a message of this thread is still being answered")
-
-
-def guard_and_close(
-    tx: Tx, threads: Sequence[str], intake_leased: bool, lease_s: float, turn_timeout_s: float
-) -> tuple[list[int], list[News]]:
-    tx.lock(threads)
-    guard(tx, threads, intake_leased, lease_s)
-    for thread in threads:
-        check_not_paused(tx, thread)
-    return close_threads(tx, threads, turn_timeout_s)
 
 
 def close_threads(

@@ -12,7 +12,7 @@ from sqlalchemy import bindparam, delete, func, select
 
 from bridge.agents.registry import Agents
 from bridge.config.settings import Settings
-from bridge.erasure.closing import close_threads, guard, guard_and_close
+from bridge.erasure.closing import close_threads, guard
 from bridge.history import erasing
 from bridge.history.storage import Storage
 from bridge.lanes.base import Lanes
@@ -32,8 +32,9 @@ from bridge.store.tables.threads import (
     states,
     thread_index,
 )
+from bridge.threads.expecting import Expected
 from bridge.threads.generations import GENERATIONS, IS_OPEN, GenerationRow
-from bridge.threads.locking import ThreadLocks
+from bridge.threads.locking import ThreadLocks, check_not_paused
 from bridge.threads.names import ThreadName
 from bridge.threads.records import delete_generations_records
 from bridge.threads.staleness import forgetting_with
@@ -92,7 +93,7 @@ class Eraser:
     announcer: Announcer
     agents: Agents
 
-    async def delete(self, thread: ThreadName) -> Erased:
+    async def delete(self, thread: ThreadName, expect: Expected | None = None) -> Erased:
         """The delete door: wait for the thread to be quiet, or say why it is not."""
         lease_s = self.settings.lease_seconds
 
@@ -101,13 +102,23 @@ class Eraser:
                 [(await self.lanes.inspect(digest)).intake_leased for digest in thread.family]
             )
 
-        async def close_and_tear_down() -> Erased:
-            # Checked again, because a message may have come in while the lane was being taken.
-            timeout_s = self.settings.turn_timeout_seconds
-            closing = (thread.family, await leased(), lease_s, timeout_s)
-            return await self.finish(*await self.store.transact(guard_and_close, *closing))
+        def check(tx: Tx, intake_leased: bool) -> None:
+            if expect:
+                expect.check(tx, thread.digest)
+            guard(tx, thread.family, intake_leased, lease_s)
 
-        await self.store.query(guard, thread.family, await leased(), lease_s)
+        def close(tx: Tx, intake_leased: bool) -> tuple[list[int], list[News]]:
+            tx.lock(thread.family)
+            # Again, because the thread may have changed while the lane was being taken.
+            check(tx, intake_leased)
+            for digest in thread.family:
+                check_not_paused(tx, digest)
+            return close_threads(tx, thread.family, self.settings.turn_timeout_seconds)
+
+        async def close_and_tear_down() -> Erased:
+            return await self.finish(*await self.store.transact(close, await leased()))
+
+        await self.store.query(check, await leased())
         # An absorbed person's id reaches the survivor, whose lane is the one in use.
         digest = thread.family[0] if thread.person_id else thread.digest
         return await self.locks.under_lane(digest, close_and_tear_down)

@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from sqlalchemy import bindparam, select
 
+from bridge.history.handle import revision_of
+from bridge.history.tree import history_row
 from bridge.store import Tx
 from bridge.store.tables.threads import records
 from bridge.threads.generations import Mode, open_generations, open_records
@@ -33,6 +35,8 @@ class Expected(BaseModel):
     """No question is open but this one. Empty if none was."""
     seen: Annotated[str, Field(pattern=r"^[0-9]{1,18}$")] | None = None
     """No operator has written since the record with this id."""
+    revision: str | None = None
+    """The history is as it was when it gave this."""
 
     def check(self, tx: Tx, thread: str) -> None:
         generation = open_generations(tx, [thread]).get(thread)
@@ -41,6 +45,12 @@ class Expected(BaseModel):
         if self.mode not in (None, mode := generation.mode if generation else "agent"):
             what = "taken over" if mode == "manual" else "handed back"
             raise ConflictError(f"the thread has already been {what}", code="mode_changed")
+        if self.revision:
+            history = history_row(tx, generation.id) if generation else None
+            if self.revision != revision_of(history):
+                raise ConflictError(
+                    "the conversation has changed since you looked at it", code="history_changed"
+                )
         if self.question_id is not None:
             for head in open_records(tx, thread)[:1]:
                 if head.status == "paused" and open_question(tx, head).id != self.question_id:

@@ -116,6 +116,24 @@ async def test_behind_a_paused_turn_a_delete_gives_up_and_tears_nothing_down(gat
         assert (await chat.say("yes")).answer == "yes"
 
 
+async def test_a_waiting_delete_spares_a_thread_that_has_begun_since(gateway, monkeypatch):
+    async with gateway() as chat:
+        await chat.say("old")
+        handle = (await chat.call("GET", "thread/status", params=THREAD)).json["handle"]
+        locks = chat.gateway.eraser.locks
+
+        async def overtaken(*arguments):
+            monkeypatch.undo()
+            await chat.delete()
+            await chat.say("new")
+            return await locks.under_lane(*arguments)
+
+        monkeypatch.setattr(locks, "under_lane", overtaken)
+        late = await chat.call("DELETE", "thread", params=THREAD | {"if_handle": handle})
+        assert problem(late) == (409, "thread_deleted")
+        assert await remembered(chat) == ["new", "new"]
+
+
 async def test_a_full_queue_is_refused_at_once(embedded):
     async with embedded(asks, thread_queue_depth=1) as chat:
         await chat.say("hi")

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from bridge.agents.http.protocol import describe_turn
@@ -184,3 +186,19 @@ async def test_a_key_that_cannot_read_learns_no_text_by_regenerating(gateway):
         body = THREAD | {"wait_seconds": 30}
         again = await chat.call("POST", "thread/regenerate", json=body, key=made.json["key"])
         assert (again.json["status"], b"secret" in again.body) == ("answered", False)
+
+
+async def test_of_two_operators_who_saw_one_history_only_the_first_changes_it(gateway):
+    async with gateway() as chat:
+        first = (await chat.say("one")).message_id
+        seen = {"message_id": first, "expect": {"revision": (await read(chat))["revision"]}}
+        both = await asyncio.gather(*(post(chat, "regenerate", id=n, **seen) for n in "ab"))
+        assert sorted(each.status for each in both) == [200, 409]
+        winner = "ab"[both[1].status == 200]
+        assert (await post(chat, "regenerate", id=winner, **seen)).status == 200
+        for late in (
+            await post(chat, "edit", text="two", **seen),
+            await post(chat, "select", **seen),
+        ):
+            assert (late.status, late.json["code"]) == (409, "history_changed")
+        assert (await read(chat))["entries"][0]["variant"]["count"] == 2

@@ -9,12 +9,15 @@ import { button, field } from "./widgets.js";
 
 const RERUN = "The agent answers again on a new branch, and its new reply is sent.";
 
+const seenOf = ({ handle, revision }) => ({ handle, revision });
+
 /** The group that holds each message. */
 export const holders = (groups) =>
   new Map(groups.flatMap((group) => group.messages.map(({ id }) => [id, group])));
 
 /** The door switches one fork at a time, so this takes each fork on the way to the message. */
 export async function selectBranch(thread, messageId) {
+  let expect = seenOf(thread);
   const { groups, branch_points } = await thread.get("thread/tree");
   const [holder, opensFork] = [
     holders(groups),
@@ -24,7 +27,10 @@ export async function selectBranch(thread, messageId) {
   for (let at = holder.get(messageId); at && !at.selected; at = holder.get(at.parent_id)) {
     if (opensFork.has(at.messages[0].id)) openers.unshift(at.messages[0].id);
   }
-  for (const id of openers) await thread.post("thread/select", { message_id: id });
+  for (const message_id of openers) {
+    await thread.post("thread/select", { message_id, expect });
+    expect = { ...expect, revision: null };
+  }
   await thread.refresh();
 }
 
@@ -51,12 +57,12 @@ export function variantArrows({ variant, parent_id }, turnTo) {
 
 function rerunButton(thread, label, door, question) {
   async function rerun() {
-    const [{ title, content, body }, id] = [question(), newSendId()];
+    const [{ title, content, body }, id, expect] = [question(), newSendId(), seenOf(thread)];
     await ask({
       title,
       content,
       verb: "Run again",
-      action: () => thread.post(door, { ...body(), id }),
+      action: () => thread.post(door, { ...body(), id, expect }),
       waitsFor: () => waitsFor(thread),
     });
     await thread.refresh();

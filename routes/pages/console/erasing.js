@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { count, shortTime, threadName } from "./format.js";
+import { count, shortTime } from "./format.js";
 import { theirs, toast } from "./widgets.js";
 
 const REQUESTED = "Erasure requested. Its receipt will be under Receipts.";
@@ -39,7 +39,7 @@ export const offerErasure = (thread) => async (error) => {
 };
 
 export function deleteThread(thread) {
-  const name = h("strong", null, theirs(threadName(thread.id)));
+  const name = h("strong", null, theirs(thread.names.join(" · ")));
   return ask({
     title: "Delete this thread?",
     content: h(

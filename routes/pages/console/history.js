@@ -65,6 +65,7 @@ export function historyView(thread) {
   }
   async function read(limit) {
     const page = await thread.get("thread/history", { at, limit });
+    thread.revision = page.revision;
     sync(banner, at ? [at] : [], drawBanner);
     return { items: page.entries, more: Boolean(page.cursor) };
   }

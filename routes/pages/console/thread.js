@@ -97,12 +97,17 @@ export function drawThread(signal, { route, id, handle, soughtId }, events) {
     status: null,
     /** The id of the newest record on the screen, in a view that shows records. */
     seen: null,
+    /** That of the history on the screen, in a view that shows it. */
+    revision: null,
+    /** Whom it is with, as the heading says. */
+    names: [],
     refresh() {
       events.changed();
       return refresh();
     },
     name(name) {
       const names = [name, threadName(id)].filter((each, n, all) => each && each !== all[n - 1]);
+      thread.names = names;
       sync(title, names, theirs);
     },
   };

@@ -65,7 +65,7 @@ export function treeView(thread) {
     const latest = (await thread.get("thread/history", { limit: 1 })).revision;
     if (latest !== revision)
       sync(element, [await thread.get("thread/tree")], (outline) => drawOutline(thread, outline));
-    revision = latest;
+    thread.revision = revision = latest;
   }
   return { element, load };
 }
