@@ -17,6 +17,7 @@ from .door import Call, Doors, Input
 doors = Doors()
 
 _FOLDER = Path(__file__).parent / "pages" / "console"
+_SHARED = _FOLDER.parent / "chat" / "scaling.js"
 _MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -52,7 +53,7 @@ class OfKind(Input):
 def _files() -> dict[str, tuple[bytes, str]]:
     return {
         path.name: (path.read_bytes(), _MEDIA_TYPES[path.suffix])
-        for path in _FOLDER.iterdir()
+        for path in (*_FOLDER.iterdir(), _SHARED)
         if path.suffix in _MEDIA_TYPES
     }
 

@@ -1,11 +1,14 @@
 """An operator's day: slow calls, reloads, stray presses and colleagues."""
 
 import asyncio
+import io
 
+from PIL import Image
 from playwright.async_api import expect
 
 from bridge.values.messages import File
 from tests.console.driving import Console
+from tests.web.visiting import photo
 
 SENDS = "**/thread/messages"
 
@@ -227,3 +230,18 @@ async def test_files_are_picked_pasted_and_dropped(console, gateway, application
     names = ["picked.txt", "pasted.bin", "dropped.bin"]
     await expect(console.messages.locator(".file")).to_contain_text(names)
     assert await console.download("Save") == b"dropped"
+
+
+async def test_a_phone_photo_is_scaled_down_and_a_quick_send_waits_for_it(
+    console, gateway, tmp_path
+):
+    large = photo(tmp_path / "IMG_1.jpg")
+    assert large.stat().st_size > 3 * 2**20
+    await gateway.say("hello", user="ada")
+    await console.open_thread("ada")
+    await console.reply.fill("Like this")
+    await console.page.locator("[type=file]").set_input_files(large)
+    await console.reply.press("Control+Enter")
+    await expect(console.messages.locator(".file")).to_contain_text("IMG_1.jpg")
+    assert (await gateway.history("ada"))[-1].content[0].text == "Like this"
+    assert Image.open(io.BytesIO(await console.download("Save"))).size == (1200, 1600)

@@ -4,6 +4,7 @@ import { h, put, sync } from "./dom.js";
 import { waitsFor } from "./erasing.js";
 import { fullTime, size } from "./format.js";
 import { attach, blankDraft, deskOf, filesOf, keep, outgoing, send, withdraw } from "./outgoing.js";
+import { total, within } from "./scaling.js";
 import { button, input, muted, row, theirs } from "./widgets.js";
 
 const SLOW_MS = 1500;
@@ -47,6 +48,7 @@ export function composer(thread, sent) {
   const [desk, { handle, signal }] = [deskOf(thread), thread];
   const [queue, chips] = [h("ul.outgoing"), h("ul.row.chips")];
   const trouble = h("p.error", { role: "alert" });
+  let scaling;
   const box = h("textarea", {
     rows: 2,
     dir: "auto",
@@ -95,14 +97,25 @@ export function composer(thread, sent) {
     fill();
     box.focus();
   }
-  function addFiles(added) {
+  async function addFiles([...added]) {
+    while (scaling) await scaling;
     const files = [...filesOf(desk.draft), ...added];
     const empty = files.find((file) => !file.size);
     if (empty) put(trouble, theirs(empty.name), " is empty, or is a folder.");
     else if (files.length > MOST_FILES) put(trouble, `A reply takes up to ${MOST_FILES} files.`);
-    else if (files.reduce((sum, file) => sum + file.size, 0) > MOST_BYTES)
+    else if (total(files) <= MOST_BYTES) setFiles(files);
+    else scaling = scaleDown(files).finally(() => (scaling = null));
+  }
+  /** Says whether they now fit. */
+  async function scaleDown(files) {
+    put(chips, h("li.muted", null, "Scaling pictures down…"));
+    const fit = await within(files, MOST_BYTES).catch(() => null);
+    if (fit) setFiles(fit);
+    else {
+      fill();
       put(trouble, `A reply's files can come to ${size(MOST_BYTES)}, and these are larger.`);
-    else setFiles(files);
+    }
+    return Boolean(fit);
   }
   function chip(file) {
     const remove = () => setFiles(filesOf(desk.draft).filter((each) => each !== file));
@@ -122,7 +135,9 @@ export function composer(thread, sent) {
     put(sendButton, at === null ? "Send" : "Schedule");
     put(chips, filesOf(desk.draft).map(chip));
   }
-  function submit() {
+  async function submit() {
+    // A reply must not leave without the photo that it is about.
+    while (scaling) if (!(await scaling)) return;
     const reply = desk.draft;
     box.focus();
     if (!reply.text.trim() && !reply.files.length) return;
