@@ -18,6 +18,7 @@ from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.sql import among, upsert
 from bridge.store.tables.threads import allowances, authors, records, seen
+from bridge.threads import waits
 from bridge.threads.envelopes import Envelope
 from bridge.threads.generations import (
     OpenGeneration,
@@ -292,6 +293,9 @@ def _close(tx: Tx, row: dict[str, Any], item: _New, verdict: Verdict) -> Queued 
     row.update(status=verdict.status, reason=verdict.reason, closed_at=tx.now)
     row["merged_into"] = verdict.merged_into
     item.news.changed += (row["id"],)
+    if verdict.status == "refused":
+        # It gets no run, which is what tells the operators of a manual thread that it came.
+        waits.hear(tx, [(row["generation_id"], row["route"])])
     if not verdict.notice:
         return None
     place = item.arrival.place

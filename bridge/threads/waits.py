@@ -102,7 +102,7 @@ def hand_off(tx: Tx, generation_id: int, route: str | None = None) -> None:
 
 
 def hear(tx: Tx, written_to: Iterable[tuple[int, str]]) -> None:
-    """A participant has written in each of these manual generations, on that route."""
+    """A participant has written in each of these generations, manual or not, on that route."""
     tx.each(_HEAR, [{"id": n, "route": route, "now": tx.now} for n, route in written_to])
 
 

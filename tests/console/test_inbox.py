@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from benchmarks import large_store
+from bridge.values.messages import Sender, Target, Unreadable
 from tests.console.driving import HOSTILE, Console
 from tests.support.browser import PHONE
 
@@ -117,6 +118,17 @@ async def test_a_hand_off_shows_who_wrote_last_and_filters_outlive_a_reload(cons
     await expect(rows(console)).to_have_text([re.compile("quin")])
     await console.press("Hand-offs 0")
     await expect(page.get_by_text("Nothing here needs a person.")).to_be_visible()
+
+
+async def test_a_refused_message_puts_a_hand_off_back_to_needing_a_reply(two_routes):
+    gateway, named = two_routes, {"thread_id": "bridge:a:hal"}
+    await gateway.call("PUT", "thread/mode", json=named | {"mode": "manual"})
+    await gateway.call("POST", "thread/messages", json=named | {"text": "Anything else?"})
+    poll = Unreadable(id="1", target=Target("hal"), sender=Sender("hal"), notice="No polls.")
+    route = await gateway.gateway.routing.get("a")
+    await gateway.gateway.intake.receive(route, [poll], redelivers=False)
+    [item] = (await gateway.call("GET", "/api/inbox")).json["items"]
+    assert item["participant_wrote_last"]
 
 
 async def test_the_slower_of_two_operators_is_told_who_has_the_thread(console, gateway, ben):
