@@ -47,6 +47,7 @@ class Notices(BaseModel):
     answer_in_words: str = "To go on, please answer my question in words, without a file."
     question_dropped: str = "I could not take that as an answer, so I have dropped my question."
     passed_on: str = "Thank you. The team member will see that too."
+    behind_question: str = "I am waiting for the answer to a question, and will then get to this."
     operator_silent: str = (
         "Sorry, nobody on the team has answered in time. Please ask again if you still need this."
     )

@@ -56,7 +56,9 @@ def tell_meanwhile(
         return
     ref = contents.put_one(tx, record.generation_id, encode_text(text))
     work = Work.decode(record.work)
-    work = replace(work, interim_refs=(*work.interim_refs, ref))
+    work = replace(
+        work, interim_refs=(*work.interim_refs, ref), notice_refs=(*work.notice_refs, ref)
+    )
     amend_records(tx, "work", {record.id: work.encode()})
     parts = route.channel.render(Reply(text, choices))
     queue_notice(tx, reply_to(tx, route, record, parts, text, ref), news)

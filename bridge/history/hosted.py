@@ -5,7 +5,7 @@ A hosted history's row id is its generation's. Whoever changes one holds `tx.loc
 replays; ids that rise with time are the cheapest to index.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,7 +14,13 @@ from sqlalchemy import false, select
 from bridge.history import assets
 from bridge.history.codec import NewMessage, check_tool_pairs, encode
 from bridge.history.projection import OfferFiles, Projector
-from bridge.history.publishing import Group, publish_at_heads, publish_beside, select_message
+from bridge.history.publishing import (
+    Group,
+    complete,
+    publish_at_heads,
+    publish_beside,
+    select_message,
+)
 from bridge.history.storage import Storage
 from bridge.history.tree import (
     EMPTY,
@@ -70,6 +76,19 @@ def append_groups(tx: Tx, groups: Sequence[Group]) -> None:
                 raise deleted()
             tree = Tree(tx, history_id)
             publish_beside(tree, head, tree.group_opener(beside), messages)
+
+
+def sharing(tx: Tx, history_id: int, refs: Mapping[str, int | None]) -> set[str]:
+    """Which of these messages are in sight, and have that content and no more."""
+    rows = Tree(tx, history_id).find_all(refs).values()
+    return {row.id for row in rows if row.state < REMOVED and row.content_ref == refs[row.id]}
+
+
+def complete_messages(tx: Tx, history_id: int, staged: Sequence[NewMessage]) -> None:
+    """For those that were published ahead of their files, with a text that their record owns."""
+    tree = Tree(tx, history_id)
+    for message in staged:
+        complete(tree, tree.get(message.id), message)
 
 
 def select_beside(tx: Tx, history_id: int, message_id: str) -> tuple[str | None, bool]:

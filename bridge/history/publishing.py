@@ -32,6 +32,12 @@ _HEADS = select(
     histories.c.id, histories.c.branch, histories.c.length, _child.scalar_subquery().is_not(None)
 ).where(among(histories.c.id, "ids"), histories.c.gone == false())
 
+_SET_CONTENT = (
+    update(messages)
+    .where(AT_DEPTH)
+    .values(content_ref=bindparam("ref"), has_parts=bindparam("parts"))
+)
+
 _REMEMBER = update(messages).where(AT_DEPTH).values(resume=bindparam("resume_on"))
 _RESUME = select(messages.c.resume).where(AT_DEPTH)
 
@@ -138,6 +144,22 @@ def _insert(tx: Tx, placed: Sequence[_Placed]) -> None:
     assets.keep(tx, files)
     if with_system := [row["history"] for row in bare + full if row["role"] == "system"]:
         tx.run(_NOTE_SYSTEM, ids=with_system)
+
+
+def complete(tree: Tree, row: MessageRow, message: NewMessage) -> None:
+    """Give a published message the content that was still to come. The caller owns the old one."""
+    tx, encoded = tree.tx, message.encoded or encode(message).encoded
+    assert encoded
+    tx.run(
+        _SET_CONTENT,
+        history_id=tree.id,
+        branch_id=row.branch,
+        at=row.depth,
+        ref=contents.put_one(tx, tree.id, encoded.content),
+        parts=not isinstance(message.content, str),
+    )
+    assets.keep(tx, [(tree.id, row.id, asset) for asset in encoded.assets])
+    touch(tree)
 
 
 def _rows(

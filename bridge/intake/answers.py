@@ -28,7 +28,7 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
     """A message for a paused thread is the answer, if it can be; otherwise it waits in line."""
     head = senders_head(tx, arrival)
     if head is None or head.status != "paused":
-        return ignored(arrival.place) if pressed else admit(tx, [arrival])[0]
+        return ignored(arrival.place) if pressed else admit_as_no_answer(tx, arrival)
     question, asked = open_question(tx, head), Work.decode(head.work).asked[-1]
     if pressed:
         labels = {each.value: each.label for each in buttons(head.id, head.attempt, question)}
@@ -52,6 +52,24 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
         _give_up(tx, arrival, head, question, own, result)
     elif put:
         _ask_again(tx, arrival, head, question, asked, own, result)
+    return result
+
+
+def admit_as_no_answer(tx: Tx, arrival: Arrival) -> Result:
+    """For what can neither answer a question nor miss it: a card's button, or another member's
+    message in a group. If it must wait behind one, its sender is told, once for that wait."""
+    [result] = admit(tx, [arrival])
+    if not isinstance(result, Accepted) or not result.news.wake:
+        return result
+    *earlier, own = open_records(tx, arrival.place.thread)
+    if not earlier or earlier[0].status != "paused":
+        return result
+    result.stalled = True
+    result.news.changed += (own.id,)
+    if not any(
+        row.sender == own.sender and Work.decode(row.work).notice_refs for row in earlier[1:]
+    ):
+        tell_meanwhile(tx, arrival.place.route, own, arrival.notices.behind_question, result.news)
     return result
 
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from sqlalchemy import bindparam, select
 
 from bridge.history import hosted
-from bridge.intake.admission import Accepted, Arrival, admit, already_seen, seen_digest
-from bridge.intake.answers import answer_or_admit
+from bridge.intake.admission import Accepted, Arrival, already_seen, seen_digest
+from bridge.intake.answers import admit_as_no_answer, answer_or_admit
 from bridge.intake.steering import Result
 from bridge.runtime.news import News
 from bridge.store import Tx
@@ -44,7 +44,7 @@ def press(tx: Tx, arrival: Arrival, token: Token, label: str | None) -> Result:
     if label or already_seen(tx, [digest]):
         words = replace(arrival.message, text=label or "")
         # Not as an answer: an old "Yes" was meant for something else.
-        return admit(tx, [replace(arrival, message=words)])[0]
+        return admit_as_no_answer(tx, replace(arrival, message=words))
     return Accepted(None, place.thread_id, News(place.thread))
 
 
@@ -83,7 +83,7 @@ def _is_latest(tx: Tx, arrival: Arrival, offer: OfferRow) -> bool:
 
 def _admit(tx: Tx, arrival: Arrival, offer: OfferRow, button: Button) -> Result:
     message = replace(arrival.message, text=button.label, kind="press", value=button.value)
-    [result] = admit(tx, [replace(arrival, message=message)])
+    result = admit_as_no_answer(tx, replace(arrival, message=message))
     if isinstance(result, Accepted) and result.record_id and not result.repeated:
         note_press(tx, offer, result.record_id)
     return result

@@ -108,13 +108,11 @@ def publish_line(tx: Tx, line: Sequence[RecordRow]) -> None:
     """Put a paused thread's messages in the history ahead of their turns, so that an operator's
     words can follow them. Each still gets its turn, as a failed one that runs again does.
 
-    It stops at one with files, which only its worker can fetch.
+    Only a worker can fetch files, so a message gets its own when its turn commits.
     """
     every = read_inputs(tx, line, [Work.decode(record.work) for record in line])
     for record, inputs in zip(line, every, strict=True):
         work = inputs.work
-        if not work.published and any(said.envelope.attachments for said in inputs.said):
-            return
         if not (messages := inputs.opening()):
             continue
         hosted.append_groups(tx, [Group(record.generation_id, messages, work.beside)])

@@ -124,6 +124,8 @@ class Record(BaseModel):
     """Participants' emoji on the reply, oldest first."""
     interim: list[str] = []
     """What the agent sent ahead of its answer."""
+    interim_notices: list[int] = []
+    """The places in `interim`, from 0, of what the gateway itself said."""
     interim_elements: list[InterimElements] = []
     template: NamedTemplate | None = None
     """The one that an operator's send or an event has named."""
@@ -214,6 +216,7 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         reaction=text(work.reaction_ref),
         feedback=feedback_on(tx, [row.id])[row.id] if work.has_feedback else [],
         interim=[values[ref].decode() for ref in interims],
+        interim_notices=[n for n, ref in enumerate(interims) if ref in work.notice_refs],
         interim_elements=[
             InterimElements(
                 place=interims.index(ref), **from_json(values[its], cache_strings=False)

@@ -76,6 +76,8 @@ class Work:
     """The records of this message's earlier versions, oldest first, if any of them took steps."""
     interim_refs: tuple[int, ...] = ()
     """What the agent has sent ahead of its reply."""
+    notice_refs: tuple[int, ...] = ()
+    """Those of them that are the gateway's own words."""
     interim_elements: tuple[tuple[int, int], ...] = ()
     """For those that have cards or suggestions: the ref of the text, and the ref of these."""
     elements_ref: int | None = None

@@ -29,7 +29,7 @@ from bridge.threads.staleness import forget_stale
 from bridge.threads.state import StateChange
 from bridge.turn import endings, forms
 from bridge.turn.beginning import Begun
-from bridge.turn.committing import Committed, Pause, Result
+from bridge.turn.committing import Committed, Pause, Result, lacking_files
 from bridge.turn.context import gather_context, needs_context
 from bridge.turn.earlier_files import EarlierFiles
 from bridge.turn.files import Heard, hear
@@ -56,7 +56,7 @@ class Answering:
         self._cache = HistoryCache()
 
     def remember(self, result: Result, committed: Committed) -> None:
-        if result.seen and not result.begun.inputs.work.beside:
+        if result.seen and not (result.begun.inputs.work.beside or result.completed):
             projection = result.begun.route.agent.history
             self._cache.keep(result.seen, projection, committed.added, committed.revision)
 
@@ -112,6 +112,10 @@ class Answering:
         try:
             storage, history_id = self._storage, begun.record.generation_id
             result.messages = await hosted.stage(storage, history_id, result.messages)
+            if begun.inputs.work.published:
+                lacking = await self._store.query(lacking_files, begun)
+                whole = [each for each in said if each.id in lacking]
+                result.completed = await hosted.stage(storage, history_id, whole)
         except Exception as error:
             return endings.failure(begun, f"the turn could not be stored: {describe(error)}")
         return result

@@ -223,15 +223,21 @@ def _try_suspect(tx: Tx, bid: Bid, found: _Head) -> _Head | Suspect:
 def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | None:
     """Fold the messages that make one turn into the last of them."""
     work, overlap = Work.decode(head.work), route.config.overlap
-    if work.asked or work.beside or work.published or work.alone:
+
+    def apart(row: RecordRow) -> bool:
+        its = Work.decode(row.work)
+        # An album stays one turn though an operator has written behind it.
+        in_album = row.album and row.album == head.album and not row.attempt
+        return bool(its.beside or its.alone or (its.published and not in_album))
+
+    if work.asked or apart(head):
         return None
     line = open_records(tx, head.thread) if last_id != head.id else [head]
 
     def belongs(row: RecordRow) -> bool:
         same_voice = (row.sender, row.route) == (head.sender, head.route)
         same_turn = overlap != "queue" or row.album == head.album
-        its = Work.decode(row.work)
-        return same_voice and same_turn and not (its.beside or its.published or its.alone)
+        return same_voice and same_turn and not apart(row)
 
     *earlier, last = takewhile(belongs, line[: max(1, MAX_CARRIED + 1 - len(work.carried))])
     quiet_s = max(
@@ -246,6 +252,7 @@ def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | 
     merged = replace(
         Work.decode(last.work),
         carried=carried,
+        published=tuple(m for row in (*earlier, last) for m in Work.decode(row.work).published),
         step_refs=close_steps(tx, head, work).step_refs,
         corrects=work.corrects or Work.decode(last.work).corrects,
         waiting_since=work.waiting_since,

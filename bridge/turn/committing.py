@@ -83,6 +83,8 @@ class Result:
     """The answer, the question or the notice."""
     parts: Sequence[Part] = ()
     messages: Sequence[NewMessage] = ()
+    completed: Sequence[NewMessage] = ()
+    """Messages that entered the history ahead of their turn, now with their files."""
     plain_reply: bool = False
     """Whether `text` is still to follow `messages` into the history."""
     reply: Reply | None = None
@@ -201,6 +203,8 @@ class Committing:
                     _keep_answer(tx, each, result.reply, closing)
             if result.pause or result.status == "failed":
                 _tell(tx, result, row)
+            if result.completed:
+                _complete(tx, result)
             if result.error:
                 _keep_error(tx, record, row.error_ref, result.error)
             replies += [(reply, outcome) for reply in own]
@@ -241,6 +245,21 @@ class Committing:
             if emoji := each.result.reaction:
                 commit_reaction(tx, each.result.begun, emoji, each.outcome.news)
         _note_waits(tx, good)
+
+
+def lacking_files(tx: Tx, begun: Begun) -> set[str]:
+    """The turn's messages that have files, and are in the history with only their text."""
+    refs = {
+        history_id(s.record_id): s.text_ref for s in begun.inputs.said if s.envelope.attachments
+    }
+    return hosted.sharing(tx, begun.record.generation_id, refs)
+
+
+def _complete(tx: Tx, result: Result) -> None:
+    # A run that never read the history is not shut out by a redaction.
+    lacking = lacking_files(tx, result.begun)
+    messages = [each for each in result.completed if each.id in lacking]
+    hosted.complete_messages(tx, result.begun.record.generation_id, messages)
 
 
 def _tell(tx: Tx, result: Result, row: RecordRow) -> None:
@@ -363,14 +382,15 @@ def store_interim(
 def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     """Open the question. Returns what is to be sent ahead of it, or in its place."""
     begun, work, question = good.result.begun, good.inputs.work, pause.question
-    record, said, ahead = begun.record, [(pause.lead_in, pause.lead_in_parts)], []
-    if question.to == "operator" and not (work.asked_operator or begun.unprompted):
-        notice = handoffs.with_hours(begun, begun.notices.asked_operator, tx.now)
-        said.append((notice, begun.route.notice(notice)))
-    for text, parts in said:
-        if text:
-            work, queued = store_interim(tx, begun, work, Reply(text), parts)
-            ahead.append(queued)
+    record, ahead = begun.record, []
+    if pause.lead_in:
+        work, queued = store_interim(tx, begun, work, Reply(pause.lead_in), pause.lead_in_parts)
+        ahead.append(queued)
+    tell = question.to == "operator" and not (work.asked_operator or begun.unprompted)
+    if tell and (notice := handoffs.with_hours(begun, begun.notices.asked_operator, tx.now)):
+        work, queued = store_interim(tx, begun, work, Reply(notice), begun.route.notice(notice))
+        work = replace(work, notice_refs=(*work.notice_refs, work.interim_refs[-1]))
+        ahead.append(queued)
     kept, dropped = work.asked[: pause.answers_kept], work.asked[pause.answers_kept :]
     stale = [ref for each in dropped for ref in own_refs(each)]
     contents.erase(tx, [work.memo_ref, good.row.error_ref, *stale])

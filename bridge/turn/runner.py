@@ -355,7 +355,8 @@ class Runner:
     async def _clean_up(self, result: Result, committed: Committed) -> None:
         record = result.begun.record
         log.info(f"turn.{committed.fate}", record=record.id, thread=record.thread)
-        await hosted.unstage(self._storage, record.generation_id, result.messages)
+        staged = [*result.messages, *result.completed]
+        await hosted.unstage(self._storage, record.generation_id, staged)
         if committed.fate == "deleted" or committed.overtaken:
             # The agent may have written its own checkpoint after an erasure had cleared it.
             async with asyncio.timeout(self._settings.turn_timeout_seconds):

@@ -200,3 +200,35 @@ async def test_a_senders_name_is_text_and_their_group_can_be_exported(console, g
     await expect(console.messages).to_contain_text(HOSTILE)
     [thread] = json.loads(await console.download("Export"))["threads"]
     assert thread["records"][0]["sender"]["name"] == HOSTILE
+
+
+async def test_a_reply_that_a_colleague_has_regenerated_is_not_regenerated_again(console, gateway):
+    first = await gateway.say("one", user="ada")
+    await console.open_thread("ada")
+    await console.press("History")
+    await console.press("Regenerate")
+    body = {"thread_id": first.thread_id, "wait_seconds": 30}
+    await gateway.call("POST", "thread/regenerate", json=body)
+    await console.press("Run again", console.dialog)
+    await expect(console.dialog).to_contain_text("has changed since you looked")
+    await expect(console.messages).to_contain_text("2 of 2")
+
+
+async def test_a_late_answer_says_who_was_first_and_notices_stay_where_they_were_said(
+    console, gateway, make_key
+):
+    body = {"user": "7", "name": "Ada", "text": "ask", "wait_seconds": 30}
+    thread_id = (await gateway.call("POST", "messages", json=body)).json["thread_id"]
+    await gateway.say("any news?", user="7")
+    key = await make_key(gateway, "operate", name="Ben")
+    await console.open_thread("any news?")
+    async with console.slowed("**/thread/answer"):
+        await console.press("no")
+        body = {"thread_id": thread_id, "answer": "no"}
+        await gateway.call("POST", "thread/answer", key=key, json=body)
+    await expect(console.toasts).to_contain_text("for Ada was not used. Ben had answered “no”.")
+    await expect(console.messages.locator(".message > .row > .who")).to_have_text(
+        ["Ada", "Notice", "7", "Notice", "Agent", "Agent"]
+    )
+    await console.press("Delete")
+    await expect(console.dialog).to_contain_text("Ada · 7")

@@ -149,13 +149,15 @@ async def test_an_operators_send_to_a_paused_thread_goes_at_once_and_in_order(ga
         assert "4417" not in seen["it is broken"]
 
 
-async def test_a_paused_thread_that_an_operator_wrote_to_is_still_too_busy_to_delete(gateway):
+async def test_a_paused_thread_that_has_just_been_written_to_is_still_too_busy_to_delete(gateway):
     async with gateway(asks, sync_door_wait_seconds=0.3) as chat:
         await chat.say("approve")
         await operate(chat, "messages", text="Looking.")
+        await chat.say("any news?")
         assert problem(await delete(chat)) == (503, "thread_busy")
         await operate(chat, "cancel")
-        assert await remembered(chat) == ["approve", "Looking."]
+        await settled(chat)
+        assert (await remembered(chat))[:3] == ["approve", "Looking.", "any news?"]
 
 
 async def test_a_send_to_a_paused_thread_costs_the_history_no_file(embedded):
@@ -165,6 +167,64 @@ async def test_a_send_to_a_paused_thread_costs_the_history_no_file(embedded):
         await chat.answer("yes")
         [request] = [each for each in await chat.history() if each.role == "user"]
         assert request.content[1].name == "a.png"
+
+
+@pytest.mark.parametrize("outside", [False, True])
+async def test_an_operators_reply_follows_a_waiting_photo_which_keeps_its_file(
+    gateway, tmp_path, outside
+):
+    seen = {}
+
+    async def agent(turn):
+        past = [p for m in turn.history if not isinstance(m.content, str) for p in m.content]
+        seen[turn.text] = [await p.read() for p in past if p.type == "media"], len(turn.files)
+        return await asks(turn)
+
+    settings = {"files_url": str(tmp_path / "data" / "files")} if outside else {}
+    async with gateway(agent, **settings) as chat:
+        await chat.say("approve")
+        photo = await chat.say("the mug", files=[bridge.File(data=b"violet shards")])
+        await chat.say("see?")
+        await operate(chat, "messages", text="I see it.")
+        await chat.answer("yes")
+        await settled(chat)
+        history = await chat.history()
+        assert [each.role for each in history[:4]] == ["user", "user", "user", "assistant"]
+        assert history[1].content[0].text == "the mug"
+        assert (seen["the mug"], seen["see?"]) == (([], 1), ([b"violet shards"], 0))
+        await operate(chat, "redact", message_ids=[photo.message_id])
+        assert found_in(tmp_path / "data", "violet shards") == []
+
+
+async def test_an_album_that_an_operator_has_written_behind_is_still_one_turn(embedded, telegram):
+    async def agent(turn):
+        return f"{len(turn.files)} files" if turn.files else await asks(turn)
+
+    route = {"channel": telegram.config(), "pace_sends": False}
+    async with embedded(agent, route=route) as chat:
+        await hook(chat, telegram, telegram.message(5, "approve"))
+        await telegram.wait_for_texts(5, 1)
+        await hook(chat, telegram, *[telegram.photo(5, b"x", media_group_id="1") for _ in "ab"])
+        await operate(chat, "messages", user="5", text="Seen.")
+        await chat.answer("yes", user="5")
+        assert (await telegram.wait_for_texts(5, 5))[2:] == ["Seen.", "said Yes", "2 files"]
+        _, first, second, reply, *rest = await chat.history("5")
+        assert [each.content[0].type for each in (first, second)] == ["media"] * 2
+        assert (reply.content, len(rest)) == ("Seen.", 2)
+
+
+async def test_a_cards_button_that_waits_behind_a_question_is_told_so(embedded):
+    async def agent(turn):
+        if turn.text == "menu":
+            return bridge.Reply("Pick", suggestions=[bridge.Button("Tea")])
+        return await asks(turn)
+
+    async with embedded(agent) as chat:
+        [tea] = (await post(chat, "menu", wait_seconds=30)).json["suggestions"]
+        await chat.say("approve")
+        body = {"user": "user", "press": tea["token"], "wait_seconds": 30}
+        pressed = (await chat.call("POST", "messages", json=body)).json
+        assert (pressed["interim"], pressed["interim_notices"]) == ([NOTICES.behind_question], [0])
 
 
 async def test_a_yes_to_an_operators_own_question_does_not_answer_the_agents(embedded):

@@ -66,15 +66,21 @@ async def test_a_button_answers_its_own_question_and_no_later_one(embedded, tele
         assert await statuses(chat, 5) == ["answered", "merged", "paused"]
 
 
-async def test_in_a_group_only_the_one_who_was_asked_can_answer(embedded, telegram):
-    async with embedded(asks, route={"channel": telegram.config(), "groups": "all"}) as chat:
+async def test_in_a_group_only_the_one_who_was_asked_can_answer_and_others_are_told(
+    embedded, telegram
+):
+    route = {"channel": telegram.config(), "groups": "all", "pace_sends": False}
+    async with embedded(asks, route=route) as chat:
         await hook(chat, telegram, telegram.message(-9, "refund", user=5))
         await telegram.wait_for_texts(-9, 1)
         yes, no = button(telegram, -9, 0), button(telegram, -9, 1)
         await hook(chat, telegram, telegram.press(-9, yes, user=6))
         await hook(chat, telegram, telegram.message(-9, "yes", user=6))
+        await hook(chat, telegram, telegram.message(-9, "well?", user=6))
         await hook(chat, telegram, telegram.press(-9, no, user=5))
-        assert await telegram.wait_for_texts(-9, 3) == ["Refund?", "said No", "re yes"]
+        assert await telegram.wait_for_texts(-9, 5) == [
+            *("Refund?", NOTICES.behind_question, "said No", "re yes", "re well?")
+        ]
 
 
 async def test_a_linked_persons_press_in_a_group_stays_in_the_group(embedded, telegram):

@@ -44,8 +44,12 @@ export function timeline(records, history) {
       behindQuestion: Number(paused?.message_id) < Number(message_id),
     });
     // Nothing says when these were sent, but what leads up to a question is the commonest.
+    // The gateway's own were said while the message waited.
     const asks = Boolean(record.question) || closed_questions.length > 0;
-    if (asks && record.interim.length) add("interim", null);
+    for (const place of record.interim.keys()) {
+      const notice = record.interim_notices.includes(place);
+      if (asks || notice) add("interim", null, { place, notice });
+    }
     for (const question of closed_questions) {
       if (question.to === "operator") add("decision", question.closed_at, { question });
       else {

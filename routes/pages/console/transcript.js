@@ -109,7 +109,7 @@ const interimOf = ({ interim, interim_elements }) =>
 
 /** What the turn did ahead of its reply. Once it has ended, its interim words are among its steps. */
 function drawWork(thread, record, steps, withInterim) {
-  const interim = interimOf(record);
+  const interim = interimOf(record).filter((_, n) => !record.interim_notices.includes(n));
   const drawn = steps.flatMap((entry) =>
     partsOf(entry).flatMap((part) => {
       const n = part.type === "text" ? interim.findIndex(({ text }) => text === part.text) : -1;
@@ -162,8 +162,10 @@ function drawQuestion(thread, { at, question, entry }) {
 
 const DRAWERS = {
   message: drawInbound,
-  interim: (thread, { record }) =>
-    drawMessage(thread, { side: "ours", who: "Agent", parts: interimOf(record) }),
+  interim(thread, { record, place, notice }) {
+    const parts = [interimOf(record)[place]];
+    return drawMessage(thread, { side: "ours", who: notice ? "Notice" : "Agent", parts });
+  },
   question: drawQuestion,
   decision: (_, { at, question }) => drawDecision({ ...question, question: question.text, at }),
   reply: (thread, moment) => [

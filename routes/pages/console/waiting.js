@@ -1,6 +1,6 @@
 // What a thread is waiting for, with the way to end each wait.
 
-import { can } from "./api.js";
+import { can, get, routePath } from "./api.js";
 import { deliveryActions } from "./deliveries.js";
 import { h } from "./dom.js";
 import { obstacleIn } from "./erasing.js";
@@ -34,9 +34,26 @@ export function cancelButton(thread, messageId, label) {
   return can("operate") && button(label, cancel, { class: "small" });
 }
 
-function answerControls(thread, { question }) {
+/** The notice stays after its reader has moved on, so it names the thread. */
+async function sayWhoWasFirst(thread, { question, messageId }) {
+  const record = await get(`${routePath(thread.route)}/messages/${messageId}`).catch(() => null);
+  const closed = record?.closed_questions.find(({ id }) => id === question.id);
+  const why =
+    closed?.outcome === "answered"
+      ? [theirs(closed.operator ?? "An operator"), " had answered “", theirs(closed.answer), "”."]
+      : "The question had closed.";
+  toast(["Your answer for ", theirs(thread.names[0]), " was not used. ", why], "bad");
+}
+
+function answerControls(thread, wait) {
+  const { question } = wait;
   async function answer(text) {
-    await thread.post("thread/answer", { answer: text, question_id: question.id });
+    await thread
+      .post("thread/answer", { answer: text, question_id: question.id })
+      .catch((error) => {
+        if (error.code !== "no_question") throw error;
+        return sayWhoWasFirst(thread, wait);
+      });
     await thread.refresh();
   }
   function answerButton(label, text, attributes) {
