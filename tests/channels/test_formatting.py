@@ -49,6 +49,10 @@ ORDINARY = [
     "handlers[name](arg), [1]: https://a.example, [x](javascript:alert(1))",
     "~5 min, ~/bin and ~/lib",
     "a | b || c",
+    r"$\hat{y}_i = x_{i}$ and $a *b* c$",
+    "$$\n\\sum _i a_{i} *b* c_\n$$",
+    r"\(a _b_ c\) or \[ x *y* z \]",
+    r"\hat{y}_i = x_{i}, |v|_2 = w_{2}, a^{*} + b^{*}, f'_n = g_{n}",
     "press *\ufe0f\u20e3 or *\ufe0f\u20e3",
 ]
 
@@ -365,3 +369,11 @@ def test_the_fast_path_agrees_with_the_parser(dialect, markdown):
     markdown = f"{markdown}z".strip()
     # A carriage return forces a parse, and is then dropped as trailing white space.
     assert render(markdown, dialect, 500) == render(markdown + "\r", dialect, 500)
+
+
+@pytest.mark.parametrize(
+    "pair", [("$5", "$10"), ("5$", "10$"), ("$HOME", "$PATH"), ("$x_i$", "$y_{i}$"), ("$", "US$")]
+)
+def test_prices_and_variables_are_no_formula_and_a_formula_can_be_bold(pair):
+    part = only("**{}** or **{}**".format(*pair), TELEGRAM)
+    assert styled(part) == [("bold", each) for each in pair]

@@ -32,6 +32,13 @@ _LINK = re.compile(
     \( [ ]?<? (?:https?://|mailto:|tel:) (?: [^\s()<>] | \( [^\s()]*+ \) )++ >?
     (?: [ ]+ "[^"\n]*+" )? [ ]? \)"""
 )
+# Each stops at the next opener, so a text full of them is still read once. As in Pandoc, a dollar
+# sign that touches a word on its outer side is a price's or a variable's.
+_FORMULA = re.compile(
+    r"""(?x) \$\$ [^$`]++ \$\$
+    | (?<![A-Za-z0-9]) \$ (?![\s*]) [^$`\n]++ (?<!\s) \$ (?![A-Za-z0-9])
+    | \\\( (?: [^\\`] | \\[^()] )*+ \\\) | \\\[ (?: [^\\`] | \\[^\[\]] )*+ \\\]"""
+)
 _FIRST_UNSPACED_SCRIPT = "\u0e00"
 
 
@@ -78,8 +85,16 @@ def _take(state: StateInline, silent: bool, end: int, text: str, kind: str = "te
     return True
 
 
+def _formula(state: StateInline, silent: bool) -> bool:
+    """Nothing in TeX is markup."""
+    found = _FORMULA.match(state.src, state.pos, state.posMax)
+    return bool(found and "://" not in found[0] and _take(state, silent, found.end(), found[0]))
+
+
 def _backslash(state: StateInline, silent: bool) -> bool:
     """A backslash stays, as in a path or a pattern, unless it escapes a pair of markers."""
+    if _formula(state, silent):
+        return True
     if pair := _ESCAPED_PAIR.match(state.src, state.pos, state.posMax):
         marker = pair[1].replace("\\", "")
         return _take(state, silent, pair.end(), marker + pair[2] + marker)
@@ -140,20 +155,20 @@ def _delimiter(state: StateInline, silent: bool) -> bool:
 
 
 def _can_open(marker: str, before: str, after: str) -> bool:
-    if after.isspace() or after in ",;)\ufe0f" or (after in "./" and len(marker) == 1):
+    if after.isspace() or after in ",;)}\ufe0f" or (after in "./" and len(marker) == 1):
         return False
     if before.isalnum():
         return before >= _FIRST_UNSPACED_SCRIPT and marker[0] != "_"
     if before == "/":
         return len(marker) > 1 and after.isalnum()
-    return before not in ")].=^"
+    return before not in ")]}.=^" and not (marker == "_" and before in "|\u2016\u2032")
 
 
 def _can_close(marker: str, before: str, after: str) -> bool:
-    if before.isspace() or before == "(" or after[0] == "\ufe0f":
+    if before.isspace() or before in "({^" or after[0] == "\ufe0f":
         return False
     if marker[0] == "_":
-        return not after.removeprefix(".")[0].isalnum()
+        return not after.removeprefix(".")[0].isalnum() and after[0] != "{"
     if len(marker) == 1:
         return before != "/" and not (after[0].isalnum() and after[0] < _FIRST_UNSPACED_SCRIPT)
     return True
@@ -161,6 +176,7 @@ def _can_close(marker: str, before: str, after: str) -> bool:
 
 _RULES = {
     "\\": _backslash,
+    "$": _formula,
     "<": _bracketed_url,
     ":": _bare_url,
     "[": _link,
