@@ -29,6 +29,7 @@ from bridge.threads.generations import (
     sender_digest,
 )
 from bridge.threads.overheard import OVERHEARD, trim
+from bridge.threads.pieces import album_of
 from bridge.threads.provider_ids import already_seen as already_seen
 from bridge.threads.provider_ids import seen_digest as seen_digest
 from bridge.threads.quotes import keep_quotes
@@ -269,7 +270,7 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
         if verdict is None:
             item.news.wake, row["trace"] = route.name, item.arrival.trace
             row["work"] = _work_of(tx, generation_id, item.arrival).encode()
-            row["album"] = message.album and tx.digest("album", route.name, message.album)
+            row["album"] = album_of(tx, route.name, message)
         elif notice := _close(tx, row, item, verdict):
             notices.append((notice, item.news))
         elif verdict.reason == OVERHEARD:

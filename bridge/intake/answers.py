@@ -16,6 +16,7 @@ from bridge.threads.closing import end_turn
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import open_records
 from bridge.threads.matching import match_answer
+from bridge.threads.pieces import follows
 from bridge.threads.questions import amend_question, buttons, is_unsent, open_question, resume
 from bridge.threads.records import RecordRow, live_records
 from bridge.threads.work import Asked, Work
@@ -43,8 +44,7 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
     if not isinstance(result, Accepted) or not result.news.wake:
         return result
     *earlier, own = open_records(tx, head.thread)
-    # An album is one message to its sender.
-    if own.album and own.album == earlier[-1].album:
+    if follows(tx, earlier[-1], own):
         return result
     if question.to == "operator":
         _acknowledge(tx, arrival, head, asked, own, result)

@@ -42,6 +42,7 @@ from bridge.threads.generations import (
 from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import EDITED, close_steps, has_acted, own_refs, read_inputs
 from bridge.threads.overheard import OVERHEARD, drop_unread
+from bridge.threads.pieces import album_of
 from bridge.threads.questions import (
     close_question,
 )
@@ -100,7 +101,7 @@ def trails_album(arrival: Arrival) -> bool:
 
 def join_album(tx: Tx, arrival: Arrival) -> Result:
     """An album starts no turn until one of its items has mentioned us."""
-    album = tx.digest("album", arrival.place.route.name, arrival.message.album or "")
+    album = album_of(tx, arrival.place.route.name, arrival.message)
     generation = open_generations(tx, [arrival.place.thread]).get(arrival.place.thread)
     if generation and album in tx.scalars(_LATEST_ALBUMS, generation_id=generation.id):
         return admit(tx, [arrival])[0]

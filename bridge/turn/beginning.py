@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import exists, func, select
@@ -20,6 +20,7 @@ from bridge.store.contents import value_of
 from bridge.store.sql import among, checked
 from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import generations, records
+from bridge.threads import pieces
 from bridge.threads.generations import IS_OPEN, open_records
 from bridge.threads.inputs import Inputs, close_steps, read_inputs, read_steps
 from bridge.threads.records import (
@@ -39,7 +40,6 @@ from bridge.values.history import Message
 from bridge.values.schedules import Schedule
 
 MOST_WASTED_RUNS = 10
-ALBUM_QUIET_S = 1.0
 # A sender who never pauses is still answered, after this many quiet times.
 _LONGEST_GATHERING = 4
 
@@ -233,15 +233,18 @@ def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | 
     if work.asked or apart(head):
         return None
     line = open_records(tx, head.thread) if last_id != head.id else [head]
+    before = {later.id: earlier for earlier, later in pairwise(line)}
 
     def belongs(row: RecordRow) -> bool:
         same_voice = (row.sender, row.route) == (head.sender, head.route)
-        same_turn = overlap != "queue" or row.album == head.album
+        same_turn = (
+            overlap != "queue" or row.id == head.id or pieces.follows(tx, before[row.id], row)
+        )
         return same_voice and same_turn and not apart(row)
 
     *earlier, last = takewhile(belongs, line[: max(1, MAX_CARRIED + 1 - len(work.carried))])
     quiet_s = max(
-        route.config.quiet_seconds * (overlap == "merge"), ALBUM_QUIET_S * bool(last.album)
+        route.config.quiet_seconds * (overlap == "merge"), pieces.QUIET_S * bool(last.album)
     )
     until = min(last.accepted_at + quiet_s, head.accepted_at + _LONGEST_GATHERING * quiet_s)
     if quiet_s and last.id == last_id and until > tx.now:

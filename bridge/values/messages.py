@@ -77,6 +77,8 @@ class Inbound:
     mentioned: bool = False
     attachments: tuple[Attachment, ...] = ()
     album: str | None = None
+    may_go_on: bool = False
+    """Whether it is so long that the sender's app may have cut it. Its turn waits for the rest."""
     aliases: tuple[str, ...] = ()
     keyword: Literal["out", "in"] | None = None
     """Set if the provider has itself opted the sender out or in on this word, and told them."""

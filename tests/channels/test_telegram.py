@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import json
 import traceback
 from contextlib import asynccontextmanager, suppress
@@ -17,9 +18,9 @@ from bridge.channels.base import (
     UnknownOutcome,
     Webhook,
 )
-from bridge.channels.telegram import TelegramConfig
+from bridge.channels.telegram import TelegramConfig, content
 from bridge.values.errors import InvalidRequestError, UnauthorizedError, UnavailableError
-from bridge.values.messages import Choice, File, Moved, Reply, Sender, Target, Unreadable
+from bridge.values.messages import Choice, File, Moved, Reply, Sender, Target
 from tests.support.driving import deliver
 from tests.support.telegram import BOT, HEADERS, SECRET, TOKEN, FakeTelegram
 
@@ -229,14 +230,100 @@ class TestReceiving:
         message = await read(channel, telegram.message(7, "😀 this one", entities=[link]))
         assert message.text == "😀 this (https://a.example) one"
 
-    async def test_places_and_contacts_become_text_and_dice_get_a_notice(self, channel, telegram):
+    async def test_places_and_contacts_become_text_and_so_do_dice(self, channel, telegram):
         place = telegram.message(7, location={"latitude": 1.5, "longitude": 2.5})
         assert (await read(channel, place)).text == "[Location: 1.5, 2.5]"
         assert await read(channel, {"update_id": 2, "edited_message": place["message"]}) is None
         contact = telegram.message(7, contact={"phone_number": "+1555", "first_name": "Al"})
         assert (await read(channel, contact)).text == "[Contact: Al, +1555]"
         dice = telegram.message(7, dice={"emoji": "🎲", "value": 3})
-        assert isinstance(await read(channel, dice), Unreadable)
+        assert (await read(channel, dice)).text == "[Dice: 🎲, 3]"
+
+
+def paragraph(*text):
+    return {"type": "paragraph", "text": list(text)}
+
+
+def cell(text, **spans):
+    return {"text": text, "align": "left", "valign": "top", **spans}
+
+
+class TestEveryKind:
+    READ = """api_kwargs caption caption_entities chat date direct_messages_topic edit_date entities
+        external_reply forward_origin from_user is_automatic_forward is_topic_message media_group_id
+        message_id message_thread_id quote reply_to_message reply_to_story sender_chat text"""
+    SAYS_NOTHING = """author_signature business_connection_id effect_id guest_bot_caller_chat
+        guest_bot_caller_user guest_query_id has_media_spoiler has_protected_content is_from_offline
+        is_paid_post link_preview_options paid_star_count reply_markup reply_to_checklist_task_id
+        reply_to_poll_option_id sender_boost_count sender_business_bot sender_tag
+        show_caption_above_media suggested_post_info via_bot"""
+
+    def test_each_field_of_the_sdks_message_is_decided(self):
+        decided = {*content.MEDIA, *content.WRITTEN, *content.SERVICE}
+        decided |= {*self.READ.split(), *self.SAYS_NOTHING.split()}
+        assert set(inspect.signature(library.Message).parameters) - decided == set()
+
+    @pytest.mark.parametrize("kind", [*content.WRITTEN, "hologram"])
+    async def test_a_shape_that_we_do_not_know_leaves_a_mark(self, channel, telegram, kind):
+        [message] = (await channel.receive(webhook(telegram.message(7, **{kind: [1]})))).events
+        assert message.text.startswith("[")
+
+    async def test_a_rich_message_is_text_and_files(self, channel, telegram):
+        photo = {"type": "photo", "photo": [telegram.file(b"jpg")], "caption": {"text": "Ours"}}
+        link = {"type": "url", "text": {"type": "bold", "text": "this"}, "url": "https://a.example"}
+        inner = {"type": "list", "items": [{"label": "1.", "blocks": [paragraph("oat"), photo]}]}
+        items = [
+            {"label": "•", "blocks": [paragraph("milk"), inner]},
+            {"label": "•", "blocks": [paragraph("tea")], "has_checkbox": True, "is_checked": True},
+        ]
+        cells = [[cell("a", rowspan=2), cell("b|c", colspan=2)], [cell("1"), cell("2")]]
+        blocks = [
+            paragraph({"type": "mention", "text": "@Desk_bot"}, " see ", link),
+            {"type": "list", "items": items},
+            {"type": "table", "cells": cells, "caption": "Sizes"},
+            {"type": "mathematical_expression", "expression": "x_i"},
+            {"type": "hologram"},
+        ]
+        message = await read(channel, telegram.message(-40, rich_message={"blocks": blocks}))
+        assert message.text.splitlines() == [
+            "see this (https://a.example)",
+            *("• milk", "  1. oat", "    Ours", "- [x] tea"),
+            *("| a | b\\|c |  |", "|  | 1 | 2 |", "Sizes"),
+            *("$$x_i$$", "[Something that cannot be read here]"),
+        ]
+        assert message.mentioned
+        assert [(await channel.fetch(each)).data for each in message.attachments] == [b"jpg"]
+
+    async def test_a_checklist_and_struck_words_keep_their_meaning(self, channel, telegram):
+        tasks = [{"id": 1, "text": "a", "completion_date": 5}, {"id": 2, "text": "b"}]
+        listed = await read(channel, telegram.message(7, checklist={"title": "Do", "tasks": tasks}))
+        assert listed.text == "[Checklist: Do]\n- [x] a\n- [ ] b"
+        struck = [{"type": "strikethrough", "offset": 0, "length": 3}]
+        message = await read(channel, telegram.message(7, "Mon Tue", entities=struck))
+        assert message.text == "~~Mon~~ Tue"
+
+    async def test_each_subscriber_of_a_channel_has_a_conversation(self, channel, telegram):
+        for user in (7, 2**40):
+            message = await read(channel, telegram.to_channel(-90, user, "hi"))
+            assert (message.target, message.group) == (channel.target(f"-90:direct:{user}"), False)
+            await channel.show_typing(message.target)
+            await deliver(channel, message.target, Reply("hello", files=(File(data=b"1"),)))
+            assert [sent["direct_messages_topic_id"] for sent in telegram.sent[-90][-2:]] == [
+                user
+            ] * 2
+        owner = {"id": -91, "type": "channel", "title": "News"}
+        assert await read(channel, telegram.to_channel(-90, 7, "Yes", sender_chat=owner)) is None
+
+    @pytest.mark.parametrize("text", ["see a.example", "[this](https://a.example)"])
+    async def test_links_are_previewed_only_if_the_route_says(self, open_channel, telegram, text):
+        channel = open_channel()
+        await deliver(
+            channel, -40, text, draft=await channel.show_draft(Target("-40"), "a.b", None)
+        )
+        await deliver(open_channel(link_previews=True), -40, text)
+        off = {"is_disabled": True}
+        calls = [*telegram.called("editMessageText"), *telegram.called("sendMessage")]
+        assert [call.get("link_preview_options") for call in calls] == [off, off, None]
 
 
 class TestFiles:
@@ -333,7 +420,8 @@ class TestSending:
         telegram.refuse(400, "Bad Request: can't parse entities")
         await deliver(channel, 7, "**see** [this](https://a.example)")
         assert telegram.sent[7] == [
-            {"chat_id": 7, "text": t} for t in ("see this", "https://a.example")
+            {"chat_id": 7, "text": text, "link_preview_options": {"is_disabled": True}}
+            for text in ("see this", "https://a.example")
         ]
 
     @pytest.mark.parametrize(
@@ -477,7 +565,7 @@ async def listening(channel, inbox):
 class TestPolling:
     async def test_a_malformed_update_does_not_hold_up_the_rest(self, open_channel, telegram):
         inbox = Inbox()
-        telegram.push(telegram.message(7, "hi"), telegram.message(7, 5 * "x", photo=1))
+        telegram.push(telegram.message(7, "hi"), telegram.message(7, 5 * "x", entities=1))
         telegram.push(telegram.press(7, "q:0"))
         async with listening(open_channel(polling=True), inbox):
             await telegram.wait_until(lambda: not telegram.pending)

@@ -130,6 +130,18 @@ async def test_cancelling_a_waiting_message_leaves_the_running_turn_alone(gatewa
         assert (agent.heard, await remembered(chat)) == (["slow"], ["slow", "re slow"])
 
 
+@pytest.mark.parametrize(("chat_id", "call"), [(5, ""), (-9, "@Desk_bot ")])
+async def test_a_paste_that_the_app_has_cut_is_one_turn(gateway, agent, telegram, chat_id, call):
+    async def counts(turn):
+        return " ".join(f"{word[0]}{len(word)}" for word in turn.text.split())
+
+    texts = [call + "a" * 4000, "b" * 4096, "ccc", call + "d"]
+    async with gateway(counts, route={"channel": telegram.config()}) as chat:
+        for text in texts:
+            await hook(chat, telegram, telegram.message(chat_id, text, user=5))
+        assert await telegram.wait_for_texts(chat_id, 2) == ["a4000 b4096 c3", "d1"]
+
+
 def album(telegram, chat, caption, name="album"):
     fields = {"user": 5, "media_group_id": name}
     first = telegram.photo(chat, b"1", caption=caption, **fields)

@@ -29,6 +29,7 @@ _UPLOADS = {f"send{kind.title()}": kind for kind in ("photo", "document", "voice
 _UPLOADS |= {"sendVideo": "video", "sendAnimation": "animation"}
 _JSON_FIELDS = {"chat_id", "message_thread_id", "draft_id", "offset", "timeout", "entities"}
 _JSON_FIELDS |= {"reply_markup", "reply_parameters", "allowed_updates", "max_connections"}
+_JSON_FIELDS |= {"direct_messages_topic_id"}
 _EDITABLE = ("text", "entities", "reply_markup")
 _ENTITIES = {"bold", "italic", "strikethrough", "code", "pre", "text_link", "blockquote"}
 
@@ -47,6 +48,7 @@ class FakeTelegram(ScriptedServer):
         self.webhook = {}
         self.files = {}
         self.migrated = {}
+        self.direct_chats = set()
         self.pending = []
         self.update_ids = itertools.count(1000)
         self._message_ids = itertools.count(1)
@@ -91,6 +93,14 @@ class FakeTelegram(ScriptedServer):
         if topic:
             message |= {"message_thread_id": topic, "is_topic_message": True}
         return {"update_id": next(self.update_ids), "message": message | fields}
+
+    def to_channel(self, chat, user, text=None, **fields):
+        """A subscriber's message in a channel's direct messages."""
+        self.direct_chats.add(chat)
+        topic = {"topic_id": user, "user": _user(user)}
+        update = self.message(chat, text, user=user, direct_messages_topic=topic, **fields)
+        update["message"]["chat"]["is_direct_messages"] = True
+        return update
 
     def edit(self, update, text):
         message = {key: value for key, value in update["message"].items() if key != "entities"}
@@ -183,6 +193,7 @@ class FakeTelegram(ScriptedServer):
                 )
                 self.reactions[chat].append(signs[0]["emoji"])
             case "sendChatAction":
+                _require(fields["chat_id"] not in self.direct_chats, "chat is not supported")
                 self._check_chat(fields)
             case "sendMessageDraft":
                 _require(fields["chat_id"] > 0 and fields["draft_id"], "TEXTDRAFT_PEER_INVALID")
@@ -196,6 +207,8 @@ class FakeTelegram(ScriptedServer):
     def _send(self, method, fields):
         _require(method == "sendMessage" or method in _UPLOADS, "Not Found", 404)
         self._check_chat(fields)
+        direct = fields["chat_id"] in self.direct_chats
+        _require(direct == ("direct_messages_topic_id" in fields), "topic must be specified")
         if isinstance(fields.get("photo"), str):
             _require(can_fetch(fields["photo"]), "failed to get HTTP URL content")
             _require(units(fields["caption"]) <= 1024, "message caption is too long")

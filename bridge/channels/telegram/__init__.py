@@ -21,10 +21,13 @@ class TelegramConfig(ChannelConfig):
     kind: Literal["telegram"] = "telegram"
     token: Annotated[SecretStr, _TOKEN]
     webhook_secret: Annotated[SecretStr | None, _SECRET] = None
+    link_previews: bool = False
     api_url: AnyHttpUrl = AnyHttpUrl("https://api.telegram.org")
 
     def open(self, context: ChannelContext) -> Channel:
-        bot = Bot(context.network, str(self.api_url), self.token.get_secret_value())
+        bot = Bot(
+            context.network, str(self.api_url), self.token.get_secret_value(), self.link_previews
+        )
         if self.webhook_secret is None:
             return PollingChannel(bot)
         secret = self.webhook_secret.get_secret_value()

@@ -14,6 +14,7 @@ from yarl import URL
 from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
 from bridge.channels.http import Response, add_upload
 from bridge.channels.network import Network
+from bridge.channels.pastes import Calls
 from bridge.values.json_text import json_value
 from bridge.values.messages import File
 
@@ -56,9 +57,11 @@ class Rejection(Refused):
 
 
 class Bot:
-    def __init__(self, network: Network, api_url: str, token: str) -> None:
+    def __init__(self, network: Network, api_url: str, token: str, link_previews: bool) -> None:
         base = URL(api_url)
         self.id = int(token.partition(":")[0])
+        self.link_previews = link_previews
+        self.calls = Calls()
         self._network = network
         self._url = cache((base / f"bot{token}").joinpath)
         self._files = base / "file" / f"bot{token}"

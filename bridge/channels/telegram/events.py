@@ -1,21 +1,22 @@
 """The fields of Telegram's updates that we read, and the events that they mean.
 
 They are TypedDicts because pydantic builds those faster than models, and an absent field then
-costs nothing.
+costs nothing. A message keeps its other fields unchecked, for `content` to read.
 """
 
 import re
-from collections.abc import Mapping
 from typing import Any, Required
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from bridge.channels import marks
+from bridge.channels.pastes import MAY_BE_CUT_CHARS
 from bridge.channels.telegram.bot import Bot
+from bridge.channels.telegram.content import SERVICE, files_of, name_of, text_of
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.languages import language_tag
 from bridge.values.messages import (
-    Attachment,
     Edit,
     Event,
     Inbound,
@@ -24,28 +25,21 @@ from bridge.values.messages import (
     Reaction,
     Sender,
     Target,
-    Unreadable,
 )
 from bridge.values.quotes import Quote, forward, with_files
 
 KINDS = ("message", "edited_message", "callback_query", "message_reaction")
 
-# The name and type of each kind of file, for when the message gives none. An animation also
-# comes as a document, so the first match wins.
-_MEDIA = {
-    "photo": ("photo.jpg", "image/jpeg"),
-    "voice": ("voice.ogg", "audio/ogg"),
-    "audio": ("audio.mp3", "audio/mpeg"),
-    "video": ("video.mp4", "video/mp4"),
-    "video_note": ("video.mp4", "video/mp4"),
-    "animation": ("animation.mp4", "video/mp4"),
-    "document": ("file", "application/octet-stream"),
-}
-_UNREADABLE = {"poll", "dice", "story", "game", "checklist", "paid_media", "rich_message"}
-_NOTICE = "Sorry, I can't read that kind of message. Please send text or a file."
+DIRECT = "direct:"
+"""In an address, before the topic of one subscriber in a channel's direct messages."""
+
 _COMMAND = re.compile(r"(/\w+)(?:@(\w+))?(?!\S)", re.ASCII)
 
 
+_KEEPS_ALL, _KEEPS_LISTED = ConfigDict(extra="allow"), ConfigDict(extra="ignore")
+
+
+@with_config(_KEEPS_LISTED)
 class User(TypedDict, total=False):
     id: Required[int]
     is_bot: bool
@@ -54,6 +48,7 @@ class User(TypedDict, total=False):
     language_code: str
 
 
+@with_config(_KEEPS_LISTED)
 class Chat(TypedDict, total=False):
     id: Required[int]
     type: Required[str]
@@ -66,33 +61,6 @@ class Entity(TypedDict, total=False):
     length: Required[int]
     url: str
     user: User
-
-
-class Media(TypedDict, total=False):
-    file_id: Required[str]
-    file_name: str
-    mime_type: str
-    file_size: int
-
-
-class Sticker(TypedDict, total=False):
-    emoji: str
-
-
-class Location(TypedDict):
-    latitude: float
-    longitude: float
-
-
-class Venue(TypedDict):
-    title: str
-    address: str
-
-
-class Contact(TypedDict, total=False):
-    phone_number: Required[str]
-    first_name: str
-    last_name: str
 
 
 # `from` is a keyword, so it cannot be declared in a class body.
@@ -112,11 +80,17 @@ class Excerpt(TypedDict):
     text: str
 
 
+class DirectTopic(TypedDict, total=False):
+    topic_id: Required[int]
+    user: User
+
+
 class Placed(TypedDict, total=False):
     message_id: Required[int]
     chat: Required[Chat]
     message_thread_id: int
     is_topic_message: bool
+    direct_messages_topic: DirectTopic
 
 
 class Content(Authored, total=False):
@@ -127,25 +101,16 @@ class Content(Authored, total=False):
     caption: str
     caption_entities: list[Entity]
     media_group_id: str
-    photo: list[Media]
-    voice: Media
-    audio: Media
-    video: Media
-    video_note: Media
-    animation: Media
-    document: Media
-    sticker: Sticker
-    location: Location
-    venue: Venue
-    contact: Contact
 
 
+@with_config(_KEEPS_ALL)
 class Quoted(Content, total=False):
     message_id: int
     origin: Origin
     forum_topic_created: Any
 
 
+@with_config(_KEEPS_ALL)
 class Message(Content, Placed, total=False):
     date: int
     edit_date: int
@@ -155,13 +120,6 @@ class Message(Content, Placed, total=False):
     quote: Excerpt
     migrate_to_chat_id: int
     migrate_from_chat_id: int
-    poll: Any
-    dice: Any
-    story: Any
-    game: Any
-    checklist: Any
-    paid_media: Any
-    rich_message: Any
 
 
 class Key(TypedDict, total=False):
@@ -220,7 +178,7 @@ async def read(update: Update, bot: Bot) -> Event | None:
         original = _id(message, update, bot)
         edit_id = f"{original}:{message.get('edit_date')}:{update['update_id']}"
         edited = await _message(message, edit_id, bot)
-        return Edit(original=original, message=edited) if isinstance(edited, Inbound) else None
+        return edited and Edit(original=original, message=edited)
     if query := update.get("callback_query"):
         return _press(query, bot)
     if reacted := update.get("message_reaction"):
@@ -247,34 +205,39 @@ def _moved(message: Message) -> Moved | None:
     return None
 
 
-async def _message(message: Message, event_id: str, bot: Bot) -> Inbound | Unreadable | None:
+async def _message(message: Message, event_id: str, bot: Bot) -> Inbound | None:
     sender = _sender(message)
     if sender is None:
         return None
-    group = message["chat"]["type"] != "private"
-    attachments = () if "text" in message else _attachments(message)
-    text = _text(message)
+    group = _in_group(message)
+    attachments = () if "text" in message else files_of(message)
+    text = text_of(message)
     if not text and not attachments:
-        if group or _UNREADABLE.isdisjoint(message):
+        # In a group, a kind that we do not know is most likely another service message.
+        if group or not SERVICE.isdisjoint(message):
             return None
-        return Unreadable(id=event_id, target=_target(message), sender=sender, notice=_NOTICE)
-    mentioned = False
+        text = marks.UNREADABLE
+    target, mentioned = _target(message, quote=group), False
+    cut = len(text) >= MAY_BE_CUT_CHARS and "text" in message
     if origin := message.get("forward_origin"):
         # Our name or a command in it is not the forwarder's call.
         text = forward(text, _first_author(origin).name)
     elif group:
-        text, mentioned = await _addressed(message, text, bot)
+        text, named = await _addressed(message, text, bot)
+        at = message.get("date", 0)
+        mentioned = bot.calls.reach(target.address, sender.id, at, named=named, cut=cut)
     elif text.startswith("/") and (command := _COMMAND.match(text)):
         text = command[1] + text[command.end() :]
     return Inbound(
         id=event_id,
-        target=_target(message, quote=group),
+        target=target,
         sender=sender,
         text=text,
         group=group,
         mentioned=mentioned,
         attachments=attachments,
         album=message.get("media_group_id"),
+        may_go_on=cut,
         quotes=_quotes(message, bot),
         forwarded=origin is not None,
         handle="" if group else str(message["message_id"] or ""),
@@ -284,10 +247,10 @@ async def _message(message: Message, event_id: str, bot: Bot) -> Inbound | Unrea
 def _quotes(message: Message, bot: Bot) -> tuple[Quote, ...]:
     quoted = message.get("reply_to_message") or message.get("external_reply")
     if not quoted or "forum_topic_created" in quoted:
-        return ()
+        return (Quote(text=marks.mark("Story")),) if "reply_to_story" in message else ()
     # The sender may have picked out a passage. Of another chat's message there is only that.
-    text = message["quote"]["text"] if "quote" in message else _text(quoted)
-    text = with_files(text, [each.name for each in _attachments(quoted)])
+    text = message["quote"]["text"] if "quote" in message else text_of(quoted)
+    text = with_files(text, [each.name for each in files_of(quoted)])
     if origin := quoted.get("forward_origin"):
         text = forward(text, _first_author(origin).name)
     quote_id = ""
@@ -334,12 +297,18 @@ def _press(query: CallbackQuery, bot: Bot) -> Press | None:
         sender=_person(query["from"]),
         value=query["data"],
         label=labels.get(query["data"]),
-        group=query["message"]["chat"]["type"] != "private",
+        group=_in_group(query["message"]),
     )
+
+
+def _in_group(message: Placed) -> bool:
+    return message["chat"]["type"] != "private" and "direct_messages_topic" not in message
 
 
 def _target(message: Placed, *, quote: bool = False) -> Target:
     address = str(message["chat"]["id"])
+    if "direct_messages_topic" in message:
+        return Target(f"{address}:{DIRECT}{message['direct_messages_topic']['topic_id']}")
     # Plain replies have a message_thread_id too.
     if message.get("is_topic_message") and "message_thread_id" in message:
         address = f"{address}:{message['message_thread_id']}"
@@ -349,9 +318,11 @@ def _target(message: Placed, *, quote: bool = False) -> Target:
 
 
 def _sender(message: Message) -> Sender | None:
-    """None for a bot, and for a channel's post that Telegram copies to its group."""
+    """None for a bot, for a channel's post that Telegram copies to its group, and for what the
+    channel's administrators write to a subscriber."""
     if "sender_chat" in message:
-        return None if message.get("is_automatic_forward") else _author(message)
+        unheard = message.get("is_automatic_forward") or "direct_messages_topic" in message
+        return None if unheard else _author(message)
     user = message.get("from")
     return None if user is None or user.get("is_bot") else _person(user)
 
@@ -368,48 +339,7 @@ def _chat(chat: Chat) -> Sender:
 
 
 def _person(user: User) -> Sender:
-    return Sender(str(user["id"]), _name(user) or None, language_tag(user.get("language_code")))
-
-
-def _name(named: Mapping[str, Any]) -> str:
-    return f"{named.get('first_name', '')} {named.get('last_name', '')}".strip()
-
-
-def _attachments(message: Mapping[str, Any]) -> tuple[Attachment, ...]:
-    for kind, (name, media_type) in _MEDIA.items():
-        if found := message.get(kind):
-            media = found[-1] if kind == "photo" else found  # A photo's sizes ascend.
-            attachment = Attachment(
-                ref=media["file_id"],
-                name=media.get("file_name", name),
-                media_type=media.get("mime_type", media_type),
-                size=media.get("file_size"),
-                voice=kind == "voice",
-            )
-            return (attachment,)
-    return ()
-
-
-def _text(message: Content) -> str:
-    if text := message.get("text") or message.get("caption"):
-        entities = message.get("entities") or message.get("caption_entities")
-        if not entities:
-            return text
-        # The agent would otherwise see a link's label and never its address.
-        links = [(2 * (e["offset"] + e["length"]), e["url"]) for e in entities if "url" in e]
-        units = bytearray(text.encode("utf-16-le"))
-        for end, url in sorted(links, reverse=True):
-            units[end:end] = f" ({url})".encode("utf-16-le")
-        return units.decode("utf-16-le", "replace")
-    if "sticker" in message:
-        return message["sticker"].get("emoji", "[Sticker]")
-    if place := message.get("location"):
-        venue = message.get("venue")
-        label = f"{venue['title']}, {venue['address']}, " if venue else ""
-        return f"[Location: {label}{place['latitude']}, {place['longitude']}]"
-    if contact := message.get("contact"):
-        return f"[Contact: {_name(contact)}, {contact['phone_number']}]"
-    return ""
+    return Sender(str(user["id"]), name_of(user) or None, language_tag(user.get("language_code")))
 
 
 async def _addressed(message: Message, text: str, bot: Bot) -> tuple[str, bool]:
@@ -418,7 +348,7 @@ async def _addressed(message: Message, text: str, bot: Bot) -> tuple[str, bool]:
         ours = command[2] is None or command[2].lower() == await bot.username()
         return (command[1] + text[command.end() :] if ours else text), ours
     entities = message.get("entities") or message.get("caption_entities") or ()
-    if any(entity["type"] == "mention" for entity in entities):
+    if "rich_message" in message or any(entity["type"] == "mention" for entity in entities):
         name = rf"(?ai)(?<!\w)@{re.escape(await bot.username())}(?!\w)"
         if re.search(name, text):
             # "@bot yes" and "@bot /stop" must read as "yes" and "/stop".

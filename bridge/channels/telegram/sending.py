@@ -11,6 +11,7 @@ from bridge.channels.base import Outgoing, Pace, Rate, Refused
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import mark_followers
 from bridge.channels.telegram.bot import Bot, Rejection
+from bridge.channels.telegram.events import DIRECT
 from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
 from bridge.values.messages import Attachment, File, Part, Reply, Target
@@ -24,7 +25,8 @@ _LABEL_CHARS = 40
 _CAPTION_LIMIT = 1024
 _MAX_DOWNLOAD_BYTES = 20 * 2**20
 _GENERAL_TOPIC = 1
-_ADDRESS = re.compile(r"(-?\d{1,19})(?:\s*:\s*(\d{1,10}))?", re.ASCII)
+_ADDRESS = re.compile(r"(?ai)(-?\d{1,19})(?:\s*:\s*(?:(\d{1,10})|direct\s*:\s*(\d{1,19})))?")
+_NO_PREVIEW = {"is_disabled": True}
 # It opens the message, ahead of any that it quotes, so the answer need not be parsed.
 _SENT_ID = re.compile(rb'"message_id":\s*(\d+)')
 _ACCOUNT = Rate(interval_s=1 / 30, burst=30)
@@ -58,10 +60,12 @@ class TelegramChannel(EditedDrafts):
         found = _ADDRESS.fullmatch(typed.strip())
         if not found:
             raise InvalidRequestError(
-                "a Telegram address is a numeric chat id, or chat:topic; "
+                "a Telegram address is a numeric chat id, chat:topic or chat:direct:topic; "
                 "a bot cannot look up a username or a phone number"
             )
         chat, topic = int(found[1]), int(found[2] or 0)
+        if found[3]:
+            return Target(f"{chat}:{DIRECT}{int(found[3])}")
         return Target(f"{chat}:{topic}" if topic > _GENERAL_TOPIC else str(chat))
 
     def render(self, reply: Reply) -> Sequence[Part]:
@@ -89,7 +93,9 @@ class TelegramChannel(EditedDrafts):
         return sent and self._named(outgoing.target, sent[1].decode())
 
     async def show_typing(self, target: Target) -> None:
-        await self._bot.call("sendChatAction", _place(target) | {"action": "typing"})
+        # A channel's direct messages have no such signal.
+        if DIRECT not in target.address:
+            await self._bot.call("sendChatAction", _place(target) | {"action": "typing"})
 
     async def show_draft(self, target: Target, text: str, draft: str | None) -> str | None:
         if _is_group(target):
@@ -133,6 +139,7 @@ class TelegramChannel(EditedDrafts):
         if "photo" in (part.extra or ()):
             raise Refused("a text cannot be edited into a photo")
         fields = _message(target, message) | {"text": part.text, **(part.extra or {})}
+        self._hide_preview(part.text, fields)
         try:
             await self._bot.call("editMessageText", fields)
         except Rejection as rejection:
@@ -163,6 +170,7 @@ class TelegramChannel(EditedDrafts):
             captioned = {"caption_entities" if k == "entities" else k: v for k, v in fields.items()}
             return await self._bot.call("sendPhoto", captioned | {"caption": part.text})
         if part.file is None:
+            self._hide_preview(part.text, fields)
             return await self._say("sendMessage", part.text, fields)
         if kind := _SHOWN_AS.get(part.file.media_type.partition(";")[0].strip().lower()):
             try:
@@ -172,6 +180,11 @@ class TelegramChannel(EditedDrafts):
                 if rejection.status not in {400, 413} or rejection.moved_to:
                     raise
         return await self._bot.upload("sendDocument", fields, "document", part.file)
+
+    def _hide_preview(self, text: str, fields: dict[str, Any]) -> None:
+        """Telegram fetches a link to preview it, even a bare domain."""
+        if ("." in text or "entities" in fields) and not self._bot.link_previews:
+            fields["link_preview_options"] = _NO_PREVIEW
 
     async def _say(self, method: str, text: str, fields: dict[str, Any]) -> bytes:
         fields["text"] = text
@@ -195,6 +208,8 @@ def _is_group(target: Target) -> bool:
 
 def _place(target: Target) -> dict[str, Any]:
     chat, _, topic = target.address.partition(":")
+    if topic.startswith(DIRECT):
+        return {"chat_id": int(chat), "direct_messages_topic_id": int(topic.removeprefix(DIRECT))}
     if topic and int(topic) != _GENERAL_TOPIC:
         return {"chat_id": int(chat), "message_thread_id": int(topic)}
     return {"chat_id": int(chat)}
