@@ -546,3 +546,34 @@ class TestFiles:
         for location in ("https://127.0.0.1/b", "http://cdn.example.test/b"):  # noqa: B007
             with pytest.raises(Refused, match="provider's hosts"):
                 await channel.fetch(attachment)
+
+
+class TestEveryKind:
+    async def test_a_chat_with_one_person_and_services_is_answered_but_is_not_private(
+        self, sam, kim, group, group_inbox
+    ):
+        await sam.say(group, "before")
+        assert not (await group_inbox.next()).mentioned
+        state = ("rooms", group, "state", events.SERVICE_MEMBERS, "")
+        await sam.call("PUT", *state, body={"service_members": [kim.id]})
+        await sam.say(group, "after")
+        await kim.say(group, "bridged")
+        heard = await group_inbox.take(2)
+        assert [(each.mentioned, each.group) for each in heard] == [(True, True), (False, True)]
+
+    async def test_polls_galleries_links_and_unknown_kinds_are_heard(self, sam, direct, inbox):
+        question, *answers = [{"org.matrix.msc1767.text": each} for each in ("When?", "Now", "May")]
+        poll = events.POLL_TYPES[1]
+        picture = {"itemtype": "m.image", "body": "a.png", "url": "mxc://a/b"}
+        link = '<a href="https://a.example/?a&amp;b">this</a>'
+        await sam.send(direct, {poll: {"question": question, "answers": answers}}, poll)
+        await sam.send(direct, {"msgtype": "m.gallery", "body": "Two", "itemtypes": [picture] * 2})
+        await sam.say(direct, "this", formatted_body=link)
+        await sam.send(direct, {"msgtype": "m.key.verification.request", "body": "Verify"})
+        await sam.send(direct, {"msgtype": "nic.custom.confetti", "body": "Hooray"})
+        assert [(each.text, len(each.attachments)) for each in await inbox.take(4)] == [
+            ("[Poll: When?]\n- Now\n- May", 0),
+            ("Two", 2),
+            ("this\n[Link: https://a.example/?a&b]", 0),
+            ("Hooray", 0),
+        ]

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
 import structlog
-from pydantic import BaseModel, Field, OnErrorOmit, ValidationError, WrapValidator
+from pydantic import AliasChoices, BaseModel, Field, OnErrorOmit, ValidationError, WrapValidator
 from pydantic_core import PydanticUseDefault
 
 log = structlog.get_logger()
 
 AUTOMATED = "org.threadbridge.automated"
 """Marks our files, which cannot be notices, so that two gateways do not answer each other's."""
+
+POLL_TYPES = ("m.poll.start", "org.matrix.msc3381.poll.start")
+MESSAGE_TYPES = frozenset({"m.room.message", "m.sticker", *POLL_TYPES})
+SERVICE_MEMBERS = "io.element.functional_members"
 
 
 def _or_default(value: Any, validate: Any) -> Any:
@@ -60,8 +64,30 @@ class Predecessor(BaseModel, frozen=True):
     room_id: Text = ""
 
 
+class Words(BaseModel, frozen=True):
+    body: Text = ""
+
+
+class Label(BaseModel, frozen=True):
+    """An extensible event's text, in the stable spelling or the one that Element sends."""
+
+    stable: Lenient[list[Words]] = Field([], alias="m.text")
+    unstable: Text = Field("", alias="org.matrix.msc1767.text")
+
+    @property
+    def text(self) -> str:
+        return self.stable[-1].body if self.stable else self.unstable
+
+
+class Poll(BaseModel, frozen=True):
+    question: Lenient[Label] = Label()
+    answers: Lenient[list[Label]] = []
+
+
 class Message(BaseModel):
-    msgtype: Text = ""
+    msgtype: Text = Field("", validation_alias=AliasChoices("msgtype", "itemtype"))
+    poll: Lenient[Poll | None] = Field(None, validation_alias=AliasChoices("m.poll", POLL_TYPES[1]))
+    gallery: Lenient[list["Message"]] = Field([], alias="itemtypes")
     body: Text = ""
     formatted_body: Text = ""
     mentions: Lenient[Mentions | None] = Field(None, alias="m.mentions")
@@ -79,6 +105,7 @@ class Content(Message):
     redacts: EventId = ""
     membership: Text = ""
     displayname: Text = ""
+    service_members: Lenient[list[OnErrorOmit[str]]] = []
     join_rule: Text = ""
     history_visibility: Text = ""
     replacement_room: Text = ""

@@ -1,5 +1,6 @@
 """Room events, as the gateway's."""
 
+import html
 import re
 from collections import OrderedDict
 from contextlib import suppress
@@ -8,10 +9,11 @@ from itertools import dropwhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from bridge.channels import marks
 from bridge.channels.base import ChannelError
 from bridge.channels.matrix import addresses, events
 from bridge.channels.matrix.client import Client
-from bridge.channels.matrix.events import Message, RoomEvent
+from bridge.channels.matrix.events import MESSAGE_TYPES, Message, RoomEvent
 from bridge.channels.matrix.rooms import Room
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.messages import (
@@ -30,6 +32,9 @@ from bridge.values.quotes import Quote, with_files
 _REMEMBERED = 10_000
 _THREADS_A_PAGE = 100
 _FILES = {"m.image", "m.file", "m.audio", "m.video"}
+# How bots and servers speak, and what apps say to each other.
+_UNHEARD = {"", "m.notice", "m.server_notice", "m.key.verification.request"}
+_LINK = re.compile(r"""<a\s[^<>]*?href=["'](?!https://matrix\.to/)(https?://[^"'<>\s]+)""")
 
 
 class _Seen(NamedTuple):
@@ -64,7 +69,7 @@ class Reader:
                 found = self._reaction(room, event)
             case "m.room.message" if edits:
                 found = await self._edit(room, event)
-            case "m.room.message" | "m.sticker" if not edits:
+            case kind if kind in MESSAGE_TYPES and not edits:
                 found = await self._inbound(room, event, event.content)
         return [found] if found else []
 
@@ -83,6 +88,7 @@ class Reader:
             details["quote"] = event.event_id
         address = addresses.of_room(room.id, relation.root) if group else sender.id
         text, called = self._without_call(room, text)
+        called = called or room.has_one_person(self._me, event.sender)
         mentioned = group and (called or await self._is_for_us(room, event, message))
         quotes: tuple[Quote, ...] = ()
         if relation.replies_to:
@@ -137,7 +143,7 @@ class Reader:
         else:
             # Taking back a reaction is a redaction too, and needs no search for its thread.
             original = await self._fetch(room, redacted)
-            if original and original.type not in {"m.room.message", "m.sticker"}:
+            if original and original.type not in MESSAGE_TYPES:
                 taken_back = Retraction(original=redacted, address=addresses.of_room(room.id))
                 return [taken_back] if original.type == "m.reaction" else []
             # Redaction strips a message of its thread.
@@ -212,7 +218,11 @@ def _sender(room: Room, event: RoomEvent) -> Sender:
 
 
 def _said(message: Message, *, sticker: bool) -> tuple[str, tuple[Attachment, ...]]:
-    """Nothing for `m.notice`, which is how bots speak."""
+    if poll := message.poll:
+        return marks.poll(poll.question.text, (each.text for each in poll.answers)), ()
+    if message.gallery:
+        files = (file for item in message.gallery for file in _said(item, sticker=False)[1])
+        return message.body, tuple(files)
     if sticker or message.msgtype in _FILES:
         name = message.filename or message.body
         attachment = Attachment(
@@ -225,7 +235,14 @@ def _said(message: Message, *, sticker: bool) -> tuple[str, tuple[Attachment, ..
         return "" if message.body == name else message.body, (attachment,)
     if message.msgtype == "m.location":
         return f"{message.body}\n{message.geo_uri}".strip(), ()
-    return message.body if message.msgtype in {"m.text", "m.emote"} else "", ()
+    if message.msgtype in _UNHEARD:
+        return "", ()
+    if message.msgtype == "m.text" and not message.formatted_body:
+        return message.body, ()
+    # A kind that we do not know has its text in `body`. Some apps leave a link's address out.
+    links = map(html.unescape, _LINK.findall(message.formatted_body.rpartition("</mx-reply>")[2]))
+    hidden = (marks.mark("Link", url) for url in dict.fromkeys(links) if url not in message.body)
+    return marks.lines(message.body or marks.UNREADABLE, *hidden), ()
 
 
 def _without_quote(text: str, message: Message) -> str:

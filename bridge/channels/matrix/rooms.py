@@ -27,6 +27,8 @@ class Room:
     id: str
     names: dict[str, str] = field(default_factory=dict)
     """Of the members and the invited, by user id."""
+    services: frozenset[str] = frozenset()
+    """Members that the room says are no people, such as a bridge's bot."""
     by_invitation: bool = True
     world_readable: bool = False
     encrypted: bool = False
@@ -41,6 +43,8 @@ class Room:
                     self.names[user] = content.displayname
                 case "m.room.member", str(user):
                     self.names.pop(user, None)
+                case events.SERVICE_MEMBERS, "":
+                    self.services = frozenset(content.service_members)
                 case "m.room.join_rules", "":
                     self.by_invitation = content.join_rule == "invite"
                 case "m.room.history_visibility", "":
@@ -51,6 +55,11 @@ class Room:
                     self.predecessor = content.predecessor.room_id
                 case "m.room.tombstone", "":
                     self.successor = content.replacement_room
+
+    def has_one_person(self, me: str, user: str) -> bool:
+        """Then all that they write is for us. It is still no direct chat: any moderator can call
+        a member a service, who would then read replies that draw on the person's own memory."""
+        return bool(self.services) and self.names.keys() - self.services - {me} == {user}
 
     def partner(self, me: str) -> str | None:
         """The address of the one person who can read the room besides the bot, if it is so."""

@@ -16,7 +16,7 @@ from bridge.channels.matrix.rooms import DirectRooms, Invitations, Inviters, Roo
 from bridge.values.messages import DeliveryReport, Event, Inbound, Moved
 
 _POLL_MS = 30_000
-_TYPES = ["m.room.*", "m.sticker", "m.reaction"]
+_TYPES = ["m.room.*", "m.sticker", "m.reaction", *events.POLL_TYPES, events.SERVICE_MEMBERS]
 _PAGE = {"dir": "b", "limit": "100", "filter": json.dumps({"types": _TYPES})}
 _MAX_EVENTS_SINCE_INVITATION = 2000
 _PRESENT = {"join", "invite"}
