@@ -1,6 +1,7 @@
 """Verifying the bearer token of a provider's request against the keys that it publishes."""
 
 import asyncio
+import base64
 import contextvars
 import math
 import time
@@ -17,6 +18,9 @@ from pydantic import BaseModel
 from bridge.channels.base import ChannelError, Unavailable
 from bridge.channels.network import Network
 from bridge.values.errors import UnauthorizedError, UnavailableError
+from bridge.values.json_text import json_object
+
+HEADER, CLAIMS = 0, 1
 
 _LEEWAY_S = 300
 _FRESH_S = 3600
@@ -72,8 +76,10 @@ class Verifier:
         known = self._verified.get(token)
         if known and now - self._fetched_at < _FRESH_S and now < _end(known):
             return known
+        if not isinstance(name := unverified(token, HEADER).get("kid"), str):
+            raise UnauthorizedError("the bearer token is wrong: it names no key")
+        key, published = await self._key(name)
         try:
-            key, published = await self._key(jwt.get_unverified_header(token).get("kid", ""))
             claims = jwt.decode(
                 token,
                 key,
@@ -137,6 +143,15 @@ class Verifier:
         if got.status != 200 or not (published := got.parsed(_Published)):
             raise Unavailable(f"HTTP {got.status} and no signing keys")
         return published
+
+
+def unverified(token: str, segment: int) -> Mapping[str, Any]:
+    """Only to pick a key or a verifier. PyJWT's own call reads all of a token, and takes almost
+    as long as verifying it."""
+    try:
+        return json_object(base64.urlsafe_b64decode(token.split(".", 2)[segment] + "==")) or {}
+    except (IndexError, ValueError):
+        return {}
 
 
 def _end(verified: Verified) -> float:

@@ -1,6 +1,5 @@
 """The way in: Google's bearer tokens, and the webhook."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from bridge.channels.google_chat.events import BEFORE, Reader, quote_of
 from bridge.channels.google_chat.payloads import PAGE
 from bridge.channels.google_chat.rest import READER, ChatApi
 from bridge.channels.google_chat.sending import ChatChannel
-from bridge.channels.jwts import Verifier
+from bridge.channels.jwts import CLAIMS, Verifier, unverified
 from bridge.channels.network import Network
 from bridge.values.errors import UnauthorizedError
 from bridge.values.json_text import json_object
@@ -42,7 +41,7 @@ class Gatekeeper:
         self._accounts = (add_on, _CHAT) if url_audience else (add_on,)
 
     async def admit(self, authorization: str) -> None:
-        if _claimed_issuer(authorization) == _CHAT:
+        if unverified(authorization, CLAIMS).get("iss") == _CHAT:
             await self._for_project.verify(authorization)
             return
         claims = (await self._for_url.verify(authorization)).claims
@@ -58,15 +57,6 @@ class Gatekeeper:
     async def fetch_keys(self) -> None:
         await self._for_project.fetch()
         await self._for_url.fetch()
-
-
-def _claimed_issuer(authorization: str) -> object:
-    """It only picks the verifier, which checks it. PyJWT would take many times as long."""
-    try:
-        claims = base64.urlsafe_b64decode(authorization.split(".", 2)[1] + "==")
-    except (IndexError, ValueError):
-        return None
-    return (json_object(claims) or {}).get("iss")
 
 
 class WebhookChannel(ChatChannel):
