@@ -11,7 +11,7 @@ import pytest
 from bridge.channels import formatting
 from bridge.channels.base import Outgoing
 from bridge.channels.email import cards
-from bridge.channels.email.bodies import PACKED
+from bridge.channels.email.bodies import PACKED, TOO_LARGE
 from bridge.channels.email.sending import Author
 from bridge.channels.email.signatures import unsigned
 from bridge.values.cards import Button, Card
@@ -221,6 +221,10 @@ class TestParts:
             "[Calendar answer: declined]\nEvent: Fitting\nStarts: 2027-01-05 09:30 Europe/Oslo\n"
             "Comment: Away, try Friday"
         )
+
+    def test_html_that_would_take_long_to_read_is_marked_and_kept(self):
+        message = read("Content-Type: text/html", body="<b>" * 100_001)
+        assert (message.text, message.attachments[0].name) == (TOO_LARGE, "file.html")
 
     def test_what_outlook_has_packed_is_marked_and_kept(self):
         message = multipart("mixed", "\nhi", "Content-Type: application/ms-tnef\n\nx")

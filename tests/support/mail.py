@@ -12,6 +12,7 @@ import grp
 import imaplib
 import os
 import pwd
+import re
 import secrets
 import signal
 import ssl
@@ -84,7 +85,7 @@ class DovecotServer(Server):
     def __init__(self, settings=""):
         super().__init__()
         self.tls_port = free_port()
-        self._settings = settings
+        self.settings = settings
 
     def start(self):
         folder = self.folder
@@ -97,7 +98,7 @@ class DovecotServer(Server):
         names = {"user": user.pw_name, "group": grp.getgrgid(user.pw_gid).gr_name}
         ports = {"port": self.port, "tls_port": self.tls_port}
         config = _DOVECOT.format(folder=folder, password=PASSWORD, **names, **ports)
-        (folder / "dovecot.conf").write_text(config + self._settings, encoding="utf-8")
+        (folder / "dovecot.conf").write_text(config + self.settings, encoding="utf-8")
         command = [find_program("dovecot"), "-F", "-c", folder / "dovecot.conf"]
         self.process = subprocess.Popen(command)
         wait_until(lambda: listening(self.port), self.process)
@@ -119,11 +120,17 @@ class DovecotServer(Server):
         self.certificate = (self.folder / "cert.pem").read_text()
 
 
+class _SmtpWithTokens(SMTP):
+    # RFC 4954's, for the answer to a prompt. A command still has 512.
+    line_length_limit = 12288
+
+
 class MailService:
     """A new mailbox for the bot. `sent[recipient]` has each mail that the SMTP server took."""
 
-    def __init__(self, dovecot):
+    def __init__(self, dovecot, tokens=None):
         self._dovecot = dovecot
+        self.tokens = tokens
         self.address = f"desk-{secrets.token_hex(4)}@example.test"
         self.sent = defaultdict(list)
         self._scripts = []
@@ -280,8 +287,19 @@ class MailService:
             return AuthResult(success=right, handled=False)
 
         usual = {"hostname": AUTHSERV_ID, "enable_SMTPUTF8": True, "authenticator": log_in}
-        self._sessions.append(SMTP(self, data_size_limit=MAX_SENT_BYTES, **usual, **options))
+        kind = _SmtpWithTokens if self.tokens else SMTP
+        usual["auth_exclude_mechanism"] = [] if self.tokens else ["XOAUTH2"]
+        self._sessions.append(kind(self, data_size_limit=MAX_SENT_BYTES, **usual, **options))
         return self._sessions[-1]
+
+    async def auth_XOAUTH2(self, server, arguments):  # noqa: N802
+        given = await server.challenge_auth("")
+        proof = re.fullmatch("user=(.*)\1auth=Bearer (.*)\1\1", given.decode())
+        if proof and proof[1] == self.address == self.tokens.live.get(proof[2]):
+            return AuthResult(success=True)
+        # As Gmail does.
+        await server.challenge_auth('{"status":"401","schemes":"bearer"}')
+        return AuthResult(success=False, handled=False)
 
     async def handle_RCPT(self, server, session, envelope, address, options):  # noqa: N802
         def accept():

@@ -6,12 +6,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from bridge.channels.base import Channel, ChannelConfig, ChannelContext, Rate
+from bridge.channels.base import Channel, ChannelContext, Rate
 from bridge.channels.email import addresses
+from bridge.channels.email.authors import Relay
 from bridge.channels.email.channel import EmailChannel
+from bridge.channels.email.logins import LoginConfig
 from bridge.channels.email.reading import Reader
 from bridge.channels.email.sending import Author
 from bridge.channels.email.servers import Security, Server
+from bridge.channels.oauth import AccessToken
 
 __all__ = ["EmailConfig"]
 
@@ -32,12 +35,11 @@ _TLS_PORTS = {465, 993}
 _BURST = 10
 
 
-class EmailConfig(ChannelConfig):
+class EmailConfig(LoginConfig):
     kind: Literal["email"] = "email"
     address: str
     name: str = Field("", max_length=100)
     username: str | None = None
-    password: SecretStr
     imap_host: Host
     imap_port: Port = 993
     imap_security: Security | None = None
@@ -50,6 +52,7 @@ class EmailConfig(ChannelConfig):
     ca_certificates: str | None = None
     authserv_id: Host | None = None
     verify_senders: bool = True
+    relays: dict[str, Relay] = Field(default_factory=dict)
     threads: Literal["conversation", "sender"] = "conversation"
     subject: str | None = None
     replies_per_hour: int = Field(20, ge=1)
@@ -62,6 +65,11 @@ class EmailConfig(ChannelConfig):
         if not (found := addresses.mailbox(address)) or not found.spelling.isascii():
             raise ValueError("must be one address in ASCII, such as desk@example.com")
         return found.spelling
+
+    @field_validator("relays")
+    @classmethod
+    def _are_addresses(cls, relays: dict[str, Relay]) -> dict[str, Relay]:
+        return {addresses.normal(cls._is_an_address(each)): kind for each, kind in relays.items()}
 
     @field_validator("password", "smtp_password")
     @classmethod
@@ -95,19 +103,19 @@ class EmailConfig(ChannelConfig):
 
     def open(self, context: ChannelContext) -> Channel:
         username = self.username or self.address
+        secret = self.password or self.access_token(context.network, username)
+        assert secret
 
         def server(
-            host: str, port: int, security: Security | None, user: str, password: SecretStr
+            host: str, port: int, security: Security | None, user: str, key: SecretStr | AccessToken
         ) -> Server:
             security = security or ("tls" if port in _TLS_PORTS else "starttls")
             trusted = self.ca_certificates
-            return Server(context.network, host, port, security, trusted, user, password)
+            return Server(context.network, host, port, security, trusted, user, key)
 
-        smtp_login = self.smtp_username or username, self.smtp_password or self.password
+        smtp_login = self.smtp_username or username, self.smtp_password or secret
         return EmailChannel(
-            imap=server(
-                self.imap_host, self.imap_port, self.imap_security, username, self.password
-            ),
+            imap=server(self.imap_host, self.imap_port, self.imap_security, username, secret),
             smtp=server(self.smtp_host, self.smtp_port, self.smtp_security, *smtp_login),
             mailbox=self.mailbox,
             poll_s=self.poll_seconds,
@@ -118,5 +126,6 @@ class EmailConfig(ChannelConfig):
                 authserv_id=self.authserv_id if self.verify_senders else None,
                 by_sender=self.threads == "sender",
                 replies_per_hour=self.replies_per_hour,
+                relays=self.relays,
             ),
         )

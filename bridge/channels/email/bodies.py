@@ -14,6 +14,7 @@ from bridge.values.messages import Attachment
 from bridge.values.quotes import clip, forward
 
 PACKED = "[Outlook packed part of this mail into the attached winmail.dat, which was not read]"
+TOO_LARGE = "[The HTML of this mail is too large to read]"
 
 _GMAIL_REACTION = "text/vnd.google.email-reaction+json"
 # The first few say who signed, and the last ones repeat the text for a watch or a web page.
@@ -24,6 +25,7 @@ _META_CHARSET = re.compile(rb"""(?i)<meta[^<>]{1,200}charset=["']?([\w.:-]+)""")
 _WORD = re.compile(r"[^\W_\u0e00-\U0001faff]+|[\u0e00-\u1fff\u2600-\ud7ff\U0001f000-\U0001faff]|~~")
 _LINK = re.compile(r"https?://\S+")
 _SHOWN_HEADERS = ("From", "Date", "Subject", "To", "Cc")
+_MOST_TAGS = 100_000
 _MAIL_CHARS = 30_000
 # Leaves room for the subject.
 _MOST_CHARS = MAX_TEXT_CHARS - 1000
@@ -77,6 +79,9 @@ def _add(part: Part, body: Body) -> None:
             _add(each, body)
     elif kind in {MAIL, "message/global"} or name.endswith(".eml"):
         _add_mail(part, body)
+    elif kind == "text/html" and not is_file and part.data.count(b"<") > _MOST_TAGS:
+        body.notes.append(TOO_LARGE)
+        body.files.append(_attachment(part))
     # A multipart with no parts has lost its boundary, and mail programs show it as text.
     elif kind.startswith(("text/plain", "text/html", "multipart/")) and not is_file:
         body.texts.append(_text(part))
@@ -106,13 +111,13 @@ def _add_one_of(parts: list[Part], body: Body) -> None:
 
 
 def _words(text: str) -> set[str]:
-    return set(_WORD.findall(_LINK.sub("", ADDED.sub("", text)).casefold()))
+    return set(_WORD.findall(_LINK.sub("", ADDED.sub("", text[: 2 * MAX_TEXT_CHARS])).casefold()))
 
 
 def _add_mail(part: Part, body: Body) -> None:
     """It stays a file only if its text does not show all of it."""
     try:
-        mail = Part(part.data, part)
+        mail = part.as_mail()
         inner = contents(mail)
     except TooComplex:
         body.mails.append(forward(""))

@@ -10,13 +10,14 @@ import structlog
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Inbox, Outgoing, Pace, Rate
-from bridge.channels.email import addresses, cards, imap, reading, sending
+from bridge.channels.email import addresses, cards, imap, sending
 from bridge.channels.email.headers import MAX_HEADER_BYTES, Headers
 from bridge.channels.email.imap import Imap, Listed
 from bridge.channels.email.reading import Mail, Reader
 from bridge.channels.email.sending import Author
 from bridge.channels.email.servers import Server
 from bridge.channels.email.signatures import unsigned
+from bridge.channels.email.verdicts import verdicts
 from bridge.channels.listing import as_text
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Event, Part, Reply, Sender, Target
@@ -106,7 +107,7 @@ class EmailChannel:
             return []
         uids = await session.after(max(newest - _MAILS_CHECKED, 0))
         starts = [await session.fetch(uid, MAX_HEADER_BYTES) or b"" for uid in uids]
-        if not starts or any(reading.verdicts(Headers(start), authserv_id) for start in starts):
+        if not starts or any(verdicts(Headers(start), authserv_id) for start in starts):
             return []
         return [
             "none of the latest mails has an Authentication-Results header from authserv_id, so "

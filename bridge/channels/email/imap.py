@@ -10,10 +10,12 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from email.utils import format_datetime, parsedate_to_datetime
+from functools import partial
 from typing import NamedTuple
 
-from bridge.channels.base import Deferred, Refused
-from bridge.channels.email.servers import Server, unreachable
+from bridge.channels.base import BadCredentials, Deferred, Refused
+from bridge.channels.email.servers import TOKEN_REFUSED, Server, unreachable, with_token
+from bridge.channels.oauth import AccessToken
 from bridge.values import times
 
 _OPENING_S = 15
@@ -24,9 +26,10 @@ _LITERAL = re.compile(rb"\{(\d{1,12})\}\r?\n\Z")
 _NEW_MAIL = re.compile(rb"(?i)\* \d+ EXISTS")
 _FOR_NOW = re.compile(rb"(?i)\[(?:UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]")
 _MEANINGS = {
-    "LOGIN": "the username or password is wrong",
-    "AUTHENTICATE": "the username or password is wrong",
-    "EXAMINE": "there is no such mailbox",
+    "LOGIN": (BadCredentials, "the username or password is wrong"),
+    "AUTHENTICATE PLAIN": (BadCredentials, "the username or password is wrong"),
+    "AUTHENTICATE XOAUTH2": (BadCredentials, TOKEN_REFUSED),
+    "EXAMINE": (Refused, "there is no such mailbox, or this login may not open it"),
 }
 
 
@@ -45,6 +48,7 @@ class _Line(NamedTuple):
 async def connect(server: Server) -> AsyncIterator["Imap"]:
     """A session that has logged in."""
     writer = None
+    await server.prepare()
     try:
         async with asyncio.timeout(_OPENING_S):
             reader, writer = await _open(server)
@@ -66,13 +70,23 @@ class Imap:
         self._has_news = False
 
     async def log_in(self, server: Server) -> None:
-        password = server.password.get_secret_value()
-        if b"AUTH=PLAIN" in await self._capabilities():
-            secret = base64.b64encode(f"\0{server.username}\0{password}".encode())
-            await self._command("AUTHENTICATE PLAIN", then=secret)
+        user, secret, offered = server.username, server.secret, await self._capabilities()
+        if isinstance(secret, AccessToken):
+            if b"AUTH=XOAUTH2" not in offered:
+                raise Refused("the IMAP server takes no OAuth tokens: check imap_host")
+            await with_token(user, secret, partial(self._authenticate, "XOAUTH2"))
+        elif b"AUTH=PLAIN" in offered:
+            proof = base64.b64encode(f"\0{user}\0{secret.get_secret_value()}".encode())
+            await self._authenticate("PLAIN", proof)
         else:
-            await self._command(f"LOGIN {_quoted(server.username)} {_quoted(password)}")
+            await self._command(f"LOGIN {_quoted(user)} {_quoted(secret.get_secret_value())}")
         self._can_idle = b"IDLE" in await self._capabilities()
+
+    async def _authenticate(self, mechanism: str, proof: bytes) -> None:
+        tag = self._send(name := f"AUTHENTICATE {mechanism}")
+        await self._answer(name, tag, until_prompt=True)
+        self._writer.write(proof + b"\r\n")
+        await self._answer(name, tag)
 
     async def examine(self, mailbox: str) -> tuple[int, int]:
         """Open a mailbox for reading only. Returns its UIDVALIDITY and its last UID so far."""
@@ -134,12 +148,8 @@ class Imap:
         found = (line.text for line in lines if line.text.upper().startswith(b"* SEARCH"))
         return sorted(int(word) for text in found for word in text.split() if word.isdigit())
 
-    async def _command(self, command: str, then: bytes | None = None) -> list[_Line]:
-        name, tag = command.partition(" ")[0], self._send(command)
-        if then is not None:
-            await self._answer(name, tag, until_prompt=True)
-            self._writer.write(then + b"\r\n")
-        return await self._answer(name, tag)
+    async def _command(self, command: str) -> list[_Line]:
+        return await self._answer(command.partition(" ")[0], self._send(command))
 
     def _send(self, command: str) -> bytes:
         self._tags += 1
@@ -149,14 +159,18 @@ class Imap:
     async def _answer(self, name: str, tag: bytes, *, until_prompt: bool = False) -> list[_Line]:
         lines: list[_Line] = []
         while not (line := await self._line()).text.startswith(tag):
-            if until_prompt and line.text.startswith(b"+"):
-                return lines
+            if line.text.startswith(b"+"):
+                if until_prompt:
+                    return lines
+                # Gmail explains a bad token in a prompt, and refuses it once that is answered.
+                self._writer.write(b"\r\n")
             self._note(line.text)
             lines.append(line)
         if line.text[len(tag) :].upper().startswith(b"OK") and not until_prompt:
             return lines
         if name in _MEANINGS and not _FOR_NOW.search(line.text):
-            raise Refused(f"the IMAP server refused {name}: {_MEANINGS[name]}")
+            failure, meaning = _MEANINGS[name]
+            raise failure(f"the IMAP server refused {name}: {meaning}")
         raise Deferred(f"the IMAP server could not do {name}")
 
     def _note(self, text: bytes) -> None:

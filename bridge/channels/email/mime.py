@@ -65,6 +65,11 @@ class Part:
         for part in self.parts:
             yield from part.walk()
 
+    def as_mail(self) -> "Part":
+        """The mail that this part holds. Its bytes are copied only if they must be decoded."""
+        encoded = self._message.get("content-transfer-encoding")
+        return Part(self.data if encoded else self._body, self)
+
     def parameter(self, name: str, header: str = "content-type") -> str:
         value = self._message.get_param(name, "", header)
         if isinstance(value, tuple):

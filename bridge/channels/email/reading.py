@@ -1,12 +1,12 @@
-"""Reading a mail, and whether it may be answered: it is from a person, who is who it says."""
+"""Reading a mail into an event, and finding its conversation."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import structlog
 
-from bridge.channels.email import addresses, bodies, copies, forwards, mime
+from bridge.channels.email import addresses, authors, bodies, copies, forwards, mime
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import Headers, decoded
 from bridge.channels.email.signatures import above_marker
@@ -20,7 +20,7 @@ from bridge.values.messages import (
     Target,
     Unreadable,
 )
-from bridge.values.quotes import Quote
+from bridge.values.quotes import Quote, forward
 
 log = structlog.get_logger()
 
@@ -37,21 +37,6 @@ _RETURNED_ID = re.compile(rb"(?im)^message-id:\s{0,9}(<threadbridge\.[!-;=?-~]{1
 _FAILED = re.compile(rb"(?im)^action:[ \t]*failed")
 _STATUS = re.compile(rb"(?im)^status:[ \t]*([45]\.\d{1,3}\.\d{1,3})")
 
-_ROBOT = re.compile(
-    r"(?:mailer-daemon|postmaster|(?:no|do[-_.]?not)[-_.]?reply(?:[-+_.].*)?|bounces?(?:[-+].*)?"
-    r"|owner-.*|.*-(?:request|bounces))@[^@]*"
-)
-_ROBOT_HEADERS = ("list-id", "list-unsubscribe", "list-post", "x-autoreply", "x-autorespond")
-_BULK = {"bulk", "junk", "list", "auto_reply"}
-_NO_REPLIES = {"all", "oof", "autoreply"}
-_PIECE = re.compile(r'\\.|[()";]|[^\\()";]+')
-_RESULT = re.compile(r"\s*(dmarc|dkim|spf)(?:/\d+)?\s*=\s*(\w+)")
-_VOUCHES_FOR = {
-    "dmarc": ("header.from",),
-    "dkim": ("header.d", "header.i"),
-    "spf": ("smtp.mailfrom",),
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Mail:
@@ -67,32 +52,23 @@ class Reader:
     authserv_id: str | None
     by_sender: bool
     replies_per_hour: int
+    relays: Mapping[str, authors.Relay] = field(default_factory=dict)
 
     def read(self, mail: Mail) -> Event | None:
         headers = Headers(mail.raw)
         if "delivery-status" in headers.words("content-type"):
             return _bounce(mail.raw)
-        # With two, a verifier and a mail program may each read a different one.
-        author = addresses.mailbox(headers.first("from")) if len(headers.all("from")) == 1 else None
-        reason = (
-            self._ignores(headers, addresses.normal(author.spelling)) if author else "no sender"
-        )
-        if author is None or reason:
-            log.info("email.ignored", reason=reason)
+        origin = authors.origin(headers, self.own, self.authserv_id, self.relays)
+        if isinstance(origin, str):
+            log.info("email.ignored", reason=origin)
             return None
-        return self._message(mail, headers, author)
+        return self._message(mail, headers, *origin)
 
-    def _ignores(self, headers: Headers, person: str) -> str | None:
-        if self.authserv_id and not is_authentic(headers, person, self.authserv_id):
-            return "unverified sender"
-        if person == self.own or any(map(Stamp.read, headers.message_ids("message-id"))):
-            return "our own"
-        return "automatic" if is_automatic(headers, person) else None
-
-    def _message(self, mail: Mail, headers: Headers, author: addresses.Mailbox) -> Event | None:
-        sender = Sender(
-            addresses.normal(author.spelling), decoded(author.name) or None, _language(headers)
-        )
+    def _message(
+        self, mail: Mail, headers: Headers, author: addresses.Mailbox, form: str = ""
+    ) -> Event | None:
+        person, name = addresses.normal(author.spelling), decoded(author.name) or None
+        sender = Sender(person, name, _language(headers))
         threading = _Threading(mail, headers, sender.id)
         tokens = [""] if self.by_sender else threading.tokens
         address, *aliases = dict.fromkeys(addresses.join(sender.id, token) for token in tokens)
@@ -120,6 +96,9 @@ class Reader:
             to = threading.parent
             return Reaction(id=threading.id, target=target, sender=sender, to=to, added=(emoji,))
         text, forwarded = self._said(body, threading)
+        # Anyone can type any address into a form, so its words are no command and no answer.
+        if form:
+            text, forwarded = forward(text, form), True
         if not text and not body.files:
             return None
         return Inbound(
@@ -207,67 +186,3 @@ def _bounce(raw: bytes) -> DeliveryReport | None:
     status = _STATUS.search(raw)
     reason = f"the mail bounced with status {status[1].decode()}" if status else "the mail bounced"
     return DeliveryReport(provider_id=returned[1].decode(), status="failed", reason=reason)
-
-
-def is_automatic(headers: Headers, sender: str) -> bool:
-    return bool(
-        headers.words("auto-submitted")[:1] not in ([], ["no"])
-        or headers.first("return-path").replace(" ", "") == "<>"
-        or headers.words("content-type")[:1] == ["multipart/report"]
-        or _BULK.intersection(headers.words("precedence"))
-        or _NO_REPLIES.intersection(headers.words("x-auto-response-suppress"))
-        or any(name in headers for name in _ROBOT_HEADERS)
-        or _ROBOT.fullmatch(sender)
-    )
-
-
-def is_authentic(headers: Headers, sender: str, authserv_id: str) -> bool:
-    """Whether our own provider found that the mail comes from the sender's domain."""
-    found, domain = verdicts(headers, authserv_id), sender.rpartition("@")[2]
-    if any((method, result) == ("dmarc", "fail") for method, result, _ in found):
-        return False
-    # A domain with no DMARC record can still sign its mail, or list its servers.
-    return any(result == "pass" and _is_within(domain, about) for _, result, about in found)
-
-
-def verdicts(headers: Headers, authserv_id: str) -> list[tuple[str, str, str]]:
-    """A sender can add verdicts too, but only below the provider's, so the first ones count."""
-    for header in headers.all("authentication-results"):
-        server, *clauses = _clauses(header.lower())
-        if not _is_within(next(iter(server.split()), ""), authserv_id.lower()):
-            break
-        if found := list(_results(clauses)):
-            return found
-    return []
-
-
-def _results(clauses: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Each method, its result and the domain that it is about."""
-    for clause in clauses:
-        if found := _RESULT.match(clause):
-            facts = dict(word.partition("=")[::2] for word in reversed(clause.split()))
-            about = next((facts[key] for key in _VOUCHES_FOR[found[1]] if key in facts), "")
-            yield found[1], found[2], addresses.domain(about.rpartition("@")[2])
-
-
-def _clauses(header: str) -> list[str]:
-    """Comments and quoted strings repeat what the sender wrote, so they can hold no syntax."""
-    clauses: list[list[str]] = [[]]
-    depth, quoted = 0, False
-    for piece in _PIECE.findall(header):
-        if piece == '"' and not depth:
-            quoted = not quoted
-        elif quoted:
-            clauses[-1].append(re.sub(r"[\s=]", "_", piece))
-        elif piece in "()":
-            depth = depth + 1 if piece == "(" else max(depth - 1, 0)
-            clauses[-1].append(" ")
-        elif piece == ";" and not depth:
-            clauses.append([])
-        elif not depth:
-            clauses[-1].append(piece)
-    return ["".join(clause) for clause in clauses]
-
-
-def _is_within(name: str, domain: str) -> bool:
-    return bool(domain) and (name == domain or name.endswith(f".{domain}"))

@@ -9,6 +9,7 @@ from email import policy
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import formatdate
+from functools import partial
 
 from aiosmtplib import SMTP, SMTPException, SMTPResponseException
 
@@ -24,7 +25,8 @@ from bridge.channels.base import (
 from bridge.channels.email import addresses, copies
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.headers import one_line
-from bridge.channels.email.servers import Server, unreachable
+from bridge.channels.email.servers import TOKEN_REFUSED, Server, unreachable, with_token
+from bridge.channels.oauth import AccessToken
 from bridge.values.messages import File
 
 # Refolding would turn a long Message-ID into encoded words, which no mail program threads on.
@@ -37,6 +39,7 @@ _OPENING_S = 10
 _DATA_S = 600
 _QUIT_S = 1
 _STATUS = re.compile(r"[45]\.\d{1,3}\.\d{1,3}\b")
+_LOGGED_IN, _PROMPT = 235, 334
 _BAD_LOGIN = {530, 534, 535}
 _OUT_OF_SERVICE = {421, 454}
 _MEANINGS = {
@@ -137,6 +140,7 @@ async def check(server: Server, sender: str) -> None:
 
 @asynccontextmanager
 async def _session(server: Server, sender: str) -> AsyncIterator[tuple[SMTP, asyncio.Timeout]]:
+    await server.prepare()
     try:
         async with asyncio.timeout(_OPENING_S) as opening:
             link = await server.network.connect(server.host, server.port)
@@ -169,16 +173,38 @@ async def _log_in(client: SMTP, server: Server) -> None:
         await client.starttls()
         await client.ehlo()
     # A relay that trusts its network offers no login.
-    if client.supports_extension("auth"):
-        if not client.supported_auth_methods:
-            raise Refused("the SMTP server takes no passwords")
-        await client.login(server.username, server.password.get_secret_value())
+    if not client.supports_extension("auth"):
+        return
+    if isinstance(server.secret, AccessToken):
+        if "xoauth2" not in client.server_auth_methods:
+            raise BadCredentials("the SMTP server takes no OAuth tokens: check smtp_host")
+        await with_token(server.username, server.secret, partial(_show_token, client))
+    elif client.supported_auth_methods:
+        await client.login(server.username, server.secret.get_secret_value())
+    else:
+        raise BadCredentials("the SMTP server takes no passwords: set oauth")
+
+
+async def _show_token(client: SMTP, proof: bytes) -> None:
+    # Not on the command's own line, as the library would: Microsoft's tokens are too long for it.
+    answer = await client.execute_command(b"AUTH XOAUTH2")
+    # Gmail explains a bad token in a second prompt, and refuses it once that is answered.
+    for line in (proof, b""):
+        if answer.code == _PROMPT:
+            answer = await client.execute_command(line)
+    if answer.code != _LOGGED_IN:
+        error = SMTPResponseException(answer.code, answer.message)
+        raise BadCredentials(f"{_answered(error)}: {TOKEN_REFUSED}") if error.code >= 500 else error
+
+
+def _answered(error: SMTPResponseException) -> str:
+    # The server's own words quote the recipient.
+    status = _STATUS.match(error.message)
+    return f"the SMTP server answered {error.code} {status[0] if status else ''}".strip()
 
 
 def _refusal(error: SMTPResponseException) -> ChannelError:
-    # The server's own words quote the recipient.
-    status = _STATUS.match(error.message)
-    message = f"the SMTP server answered {error.code} {status[0] if status else ''}".strip()
+    message = _answered(error)
     if meaning := _MEANINGS.get(error.code):
         message += f": {meaning}"
     if error.code in _BAD_LOGIN:
