@@ -4,7 +4,10 @@ python -m benchmarks.mail
 """
 
 import base64
+import logging
 import time
+
+import structlog
 
 from bridge.channels.email.addresses import Stamp
 from bridge.channels.email.copies import prints_of
@@ -37,9 +40,13 @@ def cases():
     file = f"Content-Type: application/pdf\nContent-Transfer-Encoding: base64\n\n{data}"
     yield "A short answer, plain and HTML", small
     yield "The same, nested 28 deep", nested(small, 28)
-    yield "25 MB, with a file", multipart("mixed", small, file)
+    yield "25 MB, with a file", multipart("mixed", small, file, boundary="m")
     yield "25 MB, nested 28 deep", nested(file, 28)
     yield "25 MB, in attached mails 28 deep", "Content-Type: message/rfc822\n\n" * 28 + file
+    yield (
+        "1.4 MB of HTML",
+        "Content-Type: text/html\n\n" + "<p>a line of a long page</p>\n" * 49_000,
+    )
     yield "25 MB of plain text", "\n" + "a line of a very long log file\n" * 820_000
     yield (
         "25 MB of HTML",
@@ -49,6 +56,7 @@ def cases():
 
 
 def main():
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     for name, body in cases():
         mail, times = Mail((HEAD + body).replace("\n", "\r\n").encode(), 10**9), []
         while sum(times) < 0.3:

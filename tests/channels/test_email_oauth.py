@@ -67,7 +67,9 @@ async def opened(mail):
 
 
 async def test_a_route_reads_and_answers_with_one_token(mail):
-    async with bridge.testing.gateway("echo", route={"channel": table(mail, AS_APP)}):
+    async with bridge.testing.gateway(
+        lambda turn: turn.text, route={"channel": table(mail, AS_APP)}
+    ):
         await mail.wait_until_listening()
         await mail.say(SAM, "hi")
         assert await mail.wait_for_texts(SAM, 1) == ["hi"]

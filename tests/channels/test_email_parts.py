@@ -94,6 +94,7 @@ class TestCopies:
         assert answer(f"{WROTE}\n{quoted(COPY)}\n\nLarge").text == "Large"
         assert answer(f"Name: Sam\n{OUTLOOK}\n{COPY}\n\nRed").text == "Name: Sam\n\nRed"
         assert answer(f"See\n\n{OUTLOOK}\nSize: L\n\n{COPY}").text.endswith("Size: L")
+        assert answer(f"See\n\n{OUTLOOK}Size: L\n\n{COPY}").text.endswith("Size: L")
         assert answer(f"See\n{quoted(COPY)}\n> Red").text == "See\n\n> Red"
 
     def test_words_of_the_senders_that_equal_ours_stay(self):

@@ -25,6 +25,8 @@ _WARNING = re.compile(
     r"|(?:\w+\W+){0,2}this (?:e-?mail|message) (?:originated|came|is|was sent) from outside)"
 )
 _ABOVE_FROM = re.compile(r"(?i)(?:date|subject|to):")
+_SUBJECT = re.compile(r"(?i)\*?(?:subject|betreff|objet|asunto|assunto|oggetto|onderwerp) ?:")
+_BELOW_SUBJECT = re.compile(r"(?i)\*?(?:date|datum|fecha|data|sent|to|an|à|para|cc|importance) ?:")
 _LONGEST_MARKER = 400
 _RULE = re.compile(r"\s*(?:_{10,}|-{10,})\s*")
 _ORIGINAL = re.compile(
@@ -144,8 +146,13 @@ def _is_warning(paragraph: str) -> bool:
 
 
 def _are_fields(lines: list[str]) -> bool:
-    pairs = itertools.pairwise(lines)
-    return all(_FIELD.match(line) or len(above) >= _WRAPPED_CHARS for above, line in pairs)
+    field = _FIELD
+    for above, line in itertools.pairwise(lines):
+        # An answer that is typed right under the block may look like one more field.
+        field = _BELOW_SUBJECT if _SUBJECT.match(above) else field
+        if not field.match(line) and len(above) < _WRAPPED_CHARS:
+            return False
+    return True
 
 
 def _drop_marked_quote(lines: list[str], end: int) -> None:
