@@ -18,6 +18,7 @@ BENCHMARKS = [
     ["erasure"],
     ["space"],
     ["formatter"],
+    ["mail"],
 ]
 
 missed = []

@@ -35,7 +35,7 @@ _EXCHANGE_AS_USER = (
 )
 
 # Each set of keys that makes a login.
-_WAYS = {
+_WAYS: dict[str | None, list[tuple[str, ...]]] = {
     None: [("password",)],
     "google": [("service_account_key",), ("client_id", "client_secret", "refresh_token")],
     "microsoft": [

@@ -112,4 +112,4 @@ class Part:
             start, found = found.end() + 1, later.search(body, found.end())
             # The last boundary may be missing.
             piece = body[start : found.start() if found else len(body)]
-            yield piece[:-1] if found and piece[-1:] == b"\r" else piece
+            yield piece[:-1] if found and bytes(piece[-1:]) == b"\r" else piece
