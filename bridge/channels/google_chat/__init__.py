@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, AnyHttpUrl, SecretStr
 
 from bridge.channels.base import Channel, ChannelConfig, ChannelContext
-from bridge.channels.google_chat.account import ServiceAccount
 from bridge.channels.google_chat.events import Reader
 from bridge.channels.google_chat.receiving import Gatekeeper, ThreadReadingChannel, WebhookChannel
 from bridge.channels.google_chat.rest import ChatApi
+from bridge.channels.service_accounts import ServiceAccount
 from bridge.values.errors import ConfigError
 
 __all__ = ["GoogleChatConfig"]

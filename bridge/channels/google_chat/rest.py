@@ -11,10 +11,10 @@ from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
-from bridge.channels.google_chat.account import ServiceAccount
 from bridge.channels.http import Response
 from bridge.channels.network import Network
 from bridge.channels.oauth import AccessToken
+from bridge.channels.service_accounts import ServiceAccount
 from bridge.values.json_text import json_object
 
 BOT, READER = "chat.bot", "chat.app.messages.readonly"
