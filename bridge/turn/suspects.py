@@ -6,7 +6,8 @@ other suspect running, and its worker has lived through the waits between.
 
 A group that hangs must not keep the others back, so each waits only so long for the one ahead. That
 time doubles with each of its deaths: a newcomer goes on soon, and a poison that takes its time is
-left alone for long enough in the end. One whose run has reported back counts as a newcomer.
+left alone for long enough in the end. One whose run has reported back counts as a newcomer. The
+time counts from the last start on its own route, so many that hang hold up only their own.
 """
 
 import asyncio
@@ -69,6 +70,7 @@ class Group:
 @dataclass(eq=False, slots=True)
 class _Member:
     suspect: Suspect
+    route: str
     width: int | None
     start: asyncio.Future[Group] = field(default_factory=asyncio.Future)
 
@@ -79,12 +81,13 @@ class Groups:
         self._waiting: dict[_Member, None] = {}
         self._running: dict[_Member, Group] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._joined_at = self._started_at = 0.0
+        self._joined_at = 0.0
+        self._waiting_since: dict[str, float] = {}
 
     @contextmanager
-    def waiting(self, suspect: Suspect) -> Iterator[asyncio.Future[Group]]:
+    def waiting(self, suspect: Suspect, route: str) -> Iterator[asyncio.Future[Group]]:
         """The future gives its group, when that is to start."""
-        member, loop = _Member(suspect, suspect.width), asyncio.get_running_loop()
+        member, loop = _Member(suspect, route, suspect.width), asyncio.get_running_loop()
         # If something else is killing workers, it does so meanwhile, and this turn is not blamed.
         calm = loop.call_later(suspect.deaths_alone * self._lease_s, self._join, member)
         try:
@@ -96,36 +99,42 @@ class Groups:
             self._set_timer()
 
     def _join(self, member: _Member) -> None:
+        now = asyncio.get_running_loop().time()
         if not self._waiting:
-            self._joined_at = asyncio.get_running_loop().time()
+            self._joined_at = now
+        if all(each.route != member.route for each in self._waiting):
+            self._waiting_since[member.route] = now
         self._waiting[member] = None
         self._set_timer()
+
+    def _out_of_patience_at(self, member: _Member) -> float:
+        return self._waiting_since[member.route] + member.suspect.patience * self._lease_s
 
     def _set_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
         if not self._waiting:
             return
-        due, loop = self._joined_at + _GATHER_S, asyncio.get_running_loop()
+        due = self._joined_at + _GATHER_S
         if self._running:
-            patience = min(member.suspect.patience for member in self._waiting)
-            due = max(due, self._started_at + patience * self._lease_s)
-        self._timer = loop.call_at(due, self._start_group)
+            due = max(due, min(map(self._out_of_patience_at, self._waiting)))
+        self._timer = asyncio.get_running_loop().call_at(due, self._start_group)
 
     def _start_group(self) -> None:
-        """The least suspect go first, and of those the widest, so that most are done before the
+        """The least patient go first, and of those the widest, so that most are done before the
         next death."""
         untried = [member for member in self._waiting if not member.width]
         for member in untried:
             member.width = _half(len(untried))
-        first = min(self._waiting, key=lambda each: (each.suspect.patience, -(each.width or 0)))
+        first = min(self._waiting, key=lambda m: (self._out_of_patience_at(m), -(m.width or 0)))
         alike = [member for member in self._waiting if member.width == first.width]
-        alike.sort(key=lambda member: member.suspect.patience)
+        alike.sort(key=self._out_of_patience_at)
         members = alike[: min(first.width or 1, self._slots)]
         joins = [each.suspect.record_id for each, group in self._running.items() if group.alone]
         group = Group(len(members), len(members) == 1 and not self._running, joins)
-        self._started_at = asyncio.get_running_loop().time()
+        now = asyncio.get_running_loop().time()
         for member in members:
+            self._waiting_since[member.route] = now
             del self._waiting[member]
             self._running[member] = group
             member.start.set_result(group)

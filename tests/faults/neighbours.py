@@ -38,7 +38,7 @@ async def measure(traffic, faults, group):
         stretch = QUIET
         await asyncio.sleep(_QUIET_S)
         stretch, fault = kind, group.create_task(faults.inject(kind))
-        await asyncio.wait([fault], timeout=_LAST_S if kind == KINDS[-1] else None)
+        await asyncio.wait([fault], timeout=_LAST_S if kind == KINDS[-1] else traffic.patience_s)
         await faults.all_running()
         await asyncio.sleep(_AFTERMATH_S)
     probing.cancel()

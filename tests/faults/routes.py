@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.support.model_server import KEY, NAME
 
-HEALTHY, UNRULY, MOVING = "healthy", "unruly", "moving"
+MODEL, HEALTHY, UNRULY, MOVING = "model", "healthy", "unruly", "moving"
 QUESTION_EVENTS = ["question.opened", "question.closed"]
 _AGENT = "tests.faults.agent"
 
@@ -50,7 +50,7 @@ ROUTES = {
             _PYTHON,
             {"": 3, "act": 3, "say act": 1, "act slow": 1, "say act slow": 1, "say act retry": 1},
         ),
-        Route("model", _MODEL, {"": 3, "act": 4, "act slow": 2}),
+        Route(MODEL, _MODEL, {"": 3, "act": 4, "act slow": 2}),
         Route(HEALTHY, _PYTHON, {"": 1}),
         Route(UNRULY, _PYTHON, {}),
         Route(MOVING, None, {}),

@@ -10,7 +10,7 @@ import aiohttp
 
 from tests.faults.journal import PRESSES, token_in, typed_into
 from tests.faults.ledger import Message
-from tests.faults.routes import ROUTES, UNRULY, route_named, row_of
+from tests.faults.routes import MODEL, ROUTES, UNRULY, route_named, row_of
 
 HUNG_CHAT, BLOCKED_CHAT = 11, 12
 _OPEN = ("accepted", "paused")
@@ -63,7 +63,8 @@ class Traffic:
         while self.running:
             talk = Conversation(self, ROUTES[route], chance)
             for episode in chance.choices(list(episodes), list(episodes.values()), k=12):
-                if not await self.see_through(talk, getattr(talk, episode)()):
+                played = getattr(talk, episode)()
+                if not await self.see_through(talk, played, from_calm=route == MODEL):
                     return
                 if not self.running:
                     break
@@ -72,26 +73,31 @@ class Traffic:
     async def ask_once(self, route, *moods):
         """A new chat sends a message for each mood, or a plain one. Returns the first."""
         talk = Conversation(self, route_named(route), random.Random(0))
-        await self.see_through(talk, talk.send(moods or [""]))
+        among_hung = any(mood.startswith(("hang", "kill")) for mood in moods)
+        await self.see_through(talk, talk.send(moods or [""]), from_calm=among_hung)
         return talk.first
-
-    async def hang_once(self, mood):
-        """Such a turn ends only at its deadline, and the faults seldom leave a lease alone for so
-        long. So its time counts from the last fault."""
-        talk = Conversation(self, ROUTES[UNRULY], random.Random(0))
-        sent = await talk.post([mood, ""])
-        await self.calm.wait()
-        await self.see_through(talk, talk.wait_for(sent))
 
     async def strand(self, name, deploy):
         """`deploy` takes away this name of the moving route."""
         talk = Conversation(self, ROUTES[UNRULY], random.Random(0))
         await self.see_through(talk, talk.strand(name, deploy))
 
-    async def see_through(self, talk, episode):
+    async def see_through(self, talk, episode, *, from_calm=False):
+        """The faults may keep the model down, or cut a hung turn short, for as long as they last.
+        The time for those counts from the last fault."""
+
+        async def set_once_calm():
+            if from_calm:
+                await self.calm.wait()
+            deadline.reschedule(asyncio.get_running_loop().time() + self.patience_s)
+
         try:
-            async with asyncio.timeout(self.patience_s):
-                await episode
+            async with asyncio.timeout(None) as deadline:
+                setting = asyncio.create_task(set_once_calm())
+                try:
+                    await episode
+                finally:
+                    setting.cancel()
         except TimeoutError:
             self.ledger.violate("Nothing lost", "stuck", f"{episode.__name__} in {talk.thread}")
             return False
@@ -133,10 +139,7 @@ class Conversation:
         return self._stored[0]
 
     async def send(self, moods):
-        await self.wait_for(await self.post(moods))
-
-    async def post(self, moods):
-        return [await self._say(mood) for mood in moods]
+        await self.wait_for([await self._say(mood) for mood in moods])
 
     async def strand(self, name, deploy):
         """A person's message waits on a route that goes, ahead of one on a route that stays."""

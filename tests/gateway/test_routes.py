@@ -2,6 +2,7 @@
 
 import asyncio
 from importlib.metadata import entry_points
+from uuid import UUID
 
 import pytest
 
@@ -9,6 +10,7 @@ from bridge.config.masking import MASK, masked, unmasked
 from bridge.config.routes import RouteConfig
 from tests.gateway.driving import deferred, deliveries, hook, post, problem, until
 from tests.support.callbacks import SECRET
+from tests.support.google_chat import key_file
 from tests.support.telegram import TOKEN
 from tests.support.traces import holds
 
@@ -28,6 +30,18 @@ CHANNELS = [
     | {"webhook_url": f"https://h.test/?k={HIDDEN}", "media_origins": [f"https://{HIDDEN}@h.test"]},
     {"kind": "email", "address": "a@h.test", "password": HIDDEN, "verify_senders": False}
     | {"imap_host": "h.test", "smtp_host": "h.test"},
+    {"kind": "teams", "client_secret": HIDDEN}
+    | dict.fromkeys(("app_id", "tenant_id"), str(UUID(int=1))),
+    {
+        "kind": "google-chat",
+        "project_number": "1",
+        "service_account_key": key_file("https://h.test", private_key_id=HIDDEN),
+    },
+    *(
+        {"kind": kind, "account_id": "1"}
+        | dict.fromkeys(("token", "app_secret", "verify_token"), HIDDEN)
+        for kind in ("messenger", "instagram")
+    ),
 ]
 
 

@@ -37,7 +37,7 @@ class Deployment:
     """One worker at a time. A turn runs for its number of leases, and then ends or kills it."""
 
     def __init__(self, turns, poisons):
-        self.turns, self.poisons = turns, poisons
+        self.turns, self.poisons, self.routes = turns, poisons, {}
         self.left = {n: Suspect(n, 2, None) for n in turns}
         self.failed, self.sizes, self.deaths = set(), [], 0
 
@@ -61,7 +61,7 @@ class Deployment:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _turn(self, groups, n, running):
-        with groups.waiting(self.left[n]) as start:
+        with groups.waiting(self.left[n], self.routes.get(n, "main")) as start:
             group = await start
             for other in self.left.keys() & group.joins:
                 trial = self.left[other].trial._replace(alone=False)
@@ -103,10 +103,20 @@ def test_suspects_that_hang_keep_no_other_from_its_turn():
     assert deployment.left.keys() == hung
 
 
+def test_the_wait_of_another_route_does_not_grow_with_those_that_hang():
+    hung = set(range(50))
+    deployment = Deployment(dict.fromkeys(hung, math.inf) | {50: 0.1}, set())
+    deployment.left = {n: Suspect(n, 4 + n // 50, Trial(3, 1)) for n in deployment.left}
+    deployment.routes[50] = "other"
+    assert deployment.run_until_left(hung) < 9
+
+
+@pytest.mark.parametrize("route", ["main", "other"])
 @pytest.mark.parametrize(("poison", "innocent"), [(0, 6), (6, 3), (6, 12), (3, 3)])
 @pytest.mark.parametrize("poisons", [{0}, {1}])
-def test_a_slow_turn_is_not_blamed_for_a_poison_that_joins_it(poisons, poison, innocent):
+def test_a_slow_turn_is_not_blamed_for_a_poison_that_joins_it(poisons, poison, innocent, route):
     deployment = Deployment({n: poison if n in poisons else innocent for n in (0, 1)}, poisons)
+    deployment.routes[1] = route
     deployment.run_until_left()
     assert deployment.failed == poisons
 

@@ -47,6 +47,12 @@ def _pem():
     return issuer.private_key("account").private_bytes(*form, serialization.NoEncryption()).decode()
 
 
+def key_file(url, **changes):
+    key = {"type": "service_account", "private_key_id": "account", "private_key": _pem()}
+    key |= {"client_email": ACCOUNT, "token_uri": f"{url}/token"}
+    return json.dumps(key | changes, indent=2)
+
+
 class FakeGoogleChat(ScriptedServer):
     """`sent[chat]` has each of our messages as it now stands, and `calls` every call made."""
 
@@ -65,10 +71,7 @@ class FakeGoogleChat(ScriptedServer):
         self._numbers = itertools.count(1)
 
     def key_file(self, **changes):
-        key = {"type": "service_account", "private_key_id": "account", "private_key": _pem()}
-        return json.dumps(
-            key | {"client_email": ACCOUNT, "token_uri": f"{self.url}/token"} | changes, indent=2
-        )
+        return key_file(self.url, **changes)
 
     def config(self):
         """A route's channel table."""
