@@ -1,8 +1,10 @@
+import ast
 import asyncio
 import json
 import time
 import warnings
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -10,7 +12,7 @@ from pydantic import ValidationError
 from structlog.testing import capture_logs
 from yarl import URL
 
-from bridge.channels import base
+from bridge.channels import base, marks
 from bridge.channels.base import (
     BadCredentials,
     Deferred,
@@ -19,10 +21,10 @@ from bridge.channels.base import (
     ServerFault,
     UnknownOutcome,
 )
-from bridge.channels.discord import DiscordConfig, backfill
+from bridge.channels.discord import DiscordConfig, backfill, events
 from bridge.channels.discord import listening as stream
 from bridge.values.errors import InvalidRequestError, UnavailableError
-from bridge.values.messages import Choice, File, Part, Reply, Retraction, Sender, Target, Unreadable
+from bridge.values.messages import Choice, File, Part, Reply, Retraction, Sender, Target
 from tests.support.discord import BOT, BOT_ROLE, CHANNEL, GUILD, MESSAGE_CONTENT, TOKEN, FakeDiscord
 from tests.support.driving import Inbox, deliver, listening
 
@@ -181,7 +183,35 @@ class TestMessages:
         assert (await read(sticker)).text == "[Sticker: Wave]"
         forward = discord.message(7, message_snapshots=[{"message": {"content": "the plan"}}])
         assert (await read(forward)).text == "[Forwarded]\n> the plan"
-        assert isinstance(await read(discord.message(7, poll={})), Unreadable)
+        answers = [{"poll_media": {"text": "Now"}}, {"poll_media": {"emoji": {"name": "🌙"}}}]
+        _, poll = discord.message(7, poll={"question": {"text": "When?"}, "answers": answers})
+        assert (await read(("MESSAGE_CREATE", poll))).text == "[Poll: When?]\n- Now\n- 🌙"
+        assert (await read(discord.message(7, hologram={}))).text == marks.UNREADABLE
+
+    def test_each_field_of_the_sdks_message_is_decided(self):
+        says_nothing = """application_id call interaction interaction_metadata mention_channels
+            mention_everyone nonce pinned position purchase_notification reactions
+            role_subscription_data thread timestamp tts"""
+        # Its module of types imports in a circle, except for a type checker.
+        source = (Path(library.__file__).parent / "types" / "message.py").read_text()
+        [message] = [
+            each for each in ast.parse(source).body if getattr(each, "name", "") == "Message"
+        ]
+        fields = {each.target.id for each in message.body}
+        assert fields - {*events.Message.__annotations__, *says_nothing.split()} == set()
+
+    def test_each_of_the_sdks_message_types_is_decided(self):
+        # Discord's own notices, and bots' answers to commands. People write only 0 and 19.
+        unwritten = {*range(1, 19), *range(20, 33), *range(36, 40), 44, 46, 63}
+        assert {each.value for each in library.MessageType} - unwritten == {0, 19}
+
+    async def test_each_of_the_sdks_components_is_read_in_a_forward(self, discord, read):
+        for kind in set(library.ComponentType) - {library.ComponentType.separator}:
+            body = {
+                "components": [{"type": 17, "components": [{"type": kind.value, "content": "Hi"}]}]
+            }
+            text = (await read(discord.message(7, message_snapshots=[{"message": body}]))).text
+            assert text.startswith("[Forwarded]\n> " + ("Hi" if kind.value == 10 else "["))
 
     @pytest.mark.parametrize("chat", [7, CHANNEL])
     async def test_edits_and_deletes_name_the_message(self, discord, read, chat):
@@ -208,6 +238,39 @@ class TestMessages:
 
 
 class TestSessions:
+    async def test_a_press_is_answered_while_a_backfill_is_stuck(
+        self, channel, discord, inbox, connected, caught_up, no_identify_gap
+    ):
+        async with connected():
+            pass
+        discord.expire_sessions()
+        await discord.push(discord.message(CHANNEL, f"{US} missed"))
+        release = discord.hang(accepted=False, method="GET channels/_/messages")
+        async with listening(channel, inbox) as listener:
+            await listener
+        async with listening(channel, inbox):
+            await discord.wait_until(lambda: discord.called("GET channels/_/messages"))
+            await discord.push(discord.press(7, "q1:0"))
+            await discord.wait_until(lambda: discord.called("POST interactions/_/violet/callback"))
+            assert [each.value for each in inbox.events] == ["q1:0"]
+            release.set()
+            await caught_up()
+        assert len(discord.called("POST interactions/_/violet/callback")) == 1
+        assert (len(inbox.events), inbox.texts) == (2, ["missed"])
+
+    async def test_a_new_session_replaces_one_whose_resumes_are_cut_off(
+        self, channel, discord, inbox, connected, no_identify_gap
+    ):
+        async with connected():
+            pass
+        discord.resets_resumes = True
+        await discord.push(discord.message(CHANNEL, f"{US} missed"))
+        for _ in range(3):
+            with pytest.raises(Deferred):
+                await channel.listen(inbox)
+        async with connected(channel):
+            assert (len(discord.heard(IDENTIFY)), inbox.texts) == (2, ["missed"])
+
     async def test_another_worker_resumes_where_a_cancelled_one_stopped(
         self, discord, inbox, connected, caught_up
     ):
@@ -558,6 +621,7 @@ class TestChecks:
         assert "Interactions Endpoint URL" in buttons
         granted = library.Permissions(int(URL(invite.split()[-1]).query["permissions"]))
         assert granted == library.Permissions(
+            embed_links=True,
             view_channel=True,
             send_messages=True,
             send_messages_in_threads=True,

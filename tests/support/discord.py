@@ -56,6 +56,7 @@ class FakeDiscord(ScriptedServer):
         self.sessions = {}
         self.sessions_left = 1000
         self.heartbeat_ms = 41_250
+        self.resets_resumes = False
         self.answers_heartbeats = True
         self.resume_url = None
         self.joined_at = _iso(time.time() - 10**7)
@@ -251,6 +252,8 @@ class FakeDiscord(ScriptedServer):
             await socket.close(code=4004 if op in (2, 6) else 4001)
         elif op == 2:
             return await self._identify(socket, data["intents"])
+        elif self.resets_resumes:
+            self._transports[socket].abort()
         elif (session := self.sessions.get(data["session_id"])) is None:
             await _send(socket, {"op": 9, "d": False})
         elif data["seq"] > len(session.log):

@@ -13,11 +13,13 @@ from typing import Annotated, Any, NotRequired, Required
 
 import structlog
 from cachetools import LRUCache
-from pydantic import OnErrorOmit, StringConstraints, TypeAdapter, ValidationError
+from pydantic import StringConstraints, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from bridge.channels import marks
 from bridge.channels.base import ChannelError
 from bridge.channels.discord import forms
+from bridge.channels.discord.content import beyond_text
 from bridge.channels.discord.rest import Rest
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.languages import language_tag
@@ -33,7 +35,6 @@ from bridge.values.messages import (
     Sender,
     Submission,
     Target,
-    Unreadable,
 )
 from bridge.values.quotes import Quote, forward, with_files
 
@@ -50,7 +51,6 @@ _REPLY = 19
 _DEFAULT_OR_REPLY = {0, _REPLY}
 _IS_VOICE = 1 << 13
 _MAX_REMEMBERED = 10_000
-_NOTICE = "Sorry, I can't read polls. Please send text or a file."
 _TOKEN = re.compile(r"<(?:@[!&]?|#)(\d+)>|<a?(:\w+:)\d+>", re.ASCII)
 
 
@@ -82,20 +82,13 @@ class Mentioned(User, total=False):
     member: Member
 
 
-class EmbedField(TypedDict):
-    name: str
-    value: str
-
-
-class Embed(TypedDict, total=False):
-    title: str
-    description: str
-    url: str
-    fields: list[EmbedField]
-
-
 class Body(TypedDict, total=False):
-    embeds: list[OnErrorOmit[Embed]]
+    embeds: Any
+    components: Any
+    poll: Any
+    activity: Any
+    application: Any
+    shared_client_theme: Any
     content: str
     attachments: list[Upload]
     sticker_items: list[Sticker]
@@ -133,7 +126,6 @@ class Message(Body, Placed, total=False):
     message_reference: Reference
     referenced_message: Quoted | None
     message_snapshots: list[Snapshot]
-    poll: Any
 
 
 class Deletion(Placed, total=False):
@@ -243,7 +235,7 @@ class Reader:
                 if each.get("id") and each.get("name"):
                     self._names[each["id"]] = f"{sign}{each['name']}"
 
-    async def _message(self, message: Message, version: str = "") -> Inbound | Unreadable | None:
+    async def _message(self, message: Message, version: str = "") -> Inbound | None:
         author = message.get("author")
         if not author or author.get("bot") or author.get("system") or author["id"] == self.bot:
             return None
@@ -257,12 +249,14 @@ class Reader:
             self._remember(message["channel_id"], sender.id)
         content, mentioned = await self._addressed(message)
         forwards = [snapshot["message"] for snapshot in message.get("message_snapshots", ())]
-        text = self._with_forwards(self._text(content, message), forwards)
+        text = marks.lines(self._text(content, message), beyond_text(message, previews=False))
+        text = self._with_forwards(text, forwards)
         attachments = _attachments(message, [message, *forwards])
         if not text and not attachments:
-            if group or "poll" not in message:
+            # In a server, Discord may have withheld what it holds.
+            if group:
                 return None
-            return Unreadable(id=message["id"], target=target, sender=sender, notice=_NOTICE)
+            text = marks.UNREADABLE
         return Inbound(
             id=message["id"] + version,
             target=target,
@@ -318,11 +312,9 @@ class Reader:
 
     def _whole(self, body: Body) -> str:
         """With its embeds, which may be all that a bot has written."""
-        lines = [self._text(body.get("content", ""), body)]
-        for embed in body.get("embeds", ()):
-            lines += [embed.get("title", ""), embed.get("description", ""), embed.get("url", "")]
-            lines += [f"{each['name']}: {each['value']}" for each in embed.get("fields", ())]
-        return "\n".join(dict.fromkeys(filter(None, lines)))
+        said = self._text(body.get("content", ""), body)
+        more = self._text(beyond_text(body, previews=True), Body(mentions=body.get("mentions", [])))
+        return marks.lines(said, *(line for line in more.splitlines() if line != said))
 
     def _text(self, content: str, body: Body) -> str:
         mentions = body.get("mentions", ())
@@ -336,7 +328,7 @@ class Reader:
 
     async def _edit(self, message: Message) -> Edit | None:
         edited = await self._message(message, f":{message['edited_timestamp']}")
-        return Edit(original=message["id"], message=edited) if isinstance(edited, Inbound) else None
+        return Edit(original=message["id"], message=edited) if edited else None
 
     async def _retractions(self, deletion: Deletion) -> list[Retraction]:
         channel = deletion["channel_id"]

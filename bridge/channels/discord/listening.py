@@ -31,12 +31,16 @@ _WILL_RESUME = 4000
 _GUILDS, _GUILD_MESSAGES, _DIRECT_MESSAGES, _MESSAGE_CONTENT = 1 << 0, 1 << 9, 1 << 12, 1 << 15
 _REACTIONS = 1 << 10 | 1 << 13
 _CONTENT_GRANTED = 1 << 18 | 1 << 19
-# View channels, send messages (in threads too), attach files, read history and react.
-_PERMISSIONS = 1 << 10 | 1 << 11 | 1 << 38 | 1 << 15 | 1 << 16 | 1 << 6
+# View channels, send messages (in threads too), embed links, attach files, read history and react.
+_PERMISSIONS = 1 << 10 | 1 << 11 | 1 << 38 | 1 << 14 | 1 << 15 | 1 << 16 | 1 << 6
 _SPARE_IDENTIFIES = 50
 # Covers late events, the servers announced after READY, and our clock's distance from Discord's.
 _MARGIN_S = 300
 _COURTESY_S = 2
+# Discord allows three seconds for the answer to a press.
+_PRESS_WAITS_S = 0.5
+_RESUME_TRIES = 3
+_PRESS = "INTERACTION_CREATE"
 _DEFERRED_UPDATE = 6
 _SESSION_LOST = {4003, 4007, 4009}
 _FATAL = {
@@ -76,6 +80,8 @@ class Connection:
         self._answered = True
         # Unbounded, since a reader that waited for room would miss the answers to heartbeats.
         self.frames: asyncio.Queue[Frame] = asyncio.Queue()
+        self.presses: asyncio.Queue[Frame] = asyncio.Queue()
+        """They are among `frames` too."""
 
     async def send(self, op: Op, data: object) -> None:
         # The reader reports a lost connection, after the frames that came before the loss.
@@ -97,6 +103,8 @@ class Connection:
                 await self.send(Op.HEARTBEAT, self._stored_seq())
             else:
                 self.frames.put_nowait(frame)
+            if frame.kind == _PRESS:
+                self.presses.put_nowait(frame)
         self.frames.put_nowait(frame)
 
     async def beat(self, interval_s: float) -> None:
@@ -123,20 +131,28 @@ class GatewayChannel(ReactingChannel):
         super().__init__(rest, link_previews)
         self._network, self._token = network, token
         self._reader: Reader | None = None
+        self._unanswered_resumes = 0
 
     async def listen(self, inbox: Inbox) -> None:
         if self._reader is None:
             self._reader = Reader(self._rest, (await self._rest.get("users/@me"))["id"])
         cursor, intents = Cursor.load(inbox.cursor, self._reader.bot), await self._intents()
-        if cursor.session and cursor.session.intents != intents:
+        # A session whose every resume is cut off is as good as lost, and nothing will say so.
+        stuck = self._unanswered_resumes >= _RESUME_TRIES
+        if cursor.session and (stuck or cursor.session.intents != intents):
             cursor.session = None
         stream = _Stream(self._rest, self._reader, inbox, cursor, intents)
         async with AsyncExitStack() as stack:
             if cursor.session:
+                self._unanswered_resumes += 1
                 connection = await self._resume(stack, stream, cursor.session)
             else:
                 connection = await self._identify(stack, stream, intents)
-            await stream.follow(connection)
+            try:
+                await stream.follow(connection)
+            finally:
+                if stream.answered:
+                    self._unanswered_resumes = 0
 
     async def check(self) -> Sequence[str]:
         try:
@@ -214,11 +230,41 @@ class _Stream:
         self._backfill = Backfill(rest, reader, inbox, cursor)
         self._began_at = time.time()
         self._events: list[Event] = []
-        self._presses: list[Mapping[str, Any]] = []
+        self._presses: dict[int | None, asyncio.Task[None]] = {}
+        """By frame. Each is stored and answered in a task, which may be ahead of its frame."""
+        self._due: list[int | None] = []
+        self.answered = False
         self.cursor = cursor
         self.stored_seq = cursor.session.seq if cursor.session else None
 
     async def follow(self, connection: Connection) -> None:
+        try:
+            async with alongside(self._hurry(connection.presses)):
+                await self._follow(connection)
+        finally:
+            for task in self._presses.values():
+                task.cancel()
+            await asyncio.gather(*self._presses.values(), return_exceptions=True)
+
+    async def _hurry(self, presses: asyncio.Queue[Frame]) -> None:
+        """A press that a backfill would make late goes ahead of the messages before it."""
+        while True:
+            frame = await presses.get()
+            await asyncio.sleep(frame.received_at + _PRESS_WAITS_S - time.time())
+            if not self.cursor.session or (frame.seq or 0) > self.cursor.session.seq:
+                self._start_press(frame)
+
+    def _start_press(self, frame: Frame) -> None:
+        if frame.seq not in self._presses:
+            self._presses[frame.seq] = asyncio.create_task(self._take_press(frame))
+
+    async def _take_press(self, frame: Frame) -> None:
+        data = frame.data if isinstance(frame.data, dict) else {}
+        await self._inbox.put(events := await self._reader.read(frame.kind, data))
+        if any(isinstance(event, Press | Submission) for event in events):
+            await self._stop_spinner(data)
+
+    async def _follow(self, connection: Connection) -> None:
         while True:
             for frame in await next_batch(connection.frames):
                 if frame.op == Op.DISPATCH:
@@ -230,14 +276,21 @@ class _Stream:
             await self.store()
 
     async def store(self) -> None:
-        events, presses, self._events, self._presses = self._events, self._presses, [], []
+        while self._due:
+            await self._presses.pop(self._due.pop())
+        events, self._events = self._events, []
         await self._inbox.put(events, self.cursor.model_dump_json())
         self.stored_seq = self.cursor.session.seq if self.cursor.session else None
-        await asyncio.gather(*map(self._stop_spinner, presses))
 
     async def _dispatch(self, frame: Frame) -> None:
         kind, data = frame.kind, frame.data if isinstance(frame.data, dict) else {}
-        if kind == "READY":
+        self.answered = True
+        if kind == _PRESS:
+            if self._events:
+                await self.store()
+            self._start_press(frame)
+            self._due.append(frame.seq)
+        elif kind == "READY":
             url = data["resume_gateway_url"]
             session = Session(
                 id=data["session_id"], url=url, intents=self._intents, seq=frame.seq or 0
@@ -258,8 +311,6 @@ class _Stream:
             events = await self._reader.read(kind, data, f"{within}:{frame.seq}")
             if events and kind == "MESSAGE_CREATE" and not data.get("guild_id"):
                 await self._backfill.direct(data["channel_id"], int(data["id"]))
-            if any(isinstance(event, Press | Submission) for event in events):
-                self._presses.append(data)
             self._events += events
         if self.cursor.session and frame.seq:
             self.cursor.session.seq = frame.seq

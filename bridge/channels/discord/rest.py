@@ -75,7 +75,7 @@ class Rest:
         if file is None:
             return await self._request(verb, path, data=to_json(fields), headers=self._json)
         name = upload_name(file)
-        payload = to_json({**fields, "attachments": [{"id": 0, "filename": name}]}).decode()
+        payload = to_json({**fields, "attachments": [{"id": "0", "filename": name}]}).decode()
         form = aiohttp.FormData(quote_fields=False)
         form.add_field("payload_json", payload, content_type="application/json")
         add_upload(form, "files[0]", file)
