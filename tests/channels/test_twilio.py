@@ -1,5 +1,6 @@
 import asyncio
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from twilio.base.exceptions import TwilioRestException
 from twilio.rest import Client
 
-from bridge.channels import base
+from bridge.channels import base, catching_up
 from bridge.channels.base import (
     BadCredentials,
     Deferred,
@@ -19,11 +20,12 @@ from bridge.channels.base import (
     UnknownOutcome,
     Webhook,
 )
-from bridge.channels.twilio import TwilioConfig
+from bridge.channels.twilio import TwilioConfig, rest
 from bridge.channels.twilio.messaging import Verifier
 from bridge.values.errors import ConfigError, InvalidRequestError, TooLargeError, UnauthorizedError
 from bridge.values.messages import Choice, DeliveryReport, File, Reply, Sender, Target
 from tests.support.driving import deliver
+from tests.support.listening import listening
 from tests.support.twilio import (
     ACCOUNT_SID,
     HOOK,
@@ -274,7 +276,64 @@ class TestFiles:
             await deliver(channel, SAM, Reply("", files=(paper,)), file_url=FILE_URL)
 
 
+class TestOutages:
+    async def test_webhooks_that_twilio_gave_up_on_are_taken_once_and_in_order(
+        self, twilio, channel, monkeypatch
+    ):
+        monkeypatch.setattr(catching_up, "_BEAT_S", 0.01)
+        forms = [twilio.message(SAM, text) for text in ("one", "two & more", "three")]
+        twilio.give_up(twilio.message(SAM, "theirs"), "https://other.example/hooks/support")
+        twilio.give_up({"CallSid": "CA1"})
+        for form in forms:
+            twilio.give_up(form)
+        hour_ago = time.time() - 3600
+        async with listening(channel, f"{hour_ago} {hour_ago}") as inbox:
+            taken = await inbox.take(3)
+            twilio.give_up(twilio.message(SAM, "four"))
+            assert (await inbox.next()).text == "four"
+        assert [(m.id, m.text) for m in taken] == [(f["MessageSid"], f["Body"]) for f in forms]
+
+    async def test_nothing_from_before_the_first_run_is_taken(self, twilio, channel, monkeypatch):
+        monkeypatch.setattr(catching_up, "_BEAT_S", 0.01)
+        twilio.give_up(twilio.message(SAM, "old"))
+        twilio.alerts[0][0]["date_generated"] = time.strftime(
+            "%FT%TZ", time.gmtime(time.time() - 60)
+        )
+        async with listening(channel) as inbox:
+            twilio.give_up(twilio.message(SAM, "new"))
+            assert (await inbox.next()).text == "new"
+
+    async def test_a_file_that_is_not_there_yet_is_waited_for(
+        self, twilio, channel, read, monkeypatch
+    ):
+        monkeypatch.setattr(rest, "_FILE_WAITS_S", (0, 0))
+        [attachment] = (await read(twilio.message(SAM, files=[twilio.file(b"jpg")]))).attachments
+        twilio.not_found_times = 2
+        assert (await channel.fetch(attachment)).data == b"jpg"
+        twilio.not_found_times = 3
+        with pytest.raises(Refused, match="404"):
+            await channel.fetch(attachment)
+
+    async def test_a_trial_accounts_refusal_is_explained(self, twilio, channel):
+        twilio.refuse(572006)
+        with pytest.raises(Refused, match="upgrade the account"):
+            await deliver(channel, SAM, "hi")
+
+
 class TestWhatsApp:
+    @pytest.mark.parametrize(
+        ("body", "fields", "text"),
+        [
+            ("", {"FlowData": '{"size":"M"}'}, '[Form: {"size":"M"}]'),
+            ("Hi", {"ReferralHeadline": "Sale"}, "Hi\n[Came from: Sale]"),
+            ("row_2", {"ListTitle": "Blue"}, "row_2\nBlue"),
+            ("Yes", {"ButtonText": "Yes", "ButtonPayload": "theirs"}, "Yes"),
+            ("", {"MessageType": "hologram"}, "[Something that cannot be read here]"),
+        ],
+    )
+    async def test_what_is_outside_the_body_is_heard(self, twilio, read, body, fields, text):
+        assert (await read(twilio.message(SAM, body, **fields))).text == text
+
     async def test_a_thread_follows_the_user_id_and_is_found_by_number(self, read, channel, twilio):
         message = await read(twilio.message(SAM, "STOP"))
         assert (message.target.address, message.sender) == ("US.914155550107", Sender(SAM, "Sam"))

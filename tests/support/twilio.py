@@ -15,6 +15,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from aiohttp import web
@@ -46,6 +47,8 @@ class FakeTwilio(ScriptedServer):
         self.sent = defaultdict(list)
         self.opted_out = set()
         self.media = {}
+        self.not_found_times = 0
+        self.alerts = []
         self.downloads = []
         self.number = {
             "phone_number": NUMBER,
@@ -115,6 +118,12 @@ class FakeTwilio(ScriptedServer):
             headers["x-twilio-webhooks-signature-settings"] = f"key=k1,algorithm={algorithm}"
         return urlencode(form).encode(), headers | {"x-twilio-signature": signature}
 
+    def give_up(self, form, url=f"{HOOK}#rc=3&rp=all"):
+        """Leave the alert of a webhook that failed."""
+        alert = {"sid": self._sid("NO"), "error_code": "11200", "request_url": url}
+        alert["date_generated"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        self.alerts.insert(0, (alert, urlencode(form)))
+
     def _sid(self, kind):
         return f"{kind}{next(self._numbers):032x}"
 
@@ -122,6 +131,7 @@ class FakeTwilio(ScriptedServer):
 
     def _add_routes(self, router):
         router.add_get(_ACCOUNT + "/Messages/{message}/Media/{sid}", self._serve_file)
+        router.add_get("/v1/Alerts{sid:.*}", self._serve_alerts)
         router.add_get("/stored/{sid}", self._serve_stored)
         router.add_post(_ACCOUNT + "/{method:Messages}.json", self._serve)
         router.add_post("/v2/Indicators/{method:Typing}.json", self._serve)
@@ -129,9 +139,26 @@ class FakeTwilio(ScriptedServer):
         router.add_get(f"/2010-04-01/{{method:Accounts}}/{ACCOUNT_SID}.json", self._serve)
         router.add_get("/v1/Content/{sid}/{method:ApprovalRequests}", self._serve)
 
+    async def _serve_alerts(self, request):
+        """Newest first, two to a page. Only an alert's own resource has its form."""
+        if request.headers.get("Authorization") != _BASIC:
+            return _failure(20003, 401)
+        if sid := request.match_info["sid"].strip("/"):
+            [(alert, form)] = [each for each in self.alerts if each[0]["sid"] == sid]
+            return web.json_response(alert | {"request_variables": form})
+        listed = [a for a, _ in self.alerts if a["date_generated"] >= request.query["StartDate"]]
+        end = int(request.query.get("PageToken", 0)) + 2
+        following = str(request.url.update_query(PageToken=end)) if end < len(listed) else None
+        page = {"alerts": listed[end - 2 : end], "meta": {"key": "alerts"}}
+        page["meta"]["next_page_url"] = following
+        return web.json_response(page)
+
     async def _serve_file(self, request):
         if request.headers.get("Authorization") != _BASIC:
             raise web.HTTPUnauthorized
+        if self.not_found_times:
+            self.not_found_times -= 1
+            raise web.HTTPNotFound
         data, redirect = self.media[request.match_info["sid"]]
         if redirect:
             raise web.HTTPTemporaryRedirect(f"{redirect}/stored/{request.match_info['sid']}")

@@ -6,8 +6,11 @@ import base64
 import hmac
 import mimetypes
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Literal
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -17,6 +20,7 @@ from bridge.channels import phones
 from bridge.channels.base import (
     Ack,
     ChannelError,
+    Inbox,
     Outgoing,
     Rate,
     Received,
@@ -24,7 +28,9 @@ from bridge.channels.base import (
     UnknownOutcome,
     Webhook,
 )
+from bridge.channels.catching_up import keep_up
 from bridge.channels.network import Network
+from bridge.channels.twilio.alerts import Alerts
 from bridge.channels.twilio.config import WHATSAPP, Settings
 from bridge.channels.twilio.rest import Rest, encode, explain
 from bridge.values.errors import InvalidRequestError, TooLargeError, UnauthorizedError
@@ -44,6 +50,8 @@ _MEDIA_URL = re.compile(r"MediaUrl(\d{1,3})")
 
 Form = Mapping[str, str]
 
+# Twilio buffers its alerts, so one may be listed some time after its date.
+_ALERTS_LAG_S = 900
 _MAX_FIELDS = 500
 # Many times what Twilio sends. A form must be unescaped before its signature can be checked.
 _MAX_FORM_BYTES = 256 * 2**10
@@ -69,7 +77,7 @@ class Messaging(ABC):
         self._constant = encode(constant)
 
     @abstractmethod
-    def _event(self, form: Form, sender: str) -> Event | None:
+    def _event(self, form: Form, sender: str, at: float) -> Event | None:
         """The event for a message from `sender`, which has no `whatsapp:` in front."""
 
     @abstractmethod
@@ -79,7 +87,19 @@ class Messaging(ABC):
     def _largest_file_bytes(self, media_type: str) -> int: ...
 
     async def receive(self, webhook: Webhook) -> Received:
-        form = self._verifier.verified_form(webhook)
+        return Received(self._events(self._verifier.verified_form(webhook), time.time()), _NO_REPLY)
+
+    async def listen(self, inbox: Inbox) -> None:
+        # Always, since a worker cannot tell whether the webhook's door can be reached.
+        fetch = partial(self._take_missed, inbox, Alerts(self._rest, self._url))
+        await keep_up(inbox, fetch, after_gap_s=0, overlap_s=_ALERTS_LAG_S)
+
+    async def _take_missed(self, inbox: Inbox, alerts: Alerts, since: float) -> None:
+        async for body, at in alerts.missed(since):
+            with suppress(InvalidRequestError):
+                await inbox.put(self._events(dict(_fields(body)), at))
+
+    def _events(self, form: Form, at: float) -> Sequence[Event]:
         if not form.get("MessageSid"):
             raise InvalidRequestError("the request is not a Twilio message sent by HTTP POST")
         event: Event | None
@@ -92,8 +112,8 @@ class Messaging(ABC):
         elif self._is_ours(sender := form.get("From", "")):
             event = None
         else:
-            event = self._event(form, sender.removeprefix(WHATSAPP))
-        return Received((event,) if event else (), _NO_REPLY)
+            event = self._event(form, sender.removeprefix(WHATSAPP), at)
+        return (event,) if event else ()
 
     async def fetch(self, attachment: Attachment) -> File:
         data = await self._rest.download(attachment.ref)

@@ -1,5 +1,6 @@
 """Calls to Twilio's REST API, and what its error codes mean."""
 
+import asyncio
 import base64
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,8 @@ from bridge.values.json_text import json_object
 
 WINDOW_CLOSED = 63016
 
+# A file's URL can give 404 for some seconds after its webhook.
+_FILE_WAITS_S = (1, 2, 4, 8)
 _STORES = ("twiliocdn.com", "s3-external-1.amazonaws.com")
 # Twilio's own messages quote the numbers, so errors are told in these words.
 _PASSING = {
@@ -53,6 +56,7 @@ _LASTING = {
     63015: "the recipient has not joined the sandbox",
     WINDOW_CLOSED: "the 24-hour window has closed, and only a template can be sent",
     63024: "the recipient is not on WhatsApp",
+    572006: "a trial account sends only Twilio's own sample texts; upgrade the account",
 }
 
 
@@ -93,6 +97,17 @@ class Rest:
         return _answer(await self._network.call("GET", url, headers=self._basic))
 
     async def download(self, url: str) -> bytes:
+        # Not as Deferred, which would let a file that is gone hold up its thread for an hour.
+        for wait_s in _FILE_WAITS_S:
+            try:
+                return await self._download(url)
+            except Refused as refusal:
+                if "HTTP 404" not in str(refusal):
+                    raise
+            await asyncio.sleep(wait_s)
+        return await self._download(url)
+
+    async def _download(self, url: str) -> bytes:
         got = await self._network.download(
             url,
             trusted=lambda hop: hop in self._own or hop in self._stores,

@@ -56,7 +56,7 @@ class SmsChannel(Messaging):
             return await self._send_file(outgoing, file)
         return await self._create(outgoing.target, Body=outgoing.part.text)
 
-    def _event(self, form: Form, sender: str) -> Event | None:
+    def _event(self, form: Form, sender: str, at: float) -> Event | None:
         # Short codes and lettered senders are machines, and most take no reply.
         if not phones.E164.fullmatch(sender):
             log.info("twilio.automatic_sender")

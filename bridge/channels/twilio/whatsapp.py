@@ -2,13 +2,12 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from yarl import URL
 
-from bridge.channels import drawing, formatting, phones, whatsapp_rules
+from bridge.channels import drawing, formatting, marks, phones, whatsapp_rules
 from bridge.channels.base import Outgoing, Pace, Refused
 from bridge.channels.network import Network
 from bridge.channels.twilio.config import CONTENT_SID, WHATSAPP, Settings
@@ -22,6 +21,7 @@ from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
 # Tells our buttons from those of the account's other templates, whose presses are plain text.
 _OURS = "choice:"
 _FORWARDED = ("Forwarded", "FrequentlyForwarded")
+_AD = ("ReferralHeadline", "ReferralBody", "ReferralSourceUrl")
 _PLACE = ("Label", "Address", "Latitude", "Longitude")
 
 
@@ -131,13 +131,12 @@ class WhatsAppChannel(Messaging, Templates):
             variables |= {str(2 * n): title, str(2 * n + 1): _OURS + choice.value}
         return {"sid": sid, "variables": variables}
 
-    def _event(self, form: Form, sender: str) -> Event | None:
+    def _event(self, form: Form, sender: str, at: float) -> Event | None:
         number = sender if phones.E164.fullmatch(sender) else None
         user = form.get("ExternalUserId", "").removeprefix(WHATSAPP) if number else sender
         address, author, aliases = whatsapp_rules.identify(user, number, form.get("ProfileName"))
         sid = form["MessageSid"]
-        # The webhook has no time of its own, and is never more than seconds late.
-        target = Target(address, {"to": sender, "id": sid, "at": str(int(time.time()))})
+        target = Target(address, {"to": sender, "id": sid, "at": str(int(at))})
         if (payload := form.get("ButtonPayload", "")).startswith(_OURS):
             value, label = payload.removeprefix(_OURS), form.get("ButtonText")
             return Press(id=sid, target=target, sender=author, value=value, label=label)
@@ -151,8 +150,9 @@ class WhatsAppChannel(Messaging, Templates):
                 if address and about
                 else None
             )
-        if not address or not (text or files):
+        if not address:
             return None
+        text = marks.lines(text, *_beside(form, text)) or ("" if files else marks.UNREADABLE)
         forwarded = any(form.get(name, "").lower() == "true" for name in _FORWARDED)
         ours = self._is_ours(form.get("OriginalRepliedMessageSender", "")) if about else False
         return Inbound(
@@ -178,3 +178,13 @@ class WhatsAppChannel(Messaging, Templates):
         if approval.get("status") == "approved":
             return []
         return ["the template is not approved for WhatsApp: see the Content Template Builder"]
+
+
+def _beside(form: Form, text: str) -> list[str]:
+    """What a message has outside its body: a choice, a form's answers, the ad that led to it."""
+    found = [form[name] for name in ("ButtonText", "ListTitle") if form.get(name, text) != text]
+    if answers := form.get("FlowData") or form.get("InteractiveData"):
+        found.append(marks.mark("Form", answers))
+    if any(ad := [form.get(name) for name in _AD]):
+        found.append(marks.mark("Came from", *ad))
+    return found
