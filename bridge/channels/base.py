@@ -273,6 +273,12 @@ class ShowsTyping(Protocol):
 
 
 @runtime_checkable
+class EndsTyping(Protocol):
+    async def end_typing(self, target: Target) -> None:
+        """Take down a signal that no reply would. It is called as a run that showed one ends."""
+
+
+@runtime_checkable
 class ShowsProgress(Protocol):
     async def show_progress(self, target: Target, text: str) -> None:
         """`show_typing`, with a line of plain text that says what the agent is doing."""

@@ -1,6 +1,7 @@
 """Drafts for providers where a draft is a real message, edited as the reply grows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import ClassVar
 
@@ -43,7 +44,7 @@ class EditedDrafts(ABC):
         enough = 2 * self.text_limit
         if draft and (len(text) > enough or not self._may_edit(target)):
             return draft
-        parts = formatting.render(text[:enough], self.dialect, self.text_limit)
+        parts = self._drafted(text[:enough])
         if parts and draft:
             await self._edit(target, parts[0], draft)
         elif parts:
@@ -59,6 +60,10 @@ class EditedDrafts(ABC):
 
     @abstractmethod
     async def _edit(self, target: Target, part: Part, message: str) -> None: ...
+
+    def _drafted(self, text: str) -> Sequence[Part]:
+        """The first of these is shown."""
+        return formatting.render(text, self.dialect, self.text_limit)
 
     def _named(self, target: Target, message: str) -> str | None:
         """What `send` returns for the message with this id."""

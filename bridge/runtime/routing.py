@@ -19,6 +19,7 @@ from bridge.channels.base import (
     DrawsCards,
     DrawsForms,
     EditsMessages,
+    EndsTyping,
     HasOptOuts,
     Reacts,
     SendsSlowly,
@@ -66,6 +67,7 @@ class Route:
     agent: AgentConfig
     channel: Channel
     webhooks: TakesWebhooks | None
+    ends_typing: EndsTyping | None
     typing: ShowsTyping | None
     progress: ShowsProgress | None
     drafts: ShowsDrafts | None
@@ -293,6 +295,7 @@ class Routing:
             config=config,
             agent=self._agents[config.agent],
             channel=channel,
+            ends_typing=channel if isinstance(channel, EndsTyping) else None,
             webhooks=channel if isinstance(channel, TakesWebhooks) else None,
             typing=channel if isinstance(channel, ShowsTyping) else None,
             progress=channel if isinstance(channel, ShowsProgress) else None,

@@ -10,7 +10,7 @@ from contextlib import suppress
 import structlog
 from pydantic_core import to_json
 
-from bridge.channels.base import ChannelError, ShowsDrafts, ShowsTyping
+from bridge.channels.base import ChannelError, EndsTyping, ShowsDrafts, ShowsTyping
 from bridge.lanes.base import Signals
 from bridge.runtime.news import PROGRESS, Subject
 from bridge.runtime.routing import Routing
@@ -35,7 +35,7 @@ _PROGRESS_AFTER_S = 0.3
 class Presence:
     # Most turns set none of these.
     sending: tuple[asyncio.Task[None], ...] = ()
-    """The sends of its interim messages."""
+    """What its lane waits for: the sends of its interim messages, and the end of its typing."""
     _lock: asyncio.Lock | None = None
     _held = False
     _progress = ""
@@ -125,6 +125,14 @@ class Presence:
         if self._drafting and self._stirred:
             self._stirred.set()
             await self._drafting
+        if self._typing and (channel := self._begun.route.ends_typing):
+            # Beside the reply, and ahead of the next turn's signal.
+            self.sending += (asyncio.create_task(self._end_typing(channel)),)
+
+    async def _end_typing(self, channel: EndsTyping) -> None:
+        with suppress(Exception):
+            async with asyncio.timeout(_DRAFT_CALL_S):
+                await channel.end_typing(self._begun.inputs.said[-1].envelope.target)
 
     def _publish(self, offset: int, text: str) -> None:
         begun = self._begun

@@ -91,7 +91,7 @@ class TestConfig:
             channel = open_channel(socket=socket)
             for ability in (base.Checks, base.ShowsTyping, base.ShowsDrafts, base.FetchesFiles):
                 assert isinstance(channel, ability)
-            assert isinstance(channel, base.Listens) == socket
+            assert isinstance(channel, base.Listens)
             assert isinstance(channel, base.TakesWebhooks) != socket
 
     async def test_every_spelling_of_an_address_gives_one_target(self, channel):
@@ -336,7 +336,8 @@ class TestSending:
         await channel.show_typing(Target("U7"))
         await channel.show_typing(Target("C1:1.1"))
         assert [(name, f["thread_ts"]) for name, f in slack.calls] == [
-            ("assistant.threads.setStatus", "1.1")
+            ("agents.sessions.setStatus", "1.1"),
+            ("assistant.threads.setStatus", "1.1"),
         ]
 
 

@@ -38,7 +38,8 @@ _FORM_ONLY = {"files.info", "files.getUploadURLExternal", "users.info", "convers
 _SCOPES = {"chat": "chat:write", "assistant": "chat:write", "conversations": "im:write"}
 _SCOPES |= {"files": "files:write", "files.info": "files:read"}
 _SCOPES |= {"users": "users:read", "reactions": "reactions:write"}
-_SCOPES |= {"conversations.replies": "channels:history"}
+_SCOPES |= dict.fromkeys(("conversations.replies", "conversations.history"), "channels:history")
+_SCOPES |= {"users.conversations": "channels:read", "agents": "chat:write"}
 
 
 class FakeSlack(ScriptedServer):
@@ -50,6 +51,9 @@ class FakeSlack(ScriptedServer):
         super().__init__()
         self.sent = defaultdict(list)
         self.scopes = set(manifest("Desk", None)["oauth_config"]["scopes"]["bot"])
+        self.is_agent = False
+        self.sessions = {}
+        self.streaming = set()
         self.members = {}
         """Each one's name and locale. Slack does not know any other."""
         self.posted = defaultdict(dict)
@@ -284,6 +288,27 @@ class FakeSlack(ScriptedServer):
                 return {"channel": {"id": _channel(fields["users"])}}
             case "assistant.threads.setStatus":
                 _require(fields.get("thread_ts") and fields.get("channel_id"), "invalid_arguments")
+            case "agents.sessions.setStatus":
+                _require(self.is_agent, "not_authorized")
+                known = fields["status"] in ("active", "processing", "suspended", "closed")
+                _require(known, "invalid_arguments")
+                self.sessions[fields["channel_id"], fields["thread_ts"]] = fields["status"]
+            case "users.conversations":
+                return {"channels": [{"id": channel} for channel in self.posted]}
+            case "conversations.history":
+                return self._history(fields)
+            case "chat.startStream":
+                _require(fields.get("thread_ts"), "invalid_arguments")
+                addressed = fields["channel"][0] == "D" or "recipient_team_id" in fields
+                _require(addressed, "missing_recipient_team_id")
+                sent = self._answer("chat.postMessage", fields | {"text": fields["markdown_text"]})
+                self.streaming.add(sent["ts"])
+                return sent
+            case "chat.appendStream" | "chat.stopStream":
+                _require(fields["ts"] in self.streaming, "message_not_in_streaming_state")
+                self._find(fields)["text"] += fields.get("markdown_text", "")
+                if method == "chat.stopStream":
+                    self.streaming.remove(fields["ts"])
             case "chat.postMessage":
                 _require(re.fullmatch(r"[UCDG][A-Z0-9]+", fields["channel"]), "channel_not_found")
                 _check_message(fields)
@@ -297,13 +322,26 @@ class FakeSlack(ScriptedServer):
                 return {"view": self.views[-1]}
             case "chat.update":
                 _check_message(fields)
-                _require(units(fields["text"]) <= 4000, "msg_too_long")
+                _require(len(fields["text"].encode()) <= 4000, "msg_too_long")
+                _require(fields["ts"] not in self.streaming, "streaming_state_conflict")
                 self._find(fields).update(fields)
             case "chat.delete":
                 self.sent[_chat(fields["channel"])].remove(self._find(fields))
             case _:
                 return self._answer_about_files(method, fields)
         return {}
+
+    def _history(self, fields):
+        """Newest first, with no replies."""
+        posted = self.posted[fields["channel"]].values()
+        latest = {m["thread_ts"]: {"latest_reply": m["ts"]} for m in posted if "thread_ts" in m}
+        top = [
+            m | latest.get(m["ts"], {}) for m in posted if m.get("thread_ts", m["ts"]) == m["ts"]
+        ]
+        top.sort(key=lambda m: m["ts"], reverse=True)
+        end = (start := int(fields.get("cursor") or 0)) + int(fields["limit"])
+        more = {"next_cursor": str(end) if end < len(top) else ""}
+        return {"messages": top[start:end], "response_metadata": more}
 
     def _replies(self, fields):
         """Oldest first, in pages that each open with the thread's first message."""

@@ -7,7 +7,7 @@ import structlog
 
 from bridge.channels.base import ChannelError, Outgoing, Refused
 from bridge.channels.slack.events import REPLIES, Message, Reader, ThreadSoFar, quote_of
-from bridge.channels.slack.sending import SlackChannel
+from bridge.channels.slack.streaming import StreamingChannel
 from bridge.channels.slack.web import WebApi
 from bridge.values.emoji import short_name
 from bridge.values.messages import Inbound, Target
@@ -18,7 +18,7 @@ log = structlog.get_logger()
 _PAGE, _MOST_PAGES = 200, 5
 
 
-class ContextChannel(SlackChannel):
+class ContextChannel(StreamingChannel):
     unreported = True
 
     def __init__(self, api: WebApi, link_previews: bool, reader: Reader) -> None:

@@ -9,13 +9,22 @@ import html
 import re
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple, NotRequired, Required, Self
+from typing import Annotated, Any, NamedTuple, NotRequired, Required, Self
 
 import structlog
-from pydantic import OnErrorOmit, TypeAdapter, ValidationError
+from pydantic import (
+    ConfigDict,
+    OnErrorOmit,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict
 
+from bridge.channels.pastes import MAY_BE_CUT_CHARS, Calls
 from bridge.channels.slack import forms
+from bridge.channels.slack.content import text_of
 from bridge.channels.slack.people import People
 from bridge.channels.slack.web import WebApi
 from bridge.values.emoji import as_emoji, custom
@@ -37,8 +46,7 @@ log = structlog.get_logger()
 
 _WRITTEN = {None, "file_share", "thread_broadcast", "me_message"}
 _REACTIONS = ("reaction_added", "reaction_removed")
-_SLACKBOT = "USLACKBOT"
-_TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+_SLACK_ITSELF = ("USLACKBOT", "USLACK")
 
 
 class SharedFile(TypedDict, total=False):
@@ -49,12 +57,11 @@ class SharedFile(TypedDict, total=False):
     subtype: str
 
 
+@with_config(ConfigDict(extra="allow"))
 class Preview(TypedDict, total=False):
     is_share: bool
     author_name: str | None
-    title: str | None
     text: str | None
-    fallback: str | None
     files: list[SharedFile]
 
 
@@ -68,7 +75,7 @@ class Named(TypedDict, total=False):
 
 
 class Message(TypedDict, total=False):
-    ts: Required[str]
+    ts: Required[Annotated[str, StringConstraints(pattern=r"^[0-9]+(\.[0-9]+)?$")]]
     subtype: str | None
     thread_ts: str | None
     user: str | None
@@ -79,6 +86,7 @@ class Message(TypedDict, total=False):
     parent_user_id: str | None
     text: str | None
     files: list[SharedFile]
+    blocks: Any
     attachments: list[Preview]
     edited: Any
 
@@ -169,7 +177,7 @@ class ThreadSoFar(NamedTuple):
 class Reader:
     def __init__(self, people: People, api: WebApi, *, threads_apart: bool, listens: bool) -> None:
         self.people, self._threads_apart, self._listens = people, threads_apart, listens
-        self._api = api
+        self._api, self._calls = api, Calls()
 
     def read(self, payload: Mapping[str, Any]) -> tuple[Event, ...]:
         kind, event = payload.get("type"), payload.get("event")
@@ -189,6 +197,11 @@ class Reader:
             log.warning("slack.malformed_event")
         return (found,) if found else ()
 
+    def fetched(self, channel: str, message: Mapping[str, Any], bot: str) -> tuple[Event, ...]:
+        """A message from a channel's history, as its event would have been read."""
+        event = {**message, "channel": channel}
+        return self.read({"event": event, "authorizations": [{"user_id": bot, "is_bot": True}]})
+
     def _event(self, callback: EventCallback) -> Event | None:
         event, bot = callback["event"], _bot(callback)
         subtype = event.get("subtype")
@@ -204,7 +217,7 @@ class Reader:
         # Link previews and new replies also change a message, though not its text.
         if subtype != "message_changed" or not now or "edited" not in now:
             return None
-        if before and before.get("text") == now.get("text"):
+        if before and _said(before) == _said(now):
             return None
         edited = self._message(event, now, bot, f":{event['ts']}")
         return edited and Edit(original=_id(event, now), message=edited)
@@ -226,10 +239,15 @@ class Reader:
             return None
         group = not _is_direct(event["channel"])
         mentioned = group and (mentioned or message.get("parent_user_id", "") == bot)
+        target, cut = self._target(event["channel"], user, message), len(text) >= MAY_BE_CUT_CHARS
+        if group:
+            at = float(message["ts"])
+            mentioned = self._calls.reach(target.address, user, at, named=mentioned, cut=cut)
         return Inbound(
             # Not the event's id: one mention comes as two events.
             id=_id(event, message) + version,
-            target=self._target(event["channel"], user, message),
+            target=target,
+            may_go_on=cut,
             sender=self.people.sender(user, _name(message)),
             text=self.people.named(text),
             group=group,
@@ -325,17 +343,12 @@ class Reader:
 
 def quote_of(message: Message, thread: ThreadSoFar) -> Quote:
     """A message of a thread. An alert from another app may be all in its attachments."""
-    text, files, _ = _with_shares(message.get("text") or "", message)
-    lines = [text]
-    for each in message.get("attachments", ()):
-        if not each.get("is_share"):
-            said = filter(None, (each.get("title"), each.get("text") or each.get("fallback")))
-            lines += map(_as_typed, said)
+    text, files, _ = _with_shares(message.get("text") or "", message, previews=True)
     names = [_attachment(file).name for file in files]
     deleted = message.get("subtype") == "tombstone"
     app = message.get("username") or message.get("bot_profile", {}).get("name")
     return Quote(
-        text=None if deleted else with_files("\n".join(filter(None, lines)), names),
+        text=None if deleted else with_files(text, names),
         name=app or _name(message),
         ours=message.get("user") == thread.bot,
         id=f"{thread.channel}:{message['ts']}",
@@ -344,12 +357,18 @@ def quote_of(message: Message, thread: ThreadSoFar) -> Quote:
     )
 
 
-def _with_shares(text: str, message: Message) -> tuple[str, list[SharedFile], bool]:
+def _said(message: Message) -> str:
+    return text_of(message, message.get("text") or "")
+
+
+def _with_shares(
+    text: str, message: Message, *, previews: bool = False
+) -> tuple[str, list[SharedFile], bool]:
     """The text as typed and the files, with those of the messages that it forwards, if any."""
-    text, files = _as_typed(text), message.get("files", [])
+    text, files = text_of(message, text, previews=previews), message.get("files", [])
     shares = [each for each in message.get("attachments", ()) if each.get("is_share")]
     for share in shares:
-        carried = forward(_as_typed(share.get("text") or ""), share.get("author_name"))
+        carried = forward(text_of(share, share.get("text") or ""), share.get("author_name"))
         text, files = f"{text}\n\n{carried}".lstrip(), [*files, *share.get("files", ())]
     return text, files, bool(shares)
 
@@ -375,7 +394,7 @@ def _id(event: MessageEvent, message: Message) -> str:
 def _author(message: Message, bot: str | None) -> str | None:
     """The person who wrote it, if a person did."""
     user = message.get("user")
-    automatic = message.get("bot_id") or user in (bot, _SLACKBOT)
+    automatic = message.get("bot_id") or user == bot or user in _SLACK_ITSELF
     return None if automatic or message.get("subtype") not in _WRITTEN else user
 
 
@@ -386,24 +405,4 @@ def _attachment(file: SharedFile) -> Attachment:
         media_type=file.get("mimetype") or "application/octet-stream",
         size=file.get("size"),
         voice=file.get("subtype") == "slack_audio",
-    )
-
-
-def _as_typed(text: str) -> str:
-    if "<" in text:
-        text = _TOKEN.sub(_spelled_out, text)
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-
-
-def _spelled_out(token: re.Match[str]) -> str:
-    target, label = token[1], token[2]
-    if target[0] in "@#":
-        return target[0] + (label or target[1:])
-    if target[0] == "!":
-        return label or f"@{target[1:]}"
-    if not label:
-        return target
-    # Slack makes a link of a typed domain, mail address or phone number.
-    return (
-        label if label in (target, target.partition(":")[2].lstrip("/")) else f"{label} ({target})"
     )

@@ -15,6 +15,7 @@ from pydantic import SecretStr
 
 from bridge.channels.base import Ack, ChannelError, Deferred, Inbox, Received, Refused, Webhook
 from bridge.channels.network import Network
+from bridge.channels.slack.backfill import Backfill
 from bridge.channels.slack.context import ContextChannel
 from bridge.channels.slack.events import Reader
 from bridge.channels.slack.web import WebApi
@@ -61,6 +62,9 @@ class WebhookChannel(ContextChannel):
         ]
         return Received(events, afterwards=partial(self._people.learn, new) if new else None)
 
+    async def listen(self, inbox: Inbox) -> None:
+        await Backfill(self._api, self._reader, inbox).run()
+
     def _verify(self, webhook: Webhook) -> None:
         stamp = webhook.headers.get("x-slack-request-timestamp", "")
         given = webhook.headers.get("x-slack-signature", "")
@@ -89,8 +93,16 @@ class SocketChannel(ContextChannel):
     async def listen(self, inbox: Inbox) -> None:
         # Slack holds the cursor: it sends again whatever is not acknowledged.
         unstored: asyncio.Queue[_Envelope] = asyncio.Queue(_MAX_UNSTORED)
-        async with alongside(_store(unstored, inbox)), AsyncExitStack() as current:
+        async with (
+            alongside(_store(unstored, inbox)),
+            AsyncExitStack() as current,
+            AsyncExitStack() as hearing,
+        ):
             socket = await self._dial(current)
+            # Only while a socket is open is the route known to be hearing.
+            await hearing.enter_async_context(
+                alongside(Backfill(self._api, self._reader, inbox).run())
+            )
             while (reason := await self._read(socket, unstored)) in {
                 "warning",
                 "refresh_requested",

@@ -3,13 +3,15 @@
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from bridge.channels import drawing, formatting
-from bridge.channels.base import ChannelError, Pace, Rate
+from bridge.channels.base import ChannelError, Pace, Rate, Refused
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.parts import fit_buttons
 from bridge.channels.slack import blocks, forms
+from bridge.channels.slack.status import Statuses
 from bridge.channels.slack.web import SCOPES, WebApi
 from bridge.values.errors import InvalidRequestError
 from bridge.values.forms import ShownForm
@@ -18,6 +20,9 @@ from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
 _PACE = Pace(address=Rate(interval_s=1, burst=3))
 # All of a workspace's drafts and the replies that end them share about 50 edits a minute.
 _EDIT_GAP_S = 1.5
+# A new message's limit is in characters, and an edit's in bytes.
+_EDIT_BYTES = 4000
+_IN_BYTES = replace(formatting.SLACK, size=lambda part: len(part.text.encode(errors="replace")))
 _ADDRESS = re.compile(r"(?:<?[@#])?([UWCG][A-Z0-9]+)(?:\|[^>]*)?>?(?:\s*:\s*(\d+\.\d+))?", re.ASCII)
 
 
@@ -29,7 +34,7 @@ class SlackChannel(EditedDrafts):
     no_buttons: ClassVar[dict[str, object]] = {"blocks": []}
 
     def __init__(self, api: WebApi, link_previews: bool) -> None:
-        self._api = api
+        self._api, self._statuses = api, Statuses(api)
         self._previews = {"unfurl_links": link_previews, "unfurl_media": link_previews}
         self._next_edit_at = 0.0
 
@@ -63,18 +68,16 @@ class SlackChannel(EditedDrafts):
         return _PACE
 
     async def show_typing(self, target: Target) -> None:
-        await self._set_status(target, "is typing…")
+        await self.show_progress(target, "")
 
     async def show_progress(self, target: Target, text: str) -> None:
-        await self._set_status(target, f"is working: {text}")
+        # Slack has a status for threads, and nothing for the top level.
+        if thread := thread_of(target):
+            await self._statuses.show(await self._channel(target), thread, text)
 
-    async def _set_status(self, target: Target, status: str) -> None:
-        # Slack has a status for threads, and nothing for the top level. Its successor,
-        # agents.sessions.setStatus, does not clear itself, and would outlast a crashed turn.
-        if thread := _thread(target):
-            channel = await self._channel(target)
-            fields = {"channel_id": channel, "thread_ts": thread, "status": status}
-            await self._api.post("assistant.threads.setStatus", fields)
+    async def end_typing(self, target: Target) -> None:
+        if thread := thread_of(target):
+            await self._statuses.clear(await self._channel(target), thread)
 
     async def drop_draft(self, target: Target, draft: str) -> None:
         await self._api.post("chat.delete", {"channel": await self._channel(target), "ts": draft})
@@ -92,7 +95,7 @@ class SlackChannel(EditedDrafts):
         return []
 
     async def _post(self, target: Target, part: Part, key: str | None) -> str:
-        channel, thread = await self._channel(target), _thread(target)
+        channel, thread = await self._channel(target), thread_of(target)
         place = {"thread_ts": thread} if thread else {}
         if part.file:
             file_id = await self._api.upload(part.file)
@@ -104,9 +107,18 @@ class SlackChannel(EditedDrafts):
         return str(answer.get("ts", ""))
 
     async def _edit(self, target: Target, part: Part, message: str) -> None:
+        if _IN_BYTES.size(part) > _EDIT_BYTES:
+            part = _in_blocks(part)
         self._next_edit_at = time.monotonic() + _EDIT_GAP_S
         fields = {"channel": await self._channel(target), "ts": message, "text": part.text}
         await self._api.post("chat.update", {**fields, **(part.extra or {})})
+
+    def _drafted(self, text: str) -> Sequence[Part]:
+        parts = super()._drafted(text)
+        if parts and _IN_BYTES.size(parts[0]) > _EDIT_BYTES:
+            # The latest words, so that the draft goes on moving.
+            return formatting.render(text, _IN_BYTES, _EDIT_BYTES)[-1:]
+        return parts
 
     def _may_edit(self, target: Target) -> bool:
         return time.monotonic() >= self._next_edit_at
@@ -120,8 +132,18 @@ class SlackChannel(EditedDrafts):
         return name
 
 
-def _thread(target: Target) -> str:
+def thread_of(target: Target) -> str:
     return target.details.get("thread") or target.address.partition(":")[2]
+
+
+def _in_blocks(part: Part) -> Part:
+    """Beside blocks, the text is only what a notification shows."""
+    if not part.extra or "blocks" not in part.extra:
+        raise Refused("the text is too long for an edit")
+    start = part.text.encode(errors="replace")[:_EDIT_BYTES].decode(errors="ignore")
+    return Part(
+        start, {**part.extra, "blocks": part.extra["blocks"] or [blocks.section(part.text)]}
+    )
 
 
 def _blocks(text: str, choices: Sequence[Choice]) -> list[dict[str, Any]]:
