@@ -43,6 +43,11 @@ groups:
         for: 2m
         annotations:
           summary: The team's chat of {{ $labels.route }} is on a route that is gone.
+      - alert: ThreadbridgeTokenIsNotRenewed
+        expr: max_over_time(threadbridge_fault{kind="not_renewed"}[1m]) == 1
+        for: 30m
+        annotations:
+          summary: The token of {{ $labels.route }} cannot be renewed, and will expire.
       - alert: ThreadbridgeRouteIsNotReceiving
         expr: max_over_time(threadbridge_fault{kind="not_receiving"}[1m]) == 1
         for: 2m

@@ -1,4 +1,4 @@
-"""Channels that must be dialled: listeners, each in one worker at a time, and registrations."""
+"""Channels that must be dialled: listeners, in one worker at a time, registrations and renewals."""
 
 import asyncio
 import math
@@ -7,7 +7,7 @@ from functools import partial
 
 import structlog
 
-from bridge.channels.base import Listens, Refused, Registers
+from bridge.channels.base import Listens, Refused, Registers, Renews
 from bridge.intake.cursors import listener_lane, read_cursor, recent_targets, write_cursors
 from bridge.lanes.leases import Leases
 from bridge.runtime.metrics import Metrics
@@ -25,6 +25,7 @@ _LONGEST_BACKOFF_S = 60
 # Providers punish repeated bad logins, but a refusal that soon passes must not cost minutes.
 _FIRST_AFTER_REFUSAL_S, _LONGEST_AFTER_REFUSAL_S = 10, 300
 _STANDBY_RETRY_S = 1
+_RENEW_EVERY_S = 3600
 
 
 class StoredInbox:
@@ -51,6 +52,7 @@ class Listeners:
     ) -> None:
         self._store, self._leases, self._routing = store, leases, routing
         self._intake, self._failing = intake, metrics.not_receiving
+        self._not_renewed = metrics.not_renewed
 
     async def run_forever(self) -> None:
         """Keep one task for each route, as routes come, change and go."""
@@ -66,6 +68,15 @@ class Listeners:
                 await routing.changed()
 
     async def _attend(self, route: Route) -> None:
+        if not isinstance(channel := route.channel, Renews):
+            return await self._dial(route)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._dial(route))
+            while True:
+                await _persist(route, "renew", channel.renew, self._not_renewed, once=True)
+                await asyncio.sleep(_RENEW_EVERY_S)
+
+    async def _dial(self, route: Route) -> None:
         if isinstance(route.channel, Registers):
             await _persist(route, "register", route.channel.register, self._failing, once=True)
         if isinstance(route.channel, Listens):

@@ -29,6 +29,7 @@ Kind = Literal[
     "provider_down",
     "webhook_failing",
     "not_receiving",
+    "not_renewed",
     "agent_down",
     "agent_blocks",
     "workers_dying",
@@ -134,7 +135,9 @@ def find_faults(
     faults = [*_of_routes(tx, settings, reports), *_of_providers(tx, reports), *_of_agents(tx)]
     if not general:
         explained = {
-            each.route for each in faults if each.kind not in ("not_receiving", "team_missing")
+            each.route
+            for each in faults
+            if each.kind not in ("not_receiving", "not_renewed", "team_missing")
         }
         faults += _of_backlogs(tx, settings, explained)
     faults += [*_of_blocks(tx, reports), *_of_deaths(tx)]
@@ -189,6 +192,13 @@ def _of_providers(tx: Tx, reports: Sequence[Report]) -> Iterator[Fault]:
             detail=f"The route {route} cannot take messages from its provider: {why}.",
             mend="Check its credentials, the network, and the provider's status. It is tried "
             "again by itself, and this shows until a try has lasted a minute.",
+        )
+    for route, why in {r: why for each in reports for r, why in each.not_renewed.items()}.items():
+        yield Fault(
+            kind="not_renewed",
+            route=route,
+            detail=f"The token of {route} cannot be renewed, and will stop working: {why}.",
+            mend="It is tried again by itself. If it is refused, give the route a new token.",
         )
 
 

@@ -46,6 +46,7 @@ class Report(Process):
     """Why it cannot open a stored route. By the config's ref, so that a mending counts at once."""
     lost_teams: dict[str, str] = {}
     not_receiving: dict[str, str] = {}
+    not_renewed: dict[str, str] = {}
     last_blocked: Blocked | None = None
 
     @property
@@ -69,6 +70,7 @@ def report_of(
         broken={route.config_ref: route.cause for route in routing.broken.values()},
         lost_teams=dict(routing.lost_teams),
         not_receiving=metrics.not_receiving,
+        not_renewed=metrics.not_renewed,
         last_blocked=metrics.last_blocked,
     )
 

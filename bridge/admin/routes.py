@@ -14,6 +14,7 @@ from bridge.config.routes import RouteConfig
 from bridge.erasure.routes import Step
 from bridge.lanes.base import Signals
 from bridge.runtime.callers import ADMIN, Caller
+from bridge.runtime.keeping import KEPT
 from bridge.runtime.news import Subject
 from bridge.runtime.routing import SEAL_PURPOSE, BrokenRoute, Route, Routing
 from bridge.runtime.sealing import Sealer
@@ -227,4 +228,5 @@ def _mark_deleting(tx: Tx, name: str, expected: Expected) -> tuple[Row, list[int
 def _drop(tx: Tx, row: Row) -> None:
     if tx.run(_DELETE, id=row.id):
         tx.run(_DELETE_CURSOR, name=row.name)
+        tx.run(_DELETE_CURSOR, name=row.name + KEPT)
         tx.run(_NOTE_DELETION, route=row.name, last_id=next(tx.new_ids(1)))

@@ -89,6 +89,16 @@ class SentInPart(Exception):
         self.provider_id, self.sent, self.rest = provider_id, sent, rest
 
 
+class Keeper(Protocol):
+    """One text that all of a route's processes share, and that outlives them. It is stored as it
+    is, so it holds no content or address, and a secret only if that is sealed."""
+
+    async def read(self) -> str | None:
+        """Raises Deferred."""
+
+    async def write(self, value: str) -> None: ...
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChannelContext:
     """What a channel is given. Every connection it makes goes through `network`."""
@@ -99,6 +109,7 @@ class ChannelContext:
     """`BRIDGE_PUBLIC_URL` + `/hooks/{route}`, when that is set."""
     listens: bool = False
     """Whether the route remembers the talk in its groups."""
+    keeper: Keeper | None = None
 
 
 class ChannelConfig(BaseModel):
@@ -250,6 +261,13 @@ class Listens(Protocol):
 class Registers(Protocol):
     async def register(self) -> None:
         """Tell the provider where the webhook is. Workers retry it until it succeeds."""
+
+
+@runtime_checkable
+class Renews(Protocol):
+    async def renew(self) -> None:
+        """Exchange a credential that would expire, if that is due. Each worker calls it as it
+        starts and then hourly, and retries a failure, which is a fault while it lasts."""
 
 
 @runtime_checkable

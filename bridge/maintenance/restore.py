@@ -26,6 +26,7 @@ from bridge.maintenance.archive import Say, batches
 from bridge.maintenance.formats import DONE
 from bridge.maintenance.repeating import Deed, repeat_erasures
 from bridge.runtime.audit import Action, open_entries
+from bridge.runtime.keeping import KEPT
 from bridge.runtime.news import News
 from bridge.store import Store, Tx, contents, open_store
 from bridge.store.sqlite import SqliteTx
@@ -65,7 +66,7 @@ _SCHEDULED = (records.c.kind == "operator") & records.c.closed_at.is_(None)
 _OVERDUE = RECORDS.where(_SCHEDULED, records.c.due_at <= bindparam("now"))
 _STILL_SCHEDULED = select(records.c.id).where(_SCHEDULED).order_by(records.c.id)
 # From an old cursor a listener would fetch every later message again, erased ones included.
-_DROP_CURSORS = delete(cursors)
+_DROP_CURSORS = delete(cursors).where(~cursors.c.route.endswith(KEPT))
 
 
 @dataclass(frozen=True, slots=True)

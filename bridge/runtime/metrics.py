@@ -30,6 +30,7 @@ class Metrics:
         self.running_turns = 0
         self.not_receiving: dict[str, str] = {}
         """The routes whose listener or registration keeps failing here, with the latest cause."""
+        self.not_renewed: dict[str, str] = {}
         self.last_blocked: Blocked | None = None
         self.refusals: Counter[str] = Counter()
         """By route, those that are not yet stored."""

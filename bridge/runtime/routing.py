@@ -36,6 +36,7 @@ from bridge.channels.network import Network
 from bridge.channels.signing import Signer
 from bridge.config.routes import ALLOW_CHOICES, RouteConfig
 from bridge.config.team import WebhookConfig
+from bridge.runtime.keeping import StoredKeeper
 from bridge.runtime.sealing import Sealer
 from bridge.runtime.teams import Team, resolve_team
 from bridge.store import Row, Store, Tx, contents
@@ -281,6 +282,7 @@ class Routing:
             network=network or self._guarded,
             webhook_url=url,
             listens=config.groups == "listen",
+            keeper=StoredKeeper(self._store, name),
         )
         try:
             channel = config.channel.open(context)

@@ -7,14 +7,17 @@ from structlog.testing import capture_logs
 
 import bridge.testing
 from bridge.channels.base import BadCredentials, Deferred, Refused, UnknownOutcome, Webhook
-from bridge.channels.messenger import InstagramConfig, MessengerConfig
+from bridge.channels.messenger import InstagramConfig, MessengerConfig, tokens
+from bridge.maintenance.restore import halt
+from bridge.runtime.keeping import StoredKeeper
 from bridge.values.cards import Button, Card
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.messages import Choice, File, Reply
-from tests.gateway.driving import deliveries
+from tests.gateway.driving import deliveries, until
+from tests.operating.test_health import shows
 from tests.support.driving import deliver
 from tests.support.messenger import ACCOUNT_ID, DAY_S, FakeInstagram, FakeMessenger, mid, update
-from tests.support.meta import VERIFY_TOKEN
+from tests.support.meta import TOKEN, VERIFY_TOKEN, failure
 
 SAM = "6843219870550107"
 HOOK = "https://bridge.example/hooks/support"
@@ -81,6 +84,57 @@ class TestSetUp:
         url, fields = await channel.check()
         assert HOOK in url
         assert "lacks messaging_postbacks" in fields
+
+    @only_messenger
+    async def test_a_pages_check_warns_of_what_will_not_last(self, channel, meta):
+        meta.expires_at, meta.active = 1_900_000_000, False
+        token, hook = await channel.check()
+        assert "will expire" in token
+        assert "webhook off" in hook
+
+
+@only_instagram
+class TestRenewing:
+    @pytest.fixture
+    def gateway(self, meta, database_url):
+        return lambda **changes: bridge.testing.gateway(
+            route={"channel": meta.config() | changes}, database_url=database_url
+        )
+
+    async def kept(self, chat):
+        return await until(StoredKeeper(chat.gateway.store, chat.route).read)
+
+    async def test_the_renewed_token_outlives_the_process_and_the_configured_one(
+        self, meta, gateway
+    ):
+        async with gateway() as chat:
+            assert "violet" not in await self.kept(chat)
+        meta.tokens.remove(TOKEN)
+        async with gateway() as chat:
+            await chat.call("POST", "thread/messages", json={"address": SAM, "text": "hi"})
+            assert await meta.wait_for_texts(SAM, 1) == ["hi"]
+            assert await chat.gateway.routing.known[chat.route].channel.check() == []
+            await chat.gateway.store.transact(halt)
+            assert await self.kept(chat)
+        assert len(meta.tokens) == 1
+        meta.tokens = ["another"]
+        async with gateway(token="another") as chat:
+            await meta.wait_until(lambda: len(meta.tokens) == 2)
+
+    async def test_a_young_token_is_no_fault_until_it_is_refused_a_day_later(
+        self, meta, gateway, monkeypatch
+    ):
+        meta.renews = False
+        async with gateway() as chat:
+            await self.kept(chat)
+            await shows(chat)
+        monkeypatch.setattr(tokens, "_RENEW_AFTER_S", 0)
+        async with gateway() as chat:
+            await shows(chat, "not_renewed")
+
+    async def test_a_dead_token_is_a_fault_before_anyone_writes(self, gateway):
+        async with gateway(token="dead") as chat:
+            await shows(chat, "not_renewed")
 
 
 class TestReceiving:
@@ -284,22 +338,32 @@ class TestSending:
         assert [call["recipient"] for call in meta.called("typing_on")] == [{"id": SAM}]
 
     @pytest.mark.parametrize(
-        ("code", "subcode", "failure", "named"),
+        ("code", "subcode", "error", "named"),
         [
             (613, None, Deferred, "613"),
             (4, None, Deferred, "call rate"),
             (190, 463, BadCredentials, "expired"),
             (200, 2534041, BadCredentials, "turned off"),
+            (10, 1893063, BadCredentials, "stopped this account"),
+            (100, 2534029, BadCredentials, "stopped this account"),
+            (100, 2534037, Refused, "another app"),
+            (613, 2018338, Refused, "tagged"),
             (10, 2018300, Refused, "another app"),
             (368, 1346003, Refused, "blocked"),
         ],
     )
-    async def test_errors_are_sorted_by_code(self, channel, meta, code, subcode, failure, named):
+    async def test_errors_are_sorted_by_code(self, channel, meta, code, subcode, error, named):
         meta.refuse(code, subcode)
-        with pytest.raises(failure, match=named) as caught:
+        with pytest.raises(error, match=named) as caught:
             await deliver(channel, SAM, "violet")
-        assert isinstance(caught.value, BadCredentials) == (failure is BadCredentials)
+        assert isinstance(caught.value, BadCredentials) == (error is BadCredentials)
         assert "violet" not in str(caught.value)
+
+    async def test_access_that_is_off_is_known_without_its_subcode(self, channel, meta):
+        said = "(#200) The account owner has disabled access to Instagram Direct Messaging."
+        meta.answer_with(lambda: failure(200, 403, message=said))
+        with pytest.raises(BadCredentials, match="turned off"):
+            await deliver(channel, SAM, "hi")
 
     async def test_an_answer_with_no_id_is_an_unknown_outcome(self, channel, meta):
         meta.answer_with(lambda: web.json_response({}))

@@ -1,6 +1,7 @@
 """What is particular to Teams. The contract has the rest."""
 
 import json
+import threading
 from contextlib import asynccontextmanager
 from typing import Literal
 
@@ -17,7 +18,7 @@ from sqlalchemy import select
 import bridge.testing
 from bridge import Card, File, Reply
 from bridge.channels.base import BadCredentials, Deferred, Refused, Webhook
-from bridge.channels.teams import TeamsConfig, cards, emoji
+from bridge.channels.teams import TeamsConfig, bodies, cards, emoji
 from bridge.store.tables import metadata
 from bridge.testing.contract.case import eventually
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
@@ -213,6 +214,28 @@ async def test_what_is_said_privately_in_a_group_is_answered_privately(teams, ch
     assert (teams.texts(SAM), teams.texts(THREAD)) == (["yes?"], [])
 
 
+async def test_a_direct_chat_is_opened_in_its_persons_own_tenant(teams, open_channel, receive):
+    channel, teams.tenants[SAM] = open_channel(other_tenants=[ELSEWHERE]), ELSEWHERE
+    aside = {"recipient": {"id": BOT, "isTargeted": True}}
+    activity = teams.message(THREAD, "psst", channelData={"tenant": {"id": ELSEWHERE}}, **aside)
+    [message] = (await receive(activity, channel)).events
+    await deliver(channel, message.target, "yes?")
+    assert teams.texts(SAM) == ["yes?"]
+
+
+async def test_only_a_long_message_is_read_off_the_event_loop(teams, hear, monkeypatch):
+    on_loop, read = [], bodies.from_html
+
+    def noted(*given):
+        on_loop.append(threading.current_thread() is threading.main_thread())
+        return read(*given)
+
+    monkeypatch.setattr(bodies, "from_html", noted)
+    for count in (1, 2000):
+        assert (await hear(teams.message(SAM, markup="<b>a</b>" * count))).text == "a" * count
+    assert on_loop == [True, False]
+
+
 async def test_a_route_that_listens_has_a_channel_as_one_thread(teams):
     async def agent(turn):
         return f"{turn.text} {[each.content for each in turn.history]}"
@@ -401,7 +424,7 @@ async def test_a_revoked_token_is_replaced_at_once(teams, channel):
     [
         (412, "PreconditionFailed", Deferred),
         (401, "BotNotRegistered", BadCredentials),
-        (403, "BotDisabledByAdmin", BadCredentials),
+        (403, "BotDisabledByAdmin", Refused),
         (403, "BotNotInConversationRoster", Refused),
     ],
 )
@@ -410,6 +433,18 @@ async def test_an_answer_has_its_meaning(teams, channel, status, code, error):
     with pytest.raises(error, match=code) as caught:
         await deliver(channel, SAM, "hi")
     assert type(caught.value) is error
+
+
+async def test_a_block_is_named_though_it_has_another_shape(teams, channel):
+    teams.blockers.add(SAM)
+    with pytest.raises(Refused, match="blocked or removed"):
+        await deliver(channel, SAM, "hi")
+
+
+async def test_a_reply_follows_a_stream_that_the_person_stopped(teams, channel):
+    teams.stopped.add(draft := await channel.show_draft(channel.target(SAM), "One", None))
+    await deliver(channel, SAM, "One two", draft=draft)
+    assert teams.texts(SAM) == ["One", "One two"]
 
 
 async def test_a_person_without_the_app_cannot_be_written_to(teams, channel):

@@ -39,6 +39,7 @@ class FakeMessenger(FakeGraph):
         self.callback_url = "https://bridge.example/hooks/support"
         self.subscribed = ["messages", "messaging_postbacks"]
         self.app_fields = ["messages", "messaging_postbacks"]
+        self.tokens, self.expires_at, self.active = [TOKEN], 0, True
         self._numbers = itertools.count(1)
         self._now_ms = int(time.time() * 1000)
 
@@ -134,8 +135,9 @@ class FakeMessenger(FakeGraph):
         method, chat = fields.get("sender_action", edge), fields.get("recipient", {}).get("id")
 
         async def answer():
-            token = f"{APP_ID}|{SECRET}" if edge == "subscriptions" else TOKEN
-            require(request.headers.get("Authorization") == f"Bearer {token}", 190)
+            as_app = edge == "subscriptions" or node == "debug_token"
+            token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+            require(token in ([f"{APP_ID}|{SECRET}"] if as_app else self.tokens), 190)
             if request.method == "GET":
                 return web.json_response(self._get(node, edge, request.query))
             require(node in ("me", ACCOUNT_ID))
@@ -150,10 +152,13 @@ class FakeMessenger(FakeGraph):
 
     def _get(self, node, edge, query):
         self._check_proof(query)
+        if node == "debug_token":
+            require(query["input_token"] in self.tokens)
+            return {"data": {"profile_id": ACCOUNT_ID, "expires_at": self.expires_at}}
         if edge == "subscribed_apps":
             return {"data": self._apps()}
         if edge == "subscriptions":
-            hook = {"object": "page", "callback_url": self.callback_url, "active": True}
+            hook = {"object": "page", "callback_url": self.callback_url, "active": self.active}
             return {"data": [hook | {"fields": [{"name": name} for name in self.app_fields]}]}
         known = self._nodes().get(node) or dict(self.profile)
         require(node.isdigit() or node in self._nodes())
@@ -161,7 +166,8 @@ class FakeMessenger(FakeGraph):
         return {name: known[name] for name in query["fields"].split(",")}
 
     def _nodes(self):
-        return {"app": {"id": APP_ID}, "me": {"id": ACCOUNT_ID}}
+        # The token has no pages_read_engagement, which /me needs.
+        return {"app": {"id": APP_ID}}
 
     def _apps(self):
         other = {"id": "1", "subscribed_fields": ["messages", "messaging_postbacks"]}
@@ -229,8 +235,22 @@ class FakeInstagram(FakeMessenger):
     kind, webhook_object, closed_subcode = "instagram", "instagram", 2534022
     profile = (("name", None), ("username", "sam.lee"))
 
+    renews = True
+
     def receipt(self, chat, sent):
         return self.event(chat, read={"mid": sent})
+
+    def _add_routes(self, router):
+        super()._add_routes(router)
+        router.add_get("/refresh_access_token", self._serve_renewal)
+
+    async def _serve_renewal(self, request):
+        if request.query["access_token"] not in self.tokens:
+            return failure(190, 400)
+        if not self.renews or request.query["grant_type"] != "ig_refresh_token":
+            return failure(100, 400)
+        self.tokens.append(f"IGAA-violet-{next(self._numbers)}")
+        return web.json_response({"access_token": self.tokens[-1], "expires_in": 60 * DAY_S})
 
     def _nodes(self):
         return {"me": {"id": "9011", "user_id": ACCOUNT_ID}}

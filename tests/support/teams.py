@@ -46,6 +46,8 @@ class FakeTeams(ScriptedServer):
         self.tokens, self.endorsements, self.streaming = [], ["msteams", "webchat"], True
         self.strangers = set()
         """People who have not installed the app."""
+        self.blockers, self.stopped, self.tenants = set(), set(), {}
+        """Those who blocked the app, streams that were stopped, and other tenants by person."""
         self._numbers = itertools.count(1_767_000_000_000)
 
     @property
@@ -231,6 +233,11 @@ class FakeTeams(ScriptedServer):
                 _require(known, 404, "ConversationNotFound")
             if method in ("send", "edit", "stream", "typing"):
                 _check(fields)
+                if chat in self.blockers:
+                    inner = json.dumps({"subCode": "MessageWritesBlocked"}, indent=2)
+                    return web.json_response({"errorCode": 209, "message": inner}, status=403)
+            if {path.get("id"), path.get("streamId")} & self.stopped:
+                _require(False, 403, "ContentStreamNotAllowed")
             return getattr(self, f"_{method}")(chat, fields, path)
 
         text = fields.get("text") or json.dumps(fields.get("attachments", ""))
@@ -238,7 +245,7 @@ class FakeTeams(ScriptedServer):
 
     def _open(self, chat, fields, path):
         [member] = _read(ConversationParameters, fields).members
-        _require(fields["channelData"]["tenant"]["id"] == TENANT)
+        _require(fields["channelData"]["tenant"]["id"] == self.tenants.get(member.id, TENANT))
         _require(member.id not in self.strangers, 403, "ForbiddenOperationException")
         return web.json_response({"id": f"a:1{member.id}"}, status=201)
 

@@ -10,7 +10,8 @@ from bridge.channels.meta.config import VERSION, AppSettings, numeric_id
 class Settings(AppSettings):
     account_id: Annotated[str, numeric_id("of the Page or the Instagram account, not its name")]
     human_agent: bool = False
-    messages_per_second: float = Field(default=300, gt=0)
+    # The Send API takes 300, but past 40 Meta stops the Page's inbox, and its sends with it.
+    messages_per_second: float = Field(default=40, gt=0)
 
 
 class MessengerSettings(Settings):

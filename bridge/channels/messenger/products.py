@@ -8,11 +8,16 @@ from bridge.channels.meta.graph import LASTING, PASSING, Codes
 
 _WINDOW_CLOSED = (2018065, 2018278, 2534022)
 _BAD_TOKEN = (102, 190)
+_RESTRICTED = (1893063, 2534029)
+_OTHER_APP = (2018300, 2018321, 2534037)
+_ACCESS_OFF, _NOT_REVIEWED = 2534041, 2018028
 _CODES = Codes(
     product="Messenger",
     passing={
         **PASSING,
-        **dict.fromkeys((17, 32, 613, 80002, 80006), "the account's call rate is used up"),
+        **dict.fromkeys(
+            (17, 32, 341, 613, 80001, 80002, 80006), "the account's call rate is used up"
+        ),
         1200: "a passing fault at Meta",
     },
     lasting={
@@ -23,15 +28,23 @@ _CODES = Codes(
         **dict.fromkeys((2018001, 2534014), "nobody with this id has written to this account"),
         368: "Meta has blocked this message, or restricted the account",
         2018008: "Meta could not fetch the file",
-        2018047: "the file's type is not supported",
+        2018047: "Meta did not take the file; check its type",
         2018109: "the file is too large",
         2018276: "Meta has not approved the app for Human Agent; turn human_agent off",
-        2018300: "another app has the conversation; see Conversation Routing",
-        2534041: "the account's owner has turned off access to its messages",
+        2018294: "the video is damaged, or took too long to fetch",
+        2018338: "Meta warns of too many tagged messages to this person",
+        **dict.fromkeys(_OTHER_APP, "another app has the conversation; see Conversation Routing"),
+        **dict.fromkeys(_RESTRICTED, "Meta has stopped this account from sending"),
+        _NOT_REVIEWED: "until App Review, only people with a role in the app can be written to",
+        _ACCESS_OFF: "the account's owner has turned off access to its messages",
     },
-    dead_account={*_BAD_TOKEN, 2534041},
+    dead_account={*_BAD_TOKEN, *_RESTRICTED, _ACCESS_OFF},
     out_of_service={2},
     window_closed=_WINDOW_CLOSED,
+    phrases={
+        "disabled access to instagram direct": _ACCESS_OFF,
+        "who are not admins": _NOT_REVIEWED,
+    },
 )
 
 

@@ -11,6 +11,8 @@ from bridge.channels.messenger.config import Settings
 from bridge.channels.messenger.people import People
 from bridge.channels.messenger.products import INSTAGRAM, MESSENGER
 from bridge.channels.messenger.sending import Sending
+from bridge.channels.messenger.tokens import RenewingGraph
+from bridge.channels.meta.graph import Graph
 from bridge.channels.meta.webhooks import Webhooks
 from bridge.values.messages import Attachment, File, Inbound
 
@@ -18,8 +20,8 @@ from bridge.values.messages import Attachment, File, Inbound
 class _Channel(Sending, ABC):
     redelivers = True
 
-    def __init__(self, settings: Settings, context: ChannelContext) -> None:
-        super().__init__(settings, context)
+    def __init__(self, settings: Settings, context: ChannelContext, graph: Graph) -> None:
+        super().__init__(settings, graph)
         self._people = people = People(self._graph, self.product.name_fields)
         self._webhooks = Webhooks(
             settings,
@@ -76,25 +78,43 @@ class _Channel(Sending, ABC):
 class MessengerChannel(_Channel):
     product = MESSENGER
 
+    def __init__(self, settings: Settings, context: ChannelContext) -> None:
+        graph = Graph(context.network, settings, MESSENGER.codes, settings.account_id)
+        super().__init__(settings, context, graph)
+
     async def _problems(self) -> AsyncIterator[str]:
         graph, page = self._graph, self._settings.account_id
         app = await graph.own_app()
-        if (await graph.get("me", fields="id")).get("id") != page:
+        # Not /me, which a Page's token may read only with pages_read_engagement.
+        token = self._settings.token.get_secret_value()
+        described = await graph.data_for(app, "debug_token", input_token=token)
+        if described.get("profile_id") != page:
             yield "the token is not the Page access token of the Page that account_id names"
             return
+        if described.get("expires_at"):
+            yield "the token will expire: generate one in the app's Messenger API settings"
         apps = (await graph.get(page, "subscribed_apps")).get("data", ())
         if problem := self._unsubscribed(each for each in apps if each.get("id") == app):
             yield problem
-        hooks = await graph.subscriptions(app)
+        hooks = await graph.data_for(app, app, "subscriptions")
         hook: Any = next((each for each in hooks if each.get("object") == "page"), {})
         for problem in self._webhooks.check(hook.get("callback_url", ""), "Page"):
             yield problem
+        if hook.get("active") is False:
+            yield "Meta has turned the app's webhook off: save its callback URL again"
         if hook and (lacking := self._lacking(each.get("name") for each in hook.get("fields", ()))):
             yield f"the app's webhook lacks {lacking}: subscribe to each in the app's dashboard"
 
 
 class InstagramChannel(_Channel):
     product = INSTAGRAM
+
+    def __init__(self, settings: Settings, context: ChannelContext) -> None:
+        self._renewing = RenewingGraph(context, settings, INSTAGRAM.codes, settings.account_id)
+        super().__init__(settings, context, self._renewing)
+
+    async def renew(self) -> None:
+        await self._renewing.renew()
 
     async def _problems(self) -> AsyncIterator[str]:
         account = self._settings.account_id

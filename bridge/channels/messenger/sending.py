@@ -10,7 +10,7 @@ import aiohttp
 from pydantic_core import to_json
 
 from bridge.channels import drawing
-from bridge.channels.base import ChannelContext, Outgoing, Pace, Rate, Refused, UnknownOutcome
+from bridge.channels.base import Outgoing, Pace, Rate, Refused, UnknownOutcome
 from bridge.channels.http import upload_name
 from bridge.channels.messenger import cards
 from bridge.channels.messenger.config import Settings
@@ -30,9 +30,8 @@ class Sending:
     product: ClassVar[Product]
     typing_lasts_s = 20.0
 
-    def __init__(self, settings: Settings, context: ChannelContext) -> None:
-        self._settings = settings
-        self._graph = Graph(context.network, settings, self.product.codes, settings.account_id)
+    def __init__(self, settings: Settings, graph: Graph) -> None:
+        self._settings, self._graph = settings, graph
         rate = settings.messages_per_second
         self._pace = Pace(account=Rate(interval_s=1 / rate, burst=max(int(rate), 1)))
 

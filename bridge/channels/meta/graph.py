@@ -27,6 +27,7 @@ from bridge.values.messages import File
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _MEDIA_DOMAINS = ("fbsbx.com", "fbcdn.net", "whatsapp.net", "cdninstagram.com")
+_JSON = {"Content-Type": "application/json"}
 NO_PERMISSION = "the token lacks a permission for this account"
 PASSING = {
     1: "an unknown fault at Meta",
@@ -51,6 +52,8 @@ class Codes:
     out_of_service: Collection[int]
     window_closed: Collection[int]
     waits_s: Mapping[int, float] = field(default_factory=dict)
+    phrases: Mapping[str, int] = field(default_factory=dict)
+    """The subcodes that Meta sometimes leaves out, by words of their messages, in lower case."""
 
     def explain(self, code: int) -> str:
         named = f"{self.product} error {code}"
@@ -85,20 +88,19 @@ class Graph:
         self._base = URL(str(settings.api_url))
         self._node = self._base / node
         self._messages = self._node / "messages"
-        self._bearer = _bearer(settings.token.get_secret_value())
-        self._json = self._bearer | {"Content-Type": "application/json"}
+        self._bearer = bearer(settings.token.get_secret_value())
         self._own = Origins([self._base, "https://lookaside.fbsbx.com"])
         self._stores = Origins(settings.media_origins, _MEDIA_DOMAINS)
 
     async def post(self, fields: Mapping[str, Any]) -> Any:
-        body = to_json(fields)
+        body, headers = to_json(fields), await self._authorized() | _JSON
         return self._answer(
-            await self._network.call("POST", self._messages, data=body, headers=self._json)
+            await self._network.call("POST", self._messages, data=body, headers=headers)
         )
 
     async def get(self, *path: str, **query: str) -> Any:
         url = self._base.joinpath(*path).with_query(query)
-        return self._answer(await self._network.call("GET", url, headers=self._bearer))
+        return self._answer(await self._network.call("GET", url, headers=await self._authorized()))
 
     async def own_app(self) -> str:
         """The id of the app that the token belongs to. Meta verifies the proof, which is the one
@@ -109,16 +111,16 @@ class Graph:
         )
         return str((await self.get("app", fields="id", appsecret_proof=proof.hex())).get("id"))
 
-    async def subscriptions(self, app: str) -> Any:
-        """The app's webhooks, which only the app itself may read."""
-        headers = _bearer(f"{app}|{self._settings.app_secret.get_secret_value()}")
-        got = await self._network.call("GET", self._base / app / "subscriptions", headers=headers)
-        return self._answer(got).get("data", ())
+    async def data_for(self, app: str, *path: str, **query: str) -> Any:
+        """What only the app itself may read."""
+        headers = bearer(f"{app}|{self._settings.app_secret.get_secret_value()}")
+        url = self._base.joinpath(*path).with_query(query)
+        return self._answer(await self._network.call("GET", url, headers=headers)).get("data", {})
 
     async def upload(self, edge: str, form: aiohttp.FormData, id_field: str) -> str:
         try:
             url = self._node / edge
-            got = await self._network.call("POST", url, data=form, headers=self._bearer)
+            got = await self._network.call("POST", url, data=form, headers=await self._authorized())
             return str(self._answer(got)[id_field])
         except (UnknownOutcome, KeyError):
             # Whatever became of the upload, the recipient has seen nothing.
@@ -131,8 +133,11 @@ class Graph:
         return await self._network.download(
             url,
             trusted=lambda hop: hop in self._own or hop in self._stores,
-            credentials=self._bearer if with_token and url in self._own else None,
+            credentials=await self._authorized() if with_token and url in self._own else None,
         )
+
+    async def _authorized(self) -> dict[str, str]:
+        return self._bearer
 
     def _answer(self, response: Response) -> dict[str, Any]:
         if response.status != 200:
@@ -148,13 +153,14 @@ def media_type_of(file: File) -> str:
     return found[0] if found else "application/octet-stream"
 
 
-def _bearer(token: str) -> dict[str, str]:
+def bearer(token: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"}
 
 
 def _error(response: Response, codes: Codes) -> ChannelError:
     error = failure.error if (failure := response.parsed(_Failure)) else _Error(code=-1)
-    subcode = error.error_subcode
+    said = (code for words, code in codes.phrases.items() if words in error.message.lower())
+    subcode = error.error_subcode or next(said, None)
     code = subcode if subcode and subcode in codes.lasting else error.code
     message = codes.explain(code) if code >= 0 else f"{codes.product} answered {response.status}"
     if "appsecret_proof" in error.message:

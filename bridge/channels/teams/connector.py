@@ -21,9 +21,10 @@ from bridge.values.messages import Target
 _SCOPE = "https://api.botframework.com/.default"
 _CONCURRENT_WRITE = 412
 _ADVICE = {
-    "BotDisabledByAdmin": "allow the app in the Teams admin center",
+    "BotDisabledByAdmin": "allow the app for this person, in the Teams admin center",
     "BotNotInConversationRoster": "add the app to the team or the chat",
     "ConversationBlockedByUser": "the person has blocked the app",
+    "InvalidBotApiHost": "the tenant is in a government cloud, which has another service_url",
     "MessageWritesBlocked": "the person has blocked or removed the app",
     "ConversationNotFound": "there is no such conversation, or the app is not in it",
     "ForbiddenOperationException": "the app is not installed for this person",
@@ -69,11 +70,12 @@ class Connector:
         if addresses.is_group(target):
             return addresses.IN_THREAD.join(filter(None, addresses.chat_and_thread(target)))
         # Teams gives the chat that the person already has with us.
+        tenant = target.details.get("tenant") or self._tenant_id
         wanted = {
             "bot": self._bot,
             "members": [{"id": target.address}],
-            "tenantId": self._tenant_id,
-            "channelData": {"tenant": {"id": self._tenant_id}},
+            "tenantId": tenant,
+            "channelData": {"tenant": {"id": tenant}},
         }
         try:
             found = await self._call("POST", self._conversations(target), wanted)
@@ -99,8 +101,14 @@ class Connector:
             self.token.forget(token)
         answer = json_object(got.body) if got.body else None
         if got.status // 100 != 2:
-            raise _error(got, within(answer, "error", "code"))
+            raise _error(got, _code(answer))
         return answer or {}
+
+
+def _code(answer: object) -> object:
+    """A person's block comes from a service behind the Connector, as JSON within a text."""
+    inner = json_object(str(within(answer, "message")).encode(errors="replace"))
+    return within(answer, "error", "code") or within(inner, "subCode")
 
 
 def _error(got: Response, code: object) -> ChannelError:
@@ -109,5 +117,4 @@ def _error(got: Response, code: object) -> ChannelError:
     if got.status == 401:
         return BadCredentials(f"{message}: check that app_id and multi_tenant are the Azure Bot's")
     advised = f"{message}: {_ADVICE[code]}" if code in _ADVICE else message
-    refusal = (BadCredentials if code == "BotDisabledByAdmin" else Refused)(advised)
-    return got.failure(message, refusal=refusal, passing=got.status == _CONCURRENT_WRITE)
+    return got.failure(message, refusal=Refused(advised), passing=got.status == _CONCURRENT_WRITE)

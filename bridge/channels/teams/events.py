@@ -60,7 +60,7 @@ class Reader:
         conversation, service = activity.conversation, activity.service_url.rstrip("/")
         if activity.recipient.is_targeted:
             # Said in a group for our eyes only, so it is answered in the direct chat.
-            return Target(_sender_id(activity), {"service": service})
+            return Target(_sender_id(activity), {"service": service, "tenant": activity.tenant})
         details = {"service": service, "conversation": conversation.id}
         if not conversation.is_group and conversation.conversation_type in ("personal", None):
             return Target(_sender_id(activity), details)

@@ -1,5 +1,6 @@
 """The webhook: who sent it, and what it is answered."""
 
+import asyncio
 import re
 from collections.abc import Sequence, Set
 
@@ -20,6 +21,8 @@ from bridge.values.json_text import json_value
 log = structlog.get_logger()
 
 _TEAMS = "msteams"
+# Reading this much HTML takes about 5 ms, which is as long as a thread would hold up the loop.
+_READ_AT_ONCE_BYTES = 8192
 _PRESSED = Ack(
     body=to_json(
         {"statusCode": 200, "type": "application/vnd.microsoft.activity.message", "value": "✓"}
@@ -75,7 +78,10 @@ class TeamsChannel(Sending):
             return Received()
         if activity.type == "invoke" and activity.name == CONSENT:
             return Received(pickup=self._files.pickup(activity, self._reader.target(activity)))
-        event = self._reader.read(activity)
+        if len(webhook.body) > _READ_AT_ONCE_BYTES:
+            event = await asyncio.to_thread(self._reader.read, activity)
+        else:
+            event = self._reader.read(activity)
         events = (event,) if event else ()
         if activity.type != "invoke":
             return Received(events)
