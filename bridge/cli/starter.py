@@ -74,6 +74,7 @@ _CHANNELS: dict[str, dict[str, str]] = {
 }
 _OUR_OWN = {"web", "api"}
 _NEED_A_PUBLIC_URL = {"google-chat", "instagram", "messenger", "teams", "twilio", "whatsapp"}
+_AT_META = {"instagram", "messenger", "whatsapp"}
 _MANIFEST = "slack-manifest.json"
 _TEAMS_MANIFEST, _TEAMS_PACKAGE = "teams-manifest.json", "teams-app.zip"
 # A project may have these already, and can add to them by hand.
@@ -162,11 +163,16 @@ def _next_steps(
         steps.append(f"Make an app from {_MANIFEST} at https://api.slack.com/apps, and install it.")
     if "teams" in kinds:
         steps.append("Make an Azure Bot with the Teams channel, and /hooks/teams as its endpoint.")
+    # Meta takes a callback URL only once it answers, and `doctor` fails without one.
+    at_meta = [kind for kind in kinds if kind in _AT_META]
     if variables:
-        steps += ["Fill in .env.", "threadbridge doctor"]
+        steps += ["Fill in .env.", *["threadbridge doctor"] * (not at_meta)]
     if "teams" in kinds:
         steps += ["threadbridge teams-app", f"Upload {_TEAMS_PACKAGE} in Teams, under Apps."]
     steps.append("threadbridge dev")
+    for kind in at_meta:
+        steps.append(f"Give Meta /hooks/{kind} as the callback URL, and subscribe the app.")
+    steps += ["threadbridge doctor"] * bool(at_meta)
     if set(kinds) - _OUR_OWN:
         steps.append("Write to the bot, and let yourself in: threadbridge senders approve CODE")
     browser = "Open http://127.0.0.1:8000/chat/web, or run" if "web" in kinds else "Run"

@@ -107,6 +107,11 @@ async def test_the_teams_package_has_the_manifest_as_it_was_edited(run):
     assert sizes == [(192, 192), (32, 32)]
 
 
+async def test_init_has_the_gateway_run_before_meta_is_given_its_url(run):
+    steps = (await run("init", "--channel", "messenger")).out
+    assert steps.index("threadbridge dev") < steps.index("/hooks/messenger") < steps.index("doctor")
+
+
 async def test_init_can_name_a_model(run):
     assert "OPENAI_API_KEY" in (await run("init", "--model", "openai:some-model")).out
     assert load_route_file(run.folder / "bridge.toml").agents["bot"].model == "openai:some-model"
