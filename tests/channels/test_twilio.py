@@ -22,8 +22,10 @@ from bridge.channels.base import (
 )
 from bridge.channels.twilio import TwilioConfig, rest
 from bridge.channels.twilio.messaging import Verifier
+from bridge.testing import gateway
 from bridge.values.errors import ConfigError, InvalidRequestError, TooLargeError, UnauthorizedError
 from bridge.values.messages import Choice, DeliveryReport, File, Reply, Sender, Target
+from tests.gateway.driving import hook
 from tests.support.driving import deliver
 from tests.support.listening import listening
 from tests.support.twilio import (
@@ -292,6 +294,17 @@ class TestOutages:
             twilio.give_up(twilio.message(SAM, "four"))
             assert (await inbox.next()).text == "four"
         assert [(m.id, m.text) for m in taken] == [(f["MessageSid"], f["Body"]) for f in forms]
+
+    async def test_a_missed_message_is_answered_and_a_stored_one_is_not_answered_again(
+        self, twilio, monkeypatch
+    ):
+        monkeypatch.setattr(catching_up, "_BEAT_S", 0.05)
+        async with gateway(lambda turn: turn.text, route={"channel": twilio.config()}) as chat:
+            await hook(chat, twilio, stored := twilio.message(SAM, "one"))
+            await twilio.wait_until(lambda: twilio.alerts_read)
+            twilio.give_up(stored)
+            twilio.give_up(twilio.message(SAM, "two"))
+            assert await twilio.wait_for_texts(SAM, 2) == ["one", "two"]
 
     async def test_nothing_from_before_the_first_run_is_taken(self, twilio, channel, monkeypatch):
         monkeypatch.setattr(catching_up, "_BEAT_S", 0.01)

@@ -49,6 +49,7 @@ class FakeTwilio(ScriptedServer):
         self.media = {}
         self.not_found_times = 0
         self.alerts = []
+        self.alerts_read = False
         self.downloads = []
         self.number = {
             "phone_number": NUMBER,
@@ -146,6 +147,7 @@ class FakeTwilio(ScriptedServer):
         if sid := request.match_info["sid"].strip("/"):
             [(alert, form)] = [each for each in self.alerts if each[0]["sid"] == sid]
             return web.json_response(alert | {"request_variables": form})
+        self.alerts_read = True
         listed = [a for a, _ in self.alerts if a["date_generated"] >= request.query["StartDate"]]
         end = int(request.query.get("PageToken", 0)) + 2
         following = str(request.url.update_query(PageToken=end)) if end < len(listed) else None
