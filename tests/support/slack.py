@@ -334,7 +334,10 @@ class FakeSlack(ScriptedServer):
     def _history(self, fields):
         """Newest first, with no replies."""
         posted = self.posted[fields["channel"]].values()
-        latest = {m["thread_ts"]: {"latest_reply": m["ts"]} for m in posted if "thread_ts" in m}
+        latest = {}
+        for reply in (m for m in posted if "thread_ts" in m):
+            count = latest.get(reply["thread_ts"], {}).get("reply_count", 0) + 1
+            latest[reply["thread_ts"]] = {"latest_reply": reply["ts"], "reply_count": count}
         top = [
             m | latest.get(m["ts"], {}) for m in posted if m.get("thread_ts", m["ts"]) == m["ts"]
         ]

@@ -62,7 +62,8 @@ class Backfill:
         for each in found:
             if each.get("subtype") in ("channel_join", "group_join") and each.get("user") == bot:
                 since = max(since, float(each["ts"]))
-        for root in [each for each in found if float(each.get("latest_reply", 0)) > since]:
+        roots = [each for each in found if each.get("reply_count")]
+        for root in [each for each in roots if float(each.get("latest_reply", "inf")) > since]:
             thread = {"channel": channel, "ts": root["ts"], "oldest": f"{since:.6f}"}
             async for page in self._pages("conversations.replies", **thread):
                 found += page.get("messages", ())
