@@ -20,6 +20,9 @@ from bridge.values.validation import fold, not_true
 if TYPE_CHECKING:
     from bridge.channels.network import Network
 
+WITHDRAWN = "withdrawn"
+"""The message with which a run is cancelled if its turn was stopped, edited or deleted."""
+
 
 class Agent(Protocol):
     async def run(self, turn: Turn) -> str | Reply | None:
@@ -37,6 +40,12 @@ class Forgets(Protocol):
 class Remembers(Protocol):
     async def remembers(self, generation: str) -> bool:
         """Whether anything is left of a generation. An erasure request asks after `forget`."""
+
+
+@runtime_checkable
+class Holds(Protocol):
+    async def may_hold(self) -> str | None:
+        """What it may keep that no delete reaches, in words for a receipt."""
 
 
 @runtime_checkable

@@ -12,6 +12,7 @@ from bridge.agents.base import (
     AgentContext,
     Closes,
     Forgets,
+    Holds,
     Remembers,
     Summarises,
 )
@@ -36,6 +37,7 @@ class LoadedAgent:
     agent: Agent
     forgetters: tuple[AsyncFunction, ...]
     remembers: AsyncFunction | None
+    may_hold: AsyncFunction | None
     summarise: AsyncFunction | None
     transcribe: AsyncFunction | None
     close: AsyncFunction | None
@@ -82,6 +84,12 @@ class Agents:
 
     def rememberer(self, name: str) -> AsyncFunction | None:
         return self[name].remembers if self.configs[name].may_remember else None
+
+    async def may_hold(self, name: str) -> str | None:
+        """What stays with it after a delete. A `forget` hook is there to erase just that."""
+        config = self.configs[name]
+        ask = self[name].may_hold if config.may_remember and not config.forget else None
+        return await ask() if ask else None
 
     def forgets(self, name: str) -> bool:
         return bool(self._forgetters(name))
@@ -138,6 +146,7 @@ class Agents:
             agent=agent,
             forgetters=tuple(contained(f, erasing) for f in (own_forget, hook(config.forget)) if f),
             remembers=on(erasing, agent.remembers if isinstance(agent, Remembers) else None),
+            may_hold=on(erasing, agent.may_hold if isinstance(agent, Holds) else None),
             summarise=on(turns, summarise),
             transcribe=on(turns, self._transcriber(config.transcribe)),
             close=on(erasing, agent.close if isinstance(agent, Closes) else None),

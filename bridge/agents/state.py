@@ -18,7 +18,7 @@ class State(MutableMapping[str, Any]):
     """The agent's declared keys. Values are JSON, and are committed with the turn."""
 
     def __init__(self, declared: Collection[str], values: dict[str, Any]) -> None:
-        self._declared, self._values = declared, values
+        self.declared, self._values = declared, values
 
     def __getitem__(self, key: str) -> Any:
         return self._values[self._check(key)]
@@ -50,9 +50,9 @@ class State(MutableMapping[str, Any]):
         return values
 
     def _check(self, key: str) -> str:
-        if key not in self._declared:
+        if key not in self.declared:
             # The key is not quoted: an agent may have made it from the participant's text.
-            declared = ", ".join(self._declared) or "none"
+            declared = ", ".join(self.declared) or "none"
             raise UndeclaredStateError(f"a state key is not declared; the agent has: {declared}")
         return key
 

@@ -5,7 +5,7 @@ can stand where content may not.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
@@ -37,6 +37,8 @@ class Calls:
     metadata: Any = None
     within: str = ""
     """The key of the step that makes them, if one does."""
+    continues: bool = False
+    """Whether these are more of the last response. A remote agent's are stored as each arrives."""
     type: Literal["calls"] = "calls"
 
     @property
@@ -249,7 +251,7 @@ def traffic(
     """
     results = {step.key: step for step in reversed(steps) if isinstance(step, Returned)}
     messages, known = [], set(told)
-    for step in steps:
+    for step in _whole_responses(steps):
         if interims and isinstance(step, Interim) and step.key not in known:
             messages += step.messages()
         if not isinstance(step, Calls) or step.within in results or known.issuperset(step.keys):
@@ -261,3 +263,17 @@ def traffic(
             part = ToolResultPart(call.id, result.output, result.is_error)
             messages.append(Message("", "tool", [part], {_KEY: key}))
     return messages
+
+
+def _whole_responses(steps: Sequence[Step]) -> list[Step]:
+    whole: list[Step] = []
+    last = -1
+    for step in steps:
+        if isinstance(step, Calls):
+            if step.continues and last >= 0 and isinstance(first := whole[last], Calls):
+                parts, keys = first.parts + step.parts, first.keys + step.keys
+                whole[last] = replace(first, parts=parts, keys=keys)
+                continue
+            last = len(whole)
+        whole.append(step)
+    return whole

@@ -5,13 +5,16 @@ with a thousand streams lets each one's socket fill for a moment between reads.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from bridge.agents.fitting import Fault, ModelError
 from bridge.channels.base import ChannelError, Deferred, Refused
-from bridge.channels.network import read_capped
+from bridge.channels.network import Network, read_capped
 from bridge.values.errors import AgentError
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.waits import retry_after_s
@@ -85,3 +88,18 @@ async def refusal(response: aiohttp.ClientResponse, who: str) -> ModelError:
 def unanswered(error: ChannelError, what: str) -> ModelError:
     faults = {Deferred: Fault.UNREACHABLE, Refused: Fault.DENIED}
     return ModelError(f"{what} failed: {error}", faults.get(type(error), Fault.FAILED))
+
+
+@asynccontextmanager
+async def exchange(
+    network: Network, method: str, url: URL, **options: Any
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """A remote agent's answer, if it is a 2xx. Every failure is a ModelError."""
+    try:
+        async with network.stream(method, url, **options) as got:
+            options.clear()
+            if got.status // 100 != 2:
+                raise await refusal(got, "the agent")
+            yield got
+    except ChannelError as error:
+        raise unanswered(error, "the call to the agent") from None

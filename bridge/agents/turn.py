@@ -36,7 +36,7 @@ from bridge.values.quotes import Quote, as_text
 from bridge.values.schedules import Schedule, When
 
 
-def _as_line(tool: str) -> str:
+def tool_line(tool: str) -> str:
     return f"{' '.join(re.findall('[A-Z]?[a-z0-9]+|[A-Z]+', tool[:64])).capitalize()}…"
 
 
@@ -424,12 +424,12 @@ class Turn:
             yield
             return
         self._running += (key,)
-        self.progress(_as_line(name))
+        self.progress(tool_line(name))
         try:
             yield
         finally:
             self._running = tuple(each for each in self._running if each != key)
-            self.progress(_as_line(self.steps.tool_of(self._running[-1])) if self._running else "")
+            self.progress(tool_line(self.steps.tool_of(self._running[-1])) if self._running else "")
 
     async def _with_effects(self, key: str, call: Callable[[], Awaitable[Returned]]) -> Returned:
         outer = self._scope

@@ -95,6 +95,8 @@ def _print_erasure(erasure: Json) -> None:
         fields |= {name: receipt[name] for name in shown}
         if unread := receipt.get("unread_routes"):
             fields["unread_routes"] = unread
+        if held := receipt.get("agents_may_hold"):
+            fields["agents_may_hold"] = "; ".join(f"{name}: {what}" for name, what in held.items())
         if chats := receipt.get("team_chats"):
             fields["team_chats_that_may_hold_posts"] = chats
         fields["erased"] = counts or "nothing was held"

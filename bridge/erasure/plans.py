@@ -192,6 +192,7 @@ class Planner:
                 receipt.counts = Counts(**plan.counts, checkpoints=findings.checkpoints)
                 receipt.read_back = ["database", *findings.read_back]
                 receipt.told_to_forget = findings.told_to_forget
+                receipt.agents_may_hold = findings.agents_may_hold
                 receipt.unreached_agents = findings.unreached_agents
                 receipt.team_chats = sorted(plan.outside.team_chats)
                 only_route = receipt.routes[0] if len(receipt.routes) == 1 else None

@@ -151,6 +151,8 @@ class Receipt(BaseModel):
     """`database`, `files` for a folder or S3, and `agent:NAME` for an agent's checkpoints."""
     told_to_forget: list[str] = []
     """`agent:NAME` for each agent with some memory that was erased but could not be read back."""
+    agents_may_hold: dict[str, str] = {}
+    """By name, what each agent may still hold that it has no way to be told to forget."""
     unreached_agents: list[str] = []
     """Agents that are no longer in the route file, so could not be told to forget."""
     team_chats: list[str] = []
@@ -223,6 +225,7 @@ class Findings:
     read_back: list[str] = field(default_factory=list)
     told_to_forget: list[str] = field(default_factory=list)
     unreached_agents: list[str] = field(default_factory=list)
+    agents_may_hold: dict[str, str] = field(default_factory=dict)
     checkpoints: int = 0
 
 
@@ -255,6 +258,9 @@ async def read_back(
         unchecked = agents.configs[name].forget or name in outside.rebuilding or not remembers
         if forgets and unchecked:
             findings.told_to_forget.append(store)
+        async with asyncio.timeout(settings.turn_timeout_seconds):
+            if held := await agents.may_hold(name):
+                findings.agents_may_hold[name] = held
     if remaining:
         raise NotErasedError(f"something remained in {', '.join(remaining)}, and was erased again")
     return findings

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import structlog
 
+from bridge.agents.base import WITHDRAWN
 from bridge.agents.registry import Agents
 from bridge.agents.usage import Usage
 from bridge.config.settings import Settings
@@ -278,7 +279,7 @@ class Runner:
                 run.timer.cancel()
             task.remove_done_callback(run.end_wait)
             if not (finished := task.done()):
-                task.cancel()
+                task.cancel(WITHDRAWN if run.stopped and not run.abandoned else None)
                 self._strays.add(task)
                 task.add_done_callback(self._strays.discard)
             await presence.end()

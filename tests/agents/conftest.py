@@ -7,6 +7,7 @@ from bridge.channels.network import Network
 from bridge.config.routes import parse_kind
 from tests.agents.bench import Bench
 from tests.agents.desks import Desk
+from tests.agents.protocols import A2aServer, AgUiServer
 from tests.agents.relays import http_relay, python_relay
 from tests.agents.remote import serving
 from tests.support.model_server import ModelServer
@@ -29,6 +30,18 @@ async def desk(server, tmp_path):
     made = Desk(server, tmp_path)
     yield made
     await made.close()
+
+
+@pytest.fixture
+async def ag_ui(desk):
+    async with AgUiServer(desk) as running:
+        yield running
+
+
+@pytest.fixture
+async def a2a(desk):
+    async with A2aServer(desk) as running:
+        yield running
 
 
 @pytest.fixture(params=["model", "pydantic-ai", "langgraph"])

@@ -1,7 +1,7 @@
 """The `http` kind: an agent in any language, called with a signed request."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
@@ -14,9 +14,8 @@ from yarl import URL
 from bridge.agents.base import Agent, AgentConfig, AgentContext
 from bridge.agents.fitting import Fault, ModelError
 from bridge.agents.http.protocol import describe_turn, parse_answer
-from bridge.agents.streams import Streams, event_data, refusal, unanswered
+from bridge.agents.streams import Streams, event_data, exchange
 from bridge.agents.turn import Turn
-from bridge.channels.base import ChannelError
 from bridge.channels.network import Network, read_capped
 from bridge.channels.signing import Signer, SigningSecret
 from bridge.values.history import Message, UnreadMedia
@@ -80,23 +79,19 @@ class HttpAgent:
                         return event.apply(turn, "".join(streamed))
         raise ModelError('the agent\'s stream ended with no "done" event', Fault.FAILED)
 
-    @asynccontextmanager
-    async def _post(
+    async def may_hold(self) -> str | None:
+        sent = "the messages and files that it was sent, with their senders and thread ids"
+        return None if self._config.forget_url else sent
+
+    def _post(
         self, url: AnyHttpUrl, kind: str, data: object, **options: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         body = to_json({"type": kind, "timestamp": datetime.now(UTC), "data": data})
         # A turn that is run again keeps its id. One generation may need forgetting many times.
         request_id = f"{kind}_{sha256(to_json(data) if kind == 'turn' else body).hexdigest()[:32]}"
         headers = {**self._signer.headers(request_id, body), "Accept": _ACCEPT}
-        try:
-            async with self._network.stream(
-                "POST", URL(str(url), encoded=True), data=body, headers=headers, **options
-            ) as got:
-                if got.status // 100 != 2:
-                    raise await refusal(got, "the agent")
-                yield got
-        except ChannelError as error:
-            raise unanswered(error, "the call to the agent") from None
+        at = URL(str(url), encoded=True)
+        return exchange(self._network, "POST", at, data=body, headers=headers, **options)
 
 
 class ForgettingHttpAgent(HttpAgent):

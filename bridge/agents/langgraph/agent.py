@@ -68,6 +68,12 @@ class LangGraphAgent:
             saver, generation
         )
 
+    async def may_hold(self) -> str | None:
+        graph = await self._graph.get()
+        graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))]
+        stores = any(getattr(each, "store", None) is not None for each in graphs)
+        return "what its graph put in its store" if stores else None
+
     async def summarise(self, messages: Sequence[Message]) -> str:
         async def ask(transcript: str) -> str:
             asked = [("system", SUMMARY_INSTRUCTIONS), ("user", transcript)]
