@@ -13,7 +13,7 @@ import pytest
 
 from bridge.testing import gateway
 from tests.support.callbacks import SECRET
-from tests.support.model_server import KEY, NAME, calls, says
+from tests.support.model_server import KEY, NAME, calls, fails, says
 from tests.support.receiver import Receiver
 from tests.support.telegram import TOKEN, FakeTelegram
 
@@ -218,3 +218,24 @@ async def test_the_assistant_as_a_model_schedules_in_the_routes_zone(example, se
         [water] = await chat.schedules()
         assert water.zone == "Europe/Berlin"
         assert (await chat.run_schedule(water.id)).answer == "Time to water."
+
+
+@pytest.mark.slow
+async def test_the_openai_agents_example_keeps_its_calls_and_makes_each_once(
+    example, server, short_backoff
+):
+    look_up, refund = calls(("look_up", {"order": 14})), calls(("refund", {"order": 14}))
+    # The answer and the outage each run the agent again from its start.
+    server.script(look_up, refund, look_up, refund, fails(503), look_up, refund, says("Refunded."))
+    async with example("openai-agents") as chat:
+        assert (await chat.say("Refund 14")).question.to == "operator"
+        assert (await chat.answer("yes")).answer == "Refunded."
+        assert (await chat.say("Thanks")).usage.input_tokens == server.usage[-1][0]
+        await (desk := sys.modules["sdk_desk"]).client.close()
+    assert desk.REFUNDS == [14]
+    messages = server.requests[-1]["messages"]
+    assert [call["function"] for m in messages for call in m.get("tool_calls") or ()] == [
+        {"name": name, "arguments": '{"order": 14}'} for name in ("look_up", "refund")
+    ]
+    results = [text for role, text in server.said() if role == "tool"]
+    assert results == ["order 14 has shipped", "order 14 is refunded"]
