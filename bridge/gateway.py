@@ -121,7 +121,7 @@ class Gateway:
         self.records = Records(settings, store, signals)
         self.streams = Streams(store, signals, self.records)
         self.inbox = Inbox(settings, store, self.streams.closing)
-        self.visitors = Visitors(settings, store, sealer)
+        self.visitors = Visitors(settings, store, sealer, metrics)
         self.conversations = Conversations(settings, store, storage, routing, self.streams)
         self.controls = Controls(settings, store, announcer, self.intake)
         self.sign_ins = SignIns(settings, store, storage, self.eraser)

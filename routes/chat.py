@@ -36,7 +36,7 @@ from .chat_page import CHAT, find_chat, languages_asked
 from .door import Call, Doors, Input, RowId, row_id
 from .events import EventStream, event
 from .files import file_response
-from .messages import Short, Values, Written
+from .messages import Short, Values, WhichMessage, Written
 
 doors = Doors()
 
@@ -97,7 +97,7 @@ class Zoned(Input):
     zone: ZoneInfo | None = None
 
 
-class Whose(Input):
+class Whose(WhichMessage):
     of: Literal["reply", "visitor"] = "reply"
 
 
@@ -228,7 +228,9 @@ async def get_chat_file(call: Call, message_id: str, number: str, query: Whose) 
     """Fetch a file of a reply to the visitor, or of their own message."""
     visitor = await _visitor(call)
     wanted = row_id(message_id, "file"), row_id(number, "file")
-    file = await call.gateway.conversations.file(visitor, *wanted, own=query.of == "visitor")
+    file = await call.gateway.conversations.file(
+        visitor, *wanted, own=query.of == "visitor", interim=query.interim
+    )
     if file is None:
         raise NotFoundError("there is no such file")
     return file_response(file)

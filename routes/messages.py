@@ -67,6 +67,11 @@ class Upload(Input):
     voice: bool = False
 
 
+class WhichMessage(Input):
+    interim: Annotated[int, Field(ge=0)] | None = None
+    """The `place` of the interim message that has the file, unless the answer has it."""
+
+
 class Written(Input):
     text: str
     id: Short | None = None
@@ -285,9 +290,11 @@ async def get_message(call: Call, route: str, message_id: str, query: Wait) -> R
 
 
 @doors("GET", f"{CONVERSATION}/messages/{{message_id}}/files/{{number}}", "send", "read")
-async def get_answer_file(call: Call, route: str, message_id: str, number: str) -> Response:
-    """Fetch one of a record's `answer_files`, by its place among them."""
-    wanted = row_id(message_id, "message"), row_id(number, "file")
+async def get_answer_file(
+    call: Call, route: str, message_id: str, number: str, query: WhichMessage
+) -> Response:
+    """Fetch one of a record's `answer_files`, or of an interim message's, by its place."""
+    wanted = row_id(message_id, "message"), row_id(number, "file"), query.interim
     if not (file := await call.gateway.records.file(call.gateway.storage, route, *wanted)):
         raise NotFoundError("there is no such file")
     return file_response(file)

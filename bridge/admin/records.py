@@ -22,7 +22,7 @@ from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among, checked
 from bridge.store.tables.threads import records
-from bridge.threads.answers import Unsent, answer_files, load_file
+from bridge.threads.answers import RecordFile, answer_files, interim_file, load_file
 from bridge.threads.generations import IS_OPEN, OPEN_ID
 from bridge.threads.records import RECORDS, RecordRow, live_records
 from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
@@ -78,14 +78,21 @@ class Records:
                     async with asyncio.timeout(min(left_s, LOOK_AGAIN_S)):
                         await changed.wait()
 
-    async def file(self, storage: Storage, route: str, record_id: int, number: int) -> File | None:
-        """One of an answer's files, for as long as its record is kept."""
+    async def file(
+        self, storage: Storage, route: str, record_id: int, number: int, interim: int | None = None
+    ) -> File | None:
+        """One of an answer's files, or an interim message's, for as long as its record is kept."""
 
         def find(tx: Tx) -> File | tuple[int, StoredMedia] | None:
             for row in tx.all(_BY_ID, ids=[record_id], since=tx.now - self._retention_s):
-                files = answer_files(tx, row) if row.route == route else ()
-                for file in files[number : number + 1]:
-                    return file.read(tx) if isinstance(file, Unsent) else (row.generation_id, file)
+                if row.route != route:
+                    return None
+                if interim is not None:
+                    return interim_file(tx, row, interim, number)
+                for file in answer_files(tx, row)[number : number + 1]:
+                    if isinstance(file, RecordFile):
+                        return file.read(tx)
+                    return row.generation_id, file
             return None
 
         found = await self._store.query(find)

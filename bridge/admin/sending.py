@@ -27,7 +27,13 @@ from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
 from bridge.store.tables.threads import authors, records, seen
 from bridge.threads import waits
-from bridge.threads.answers import annotated, answer_message, store_unsent, stored_as, unsent_files
+from bridge.threads.answers import (
+    annotated,
+    answer_message,
+    store_record_files,
+    stored_as,
+    unsent_files,
+)
 from bridge.threads.closing import cancel_record, publish_line
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.expecting import Expected
@@ -261,7 +267,7 @@ def _store_the_rest(tx: Tx, owner: int, reply: Reply, operator: str | None) -> W
     elements = answer_message(0, reply, by="operator", **named).metadata
     return Work(
         elements_ref=store_elements(tx, owner, elements) if reply.is_rich else None,
-        file_refs=store_unsent(tx, owner, reply.files),
+        file_refs=store_record_files(tx, owner, reply.files),
         has_files=bool(reply.files),
         operator_ref=contents.put_some(tx, [(owner, stored_name(operator))])[0],
     )

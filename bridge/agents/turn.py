@@ -252,7 +252,7 @@ class Turn:
         """Send a message now, ahead of the reply. A later run of this turn that says the same, in
         the same step, does not send it again."""
         reply, scope = said if isinstance(said, Reply) else Reply(said), self._scope
-        names = [file.name for file in reply.files]
+        names = [_within_limit(file).name for file in reply.files]
         what = self.steps.digest(scope.key, reply.text, reply.elements(), names)
         key, scope.said = f"{what}#{scope.said.count(what)}", (*scope.said, what)
         await self.on_say(self, key, reply)
@@ -267,9 +267,7 @@ class Turn:
 
     def attach(self, file: File) -> None:
         """Send a file with the reply."""
-        if len(file.data) > MAX_FILE_BYTES:
-            raise BridgeError(f"an attached file is larger than {MAX_FILE_BYTES // 2**20} MB")
-        self.attached.append(file)
+        self.attached.append(_within_limit(file))
         self._scope.attached.append(file)
 
     def show(self, *cards: Card, suggestions: Sequence[Button | str] = ()) -> None:
@@ -458,3 +456,9 @@ class Turn:
             handoff=self.handed_off and not handed_off,
             reaction=self.reaction if self.reaction != reaction else None,
         )
+
+
+def _within_limit(file: File) -> File:
+    if len(file.data) > MAX_FILE_BYTES:
+        raise BridgeError(f"an attached file is larger than {MAX_FILE_BYTES // 2**20} MB")
+    return file

@@ -127,6 +127,7 @@ def _event(outgoing: Outgoing) -> dict[str, Any]:
             "base64": base64.b64encode(file.data).decode(),
         }
     else:
-        data |= {"answer": part.text, **(part.extra or {})}
+        data["answer"] = part.text
+    data |= part.extra or {}
     kind = "reply.file" if file else "reply.text"
     return {"type": kind, "timestamp": datetime.now(UTC), "data": data}

@@ -220,7 +220,8 @@ class _Talk:
             else:
                 # A web process that is being replaced ends its streams early.
                 record = _wait_for(path)
-        if record["status"] == "answered" and not record["interim_elements"]:
+        offered = any(each["cards"] or each["suggestions"] for each in record["interim_elements"])
+        if record["status"] == "answered" and not offered:
             self._buttons = []
         self._show_interim(record, voided)
         self._conclude(record, shown)
@@ -231,8 +232,15 @@ class _Talk:
         for place, text in enumerate(record["interim"][first:], first):
             if not voided.rstrip().endswith(text.rstrip()):
                 click.echo(block(text, ""))
-            self._show_cards(early.get(place, {}))
+            self._show_cards(elements := early.get(place, {}))
+            self._show_files(record, elements.get("files", []), "--interim", str(place))
         self._interim_shown[record["message_id"]] = len(record["interim"])
+
+    def _show_files(self, record: Json, files: list[Json], *options: str) -> None:
+        for number, file in enumerate(files):
+            which = self.route, record["message_id"], str(number)
+            saving = command_line("messages", "file", *options, *which)
+            note(f"{line(file['name'])}: {saving} OUTPUT")
 
     def _conclude(self, record: Json, shown: str) -> None:
         answer = record["answer"] or ""
@@ -245,9 +253,7 @@ class _Talk:
         self._show_cards(record)
         if record["reaction"]:
             click.echo(line(record["reaction"]))
-        for number, file in enumerate(record["answer_files"]):
-            saving = command_line("messages", "file", self.route, record["message_id"], str(number))
-            note(f"{line(file['name'])}: {saving} OUTPUT")
+        self._show_files(record, record["answer_files"])
         self._question = record if record["question"] else None
         if question := record["question"]:
             click.echo(block(question["text"], ""))

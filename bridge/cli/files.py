@@ -37,7 +37,7 @@ def uploads(paths: Sequence[Path]) -> list[Json]:
     ]
 
 
-def save(path: str, output: Path, **query: str) -> None:
+def save(path: str, output: Path, **query: str | int | None) -> None:
     with client().open("GET", path, query=query) as response:
         output.touch(0o600, exist_ok=False)
         try:

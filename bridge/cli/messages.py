@@ -115,9 +115,12 @@ def submit(
 @click.argument("message_id")
 @click.argument("number", type=click.IntRange(0))
 @click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
-def file(route: str, message_id: str, number: int, output: Path) -> None:
+@click.option(
+    "--interim", type=click.IntRange(0), help="Take it from the interim message at this place."
+)
+def file(route: str, message_id: str, number: int, output: Path, interim: int | None) -> None:
     """Save one of an answer's files to OUTPUT, a new file. The first has the NUMBER 0."""
-    save(at(route, f"messages/{segment(message_id)}/files/{number}"), output)
+    save(at(route, f"messages/{segment(message_id)}/files/{number}"), output, interim=interim)
 
 
 @messages.command()

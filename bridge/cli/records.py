@@ -57,7 +57,9 @@ def print_record(record: Json) -> None:
     early = {each["place"]: each for each in record["interim_elements"]}
     for place, text in enumerate(record["interim"]):
         say("agent", text)
-        say_cards(early.get(place, {}))
+        say_cards(elements := early.get(place, {}))
+        for file in elements.get("files", ()):
+            say("file", f"{file['name']} ({file['media_type']})")
     say("question", record["question"] and question_text(record["question"]))
     if form := forms.whole_form(record["question"]):
         say("fields", "\n".join(map(forms.described, form["fields"])))

@@ -47,7 +47,7 @@ from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.people import people
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads import feedback, quotes, unquoting
-from bridge.threads.answers import unsent_files
+from bridge.threads.answers import interim_files_by_place, unsent_files
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.ids import record_of
@@ -325,8 +325,13 @@ def _waiting_files(tx: Tx, record: RecordRow) -> list[ExportedFile]:
             media_type=file.media_type,
             base64=b64encode(file.data).decode(),
         )
-        for file in _files_of(tx, record)
+        for file in (*_files_of(tx, record), *_said_files(tx, record))
     ]
+
+
+def _said_files(tx: Tx, record: RecordRow) -> list[File]:
+    kept = (each for files in interim_files_by_place(tx, record) for each in files)
+    return [file for each in kept if (file := each.read(tx))]
 
 
 def _files_of(tx: Tx, record: RecordRow) -> list[File]:

@@ -125,7 +125,7 @@ class ExportedThread(BaseModel):
     state: dict[str, Any] = {}
     schedules: list[ListedSchedule] = []
     waiting_files: list[ExportedFile] = []
-    """Those that the history does not have yet: of open turns, and of scheduled sends."""
+    """Those that the history does not have: of open turns, scheduled sends and interim messages."""
     steps: list[ExportedStep] = []
     """The stored calls and results of turns that are open, or have failed and may run again."""
     notes: list[ExportedNote] = []

@@ -1,6 +1,6 @@
 """An answer that is more than text, as the history holds it, or its record until it is sent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic_core import from_json, to_json
@@ -14,6 +14,8 @@ from bridge.threads.records import RecordRow
 from bridge.threads.work import Work
 from bridge.values.history import Content, MediaPart, TextPart
 from bridge.values.messages import File, Reply
+
+Values = Mapping[int | None, bytes]
 
 
 def with_files(text: str, files: Sequence[File]) -> Content:
@@ -45,8 +47,8 @@ def stored_as(message: NewMessage, text_ref: int | None, elements_ref: int | Non
 
 
 @dataclass(frozen=True, slots=True)
-class Unsent:
-    """A file of an operator's send that has not left."""
+class RecordFile:
+    """One that the history does not have: of an interim message, or a send that has not left."""
 
     name: str
     media_type: str
@@ -58,24 +60,45 @@ class Unsent:
         return None
 
 
-def store_unsent(tx: Tx, generation_id: int, files: Sequence[File]) -> tuple[int, ...]:
-    """Each waits as two contents: its name and type, then its bytes."""
+def store_record_files(tx: Tx, generation_id: int, files: Sequence[File]) -> tuple[int, ...]:
+    """Each is two contents: its name and type, then its bytes."""
     values = (value for f in files for value in (to_json([f.name, f.media_type]), f.data))
     return tuple(contents.put(tx, [(generation_id, value) for value in values]))
 
 
-def unsent_files(tx: Tx, row: RecordRow) -> list[Unsent]:
+def unsent_files(tx: Tx, row: RecordRow) -> list[RecordFile]:
     refs = Work.decode(row.work).file_refs if row.kind == "operator" else ()
-    names = contents.get(tx, refs[::2])
+    return _named(zip(refs[::2], refs[1::2], strict=True), contents.get(tx, refs[::2]))
+
+
+def interim_files(work: Work, text_ref: int | None, values: Values) -> list[RecordFile]:
+    """Those of one interim message. `values` has the record's `interim_words`."""
+    return _named((refs[1:] for refs in work.interim_file_refs if refs[0] == text_ref), values)
+
+
+def interim_files_by_place(tx: Tx, row: RecordRow) -> list[list[RecordFile]]:
+    work = Work.decode(row.work)
+    values = contents.get(tx, work.interim_words if work.interim_file_refs else ())
+    return [interim_files(work, ref, values) for ref in work.interim_refs if ref in values]
+
+
+def interim_file(tx: Tx, row: RecordRow, place: int, number: int) -> File | None:
+    for files in interim_files_by_place(tx, row)[place : place + 1]:
+        for file in files[number : number + 1]:
+            return file.read(tx)
+    return None
+
+
+def _named(pairs: Iterable[tuple[int | None, int | None]], names: Values) -> list[RecordFile]:
     found = []
-    for named, data in zip(refs[::2], refs[1::2], strict=True):
+    for named, data in pairs:
         if named in names:
             name, media_type = from_json(names[named], cache_strings=False)
-            found.append(Unsent(name, media_type, data))
+            found.append(RecordFile(name, media_type, data))
     return found
 
 
-def answer_files(tx: Tx, row: RecordRow) -> Sequence[StoredMedia | Unsent]:
+def answer_files(tx: Tx, row: RecordRow) -> Sequence[StoredMedia | RecordFile]:
     if row.status != "answered":
         return unsent_files(tx, row)
     found = hosted.find_message(tx, row.generation_id, history_id(row.id, "reply"))

@@ -32,6 +32,7 @@ from bridge.threads.records import delete_generations_records, insert_records
 from bridge.threads.staleness import Stale, mark_stale
 from bridge.threads.state import inherit_states
 from bridge.threads.waits import pass_on
+from bridge.threads.work import Work
 
 MOVED = (records, copies, feedback, notes, offers, posts, quotes, schedules, waits, assignments)
 _OLD = bindparam("old", type_=Id)
@@ -58,6 +59,12 @@ def selected_groups(tx: Tx, generation_id: int) -> list[list[MessageRow]]:
     rows = Tree(tx, generation_id).rows(head_of(history)) if history else []
     live = (row for row in rows if row.state == LIVE and row.content is not None)
     return [list(group) for _, group in groupby(live, lambda row: row.depth - row.place)]
+
+
+def interim_file_bytes(tx: Tx, generation_id: int) -> int:
+    """A move holds these in memory, beside the history's files."""
+    works = (Work.decode(row.work) for row in tx.all(_READ[records], old=generation_id))
+    return sum(contents.size(tx, data) for work in works for *_, data in work.interim_file_refs)
 
 
 def move_generation(

@@ -1,7 +1,7 @@
 """A record, as the doors and exports show it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -14,7 +14,7 @@ from bridge.store import Row, Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
-from bridge.threads.answers import answer_files
+from bridge.threads.answers import answer_files, interim_files
 from bridge.threads.envelopes import Envelope
 from bridge.threads.feedback import Feedback, feedback_on
 from bridge.threads.generations import IS_OPEN
@@ -96,8 +96,10 @@ class ClosedQuestion(BaseModel):
 class InterimElements(BaseModel):
     place: int
     """That of its text in `interim`, from 0."""
-    cards: list[Card]
-    suggestions: list[Button]
+    cards: list[Card] = []
+    suggestions: list[Button] = []
+    files: list[FileNote] = []
+    """Each is fetched by its place here, and the message's."""
 
 
 class Record(BaseModel):
@@ -172,7 +174,7 @@ def describe_records(tx: Tx, rows: Sequence[RecordRow]) -> list[Record]:
         for r in (row.thread_id_ref, row.envelope_ref, row.text_ref, row.answer_ref, row.error_ref)
     }
     for work in (Work.decode(row.work) for row in rows):
-        refs.update(work.interim_contents, [work.notice_ref, work.elements_ref, work.operator_ref])
+        refs.update(work.interim_words, [work.notice_ref, work.elements_ref, work.operator_ref])
         refs.update([work.reaction_ref], *map(asked_refs, work.asked))
     values = contents.get(tx, refs)
     parts = defaultdict(list)
@@ -217,13 +219,7 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         feedback=feedback_on(tx, [row.id])[row.id] if work.has_feedback else [],
         interim=[values[ref].decode() for ref in interims],
         interim_notices=[n for n, ref in enumerate(interims) if ref in work.notice_refs],
-        interim_elements=[
-            InterimElements(
-                place=interims.index(ref), **from_json(values[its], cache_strings=False)
-            )
-            for ref, its in work.interim_elements
-            if its in values
-        ],
+        interim_elements=list(_interim_elements(work, interims, values)) if interims else [],
         template=envelope.template,
         answer=said if is_answer else None,
         cards=list(reply.cards) if reply else [],
@@ -257,6 +253,20 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         retry_at=maybe_moment(row.retry_at),
         closed_at=maybe_moment(row.closed_at),
     )
+
+
+def _interim_elements(
+    work: Work, interims: list[int], values: dict[int | None, bytes]
+) -> Iterator[InterimElements]:
+    elements = {ref: values.get(its) for ref, its in work.interim_elements}
+    for place, ref in enumerate(interims):
+        files = [
+            FileNote(name=each.name, media_type=each.media_type)
+            for each in interim_files(work, ref, values)
+        ]
+        if (stored := elements.get(ref)) or files:
+            rich = from_json(stored or b"{}", cache_strings=False)
+            yield InterimElements(place=place, files=files, **rich)
 
 
 def _closed(row: RecordRow, asked: Asked, values: dict[int | None, bytes]) -> ClosedQuestion:

@@ -80,6 +80,9 @@ class Work:
     """Those of them that are the gateway's own words."""
     interim_elements: tuple[tuple[int, int], ...] = ()
     """For those that have cards or suggestions: the ref of the text, and the ref of these."""
+    interim_file_refs: tuple[tuple[int, int, int], ...] = ()
+    """Where replies are read back, for each of their files: the refs of the text, of the file's
+    name and type, and of its bytes."""
     elements_ref: int | None = None
     """Its answer's cards and suggestions."""
     has_files: bool = False
@@ -105,9 +108,15 @@ class Work:
     """These two spare other records a look at those tables."""
 
     @property
+    def interim_words(self) -> list[int]:
+        """What was said beside the answer, before it or afterwards, with its files' names."""
+        more = (refs[1] for refs in (*self.interim_elements, *self.interim_file_refs))
+        return [*self.interim_refs, *self.after_refs, *more]
+
+    @property
     def interim_contents(self) -> list[int]:
-        """What was said beside the answer, before it or afterwards."""
-        return [*self.interim_refs, *self.after_refs, *(ref for _, ref in self.interim_elements)]
+        """Those, and the files' bytes."""
+        return [*self.interim_words, *(data for *_, data in self.interim_file_refs)]
 
     def encode(self) -> str | None:
         if self is NO_WORK:

@@ -20,7 +20,7 @@ from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
-from bridge.threads.answers import stored_as
+from bridge.threads.answers import store_record_files, stored_as
 from bridge.threads.closing import Closing, close_turns, with_decisions
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import Inputs, encode_choices, has_acted, own_refs
@@ -373,6 +373,10 @@ def store_interim(
         elements_ref = store_elements(tx, record.generation_id, reply.elements())
         open_offer(tx, record, elements_ref, reply, parts)
         work = replace(work, interim_elements=(*work.interim_elements, (ref, elements_ref)))
+    if begun.route.read_back and reply.files:
+        refs = store_record_files(tx, record.generation_id, reply.files)
+        files = ((ref, *pair) for pair in zip(refs[::2], refs[1::2], strict=True))
+        work = replace(work, interim_file_refs=(*work.interim_file_refs, *files))
     if begun.route.config.channel.kind == "api":
         # Or the application would take it for the answer.
         parts = [replace(part, extra={**(part.extra or {}), "interim": True}) for part in parts]

@@ -1,7 +1,7 @@
 """`turn.say`: a message that is stored like a step, and sent while its turn goes on."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy import bindparam, select
@@ -50,11 +50,6 @@ class Saying:
         self, begun: Begun, presence: Presence, revision: int, turn: Turn, key: str, reply: Reply
     ) -> None:
         """It returns once the message is stored. The provider's answer is not waited for."""
-        if begun.route.read_back:
-            # Whoever reads the record can fetch only the files of its answer.
-            for file in reply.files:
-                turn.attach(file)
-            reply = replace(reply, files=())
         async with presence.one_at_a_time():
             said = [step.key for step in turn.steps.all if isinstance(step, Interim)]
             if key in said or not (reply.text or reply.is_rich or reply.files):

@@ -10,6 +10,7 @@ from bridge.history import hosted
 from bridge.history.codec import StoredMedia
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
+from bridge.threads.answers import interim_files
 from bridge.threads.envelopes import Envelope
 from bridge.threads.feedback import feedback_on
 from bridge.threads.ids import history_id
@@ -96,7 +97,7 @@ def bubbles_of(
     """`rows` are the records that are shown with it, itself among them."""
     work = Work.decode(row.work)
     refs = [row.envelope_ref, row.text_ref, row.answer_ref, work.notice_ref]
-    refs += [work.elements_ref, work.reaction_ref, *work.interim_contents]
+    refs += [work.elements_ref, work.reaction_ref, *work.interim_words]
     values = contents.get(tx, [*refs, *(each.text_ref for each in work.asked)])
     envelope = Envelope.decode(values[row.envelope_ref])
     if envelope.target.address != address:
@@ -133,8 +134,12 @@ class _Record:
 
     def meanwhile(self) -> Iterator[Bubble]:
         row, work = self.row, self.work
-        for ref in work.interim_refs:
-            yield from self._said(f"aside{ref}", "agent", ref)
+        for place, ref in enumerate(each for each in work.interim_refs if each in self.values):
+            files = tuple(
+                Attached(each.name, each.media_type, f"files/{row.id}/{number}?interim={place}")
+                for number, each in enumerate(interim_files(work, ref, self.values))
+            )
+            yield from self._said(f"aside{ref}", "agent", ref, files)
         if row.status == "accepted":
             yield from self._said(f"aside{work.notice_ref}", "gateway", work.notice_ref)
         for number, asked in enumerate(work.asked):
@@ -189,10 +194,14 @@ class _Record:
     def _text(self, ref: int | None) -> str:
         return self.values.get(ref, b"").decode()
 
-    def _said(self, part: str, by: Author, ref: int | None) -> Iterator[Bubble]:
+    def _said(
+        self, part: str, by: Author, ref: int | None, files: tuple[Attached, ...] = ()
+    ) -> Iterator[Bubble]:
         if ref and ref in self.values:
             row, rank = self.row, (self._within(self._time_of(ref)), ref)
-            bubble = Bubble(history_id(row.id, part), row.id, rank, by, self._text(ref))
+            bubble = Bubble(
+                history_id(row.id, part), row.id, rank, by, self._text(ref), files=files
+            )
             yield from self._unless_empty(bubble, dict(self.work.interim_elements).get(ref))
 
     def _time_of(self, ref: int) -> float:

@@ -18,7 +18,7 @@ from bridge.store.pages import NO_CURSOR
 from bridge.store.sql import among
 from bridge.store.tables.history import REMOVED, messages
 from bridge.store.tables.threads import generations, records
-from bridge.threads.answers import load_file
+from bridge.threads.answers import interim_file, load_file
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN, sender_digest
 from bridge.threads.records import RecordRow
@@ -151,7 +151,7 @@ class Conversations:
             yield page.bubbles
 
     async def file(
-        self, visitor: Visitor, record_id: int, number: int, *, own: bool
+        self, visitor: Visitor, record_id: int, number: int, *, own: bool, interim: int | None
     ) -> File | None:
         def find(tx: Tx) -> tuple[int, File | StoredMedia] | None:
             row = tx.first(_ONE, id=record_id, **self._scope(tx, visitor))
@@ -160,6 +160,9 @@ class Conversations:
                 or (envelope := read_envelope(tx, row)).target.address != visitor.address
             ):
                 return None
+            if interim is not None:
+                said = interim_file(tx, row, interim, number)
+                return (row.generation_id, said) if said else None
             if own and row.kind == "event":
                 return None
             refs = Work.decode(row.work).file_refs[number : number + 1] if own else ()

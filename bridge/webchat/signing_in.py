@@ -27,7 +27,7 @@ from bridge.threads.generations import (
     thread_digest,
 )
 from bridge.threads.links import linked, lock_people
-from bridge.threads.moving import Heir, move_generation, selected_groups
+from bridge.threads.moving import Heir, interim_file_bytes, move_generation, selected_groups
 from bridge.threads.names import open_thread
 from bridge.values.errors import ConflictError, ForbiddenError, TooLargeError
 from bridge.webchat.visitors import Visitor
@@ -51,6 +51,7 @@ class _Plan:
     revision: int
     heir: Heir
     groups: list[list[MessageRow]]
+    interim_bytes: int
 
 
 @dataclass(eq=False, repr=False)
@@ -81,7 +82,7 @@ class SignIns:
         groups = [[(row, as_message(row)) for row in group] for group in plan.groups]
         keys = [key for group in groups for _, m in group for key in assets.stored_keys(m.content)]
         sizes = (await assets.locate(storage, old_id, keys)).values()
-        if sum(each.size for each in sizes) > MAX_FILE_BYTES:
+        if plan.interim_bytes + sum(each.size for each in sizes) > MAX_FILE_BYTES:
             raise TooLargeError(f"at most {MAX_FILE_BYTES // 2**20} MB of files are carried over")
         files = await assets.load(storage, old_id, keys)
         for group in groups:
@@ -111,7 +112,9 @@ class SignIns:
 
 def _plan(tx: Tx, visitor: Visitor, anonymous: str) -> _Plan | None:
     found = _lock(tx, visitor, anonymous)
-    return _Plan(*found, selected_groups(tx, found[0].id)) if found else None
+    if not found:
+        return None
+    return _Plan(*found, selected_groups(tx, found[0].id), interim_file_bytes(tx, found[0].id))
 
 
 def _lock(tx: Tx, visitor: Visitor, anonymous: str) -> tuple[GenerationRow, int, Heir] | None:

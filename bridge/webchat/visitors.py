@@ -15,6 +15,7 @@ from bridge.config.notices import Notices
 from bridge.config.settings import Settings
 from bridge.intake.admission import Allowances, already_seen, seen_digest
 from bridge.intake.events import is_stop
+from bridge.runtime.metrics import Metrics
 from bridge.runtime.routing import Route
 from bridge.runtime.sealing import Sealer
 from bridge.store import Store, Tx
@@ -71,8 +72,9 @@ class Visitor:
 
 
 class Visitors:
-    def __init__(self, settings: Settings, store: Store, sealer: Sealer) -> None:
+    def __init__(self, settings: Settings, store: Store, sealer: Sealer, metrics: Metrics) -> None:
         self._settings, self._store, self._sealer = settings, store, sealer
+        self._metrics = metrics
         self._connections: Counter[str] = Counter()
         self._warned_of_proxy = False
 
@@ -107,6 +109,7 @@ class Visitors:
             case None:
                 raise UnauthorizedError("this visitor has since signed in")
             case wait_s if wait_s:
+                self._metrics.count_refusal(visitor.route.name)
                 reason = "this chat has had too many messages this hour"
                 raise RateLimitedError(reason, retry_after_s=wait_s)
 

@@ -137,6 +137,7 @@ async def test_behind_a_proxy_each_network_has_a_cap_within_the_routes(tmp_path)
     async with gateway(route=route, data_dir=tmp_path) as chat:
         token = await new_token(chat)
         assert {v: (await write(chat, token, "hi", via=v)).status for v in expected} == expected
+        assert chat.gateway.metrics.counts["messages", "test", "refused"] == 4
     assert not any(b"192.0.2" in file.read_bytes() for file in tmp_path.glob("*.db*"))
 
 

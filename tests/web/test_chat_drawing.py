@@ -125,9 +125,10 @@ async def test_cards_suggestions_starters_and_reactions_work_both_ways(new_devic
         assert [each["emoji"] for each in last["feedback"]] == ["👎"]
 
 
-async def test_interim_cards_and_the_progress_line_show_while_a_turn_works(device, puppet):
+async def test_interim_cards_files_and_the_progress_line_show_while_a_turn_works(device, puppet):
     async def agent(turn):
-        await turn.say(bridge.Reply("One moment", cards=[bridge.Card("Order 7")]))
+        label = bridge.File(data=b"7", name="label.pdf")
+        await turn.say(bridge.Reply("One moment", cards=[bridge.Card("Order 7")], files=[label]))
         turn.progress("Checking the stock")
         async for piece in puppet.reply(turn):
             yield piece
@@ -136,6 +137,7 @@ async def test_interim_cards_and_the_progress_line_show_while_a_turn_works(devic
         tab = await device.open(chat.page)
         await say(tab, "hi")
         await tab.has(".card .title", "Order 7")
+        await tab.has("#log .file", "label.pdf")
         await tab.has("#progress", "Checking the stock")
         puppet.give("In stock", None)
         await shows(tab, "hi", "One moment", "In stock")

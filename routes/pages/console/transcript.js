@@ -101,11 +101,12 @@ function drawInbound(thread, { record, entry, elsewhere, behindQuestion }) {
 }
 
 const interimOf = ({ interim, interim_elements }) =>
-  interim.map((text, n) => ({
-    type: "text",
-    text,
-    ...interim_elements?.find(({ place }) => place === n),
-  }));
+  interim.map((text, n) => {
+    const { files = [], ...elements } = interim_elements?.find(({ place }) => place === n) ?? {};
+    // As the history words it, so that the two are seen to be one.
+    const lines = [text, ...files.map(({ name }) => `[Sent the file ${name}]`)];
+    return { type: "text", text: lines.filter(Boolean).join("\n"), ...elements };
+  });
 
 /** What the turn did ahead of its reply. Once it has ended, its interim words are among its steps. */
 function drawWork(thread, record, steps, withInterim) {
