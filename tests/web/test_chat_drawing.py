@@ -284,3 +284,39 @@ async def test_axe_finds_nothing_in_any_state_or_colour(
         await check()
         await launch(tab)
         await check()
+
+
+@only_chromium
+async def test_a_phone_shows_no_squeezed_cell_blank_picture_or_stray_outline(new_device):
+    table = "| A | B | C | D |\n|-|-|-|-|\n| 0 EUR | " + " | ".join(["a long note " * 5] * 3) + " |"
+    card = bridge.Card("Mug", image_url="http://localhost/gone.png")
+
+    async def agent(turn):
+        return bridge.Reply(f"{table}\n\n- [x] paid", cards=[card], suggestions=["More"])
+
+    async with chatting(agent) as chat:
+        device = await new_device(PHONE, is_mobile=True, has_touch=True)
+        await device.context.route(card.image_url, lambda route: route.fulfill(status=404))
+        tab = await device.open(chat.page)
+        await tab.until("document.activeElement.id", "scroller")
+        assert await tab.js("getComputedStyle(scroller).outlineStyle") == "none"
+        await say(tab, "hi")
+        await tab.sees(".card .missing svg")
+        assert await tab.js('$$("td").slice(1).every((cell) => cell.offsetWidth > 120)')
+        assert await tab.js('getComputedStyle($("li")).listStyleType') == "none"
+
+
+@only_chromium
+async def test_a_press_that_cannot_leave_is_shown_as_unsent(device):
+    async def agent(turn):
+        return "Here." if turn.kind == "press" else bridge.Reply("Well?", suggestions=["More"])
+
+    async with chatting(agent) as chat:
+        tab = await device.open(chat.page)
+        await say(tab, "hi")
+        await tab.sees("#log button", "More")
+        await device.context.set_offline(True)
+        await tab.click("#log button", "More")
+        await tab.has("#outbox .unsent .body", "More")
+        await device.context.set_offline(False)
+        await shows(tab, "hi", "Well?", "More", "Here.")

@@ -23,7 +23,9 @@ async def agent(turn):
 
 
 @only_chromium
-async def test_a_form_is_accessible_on_a_phone_and_keeps_its_values_past_an_error(new_device):
+async def test_a_form_is_accessible_on_a_phone_and_keeps_values_past_a_reload_or_an_error(
+    new_device,
+):
     async with chatting(agent) as chat:
         tab = await (await new_device(PHONE, reduced_motion="reduce")).open(chat.page)
         await say(tab, "book")
@@ -35,6 +37,7 @@ async def test_a_form_is_accessible_on_a_phone_and_keeps_its_values_past_an_erro
         await form.get_by_label("Area").select_option("Terrace")
         await form.get_by_role("group", name="With a <b>dog</b>?").get_by_label("No").check()
         await form.get_by_label("Cake").check()
+        await tab.reload()
         await form.get_by_role("button", name="Send").click()
         await tab.has(".fields .fault", "It must be at most 8.")
         await tab.until("document.activeElement.ariaInvalid", "true")
@@ -47,6 +50,7 @@ async def test_a_form_is_accessible_on_a_phone_and_keeps_its_values_past_an_erro
         await page.keyboard.press("Enter")
         await tab.sees("#log .body", "Sam 2 2030-01-31 Terrace False Cake")
         await tab.lacks(".fields")
+        assert "Sam" not in await tab.js("JSON.stringify(localStorage)")
 
 
 async def test_another_visitors_submit_does_nothing_and_typing_puts_the_form_away():

@@ -83,7 +83,7 @@ async def test_the_embed_in_seven_tabs_has_one_connection_and_outlives_its_leade
         await frames[1].type("draft")
         await frames[0].until('$("#text").value', "draft")
         await tabs[1].reload()
-        again = await launch(tabs[1])
+        again = await tabs[1].frame()
         await shows(again, "a", "a", "b", "b", "c")
         await again.until('$("#text").value', "draft")
 
@@ -138,6 +138,38 @@ async def test_a_closed_embed_shows_that_a_reply_has_come_even_on_the_next_page(
         await tab.sees("#launcher", "Chat. Nouveaux messages : 2")
         await shows(await launch(tab), "hello", "Hi", "Ana here")
         await tab.has("#launcher b")
+
+
+async def test_an_open_chat_stays_open_on_the_next_page_unless_it_would_cover_it(new_device):
+    async with embedding() as (_, site):
+        tab = await (await new_device()).open(site.cross_site)
+        await say(frame := await launch(tab), "hello")
+        await shows(frame, "hello", "hello")
+        await tab.goto(f"{site.cross_site}?label=Next")
+        await shows(frame := await tab.frame(), "hello", "hello")
+        assert await tab.js("document.activeElement === document.body")
+        await frame.click("#close")
+        await tab.lacks("dialog")
+        phone = await (await new_device(PHONE)).open(site.cross_site)
+        await launch(phone)
+        for each in (tab, phone):
+            await each.reload()
+            await each.sees("#launcher")
+            await each.lacks("dialog")
+
+
+@only_chromium
+async def test_a_site_whose_tokens_are_all_refused_is_told_why_and_asked_ever_less_often(device):
+    async with embedding() as (_, site):
+        tab = await device.open(f"{site.same_site}?token=undefined")
+        await tab.js("""(window.heard = [], addEventListener("threadbridge:expired", (event) => {
+            heard.push([performance.now(), event.detail.reason]);
+            Threadbridge.identify(`bad${heard.length}`);
+        }))""")
+        await launch(tab)
+        await tab.until("heard.length > 1")
+        (first, reason), (second, _), *_ = await tab.js("heard")
+        assert (reason, second - first >= 1000) == ("the identity token is not a JWT", True)
 
 
 async def test_signing_in_carries_the_chat_to_any_device_and_signing_out_leaves_nothing(new_device):

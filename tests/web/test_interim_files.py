@@ -30,7 +30,7 @@ async def fetch(chat, path, key):
 
 async def test_a_visitor_has_it_before_the_question_and_after_signing_in(database_url, monkeypatch):
     route = web(identity_secret=SECRET)
-    async with gateway(quoting, route=route, database_url=database_url) as chat:
+    async with gateway(quoting, route=route, database_url=database_url, secret_key=SECRET) as chat:
         await write(chat, token := await new_token(chat), "A quote, please")
         shown = await bubbles(chat, token)
         assert [len(each["files"]) for each in shown] == [0, 0, 1, 0]

@@ -4,10 +4,10 @@ import { enqueue, unsent } from "./outbox.js";
 import { button, element, icon, iconButton, label, linkTo, ui } from "./page.js";
 import { draw } from "./tree.js";
 
-function press(event, value) {
+function press(event, value, shown) {
   // The second half of a double click, or a press that is still on its way.
   if (event.detail > 1 || unsent().some(({ body }) => body.value === value)) return;
-  enqueue("presses", { value });
+  enqueue("presses", { value }, { shown });
   // The button may be about to go. On a phone, the box would bring up the keyboard.
   (event.pointerType === "touch" ? ui.scroller : ui.text).focus();
 }
@@ -16,7 +16,7 @@ function press(event, value) {
 function option({ label: text, value, url }, className = "chip") {
   const words = element("bdi", {}, text);
   if (url) return element("a", { className, ...linkTo(url) }, words, icon("link"));
-  return button({ className, onclick: (event) => press(event, value) }, words);
+  return button({ className, onclick: (event) => press(event, value, text) }, words);
 }
 
 function options(className, all = []) {
@@ -28,7 +28,8 @@ export const drawSuggestions = ({ suggestions }) => options("options suggestions
 
 function card({ title, blocks, image_url, fields, buttons }) {
   const image = image_url && element("img", { src: image_url, alt: "", loading: "lazy" });
-  if (image) image.onerror = () => image.classList.add("missing");
+  const missing = () => element("div", { className: "missing" }, icon("picture"));
+  if (image) image.onerror = () => image.replaceWith(missing());
   const rows = fields.flatMap(([name, value]) => [
     element("dt", {}, element("bdi", {}, name)),
     element("dd", {}, element("bdi", {}, value)),

@@ -23,9 +23,9 @@ function linkedIdentity() {
   return ofTab.get(IDENTITY);
 }
 
-function show({ open }) {
+function show({ open, resumed }) {
   setOpen(open);
-  if (!open) return;
+  if (!open || resumed) return;
   // Not sooner, since a site may name its visitor a moment after the page has loaded.
   dropOthersBelongings();
   if (embedded || parent === window || document.hasFocus()) focusBox();
@@ -41,6 +41,7 @@ onSite("show", show);
 ui.close.hidden = !embedded;
 ui.close.onclick = () => tellSite("close");
 addEventListener("keydown", (event) => {
+  if (event.key === "Tab") document.body.classList.add("tabbing");
   if (event.key !== "Escape" || event.isComposing || document.querySelector("dialog")) return;
   if (ui.menu.hidden) tellSite("close");
   showMenu(false);

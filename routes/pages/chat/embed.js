@@ -93,12 +93,14 @@
   root.append(launcher, panel, news);
 
   let { token } = dataset;
+  // `resumed`: it was open on the last page, so the focus is this page's to keep.
+  let given, resumed;
   let [frame, ready, timer, unread] = [/** @type {any} */ (null), false, 0, 0];
   const tell = (type, detail) =>
     frame?.contentWindow?.postMessage({ threadbridge: type, ...detail }, page.origin);
   const emit = (type, detail) => dispatchEvent(new CustomEvent(`threadbridge:${type}`, { detail }));
 
-  // The site's storage holds two marks. If the frame is denied its own, it holds the chat's too.
+  // The site's storage holds three marks. If the frame is denied its own, it holds the chat's too.
   /** @returns {Record<string, string>} */
   function kept(area = "localStorage", start = prefix) {
     try {
@@ -122,11 +124,12 @@
   } catch {}
   let leaving = Boolean(kept().leaving);
 
+  const focus = (node) => panel.open && !resumed && node.focus();
   function setReady(now, failed = false) {
     clearTimeout(timer);
     [ready, cover.hidden, frame.hidden, retry.hidden] = [now, now, !now, !failed];
     status.textContent = failed ? words.not_loaded : words.loading;
-    if (failed && panel.open) retry.focus();
+    if (failed) focus(retry);
   }
   function failAfter(ms) {
     clearTimeout(timer);
@@ -140,18 +143,21 @@
     frame.onload = () => ready || failAfter(1500);
     panel.append(frame);
     setReady(false);
-    if (panel.open) cover.firstChild.focus();
+    focus(cover.firstChild);
     // Firefox does not say when it shows one. A slow chat still appears once it has started.
     failAfter(8000);
   }
   function enter() {
-    if (panel.open) frame.focus();
-    tell("show", { open: panel.open });
+    focus(frame);
+    tell("show", { open: panel.open, resumed });
   }
-  function show(open) {
+  function show(open, again = false) {
     if (open === panel.open) return;
+    resumed = again;
+    keep("open", open && "1", "sessionStorage");
     if (!host.isConnected) document.documentElement.append(host);
-    if (open) panel[matchMedia(PHONE).matches ? "showModal" : "show"]();
+    if (again) panel.open = true;
+    else if (open) panel[matchMedia(PHONE).matches ? "showModal" : "show"]();
     else panel.close();
     launcher.firstChild.replaceWith(icons[Number(open)]);
     launcher.ariaExpanded = String(open);
@@ -174,13 +180,14 @@
   const heard = {
     loaded() {
       const [localStorage, sessionStorage] = [kept(undefined, lent), kept("sessionStorage", lent)];
+      given = token;
       tell("start", { token, signOut: leaving, localStorage, sessionStorage });
     },
     ready() {
       setReady(true);
       // Either may have been called while the frame was starting.
       if (leaving) tell("signOut");
-      tell("identify", { token });
+      if (leaving || token !== given) tell("identify", { token });
       enter();
     },
     unread({ count, newest }) {
@@ -228,6 +235,8 @@
 
   function start() {
     if (!host.isConnected) document.body.append(host);
+    // On a phone it would cover the page that the visitor has just asked for.
+    if (kept("sessionStorage").open && !matchMedia(PHONE).matches) show(true, true);
     // Someone with a conversation may get a reply, which only the frame can hear.
     if (!frame && (leaving || Date.now() - Number(kept().active) < WEEK_MS)) load();
     emit("ready");

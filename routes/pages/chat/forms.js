@@ -2,7 +2,9 @@
 
 import { enqueue, unsent } from "./outbox.js";
 import { element, ui } from "./page.js";
+import { belongings } from "./visitor.js";
 
+const DRAFT = "form";
 const MOST_RADIOS = 4;
 const TYPES = { email: "email", date: "date", time: "time", datetime: "datetime-local" };
 
@@ -39,7 +41,7 @@ function ticks({ kind, options, selected, required }, name) {
   );
 }
 
-/** Gives its element, and a function that reads its value. */
+/** Gives its element, and functions that read and write its value. */
 function field(input, id, unsigned) {
   const { kind, title, description, error, options, required } = input;
   const caption = [title, required && element("span", { ariaHidden: "true" }, " *")];
@@ -56,12 +58,17 @@ function field(input, id, unsigned) {
     const rows = boxes.map((each, n) => element("label", {}, each, options[n].label));
     const legend = element("legend", {}, ...caption);
     const node = describe(element("fieldset", {}, legend, hint, ...rows, fault));
-    return { node, read: () => boxes.filter((each) => each.checked).map((each) => each.value) };
+    const read = () => boxes.filter((each) => each.checked).map((each) => each.value);
+    const write = (values) => {
+      for (const each of boxes) each.checked = values.includes(each.value);
+    };
+    return { node, read, write };
   }
   const control = describe(options.length ? list(input) : box(input, unsigned));
   Object.assign(control, { id, required, ariaInvalid: error ? "true" : null });
   const label = element("label", { htmlFor: id }, ...caption);
-  return { node: element("div", {}, label, hint, control, fault), read: () => control.value };
+  const node = element("div", {}, label, hint, control, fault);
+  return { node, read: () => control.value, write: (value) => (control.value = value) };
 }
 
 function goTo(node) {
@@ -71,15 +78,24 @@ function goTo(node) {
   ui.scroller.scrollTop += top + height / 2 - innerHeight / 2;
 }
 
+export function dropFormDraft() {
+  if (belongings().get(DRAFT)) belongings().set(DRAFT, null);
+}
+
 export function drawForm({ form }) {
   if (!form) return null;
   const { token, title, inputs, submit_label, unsigned } = form;
   const fields = inputs.map((each, n) => field(each, `form-${token}-${n}`, unsigned));
+  // Like the box's text, what is entered outlives a reload.
+  const draft = JSON.parse(belongings().get(DRAFT) ?? "{}");
+  if (draft.token === token) for (const [n, each] of fields.entries()) each.write(draft.values[n]);
+  const oninput = () =>
+    belongings().set(DRAFT, JSON.stringify({ token, values: fields.map(({ read }) => read()) }));
   const onsubmit = (event) => {
     event.preventDefault();
     if (unsent().some(({ body }) => body.token === token)) return;
     const values = Object.fromEntries(inputs.map(({ name }, n) => [name, fields[n].read()]));
-    enqueue("forms", { token, values });
+    enqueue("forms", { token, values }, { shown: submit_label });
     submitted = true;
     // The form is about to go.
     ui.scroller.focus();
@@ -92,7 +108,7 @@ export function drawForm({ form }) {
   submitted = false;
   return element(
     "form",
-    { className: "fields", ariaLabel: title, onsubmit },
+    { className: "fields", ariaLabel: title, onsubmit, oninput },
     ...fields.map(({ node }) => node),
     element("button", { className: "chip primary" }, submit_label),
   );

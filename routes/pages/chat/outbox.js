@@ -10,7 +10,7 @@ const ENTRY = "unsent/";
 // Or one entry that the server cannot take would hold up the rest for ever.
 const MOST_FAULTS = 4;
 
-/** @typedef {{name: string, path: string, body: any}} Entry */
+/** @typedef {{name: string, path: string, body: any, shown?: string}} Entry */
 
 /** The page's own reactions, which it sets. */
 export const on = {
@@ -34,14 +34,15 @@ export function unsent() {
   return [...parsed.values()].filter((entry) => entry.path);
 }
 
-/** Queue a POST. `body` gets an id, unless the call is safe to repeat as it is. */
-export function enqueue(path, body, { repeatable = false } = {}) {
+/** Queue a POST. `body` gets an id, unless the call is safe to repeat as it is.
+ * `shown` stands for it in the conversation while it cannot be sent. */
+export function enqueue(path, body, { repeatable = false, shown = "" } = {}) {
   const id = randomId();
   const latest = Number.parseInt(unsent().at(-1)?.name.slice(ENTRY.length) ?? "0", 10);
   const name = `${ENTRY}${Math.max(Date.now(), latest + 1)}-${id}`;
   const own = belongings();
   if (!token()) seed();
-  if (!own.set(name, JSON.stringify({ path, body: repeatable ? body : { id, ...body } }))) {
+  if (!own.set(name, JSON.stringify({ path, shown, body: repeatable ? body : { id, ...body } }))) {
     // There was no room for its files. After a reload, its text at least comes back.
     ofTab.set(own.start + name.replace(ENTRY, "lost/"), JSON.stringify(body.text ?? ""));
   }

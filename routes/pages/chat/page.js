@@ -21,6 +21,7 @@ const ICONS = {
   link: "M8 16L17 7M9 7h8v8",
   more: "M4.5 12h1M11.5 12h1M18.5 12h1",
   next: "M9 6l6 6-6 6",
+  picture: "M4 5h16v14H4zM4 16l5-5 4 4 2-2 5 5M15.5 9h.1",
   plus: "M12 5v14M5 12h14",
   stop: "M8 8h8v8H8z",
   thumb: "M7 11v9H3v-9zM7 11l4-8a3 3 0 0 1 3 3v3h5a2 2 0 0 1 2 2l-1.4 7a2.5 2.5 0 0 1-2.4 2H7",

@@ -19,6 +19,8 @@ const ECHO_MS = 2500;
 let stream = /** @type {ReturnType<typeof follow> | null} */ (null);
 let following = /** @type {string | null | undefined} */ (undefined);
 let carrying = false;
+// Tokens refused in a row. A site whose secret is wrong answers each refusal with another.
+let [refusals, telling] = [0, 0];
 
 /** Catch up with who is chatting now. */
 function sync() {
@@ -35,6 +37,7 @@ function sync() {
 
 function listen() {
   stream?.end();
+  clearTimeout(telling);
   view.state.locked = false;
   ui.account.hidden = true;
   ui.leave.hidden = !visitor.claims || embedded;
@@ -50,6 +53,7 @@ function onEvent(name, data, first) {
   view.onEvent(name, data, first);
   if (name === "update") countUnread();
   if (!first) return;
+  refusals = 0;
   flush();
   if (!visitor.claims) return;
   ui.account.textContent = label("signed_in", { name: accountName() });
@@ -81,8 +85,11 @@ function onRefused(error) {
   view.refresh();
   countUnread();
   complain(told(label("expired")));
-  tellSite("expired", { reason: error.message });
-  console.warn(`Threadbridge: ${error.message}`);
+  // The gateway takes any other for an anonymous visitor's.
+  const reason = error.token.includes(".") ? error.message : "the identity token is not a JWT";
+  const waitMs = Math.min(2 ** refusals++ - 1, 60) * 1000;
+  telling = setTimeout(() => tellSite("expired", { reason }), waitMs);
+  console.warn(`Threadbridge: ${reason}`);
   return true;
 }
 

@@ -83,6 +83,11 @@ export function draw(parent, nodes, keep = 0) {
   return parent;
 }
 
+// A table that is too wide would otherwise put each word on a line of its own, and scroll anyway.
+const leastWidth = ({ length }) => `calc(${Math.min(length, length > 40 ? 16 : 9)}ch + 1.3rem)`;
+// Its box takes the bullet's place.
+const isTask = (item) => /^[☐☑] /.test(item.textContent);
+
 function redrawn(old, node) {
   if (typeof node === "string") {
     if (!(old instanceof Text && node.startsWith(old.data))) return new Text(node);
@@ -98,5 +103,7 @@ function redrawn(old, node) {
     drawn.set(made, { opening, made, inner });
   }
   draw(inner, children);
+  if (tag === "td") made.style.minWidth = leastWidth(made.textContent);
+  if (tag === "li") made.classList.toggle("task", isTask(made));
   return made;
 }

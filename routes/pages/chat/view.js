@@ -2,6 +2,7 @@
 
 import { drawEntry } from "./bubbles.js";
 import { send } from "./composer.js";
+import { dropFormDraft } from "./forms.js";
 import * as log from "./log.js";
 import { enqueue, remove, unsent } from "./outbox.js";
 import { button, element, label, settings, ui } from "./page.js";
@@ -41,6 +42,7 @@ export function onEvent(name, data, first) {
     if (fresh.some(({ key }) => key === `${turn}-reply`)) draftStands = false;
     if (first) ui.progress.textContent = "";
     [doing, turn, state.known] = [data.state, data.turn, true];
+    if (doing === "idle") dropFormDraft();
     if (!log.isEmpty()) ui.notice.replaceChildren();
   }
   state.troubled.delete("stream");
@@ -72,8 +74,10 @@ function showTurn() {
 function showPending() {
   const arrived = new Set(log.latestBubbles().map(({ sent }) => sent));
   for (const id of taken.keys()) if (arrived.has(id)) taken.delete(id);
-  const waiting = unsent().filter(({ path }) => path === "messages");
-  const bodies = [...taken.values(), ...waiting].map(({ body }) => body);
+  // A press may turn out to do nothing, so it is shown ahead of time only when it is held up.
+  const isShown = ({ path, shown = "" }) => path === "messages" || (shown && state.troubled.size);
+  const waiting = [...taken.values(), ...unsent().filter(isShown)];
+  const bodies = waiting.map(({ body, shown }) => ({ text: shown, ...body }));
   const entry = ({ id, text, files }) =>
     pending.get(id) ?? drawEntry({ by: "visitor", body: text, files }, label("unsent"));
   pending = new Map(bodies.filter(({ id }) => !arrived.has(id)).map((b) => [b.id, entry(b)]));
