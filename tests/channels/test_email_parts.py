@@ -117,6 +117,44 @@ class TestCopies:
         assert answer(f"/stop\n\n{signature}").text == "/stop"
 
 
+LEGAL = (
+    "This email and any attachments are confidential and intended solely for the addressee. If you "
+    "have received it in error, please notify the sender. Any unauthorised use is prohibited."
+)
+FOOTERS = [
+    LEGAL,
+    textwrap.fill(LEGAL, 72),
+    f"{'_' * 30}\nDISCLAIMER\n{LEGAL}\n\nPlease consider the environment before printing.",
+    "Acme Ltd is registered in England and Wales. Company no. 01234567.",
+    "Acme Ltd\n1 High Street, London EC1A 1BB\n+44 20 7946 0000 | www.acme.test",
+    "-- \nThis message has been scanned for viruses.",
+    "Diese E-Mail enthält vertrauliche Informationen. Bitte informieren Sie den Absender.",
+]
+
+
+@pytest.mark.parametrize("style", [f"{OUTLOOK}\n{{}}".format, lambda c: f"{WROTE}\n{quoted(c)}"])
+class TestFooters:
+    def choice(self, style, under, footer=""):
+        message = answer("Yes\n\n" + style(f"{COPY}\n\n{under}"))
+        return unsigned(message.text, message.sender, "", footer)
+
+    @pytest.mark.parametrize("footer", FOOTERS)
+    def test_one_that_a_server_added_hides_no_choice(self, style, footer):
+        assert self.choice(style, footer) == "Yes"
+
+    @pytest.mark.parametrize("typed", ["but only half", "Half", "Refund half of it."])
+    @pytest.mark.parametrize("place", ["{0}\n\n{1}", "{0}\n{1}", "{1}\n\n{0}", "{1}\n{0}"])
+    def test_words_that_are_typed_beside_one_still_count(self, style, typed, place):
+        for footer in (LEGAL, FOOTERS[3], FOOTERS[4]):
+            assert typed in self.choice(style, place.format(typed, footer))
+
+    def test_any_other_is_known_from_the_setting(self, style):
+        footer = "Spring sale!\nTwo hats for the price of one."
+        assert self.choice(style, footer) != "Yes"
+        assert self.choice(style, footer, footer.replace("\n", " ")) == "Yes"
+        assert "half" in self.choice(style, f"{footer} Only half", footer)
+
+
 @pytest.mark.parametrize(
     ("label", "codec", "text"),
     [

@@ -55,6 +55,7 @@ class EmailConfig(LoginConfig):
     relays: dict[str, Relay] = Field(default_factory=dict)
     threads: Literal["conversation", "sender"] = "conversation"
     subject: str | None = None
+    footer: str = Field("", max_length=4000)
     replies_per_hour: int = Field(20, ge=1)
     messages_per_minute: float = Field(30, gt=0, allow_inf_nan=False)
     poll_seconds: float = Field(60, gt=0, le=25 * 60)
@@ -120,6 +121,7 @@ class EmailConfig(LoginConfig):
             mailbox=self.mailbox,
             poll_s=self.poll_seconds,
             rate=Rate(interval_s=60 / self.messages_per_minute, burst=_BURST),
+            footer=self.footer,
             author=Author(self.address, self.name, self.subject),
             reader=Reader(
                 own=addresses.normal(self.address),

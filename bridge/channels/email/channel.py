@@ -53,6 +53,7 @@ class EmailChannel:
     rate: Rate
     author: Author
     reader: Reader
+    footer: str = ""
     sends_slowly: bool = True
     """Servers scan a mail before they accept it, and giving up on one sends a second copy."""
 
@@ -67,7 +68,7 @@ class EmailChannel:
         return parts + [Part("", file=file) for file in files]
 
     def unsigned(self, text: str, sender: Sender, earlier: str) -> str:
-        return unsigned(text, sender, earlier)
+        return unsigned(text, sender, earlier, self.footer)
 
     def draw(self, reply: Reply) -> Sequence[Part]:
         first, *rest = as_text(reply, self.render)

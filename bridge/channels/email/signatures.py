@@ -6,6 +6,7 @@ show that it belongs to one, or the mail is left whole.
 
 import re
 
+from bridge.channels.email.footers import without_footers
 from bridge.values.messages import Sender
 
 _MOST_CHARS = 5000
@@ -29,11 +30,13 @@ _POSTSCRIPT = re.compile(r"(?i)(?:p\.? ?)+[sd]\b|n\.?b\b")
 _CONTACT = re.compile(r"(?:\w{1,9}[.:]{0,2} )?(?:\S+@\S+|(?:https?://|www\.)\S+|\+?[\d ()./-]{8,})")
 
 
-def unsigned(text: str, sender: Sender, earlier: str) -> str:
-    """Its first line, if the rest is a signature. `earlier` is a mail of the same sender's."""
+def unsigned(text: str, sender: Sender, earlier: str, footer: str = "") -> str:
+    """Its first line, if the rest is signatures and footers. `earlier` is a mail of the same
+    sender's, and `footer` what our server adds."""
     if len(text) > _MOST_CHARS:
         return text
-    first, *rest = [line.strip() for line in above_marker(text).strip().splitlines()] or [""]
+    said = without_footers(above_marker(text), footer)
+    first, *rest = [line.strip() for line in said.splitlines()] or [""]
     own = set(_WORD.findall(f"{sender.name or ''} {sender.id.partition('@')[0]}".casefold()))
     usual = {line.strip() for line in earlier[-_MOST_CHARS:].splitlines()}
     closed = named = under_name = False
