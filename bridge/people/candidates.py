@@ -26,7 +26,7 @@ from bridge.store.tables.threads import aliases, authors, generations, states, t
 from bridge.threads.generations import IS_OPEN, sender_digest, thread_digest
 from bridge.threads.links import PersonRow
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
-from bridge.values.threads import check_address, check_route_name
+from bridge.values.threads import UNVERIFIED_PREFIX, check_address, check_route_name
 
 
 def _next_route(table: Table) -> Select[str]:
@@ -145,6 +145,9 @@ async def spellings(
             plain = common[-1] if each == typed and common and typed[0] == "+" else each
             identity = _portable(plain) or f"{scope} {each}"
             found.append(Spelling(name, each, identity, each in guessed))
+            # What was typed into a form under a mailbox's name is held about its owner.
+            if kind in ("email", None) and "@" in each:
+                found.append(Spelling(name, UNVERIFIED_PREFIX + each, identity))
     return Spellings(found, unread)
 
 

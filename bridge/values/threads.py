@@ -5,6 +5,8 @@ import re
 from bridge.values.errors import InvalidRequestError
 from bridge.values.limits import MAX_ADDRESS_CHARS
 
+UNVERIFIED_PREFIX = "unverified:"
+"""Before a mailbox, it is the id of a sender who has only claimed to be its owner."""
 PERSON_PREFIX = "bridge:@person:"
 SLUG_PATTERN = "^[a-z0-9-]{1,64}$"
 SLUG_RULE = "a route's name is 1 to 64 of a-z, 0-9 and -"

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
+import bridge.testing
 from bridge.channels.email import EmailConfig
-from tests.channels.test_email_reading import READER, read
+from tests.channels.test_email_reading import READER, TO_OURS, read
 
 RELAYS = {"help@firm.test": "google-group", "all@firm.test": "list", "no-reply@firm.test": "form"}
 RELAYED = replace(READER, relays=RELAYS)
@@ -70,13 +71,75 @@ def test_a_lists_marks_are_passed_over_if_the_sender_is_verified(marks):
 
 def test_a_forms_visitor_is_answered_and_can_give_no_command():
     message = from_form("Reply-To: Kim <Kim@example.net>")
-    assert (message.sender.id, message.sender.name) == ("kim@example.net", "Kim")
+    assert (message.sender.id, message.sender.name) == ("unverified:kim@example.net", "Kim")
     assert (message.text, message.forwarded) == (
         '[Forwarded from "no-reply@firm.test"]\n> /stop',
         True,
     )
     own = replace(RELAYED, own="no-reply@firm.test")
-    assert from_form("Reply-To: kim@example.net", reader=own).sender.id == "kim@example.net"
+    assert from_form("Reply-To: kim@example.net", reader=own).target.details["to"] == (
+        "kim@example.net"
+    )
+
+
+@pytest.mark.parametrize("by_sender", [False, True])
+def test_a_forms_visitor_cannot_name_a_conversation_of_the_mailboxs(by_sender):
+    reader, named = replace(RELAYED, by_sender=by_sender), "Message-ID: <1@example.com>"
+    own = [read(named, reader=reader), read(TO_OURS, reader=reader)]
+    taken = {name for each in own for name in (each.target.address, *each.aliases)}
+    message = from_form("Reply-To: sam@example.com", named, TO_OURS, reader=reader)
+    assert message.target.address not in {*taken, "sam@example.com"}
+    assert (message.aliases, message.quotes, message.target.details["references"]) == ((), (), "")
+    assert from_form(f"Reply-To: {'a' * 230}@example.com", reader=reader) is None
+
+
+SAM, FORM = "sam@example.com", "no-reply@firm.test"
+
+
+async def refunds(turn):
+    return f"{turn.sender.id} said {await turn.ask('Refund?', choices=['Yes', 'No'])}"
+
+
+def served(mail, threads="conversation", **route):
+    channel = mail.config() | {"relays": RELAYS, "threads": threads}
+    return bridge.testing.gateway(refunds, route={"channel": channel, **route})
+
+
+@pytest.mark.parametrize("threads", ["conversation", "sender"])
+async def test_a_forms_visitor_has_a_thread_apart_which_the_mailbox_continues(mail, threads):
+    async with served(mail, threads) as chat:
+        await mail.wait_until_listening()
+        await mail.say(SAM, "Refund me")
+        await mail.wait_for_texts(SAM, 1)
+        for count in (2, 3):
+            await mail.say(FORM, "Yes", Reply_To=SAM, reply_to=mail.sent[SAM][0])
+            assert "Refund?" in (await mail.wait_for_texts(SAM, count))[-1]
+        await mail.say(SAM, "No", reply_to=mail.sent[SAM][0])
+        assert (await mail.wait_for_texts(SAM, 4))[-1] == f"{SAM} said No"
+        await mail.say(SAM, "Yes", reply_to=mail.sent[SAM][1])
+        assert (await mail.wait_for_texts(SAM, 5))[-1] == f"unverified:{SAM} said Yes"
+        found = await chat.call("POST", "/api/lookup", json={"address": SAM})
+        assert (len(found.json["threads"]), found.json["candidates"]) == (3, [])
+
+
+async def test_a_forms_visitor_does_not_follow_the_mailboxs_link(mail):
+    async with served(mail) as chat:
+        await mail.wait_until_listening()
+        addresses = [{"route": "test", "address": each} for each in (SAM, "sam@example.org")]
+        assert (await chat.call("POST", "/api/people", json={"addresses": addresses})).status < 300
+        await mail.say(SAM, "Refund me")
+        await mail.wait_for_texts(SAM, 1)
+        await mail.say(FORM, "Yes", Reply_To=SAM)
+        assert (await mail.wait_for_texts(SAM, 2))[1] == mail.texts(SAM)[0]
+
+
+async def test_a_forms_visitor_does_not_pass_as_a_mailbox_that_is_allowed(mail):
+    async with served(mail, allow=[SAM, "Unverified:kim@example.net"]):
+        await mail.wait_until_listening()
+        await mail.say(FORM, "Refund me", Reply_To=SAM)
+        await mail.say(FORM, "Refund me", Reply_To="kim@example.net")
+        await mail.wait_for_texts("kim@example.net", 1)
+    assert not mail.sent[SAM]
 
 
 def test_a_form_must_be_named_and_verified_and_name_a_person():

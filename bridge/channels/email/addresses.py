@@ -16,6 +16,7 @@ from yarl import URL
 from bridge.values.errors import InvalidRequestError
 from bridge.values.limits import MAX_ADDRESS_CHARS
 from bridge.values.messages import Target
+from bridge.values.threads import UNVERIFIED_PREFIX
 
 _MAX_MAILBOX_CHARS = 254
 _MAX_WRITTEN_CHARS = 1000
@@ -23,6 +24,7 @@ _ATOM = r"""[^\s"(),:;<>@\[\\\]]+"""
 _LOCAL = re.compile(rf'{_ATOM}|"[ !#-;=?A-\[\]-~]+"')
 _DOMAIN = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _TOKEN = re.compile(r"/([0-9a-f]{16})$")
+_FORM_TOKEN = "f0f0"
 
 _HOUR_S = 3600
 _PRINT = re.compile(r"\.([0-9a-f]{1,6})-([0-9a-f]{1,4})")
@@ -103,13 +105,21 @@ def normal(spelling: str) -> str:
 
 def parse(typed: str) -> Target:
     written, token = split(typed.strip())
+    if written.lower().startswith(UNVERIFIED_PREFIX):
+        claimed = _one(written[len(UNVERIFIED_PREFIX) :]).spelling
+        return Target(UNVERIFIED_PREFIX + normal(claimed), {"to": claimed})
+    found = _one(written)
+    person = normal(found.spelling)
+    details = {} if person == found.spelling else {"to": found.spelling}
+    return Target(join(person, token), details)
+
+
+def _one(written: str) -> Mailbox:
     if written.lower().startswith("mailto:"):
         written = unquote(written[len("mailto:") :].partition("?")[0])
     if not (found := mailbox(written)):
         raise InvalidRequestError("an email address is one mailbox, such as sam@example.com")
-    person = normal(found.spelling)
-    details = {} if person == found.spelling else {"to": found.spelling}
-    return Target(join(person, token), details)
+    return found
 
 
 def join(person: str, token: str) -> str:
@@ -129,3 +139,11 @@ def digest(*parts: str) -> str:
 
 def token_of(message_id: str) -> str:
     return digest(message_id)[:16]
+
+
+def form_token(mail_id: str) -> str:
+    return _FORM_TOKEN + digest("form", mail_id)[: 16 - len(_FORM_TOKEN)]
+
+
+def is_form_token(token: str) -> bool:
+    return token.startswith(_FORM_TOKEN)

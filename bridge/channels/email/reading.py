@@ -21,6 +21,7 @@ from bridge.values.messages import (
     Unreadable,
 )
 from bridge.values.quotes import Quote, forward
+from bridge.values.threads import UNVERIFIED_PREFIX
 
 log = structlog.get_logger()
 
@@ -68,10 +69,17 @@ class Reader:
         self, mail: Mail, headers: Headers, author: addresses.Mailbox, form: str = ""
     ) -> Event | None:
         person, name = addresses.normal(author.spelling), decoded(author.name) or None
-        sender = Sender(person, name, _language(headers))
-        threading = _Threading(mail, headers, sender.id)
-        tokens = [""] if self.by_sender else threading.tokens
-        address, *aliases = dict.fromkeys(addresses.join(sender.id, token) for token in tokens)
+        # Anyone can type any address into a form. So its visitor is another sender than that
+        # mailbox, and begins a conversation which only the mailbox's owner can continue.
+        sender = Sender(UNVERIFIED_PREFIX + person if form else person, name, _language(headers))
+        threading = _Threading(mail, headers, sender.id, from_form=bool(form))
+        tokens = threading.tokens
+        if self.by_sender and not addresses.is_form_token(tokens[0]):
+            tokens = [""]
+        address, *aliases = dict.fromkeys(addresses.join(person, token) for token in tokens)
+        if form and address == person:
+            log.info("email.ignored", reason="address too long")
+            return None
         target = Target(address, threading.details | {"to": author.spelling})
 
         def unreadable(notice: str) -> Unreadable:
@@ -96,7 +104,6 @@ class Reader:
             to = threading.parent
             return Reaction(id=threading.id, target=target, sender=sender, to=to, added=(emoji,))
         text, forwarded = self._said(body, threading)
-        # Anyone can type any address into a form, so its words are no command and no answer.
         if form:
             text, forwarded = forward(text, form), True
         if not text and not body.files:
@@ -138,18 +145,22 @@ class Reader:
 class _Threading:
     """Where a mail stands in its conversation."""
 
-    def __init__(self, mail: Mail, headers: Headers, person: str) -> None:
+    def __init__(self, mail: Mail, headers: Headers, person: str, *, from_form: bool) -> None:
         own_id = headers.message_ids("message-id")[:1]
-        named = headers.message_ids("references") + headers.message_ids("in-reply-to")[:1]
+        parents = [] if from_form else headers.message_ids("in-reply-to")[:1]
+        named = [] if from_form else headers.message_ids("references") + parents
         self.ancestors = list(dict.fromkeys(named))
         self.subject = decoded(headers.first("subject"))[:_SUBJECT_CHARS]
-        self.parent = "".join(headers.message_ids("in-reply-to")[:1])
+        self.parent = "".join(parents)
         self.forwards = bool(
             forwards.SUBJECT.match(self.subject) or "x-forwarded-message-id" in headers
         )
         # Not the UID, which changes when the mailbox is rebuilt or the mail is delivered twice.
         name = own_id or [str(mail.arrived_at), *headers.all("received"), str(len(mail.raw))]
         self.id = addresses.digest(person, self.subject, headers.first("date"), *name)
+        if from_form:
+            # Its owner never saw this id, and an answer that named it could join two threads.
+            own_id = []
         stamps = list(filter(None, map(Stamp.read, reversed(self.ancestors))))
         ours = next(iter(stamps), None)
         # Our mails quote nothing, so an answer to one can copy no other.
@@ -157,7 +168,8 @@ class _Threading:
         self.sent = [stamp.prints for stamp in copied if stamp.prints]
         self.answers_us = ours is not None
         chain = self.ancestors + own_id
-        root = ours or Stamp(addresses.token_of(chain[0] if chain else self.id))
+        token_of = addresses.form_token if from_form else addresses.token_of
+        root = ours or Stamp(token_of(chain[0] if chain else self.id))
         self.stamp = root.following(mail.arrived_at)
         # Some programs name only the parent, so each mail's id must lead to the conversation.
         others = (each for each in chain[-2:] if not Stamp.read(each))
