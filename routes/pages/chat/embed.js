@@ -204,6 +204,7 @@
       if (!leaving) token = undefined;
       leaving = false;
       keep("leaving", null);
+      keep("open", null, "sessionStorage");
       heard.left();
     },
     left: () => keep("active", null),
