@@ -397,12 +397,13 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
         ahead.append(queued)
     kept, dropped = work.asked[: pause.answers_kept], work.asked[pause.answers_kept :]
     stale = [ref for each in dropped for ref in own_refs(each)]
-    contents.erase(tx, [work.memo_ref, good.row.error_ref, *stale])
+    contents.erase(tx, [work.memo_ref, work.notice_ref, good.row.error_ref, *stale])
     choices_ref = contents.put_one(tx, record.generation_id, encode_choices(question))
     [memo_ref] = contents.put_some(tx, [(record.generation_id, pause.memo)])
     asked = Asked(
         text_ref, choices_ref, question.to, key=pause.key, attempt=begun.attempt, asked_at=tx.now
     )
-    work = replace(work, asked=(*kept, asked), memo_ref=memo_ref, waiting_since=None)
+    work = replace(work, asked=(*kept, asked), memo_ref=memo_ref)
+    work = replace(work, waiting_since=None, notice_ref=None)
     pause_record(tx, record.id, work, tx.now + begun.route.config.question_expiry_seconds)
     return [each for each in ahead if each]
