@@ -14,6 +14,7 @@ BENCHMARKS = [
     ["schedules"],
     ["webchat"],
     ["agents"],
+    ["remote"],
     ["history"],
     ["erasure"],
     ["space"],

@@ -67,6 +67,19 @@ async def test_files_go_both_ways(a2a, each_way, bench):
     assert chat.turn.attached == [PHOTO]
 
 
+async def test_an_artifacts_pieces_are_joined_and_a_messages_parts_are_not(a2a, each_way, bench):
+    async def work(context, updater):
+        files = [a2a.part(raw=data, media_type="image/png") for data in (b"one", b"tw")]
+        await updater.add_artifact(files, "files")
+        await updater.add_artifact([a2a.part(raw=b"o")], "files", append=True)
+        words = [a2a.part(text="First."), a2a.part(text="Second.")]
+        await updater.complete(updater.new_agent_message(words))
+
+    a2a.work = work
+    assert await (chat := bench(a2a.table)).say("Draw") == "First.\nSecond."
+    assert [file.data for file in chat.turn.attached] == [b"one", b"two"]
+
+
 async def test_a_file_that_the_agent_refuses_is_only_named(a2a, bench):
     a2a.handler._validate_input_modes = True
     assert await bench(a2a.table).say("What is this?", files=[PHOTO]) == "ok"
@@ -187,3 +200,15 @@ async def test_an_outage_is_waited_for_and_a_card_with_no_json_rpc_is_named(a2a,
     a2a.down = None
     with pytest.raises(AgentError, match="no JSON-RPC"):
         await chat.say("Hi")
+
+
+async def test_the_route_file_needs_only_the_url_and_a_header(a2a, tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENT_TOKEN", a2a.table["headers"]["Authorization"])
+    (file := tmp_path / "bridge.toml").write_text(
+        f'[agents.desk]\nkind = "a2a"\nurl = "{a2a.url}"\n'
+        'headers = { Authorization = "${AGENT_TOKEN}" }\n'
+        '[routes.desk]\nagent = "desk"\nchannel = { kind = "api" }\n'
+    )
+    async with gateway(config=file) as chat:
+        assert (await chat.say("Hi")).answer == "ok"
+        assert "amber" not in str((await chat.call("GET", "/api/conversations")).json)

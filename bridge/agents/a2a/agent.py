@@ -249,8 +249,11 @@ class _Run:
 
     def _reply(self) -> str:
         turn, last = self._turn, self._status.message
-        for artifact in (*self._artifacts.values(), Artifact(parts=last.parts)):
-            for file in _files(artifact):
+        for parts, name in (
+            *((a.parts, a.name) for a in self._artifacts.values()),
+            (last.parts, ""),
+        ):
+            for file in _files(parts, name):
                 turn.attach(file)
         apply_extras(turn)
         made, closing = _joined(self._made()), _text(last.parts)
@@ -273,27 +276,32 @@ def _joined(texts: Iterable[str]) -> str:
 
 
 def _text(parts: Sequence[Part], *, data: bool = True) -> str:
-    """Text arrives in pieces, with nothing between them. A file's URL is passed on, unfetched."""
-    pieces = []
+    """A file's URL is passed on, unfetched."""
+    pieces: list[str] = []
     for part in parts:
         if part.text is not None:
-            pieces.append(part.text)
+            apart = pieces and not (part.continues or pieces[-1].endswith("\n"))
+            pieces.append(f"\n{part.text}" if apart else part.text)
         elif data and (part.url or part.data is not None):
             pieces.append(f"\n\n{part.url or pauses.shown(part.data)}\n\n")
     return "".join(pieces).strip("\n") if data else "".join(pieces)
 
 
-def _files(artifact: Artifact) -> list[File]:
-    """A file may arrive in pieces too: the first has its name, and the rest that or none."""
+def _files(parts: Sequence[Part], title: str) -> list[File]:
+    """A later piece of a file has the first one's name, or neither a name nor a type."""
     groups: list[list[Part]] = []
-    for part in (each for each in artifact.parts if each.raw is not None):
-        if groups and groups[-1][0].filename and part.filename in ("", groups[-1][0].filename):
+    for part in (each for each in parts if each.raw is not None):
+        if (
+            part.continues
+            and groups
+            and (part.filename == groups[-1][0].filename if part.filename else not part.media_type)
+        ):
             groups[-1].append(part)
         else:
             groups.append([part])
     files = []
     for group in groups:
-        name = group[0].filename or artifact.name or "file"
+        name = group[0].filename or title or "file"
         media_type = group[0].media_type or guess_type(name)[0] or "application/octet-stream"
         data = b"".join(part.raw or b"" for part in group)
         files.append(File(data=data, name=name, media_type=media_type))

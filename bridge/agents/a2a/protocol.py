@@ -44,6 +44,8 @@ class Part(Shape):
     data: Any = None
     filename: str = ""
     media_type: str = ""
+    continues: bool = False
+    """Ours: whether it may be more of the part before it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -61,10 +63,17 @@ class Message(Shape):
     metadata: dict[str, Any] = {}
 
 
+def _as_pieces(parts: list[Part]) -> list[Part]:
+    """A stored task does not say which of an artifact's parts were appended to another."""
+    for part in parts:
+        part.continues = True
+    return parts
+
+
 class Artifact(Shape):
     artifact_id: str = ""
     name: str = ""
-    parts: list[Part] = []
+    parts: Annotated[list[Part], AfterValidator(_as_pieces)] = []
 
 
 class Status(Shape):

@@ -1,11 +1,13 @@
 """One run's events, as words, steps and state."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jsonpatch
 from jsonpointer import JsonPointerException
+from pydantic import ConfigDict
 
 from bridge.agents import pauses
 from bridge.agents.ag_ui.interrupts import Interrupt, Resume
@@ -23,9 +25,12 @@ _STATUS = re.compile(r"([45]\d\d)\n|\nstatus_code: ([45]\d\d),")
 
 
 class _Outcome(Shape):
+    # A default that can change is copied for every event.
+    model_config = ConfigDict(frozen=True)
+
     type: str = "success"
-    interrupts: list[Interrupt] = []
-    pending_tool_call_ids: list[str] = []
+    interrupts: tuple[Interrupt, ...] = ()
+    pending_tool_call_ids: tuple[str, ...] = ()
 
 
 class _Tokens(Shape):
@@ -46,14 +51,14 @@ class Event(Shape):
     entity_id: str = ""
     encrypted_value: str = ""
     snapshot: Any = None
-    messages: list[dict[str, Any]] = []
+    messages: tuple[dict[str, Any], ...] = ()
     name: str = ""
     value: Any = None
     message: str = ""
     code: str | int = ""
     result: Any = None
     outcome: _Outcome = _Outcome()
-    usage: list[_Tokens] = []
+    usage: tuple[_Tokens, ...] = ()
 
 
 def failure(event: Event) -> ModelError:
@@ -206,7 +211,7 @@ class Reader:
         if not self._running:
             self._turn.progress("")
 
-    async def _take_snapshot(self, messages: list[dict[str, Any]]) -> None:
+    async def _take_snapshot(self, messages: Sequence[dict[str, Any]]) -> None:
         """Some agents tell a result, or their reply, in no other way."""
         asked = max((n for n, m in enumerate(messages) if m.get("role") == "user"), default=-1)
         for message in messages[asked + 1 :]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from bridge.agents import pauses
 from bridge.agents.forms import InvalidFormError, form_of_schema
@@ -22,7 +22,7 @@ _APPROVAL = {"type": "object", "properties": {"approved": _BOOLEAN}, "required":
 _UNSTATED: dict[str, dict[str, Any]] = {"tool_call": _APPROVAL, "confirmation": _BOOLEAN}
 _TYPED: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
-    "number": TypeAdapter(float),
+    "number": TypeAdapter(FiniteFloat),
     "array": TypeAdapter(list[Any]),
 }
 
