@@ -1,12 +1,12 @@
 """The CPU that a turn costs a `threadbridge serve` process, on each webhook channel.
 
-    python -m benchmarks.channels [--rounds 7] [--waves 10] [--chats 100]
+    python -m benchmarks.channels [--rounds 7] [--waves 10] [--chats 100] [--only "Google Chat"]
 
 In a wave, every chat sends one signed message and waits for its echo from the tests' fake of the
 provider. The channels take rounds in turn, and each figure is the median round. A delivery report
-is a webhook of its own, so it has its own column.
+is a webhook of its own, so it has its own column. `--only` names the channels to set beside Telegram.
 
-Exits with 1 if a channel's turn costs more than 1.5 times Telegram's.
+Exits with 1 if a channel's turn costs more than 1.3 times Telegram's.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from tests.support.google_chat_cases import GoogleChat
 from tests.support.scripting import eventually
 from tests.support.servers import free_port, listening, wait_until
 
-MAX_RATIO = 1.5
+MAX_RATIO = 1.3
 TEXT = "Has my order left the warehouse, and when will it arrive?"
 CHANNELS = {
     "Telegram": (cases.TelegramWebhook, lambda n: 5_550_000 + n),
@@ -109,13 +109,14 @@ def route_file(channel, **keys):
     return "\n".join(lines)
 
 
-async def measure(rounds, waves, chats):
+async def measure(rounds, waves, chats, only):
     async with AsyncExitStack() as stack:
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         runs = {
             name: await stack.enter_async_context(serving(http, *channel, chats))
             for name, channel in CHANNELS.items()
+            if name in ("Telegram", *only)
         }
         for count in (2, *[waves] * rounds):
             for run in runs.values():
@@ -131,6 +132,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for name, default in (("rounds", 7), ("waves", 10), ("chats", 100)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--only", nargs="+", choices=CHANNELS, default=CHANNELS, metavar="CHANNEL")
     results = asyncio.run(measure(**vars(parser.parse_args())))
     telegram_ms = results["Telegram"][0]
     print("| Channel | CPU a turn, ms | Against Telegram | CPU a delivery report, ms |")
