@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import jwt
 import structlog
-from cachetools import LRUCache
 from pydantic import BaseModel
 
 from bridge.channels.base import ChannelError, Unavailable
@@ -59,7 +59,7 @@ class Verifier:
         self._network, self._url = network, keys_url
         self._issuers, self._audience = list(issuers), audience
         self._keys: dict[str, tuple[jwt.PyJWK, Mapping[str, Any]]] = {}
-        self._verified: LRUCache[str, Verified] = LRUCache(_MAX_REMEMBERED)
+        self._verified: dict[str, Verified] = {}
         self._fetching: asyncio.Task[None] | None = None
         self._fetched_at = self._next_fetch_at = -math.inf
         self._failed = False
@@ -76,7 +76,7 @@ class Verifier:
         known = self._verified.get(token)
         if known and now - self._fetched_at < _FRESH_S and now < _end(known):
             return known
-        if not isinstance(name := unverified(token, HEADER).get("kid"), str):
+        if (name := _key_name(token.partition(".")[0])) is None:
             raise UnauthorizedError("the bearer token is wrong: it names no key")
         key, published = await self._key(name)
         try:
@@ -91,8 +91,15 @@ class Verifier:
             )
         except (jwt.PyJWTError, UnicodeError) as error:
             raise UnauthorizedError(f"the bearer token is wrong: {type(error).__name__}") from None
+        # Some providers never repeat a token, so keeping the most used would be work for nothing.
+        if len(self._verified) >= _MAX_REMEMBERED:
+            self._verified.clear()
         self._verified[token] = verified = Verified(claims, published)
         return verified
+
+    def has_key_for(self, authorization: str) -> bool:
+        """Only to pick a verifier: it checks nothing."""
+        return _key_name(authorization.partition(".")[0].partition(" ")[2]) in self._keys
 
     async def fetch(self) -> None:
         """Read the keys now. Raises a ChannelError."""
@@ -152,6 +159,13 @@ def unverified(token: str, segment: int) -> Mapping[str, Any]:
         return json_object(base64.urlsafe_b64decode(token.split(".", 2)[segment] + "==")) or {}
     except (IndexError, ValueError):
         return {}
+
+
+@lru_cache(maxsize=16)
+def _key_name(header: str) -> str | None:
+    """All the tokens that one key signs have the same header."""
+    name = unverified(header, HEADER).get("kid")
+    return name if isinstance(name, str) else None
 
 
 def _end(verified: Verified) -> float:

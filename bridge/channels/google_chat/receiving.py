@@ -41,7 +41,7 @@ class Gatekeeper:
         self._accounts = (add_on, _CHAT) if url_audience else (add_on,)
 
     async def admit(self, authorization: str) -> None:
-        if unverified(authorization, CLAIMS).get("iss") == _CHAT:
+        if self._is_for_project(authorization):
             await self._for_project.verify(authorization)
             return
         claims = (await self._for_url.verify(authorization)).claims
@@ -53,6 +53,15 @@ class Gatekeeper:
             reason = "the token is not from this project's add-on; check project_number"
         log.warning("google_chat.token_refused", reason=reason)
         raise UnauthorizedError(reason)
+
+    def _is_for_project(self, authorization: str) -> bool:
+        # The key's name is quicker to read than the issuer, which either verifier checks.
+        if self._for_url.has_key_for(authorization):
+            return False
+        return (
+            self._for_project.has_key_for(authorization)
+            or unverified(authorization, CLAIMS).get("iss") == _CHAT
+        )
 
     async def fetch_keys(self) -> None:
         await self._for_project.fetch()

@@ -41,7 +41,12 @@ class _Failure(BaseModel):
 
 class ChatApi:
     def __init__(self, network: Network, api_url: str, account: ServiceAccount) -> None:
-        self._network, self._base = network, f"{str(URL(api_url)).rstrip('/')}/v1/"
+        self._network, base = network, URL(api_url)
+        self._root = f"{base.raw_path.rstrip('/')}/v1/"
+        # Each send has a query of its own, so a whole URL would be parsed every time.
+        self._url = partial(
+            URL.build, scheme=base.scheme, authority=base.raw_authority, encoded=True
+        )
         # One for each scope, so that one which is not approved costs the replies nothing.
         self._tokens = {
             scope: AccessToken(
@@ -69,7 +74,8 @@ class ChatApi:
     async def _call(
         self, method: str, path: str, scope: str, body: bytes | None = None
     ) -> Response:
-        tokens, url = self._tokens[scope], URL(self._base + path, encoded=True)
+        path, _, query = path.partition("?")
+        tokens, url = self._tokens[scope], self._url(path=self._root + path, query_string=query)
         # A token may be revoked before its time.
         for _ in range(2):
             token = await tokens.get()
