@@ -4,7 +4,7 @@
 
 In a wave, every chat sends one signed message and waits for its echo from the tests' fake of the
 provider. The channels take rounds in turn, and each figure is the median round. A delivery report
-is a webhook of its own, so it has its own column. `--only` names the channels to set beside Telegram.
+is a webhook of its own, so it has its own column. `--only` names the channels to compare.
 
 Exits with 1 if a channel's turn costs more than 1.3 times Telegram's.
 """

@@ -68,11 +68,6 @@ def reaction(
     )
 
 
-def location(*words: str | float | None) -> str:
-    """A shared place as the agent reads it: its name, address, latitude and longitude."""
-    return f"[Location: {', '.join(str(word) for word in words if word not in (None, ''))}]"
-
-
 def window_is_open(target: Target) -> bool:
     """Whether the person is known to have written within the last 24 hours."""
     return time.time() - int(target.details.get("at", 0)) < _WINDOW_S

@@ -242,7 +242,7 @@ def link(uri):
             },
             "[Custom emoji :ship-it:]",
         ),
-        ({"annotations": [{"type": "SOMETHING_NEW"}]}, "[Something that cannot be shown]"),
+        ({"annotations": [{"type": "SOMETHING_NEW"}]}, "[Something that cannot be read here]"),
         ({"attachedGifs": [{"uri": "https://a.example/g"}]}, "[GIF: https://a.example/g]"),
         (
             {"attachment": [{"contentName": "Plan", "driveDataRef": {"driveFileId": "1x"}}]},
@@ -262,7 +262,7 @@ async def test_what_is_not_text_leaves_a_mark(google, opened, fields, mark):
 
 async def test_a_message_with_nothing_that_we_know_is_not_dropped(google, opened):
     [message] = await heard(opened(), google, google.message(SAM, hologram={}))
-    assert message.text == "[A message that cannot be shown]"
+    assert message.text == "[Something that cannot be read here]"
 
 
 async def test_a_forward_brings_its_author_links_and_files(google, opened):

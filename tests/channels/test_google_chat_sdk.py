@@ -60,7 +60,7 @@ def test_every_part_of_a_message_is_decided_about(sdk):
     assert names(sdk.Attachment.Source) == {"DRIVE_FILE", "UPLOADED_CONTENT"}
     assert names(sdk.Space.SpaceType) == {"SPACE", "GROUP_CHAT", "DIRECT_MESSAGE"}
     for kind in names(sdk.AnnotationType):
-        assert "cannot be shown" not in content.read({"annotations": [{"type": kind}]}, "")[0]
+        assert "cannot be read" not in content.read({"annotations": [{"type": kind}]}, "")[0]
     for kind in names(sdk.RichLinkMetadata.RichLinkType):
         link = {"richLinkType": kind, "uri": "https://a.example"}
         annotations = [{"type": "RICH_LINK", "richLinkMetadata": link}]

@@ -192,11 +192,11 @@ class TestReceiving:
             ),
             ("location", {"coordinates": {"lat": 0, "long": 2.5}}, "[Location: 0, 2.5]"),
             ("ephemeral", {}, "[A disappearing photo or video, which cannot be seen here]"),
-            ("image", {}, '[Something that cannot be read here: {"type":"image"}]'),
+            ("image", {}, "[Something that cannot be read here: image]"),
             (
                 "hologram",
                 {"url": LINK},
-                '[Something that cannot be read here: {"type":"hologram"}]',
+                "[Something that cannot be read here: hologram]",
             ),
         ],
     )

@@ -338,10 +338,10 @@ class TestWhatsApp:
         ("body", "fields", "text"),
         [
             ("", {"FlowData": '{"size":"M"}'}, '[Form: {"size":"M"}]'),
-            ("Hi", {"ReferralHeadline": "Sale"}, "Hi\n[Came from: Sale]"),
+            ("Hi", {"ReferralHeadline": "Sale"}, 'Hi\n[Came from: {"headline":"Sale"}]'),
             ("row_2", {"ListTitle": "Blue"}, "row_2\nBlue"),
             ("Yes", {"ButtonText": "Yes", "ButtonPayload": "theirs"}, "Yes"),
-            ("", {"MessageType": "hologram"}, "[Something that cannot be read here]"),
+            ("", {"MessageType": "hologram"}, "[Something that cannot be read here: hologram]"),
         ],
     )
     async def test_what_is_outside_the_body_is_heard(self, twilio, read, body, fields, text):

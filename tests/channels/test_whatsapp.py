@@ -446,8 +446,8 @@ DECIDED = {
         'By Friday\n[Order: {"catalog_id":"5","product_items":[{"product_retailer_id":"mug",'
         '"quantity":2,"item_price":9.5,"currency":"EUR"}]}]',
     ),
-    "unknown": ({}, '[Something that cannot be read here: {"type":"unknown"}]'),
-    "unsupported": ({"type": "gif"}, '[Something that cannot be read here: {"type":"gif"}]'),
+    "unknown": ({}, "[Something that cannot be read here: unknown]"),
+    "unsupported": ({"type": "gif"}, "[Something that cannot be read here: gif]"),
     "button": ({"text": "Go on", "payload": "p"}, "Go on"),
     "interactive": ({"type": "button_reply", "button_reply": {"id": "v", "title": "A"}}, Press),
     "reaction": ({"message_id": "wamid.x", "emoji": "👍"}, Reaction),
@@ -510,7 +510,7 @@ class TestEveryPart:
                 {"response": "no"},
                 '[Permission to call: {"response":"no"}]',
             ),
-            ("new", {}, '[Something that cannot be read here: {"type":"new"}]'),
+            ("new", {}, "[Something that cannot be read here: new]"),
         ],
     )
     async def test_other_interactive_replies_are_marked(self, receive, whatsapp, kind, part, text):
@@ -520,7 +520,7 @@ class TestEveryPart:
     async def test_a_part_in_an_unknown_shape_loses_no_message(self, receive, whatsapp):
         odd = whatsapp.message(SAM, location={"latitude": "north"})
         place, words = await receive(odd, whatsapp.message(SAM, "hi", referral=7))
-        assert (place.text[-20:], words.text) == ('{"type":"location"}]', "hi")
+        assert (place.text[-20:], words.text) == ("read here: location]", "hi")
 
 
 class TestTestNumber:

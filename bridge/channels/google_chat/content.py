@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from bridge.channels.google_chat.payloads import Annotation, Attached, Content
+from bridge.channels.marks import UNREADABLE
 from bridge.values.messages import Attachment
 
 # `text` has only a link's label. The app's settings say in which markup `formattedText` is.
@@ -60,7 +61,7 @@ def _annotated(annotation: Annotation, written: str) -> Iterator[str]:
             emoji = annotation.get("customEmojiMetadata", {}).get("customEmoji", {})
             yield f"[Custom emoji {emoji.get('emojiName', 'with no name')}]"
         case _:
-            yield "[Something that cannot be shown]"
+            yield UNREADABLE
 
 
 def _not_fetched(attached: Attached, name: str) -> str:

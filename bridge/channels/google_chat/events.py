@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from bridge.channels.google_chat import content, forms
 from bridge.channels.google_chat.payloads import INTERACTION, Interaction, Message
+from bridge.channels.marks import UNREADABLE
 from bridge.values.errors import InvalidRequestError
 from bridge.values.languages import language_tag
 from bridge.values.messages import Edit, Event, Inbound, Press, Sender, Submission, Target
@@ -91,7 +92,7 @@ class Reader:
             id=message_id(message["name"]),
             target=target,
             sender=_sender(event),
-            text=text or ("" if files else "[A message that cannot be shown]"),
+            text=text or ("" if files else UNREADABLE),
             group=group,
             # All else that Chat passes on from a space has called the app.
             mentioned=group and (called or "matchedUrl" not in message),

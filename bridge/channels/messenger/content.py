@@ -6,8 +6,7 @@ from urllib.parse import unquote
 
 from typing_extensions import TypedDict
 
-from bridge.channels import whatsapp_rules
-from bridge.channels.meta import marks
+from bridge.channels import marks
 from bridge.values.messages import Attachment
 
 # A file's real type is known once it is fetched.
@@ -73,11 +72,11 @@ def read(message: Message) -> tuple[str, tuple[Attachment, ...]]:
     if story := message.get("reply_to", {}).get("story"):
         notes.append(marks.mark("In reply to your story", story))
     if message.get("is_unsupported") or not (text or files or notes):
-        notes.append(marks.unsupported())
+        notes.append(marks.UNREADABLE)
     if "referral" in message:
         notes.append(marks.referral(message["referral"]))
     # A sticker may come twice: as itself, and as an image.
-    return marks.lines([text, *dict.fromkeys(notes)]) if notes else text, tuple(files)
+    return marks.lines(text, *dict.fromkeys(notes)) if notes else text, tuple(files)
 
 
 def _file(attached: Attached) -> Attachment | None:
@@ -111,9 +110,9 @@ def _in_words(attached: Attached) -> str:
     if kind == "like_heart":
         return "❤️"
     if kind == "location" and isinstance(place := payload.get("coordinates"), dict):
-        return whatsapp_rules.location(attached.get("title"), place.get("lat"), place.get("long"))
+        return marks.mark("Location", attached.get("title"), place.get("lat"), place.get("long"))
     if label := _MARKED.get(kind or ""):
         return marks.mark(
             label, {"title": attached.get("title"), "url": attached.get("url")} | payload
         )
-    return marks.unsupported(kind)
+    return marks.unreadable(kind)

@@ -13,11 +13,10 @@ import structlog
 from pydantic import OnErrorOmit, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from bridge.channels import whatsapp_rules
+from bridge.channels import marks, whatsapp_rules
 from bridge.channels.messenger import content
 from bridge.channels.messenger.content import Message
 from bridge.channels.messenger.products import Product
-from bridge.channels.meta import marks
 from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
 from bridge.values.messages import (
@@ -184,6 +183,6 @@ def _postback(postback: Postback, event_id: str, target: Target, sender: Sender)
     label = postback.get("title") or value
     # Only Get Started and the ice breakers have one, and those are no buttons of ours.
     if referral := postback.get("referral"):
-        text = marks.lines([label, marks.referral(referral)])
+        text = marks.lines(label, marks.referral(referral))
         return Inbound(id=event_id, target=target, sender=sender, text=text)
     return Press(id=event_id, target=target, sender=sender, value=value, label=label)

@@ -16,7 +16,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import structlog
 
-from bridge.channels import phones
+from bridge.channels import marks, phones
 from bridge.channels.base import (
     Ack,
     ChannelError,
@@ -212,6 +212,12 @@ def attachments(form: Form, *, voice: bool = False) -> tuple[Attachment, ...]:
             )
         )
     return tuple(found)
+
+
+def withheld(form: Form, files: Sequence[Attachment]) -> str:
+    """A mark, if the message counts more files than it names."""
+    counted = form.get("NumMedia", "")[:4]
+    return marks.unreadable("file") if counted.isdecimal() and int(counted) > len(files) else ""
 
 
 def _report(form: Form) -> DeliveryReport | None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import structlog
 
-from bridge.channels import formatting, phones
+from bridge.channels import formatting, marks, phones
 from bridge.channels.base import Outgoing, Pace
 from bridge.channels.network import Network
 from bridge.channels.parts import render_parts
@@ -18,6 +18,7 @@ from bridge.channels.twilio.messaging import (
     Form,
     Messaging,
     attachments,
+    withheld,
 )
 from bridge.values.messages import Event, Inbound, Part, Reply, Sender, Target
 
@@ -62,9 +63,9 @@ class SmsChannel(Messaging):
             log.info("twilio.automatic_sender")
             return None
         text, files = form.get("Body", ""), attachments(form)
-        word = text.strip().lower()
+        word, text = text.strip().lower(), marks.lines(text, withheld(form, files))
         helped = word in _HELP or form.get("OptOutType") == "HELP"
-        if (helped and self._settings.filter_keywords) or not (word or files):
+        if (helped and self._settings.filter_keywords) or not (text.strip() or files):
             return None
         address = phones.key(sender)
         return Inbound(

@@ -11,9 +11,17 @@ from bridge.channels import drawing, formatting, marks, phones, whatsapp_rules
 from bridge.channels.base import Outgoing, Pace, Refused
 from bridge.channels.network import Network
 from bridge.channels.twilio.config import CONTENT_SID, WHATSAPP, Settings
-from bridge.channels.twilio.messaging import OPT_OUT_TYPES, TEXT_LIMIT, Form, Messaging, attachments
+from bridge.channels.twilio.messaging import (
+    OPT_OUT_TYPES,
+    TEXT_LIMIT,
+    Form,
+    Messaging,
+    attachments,
+    withheld,
+)
 from bridge.channels.twilio.rest import WINDOW_CLOSED, Rejection, encode
 from bridge.channels.whatsapp_templates import Templates
+from bridge.values.json_text import json_object
 from bridge.values.messages import Choice, Event, Inbound, Part, Press, Reply, Target
 from bridge.values.quotes import Quote, forward
 from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
@@ -21,7 +29,18 @@ from bridge.values.templates import REPLY, InvalidTemplateError, NamedTemplate
 # Tells our buttons from those of the account's other templates, whose presses are plain text.
 _OURS = "choice:"
 _FORWARDED = ("Forwarded", "FrequentlyForwarded")
-_AD = ("ReferralHeadline", "ReferralBody", "ReferralSourceUrl")
+_AD = {
+    "ReferralSourceType": "source_type",
+    "ReferralSourceId": "source_id",
+    "ReferralSourceUrl": "source_url",
+    "ReferralHeadline": "headline",
+    "ReferralBody": "body",
+}
+# Twilio passes these on whole. Of any other, it may pass on a part or nothing.
+_READ = {
+    *(None, "text", "button", "interactive", "location"),
+    *("image", "audio", "video", "document", "sticker", "contacts"),
+}
 _PLACE = ("Label", "Address", "Latitude", "Longitude")
 
 
@@ -142,7 +161,7 @@ class WhatsAppChannel(Messaging, Templates):
             return Press(id=sid, target=target, sender=author, value=value, label=label)
         text, files = form.get("Body", ""), attachments(form, voice=True)
         if form.get("Latitude"):
-            text = f"{text}\n{whatsapp_rules.location(*map(form.get, _PLACE))}".lstrip()
+            text = f"{text}\n{marks.mark('Location', *map(form.get, _PLACE))}".lstrip()
         about = form.get("OriginalRepliedMessageSid")
         if form.get("MessageType") == "reaction":
             return (
@@ -152,7 +171,8 @@ class WhatsAppChannel(Messaging, Templates):
             )
         if not address:
             return None
-        text = marks.lines(text, *_beside(form, text)) or ("" if files else marks.UNREADABLE)
+        text = marks.lines(text, *_beside(form, text), withheld(form, files))
+        text = text or ("" if files else marks.UNREADABLE)
         forwarded = any(form.get(name, "").lower() == "true" for name in _FORWARDED)
         ours = self._is_ours(form.get("OriginalRepliedMessageSender", "")) if about else False
         return Inbound(
@@ -184,7 +204,9 @@ def _beside(form: Form, text: str) -> list[str]:
     """What a message has outside its body: a choice, a form's answers, the ad that led to it."""
     found = [form[name] for name in ("ButtonText", "ListTitle") if form.get(name, text) != text]
     if answers := form.get("FlowData") or form.get("InteractiveData"):
-        found.append(marks.mark("Form", answers))
-    if any(ad := [form.get(name) for name in _AD]):
-        found.append(marks.mark("Came from", *ad))
+        found.append(marks.mark("Form", json_object(answers) or answers))
+    if ad := {ours: form[name] for name, ours in _AD.items() if form.get(name)}:
+        found.append(marks.referral(ad))
+    if (kind := form.get("MessageType") or None) not in _READ:
+        found.append(marks.unreadable(kind))
     return found

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Required
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from bridge.channels import whatsapp_rules
-from bridge.channels.meta import marks
+from bridge.channels import marks
 from bridge.values.json_text import json_object
 from bridge.values.messages import Attachment
 
@@ -115,9 +114,9 @@ def read(content: Content) -> tuple[str, tuple[Attachment, ...]]:
     else:
         text = _in_words(content)
     if product := content.get("context", {}).get("referred_product"):
-        text = marks.lines([text, marks.mark("About the product", product)])
+        text = marks.lines(text, marks.mark("About the product", product))
     if "referral" in content:
-        text = marks.lines([text, marks.referral(content["referral"])])
+        text = marks.lines(text, marks.referral(content["referral"]))
     return text, files
 
 
@@ -134,12 +133,12 @@ def _attachment(media: Media, name: str) -> Attachment:
 def _in_words(content: Content) -> str:
     if place := content.get("location"):
         words = (place.get("name"), place.get("address"), place["latitude"], place["longitude"])
-        return whatsapp_rules.location(*words, place.get("url"))
+        return marks.mark("Location", *words, place.get("url"))
     if cards := content.get("contacts"):
-        return marks.lines(map(_card, cards))
+        return marks.lines(*map(_card, cards))
     if order := content.get("order"):
         note = str(order.get("text") or "")
-        return marks.lines([note, marks.mark("Order", order | {"text": None})])
+        return marks.lines(note, marks.mark("Order", order | {"text": None}))
     if "button" in content:
         # A template's quick reply, which answers no question of ours.
         return content["button"]["text"]
@@ -148,7 +147,7 @@ def _in_words(content: Content) -> str:
     if content["type"] == "sticker":
         return marks.mark("Sticker")
     kind = content.get("unsupported", {}).get("type", content["type"])
-    return "" if kind in _UNSPOKEN else marks.unsupported(kind)
+    return "" if kind in _UNSPOKEN else marks.unreadable(kind)
 
 
 def _interactive(interactive: Interactive) -> str:
@@ -157,7 +156,7 @@ def _interactive(interactive: Interactive) -> str:
         return marks.mark("Form", filled or form)
     if answer := interactive.get("call_permission_reply"):
         return marks.mark("Permission to call", answer)
-    return marks.unsupported(interactive.get("type"))
+    return marks.unreadable(interactive.get("type"))
 
 
 def _card(card: Card) -> str:
@@ -172,4 +171,4 @@ def _card(card: Card) -> str:
         *(place[key] for place in places for key in place if key != "type"),
         card.get("birthday") and f"born {card['birthday']}",
     ]
-    return f"[Contact: {', '.join(filter(None, words))}]"
+    return marks.mark("Contact", *words)
