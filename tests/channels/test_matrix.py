@@ -571,9 +571,12 @@ class TestEveryKind:
         await sam.say(direct, "this", formatted_body=link)
         await sam.send(direct, {"msgtype": "m.key.verification.request", "body": "Verify"})
         await sam.send(direct, {"msgtype": "nic.custom.confetti", "body": "Hooray"})
-        assert [(each.text, len(each.attachments)) for each in await inbox.take(4)] == [
+        await sam.send(direct, {"call_id": "1"}, "m.call.hangup")
+        await sam.send(direct, {"body": "Milk"}, "com.example.note")
+        assert [(each.text, len(each.attachments)) for each in await inbox.take(5)] == [
             ("[Poll: When?]\n- Now\n- May", 0),
             ("Two", 2),
             ("this\n[Link: https://a.example/?a&b]", 0),
             ("Hooray", 0),
+            ("Milk\n[Something that cannot be read here: com.example.note]", 0),
         ]

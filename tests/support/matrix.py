@@ -30,6 +30,11 @@ _UNLIMITED = {"per_second": 10_000, "burst_count": 10_000}
 _ERRCODES = {401: "M_UNKNOWN_TOKEN", 403: "M_FORBIDDEN", 429: "M_LIMIT_EXCEEDED"}
 
 
+def find_synapse():
+    own = Path(__file__).parents[2] / ".venv/synapse/bin/synapse_homeserver"
+    return own if own.exists() else find_program("synapse_homeserver")
+
+
 class SynapseServer(Server):
     """It has no federation and asks no key server. One can serve many tests."""
 
@@ -38,8 +43,7 @@ class SynapseServer(Server):
         return f"http://127.0.0.1:{self.port}"
 
     def start(self):
-        own = Path(__file__).parents[2] / ".venv/synapse/bin/synapse_homeserver"
-        program = own if own.exists() else find_program("synapse_homeserver")
+        program = find_synapse()
         (self.folder / "key").write_text(f"ed25519 a {secrets.token_hex(22)[:43]}\n")
         (self.folder / "config.yaml").write_text(json.dumps(self._config()))
         with (self.folder / "log").open("w") as log:

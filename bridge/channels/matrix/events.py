@@ -13,7 +13,15 @@ AUTOMATED = "org.threadbridge.automated"
 """Marks our files, which cannot be notices, so that two gateways do not answer each other's."""
 
 POLL_TYPES = ("m.poll.start", "org.matrix.msc3381.poll.start")
-MESSAGE_TYPES = frozenset({"m.room.message", "m.sticker", *POLL_TYPES})
+UNSAID = (
+    *("m.key.verification.", "m.rtc.", "m.beacon", "m.poll.response", "m.poll.end"),
+    *("m.call.answer", "m.call.candidates", "m.call.hangup", "m.call.negotiate", "m.call.reject"),
+    *("m.call.select_answer", "m.call.sdp_stream_metadata_changed"),
+    *("org.matrix.msc3381.poll.response", "org.matrix.msc3381.poll.end"),
+    *("org.matrix.msc3672.beacon", "org.matrix.dummy_event"),
+)
+"""How the types begin that only follow up something else. The homeserver leaves them out."""
+_NO_MESSAGES = ("m.room.redaction", "m.room.encrypted", "m.reaction", *UNSAID)
 SERVICE_MEMBERS = "io.element.functional_members"
 
 
@@ -84,7 +92,7 @@ class Poll(BaseModel, frozen=True):
     answers: Lenient[list[Label]] = []
 
 
-class Message(BaseModel):
+class Message(Label, frozen=True):
     msgtype: Text = Field("", validation_alias=AliasChoices("msgtype", "itemtype"))
     poll: Lenient[Poll | None] = Field(None, validation_alias=AliasChoices("m.poll", POLL_TYPES[1]))
     gallery: Lenient[list["Message"]] = Field([], alias="itemtypes")
@@ -99,7 +107,7 @@ class Message(BaseModel):
     automated: object = Field(None, alias="org.threadbridge.automated")
 
 
-class Content(Message):
+class Content(Message, frozen=True):
     relation: Lenient[Relation] = Field(Relation(), alias="m.relates_to")
     new_content: Lenient[Message | None] = Field(None, alias="m.new_content")
     redacts: EventId = ""
@@ -127,6 +135,7 @@ class Relations(BaseModel, frozen=True):
 class Unsigned(BaseModel, frozen=True):
     relations: Lenient[Relations] = Field(Relations(), alias="m.relations")
     prev_content: Lenient[Previous] = Previous()
+    redacted_because: object = None
 
 
 class RoomEvent(BaseModel):
@@ -137,6 +146,10 @@ class RoomEvent(BaseModel):
     state_key: str | None = None
     redacts: EventId = ""
     unsigned: Lenient[Unsigned] = Unsigned()
+
+    @property
+    def may_be_message(self) -> bool:
+        return self.state_key is None and not self.type.startswith(_NO_MESSAGES)
 
     def is_membership_of(self, user: str) -> bool:
         return self.type == "m.room.member" and self.state_key == user

@@ -13,7 +13,7 @@ from bridge.channels import marks
 from bridge.channels.base import ChannelError
 from bridge.channels.matrix import addresses, events
 from bridge.channels.matrix.client import Client
-from bridge.channels.matrix.events import MESSAGE_TYPES, Message, RoomEvent
+from bridge.channels.matrix.events import Message, RoomEvent
 from bridge.channels.matrix.rooms import Room
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.messages import (
@@ -33,7 +33,7 @@ _REMEMBERED = 10_000
 _THREADS_A_PAGE = 100
 _FILES = {"m.image", "m.file", "m.audio", "m.video"}
 # How bots and servers speak, and what apps say to each other.
-_UNHEARD = {"", "m.notice", "m.server_notice", "m.key.verification.request"}
+_UNHEARD = {"m.notice", "m.server_notice", "m.key.verification.request"}
 _LINK = re.compile(r"""<a\s[^<>]*?href=["'](?!https://matrix\.to/)(https?://[^"'<>\s]+)""")
 
 
@@ -69,13 +69,13 @@ class Reader:
                 found = self._reaction(room, event)
             case "m.room.message" if edits:
                 found = await self._edit(room, event)
-            case kind if kind in MESSAGE_TYPES and not edits:
+            case _ if event.may_be_message and not edits:
                 found = await self._inbound(room, event, event.content)
         return [found] if found else []
 
     async def _inbound(self, room: Room, event: RoomEvent, message: Message) -> Inbound | None:
         relation, sender = event.content.relation, _sender(room, event)
-        text, attachments = _said(message, sticker=event.type == "m.sticker")
+        text, attachments = _read(event, message)
         if relation.parent.event_id:
             text = _without_quote(text, message)
         if message.automated or not (text.strip() or attachments):
@@ -143,7 +143,7 @@ class Reader:
         else:
             # Taking back a reaction is a redaction too, and needs no search for its thread.
             original = await self._fetch(room, redacted)
-            if original and original.type not in MESSAGE_TYPES:
+            if original and not original.may_be_message:
                 taken_back = Retraction(original=redacted, address=addresses.of_room(room.id))
                 return [taken_back] if original.type == "m.reaction" else []
             # Redaction strips a message of its thread.
@@ -208,13 +208,27 @@ def quotable(event: RoomEvent) -> str | None:
     """Its text as it now reads, whether a person or a bot wrote it."""
     edit = event.unsigned.relations.edit.content
     message = (edit and edit.new_content) or event.content
-    text, files = _said(message, sticker=event.type == "m.sticker")
+    text, files = _read(event, message)
     text = _without_quote(message.body if message.msgtype == "m.notice" else text, message)
     return with_files(text, [each.name for each in files]) or None
 
 
 def _sender(room: Room, event: RoomEvent) -> Sender:
     return Sender(addresses.of_user(event.sender), room.names.get(event.sender) or None)
+
+
+def _read(event: RoomEvent, message: Message) -> tuple[str, tuple[Attachment, ...]]:
+    if event.type in ("m.room.message", "m.sticker") or message.poll:
+        return _said(message, sticker=event.type == "m.sticker")
+    if event.unsigned.redacted_because or message.msgtype in _UNHEARD:
+        return "", ()
+    if event.type == "m.call.invite":
+        return marks.mark("A call, which cannot be answered here"), ()
+    # An app's own event with no words is for other apps. A bridge sends one for each of our
+    # replies, so to answer it would never end.
+    words = message.body or message.text
+    shown = words or event.type.startswith("m.") or event.type in events.POLL_TYPES
+    return marks.lines(words, marks.unreadable(event.type)) if shown else "", ()
 
 
 def _said(message: Message, *, sticker: bool) -> tuple[str, tuple[Attachment, ...]]:
@@ -235,7 +249,7 @@ def _said(message: Message, *, sticker: bool) -> tuple[str, tuple[Attachment, ..
         return "" if message.body == name else message.body, (attachment,)
     if message.msgtype == "m.location":
         return f"{message.body}\n{message.geo_uri}".strip(), ()
-    if message.msgtype in _UNHEARD:
+    if message.msgtype in _UNHEARD or not (message.msgtype or message.body):
         return "", ()
     if message.msgtype == "m.text" and not message.formatted_body:
         return message.body, ()

@@ -16,8 +16,8 @@ from bridge.channels.matrix.rooms import DirectRooms, Invitations, Inviters, Roo
 from bridge.values.messages import DeliveryReport, Event, Inbound, Moved
 
 _POLL_MS = 30_000
-_TYPES = ["m.room.*", "m.sticker", "m.reaction", *events.POLL_TYPES, events.SERVICE_MEMBERS]
-_PAGE = {"dir": "b", "limit": "100", "filter": json.dumps({"types": _TYPES})}
+_TIMELINE: Json = {"not_types": [f"{start}*" for start in events.UNSAID]}
+_PAGE = {"dir": "b", "limit": "100", "filter": json.dumps(_TIMELINE)}
 _MAX_EVENTS_SINCE_INVITATION = 2000
 _PRESENT = {"join", "invite"}
 _UNREAD_KEPT = 100
@@ -34,8 +34,8 @@ def _filter(**room: Json) -> str:
 
 
 _NEWS = _filter(
-    timeline={"types": _TYPES, "limit": 50},
-    state={"types": _TYPES},
+    timeline=_TIMELINE | {"limit": 50},
+    state={"types": ["m.room.*", events.SERVICE_MEMBERS]},
     ephemeral={"types": ["m.receipt"]},
 )
 

@@ -20,6 +20,20 @@ MARKED = {
 SILENT = {"divider", "context_actions", "auth_provider"}
 """Blocks that say nothing. Any other has its words read, wherever in it they are."""
 
+WRITTEN = {None, "file_share", "thread_broadcast", "reply_broadcast", "me_message"}
+_OF_A_CHANNEL = ("archive", "unarchive", "join", "leave", "name", "purpose", "topic")
+NOTICES = {
+    *(f"{place}_{what}" for place in ("channel", "group") for what in _OF_A_CHANNEL),
+    *("channel_convert_to_private", "channel_convert_to_public", "channel_posting_permissions"),
+    *("bot_message", "bot_add", "bot_remove", "bot_enable", "bot_disable", "slackbot_response"),
+    *("app_conversation_join", "app_conversation_leave", "assistant_app_thread"),
+    *("joiner_notification", "joiner_notification_for_inviter", "huddle_thread", "sh_room_created"),
+    *("pinned_item", "unpinned_item", "reminder_add", "file_comment", "file_mention"),
+    *("document_mention", "channel_canvas_updated", "tabbed_canvas_updated"),
+    *("message_changed", "message_deleted", "message_replied", "tombstone", "ekm_access_denied"),
+}
+"""Subtypes that Slack or an app words. One that is neither this nor written is read, and marked."""
+
 _TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 _WORDS = (
     *("pretext", "label", "title", "subtitle", "caption", "text", "body", "details", "output"),

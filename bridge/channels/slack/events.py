@@ -22,9 +22,10 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from bridge.channels import marks
 from bridge.channels.pastes import MAY_BE_CUT_CHARS, Calls
 from bridge.channels.slack import forms
-from bridge.channels.slack.content import text_of
+from bridge.channels.slack.content import NOTICES, WRITTEN, text_of
 from bridge.channels.slack.people import People
 from bridge.channels.slack.web import WebApi
 from bridge.values.emoji import as_emoji, custom
@@ -44,7 +45,6 @@ from bridge.values.quotes import Quote, forward, with_files
 
 log = structlog.get_logger()
 
-_WRITTEN = {None, "file_share", "thread_broadcast", "me_message"}
 _REACTIONS = ("reaction_added", "reaction_removed")
 _SLACK_ITSELF = ("USLACKBOT", "USLACK")
 
@@ -89,6 +89,7 @@ class Message(TypedDict, total=False):
     blocks: Any
     attachments: list[Preview]
     edited: Any
+    hidden: Any
 
 
 class MessageEvent(Message, total=False):
@@ -205,7 +206,7 @@ class Reader:
     def _event(self, callback: EventCallback) -> Event | None:
         event, bot = callback["event"], _bot(callback)
         subtype = event.get("subtype")
-        if subtype in _WRITTEN:
+        if subtype not in NOTICES:
             return self._message(event, event, bot)
         now, before = event.get("message"), event.get("previous_message")
         # A deleted message that has replies is changed into a tombstone.
@@ -235,6 +236,11 @@ class Reader:
             if not text[: named.start()].strip():
                 text = text[named.end() :] or text
         text, files, forwarded = _with_shares(text, message)
+        if (subtype := message.get("subtype")) not in WRITTEN:
+            # Slack shows a hidden one to nobody.
+            if message.get("hidden"):
+                return None
+            text = marks.lines(text, marks.unreadable(subtype))
         if not text and not files:
             return None
         group = not _is_direct(event["channel"])
@@ -395,7 +401,7 @@ def _author(message: Message, bot: str | None) -> str | None:
     """The person who wrote it, if a person did."""
     user = message.get("user")
     automatic = message.get("bot_id") or user == bot or user in _SLACK_ITSELF
-    return None if automatic or message.get("subtype") not in _WRITTEN else user
+    return None if automatic or message.get("subtype") in NOTICES else user
 
 
 def _attachment(file: SharedFile) -> Attachment:
