@@ -89,7 +89,7 @@ class Gateway:
         self.jobs = coordination.jobs
         self.metrics = metrics = Metrics()
         self.tracing = tracing = Tracing()
-        self.sealer = sealer = Sealer(secrets.secret_key)
+        self.sealer = sealer = Sealer(secrets.secret_key, secrets.old_secret_keys)
         self.announcer = announcer = Announcer(lanes, signals, self.jobs)
         self.agents, self.routing = agents, routing = wire(
             stack, settings, route_file, store, sealer

@@ -41,6 +41,8 @@ class JobRunner:
         sweep_s = gateway.settings.sweep_seconds
         rare = (Job.TIDY, Job.EXPIRE_RECORDS, Job.FORGET_IDLE)
         self._periods = {Job.SWEEP: sweep_s} | dict.fromkeys(rare, sweep_s * _SWEEPS_A_TIDY)
+        if gateway.sealer.old:
+            self._periods[Job.SEAL_AGAIN] = sweep_s
         self._handlers: dict[Job, Callable[[int], Awaitable[object]]] = {
             Job.SWEEP: lambda _: self._sweep(settled_s=sweep_s / 5),
             Job.TIDY: lambda _: tidy(gateway.store),
@@ -57,6 +59,7 @@ class JobRunner:
             Job.FORGET_AGAIN: gateway.eraser.forget_again,
             Job.ERASE: gateway.erasures.finish,
             Job.DELETE_ROUTE: gateway.routes.finish_deleting,
+            Job.SEAL_AGAIN: lambda _: gateway.routes.seal_again(sweep_s),
             Job.EXPIRE_RECORDS: lambda _: gateway.retention.expire_records(),
             Job.FORGET_IDLE: lambda _: gateway.retention.forget_idle_threads(),
             Job.FINISH_REDACTION: partial(erasing.finish_erasure, gateway.storage),

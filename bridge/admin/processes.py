@@ -48,6 +48,8 @@ class Report(Process):
     not_receiving: dict[str, str] = {}
     not_renewed: dict[str, str] = {}
     last_blocked: Blocked | None = None
+    key_mark: str | None = None
+    """Stands for the key that it seals under."""
 
     @property
     def is_worker(self) -> bool:
@@ -72,6 +74,7 @@ def report_of(
         not_receiving=metrics.not_receiving,
         not_renewed=metrics.not_renewed,
         last_blocked=metrics.last_blocked,
+        key_mark=routing.sealer.mark,
     )
 
 
@@ -91,8 +94,17 @@ def withdraw_report(tx: Tx, name: str, every_s: float) -> None:
 
 
 def live_reports(tx: Tx, own: Report, every_s: float) -> list[Report]:
+    return [own, *(each for each in _stored_reports(tx, every_s) if each.name != own.name)]
+
+
+def sealing_otherwise(tx: Tx, key_mark: str | None, every_s: float) -> list[str]:
+    """The running processes that seal under another key than this."""
+    return sorted(each.name for each in _stored_reports(tx, every_s) if each.key_mark != key_mark)
+
+
+def _stored_reports(tx: Tx, every_s: float) -> list[Report]:
     stored = tx.scalars(_ALIVE, since=tx.now - every_s * _MISSED_REPORTS)
-    return [own, *(r for r in map(Report.model_validate_json, stored) if r.name != own.name)]
+    return list(map(Report.model_validate_json, stored))
 
 
 def served_routes(tx: Tx, reports: Sequence[Report]) -> set[str]:

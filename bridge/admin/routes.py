@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from sqlalchemy import bindparam, delete, select, true, update
 
 from bridge.admin.keys import withdraw_route
+from bridge.admin.processes import sealing_otherwise
 from bridge.config.masking import masked, unmasked
 from bridge.config.routes import RouteConfig
 from bridge.erasure.routes import Step
@@ -125,6 +126,27 @@ class RouteAdmin:
             if ref := await self.store.transact(_put, name, sealed, row):
                 await self._announce()
                 return _describe(route, ref), row is None
+
+    async def seal_again(self, report_every_s: float) -> None:
+        """Move stored routes from the old keys to the current one, once every process seals under
+        that. Sooner, one might not open them, and two would move them back and forth."""
+        sealer, moved = self.sealer, False
+        if not (sealer.ready and sealer.old):
+            return
+        if await self.store.query(sealing_otherwise, sealer.mark, report_every_s):
+            return
+        for listed, sealed in await self.routing.stored():
+            if sealer.current.unseal(SEAL_PURPOSE, sealed.decode()):
+                continue
+            row, stored = await self.store.query(_read, listed.name)
+            plain = stored and sealer.unseal(SEAL_PURPOSE, stored.decode())
+            if plain and row and not row.deleting:
+                fresh = sealer.seal(SEAL_PURPOSE, plain).encode()
+                moved |= bool(await self.store.transact(_put, row.name, fresh, row))
+        if moved:
+            await self._announce()
+            # The old key may have leaked, so nothing that it opens is left in the files.
+            await self.store.scrub()
 
     async def delete(self, name: str, expected: Expected = _ANYTHING) -> RouteDeleted:
         """Stop the route's intake, forget its threads, then drop it. The sweep resumes this."""

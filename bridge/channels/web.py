@@ -83,6 +83,9 @@ class Wording(BaseModel):
         return self
 
 
+_IdentitySecret = Annotated[SecretStr | None, credential(r".{32,}", "have at least 32 characters")]
+
+
 class WebConfig(ChannelConfig):
     kind: Literal["web"] = "web"
     title: Title = "Chat"
@@ -93,9 +96,8 @@ class WebConfig(ChannelConfig):
     position: Annotated[Literal["right", "left"], BeforeValidator(fold)] = "right"
     labels: dict[Language, Wording] = {}
     origins: tuple[Annotated[str, AfterValidator(_origin)], ...] = ()
-    identity_secret: Annotated[
-        SecretStr | None, credential(r".{32,}", "have at least 32 characters")
-    ] = None
+    identity_secret: _IdentitySecret = None
+    old_identity_secret: _IdentitySecret = None
     files: bool = True
     messages_per_hour: int = Field(2000, ge=0, le=10**9)
     network_messages_per_hour: int = Field(240, ge=0, le=10**9)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from pydantic import AnyUrl, SecretStr, ValidationError
 from pydantic_core import to_json
 
+from bridge.channels.rotating import OLD
 from bridge.config.routes import RouteConfig
 from bridge.values.errors import InvalidRequestError
 from bridge.values.validation import explain
@@ -99,11 +100,15 @@ def _credentials(config: RouteConfig) -> dict[Path, str]:
 
 def _hidden(config: RouteConfig) -> dict[tuple[Path, str], str]:
     shown = dict(_leaves(masked(config)))
-    return {
+    hidden = {
         (path, shown[path]): real
         for path, real in _credentials(config).items()
         if MASK in shown.get(path, "")
     }
+    # So a secret can become the old one, though nobody can read it back.
+    return {
+        ((*path[:-1], OLD + path[-1]), mask): real for (path, mask), real in hidden.items()
+    } | hidden
 
 
 def _parse(table: dict[str, Any], kept: list[Path]) -> RouteConfig:

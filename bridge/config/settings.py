@@ -1,6 +1,7 @@
 """Settings from the environment, and the admin key and the secret key."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -32,6 +33,7 @@ LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidat
 
 ADMIN_KEY_FILE = "admin-key"
 _SECRET_KEY_FILE = "secret-key"
+_BETWEEN_KEYS = re.compile(r"(?<!\\),|\n")
 
 
 class Settings(BaseSettings):
@@ -46,6 +48,7 @@ class Settings(BaseSettings):
     files_url: str | None = Field(None, repr=False)
     admin_key: SecretStr | None = None
     secret_key: SecretStr | None = None
+    old_secret_keys: SecretStr | None = None
     public_url: BaseUrl | None = None
     proxies: Annotated[int, Field(ge=0, le=10)] = 0
     allow_private_urls: bool = False
@@ -89,6 +92,7 @@ class Settings(BaseSettings):
 class Secrets:
     admin_key: str | None = field(repr=False)
     secret_key: str | None = field(repr=False)
+    old_secret_keys: tuple[str, ...] = field(default=(), repr=False)
 
 
 def load_secrets(settings: Settings) -> Secrets:
@@ -98,9 +102,16 @@ def load_secrets(settings: Settings) -> Secrets:
         # Beside PostgreSQL the disk may be ephemeral, and each host would make its own key.
         return _read_or_create(settings.data_dir / file) if settings.on_sqlite else None
 
+    old = settings.old_secret_keys.get_secret_value() if settings.old_secret_keys else ""
     try:
         return Secrets(
-            load(settings.admin_key, ADMIN_KEY_FILE), load(settings.secret_key, _SECRET_KEY_FILE)
+            load(settings.admin_key, ADMIN_KEY_FILE),
+            load(settings.secret_key, _SECRET_KEY_FILE),
+            tuple(
+                key
+                for typed in _BETWEEN_KEYS.split(old)
+                if (key := typed.strip().replace("\\,", ","))
+            ),
         )
     except OSError as error:
         raise ConfigError(f"cannot keep keys in the data folder: {error}") from error

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bridge.admin.health import find_faults
-from bridge.admin.processes import live_reports, report_of
+from bridge.admin.processes import live_reports, report_of, sealing_otherwise
 from bridge.agents.registry import Agents
 from bridge.channels.base import Checks
+from bridge.channels.rotating import old_values
 from bridge.config.masking import mask_urls
 from bridge.config.routes import ALLOW_CHOICES, RouteFile, load_route_file
-from bridge.config.settings import Settings, load_secrets
+from bridge.config.settings import Secrets, Settings, load_secrets
 from bridge.config.team import WebhookConfig
 from bridge.gateway import wire
 from bridge.history import Storage
@@ -21,7 +22,7 @@ from bridge.maintenance.files import check_marks
 from bridge.maintenance.formats import CURRENT, open_existing, sqlite_path, stored_format
 from bridge.maintenance.restore import WORKSPACE
 from bridge.runtime.metrics import Metrics
-from bridge.runtime.routing import Route, Routing
+from bridge.runtime.routing import SEAL_PURPOSE, Route, Routing
 from bridge.runtime.sealing import Sealer
 from bridge.store import Store, open_store
 from bridge.store.migrations import REVISIONS
@@ -142,7 +143,8 @@ async def _files(settings: Settings, store: Store) -> Finding:
 async def _agents_and_routes(
     settings: Settings, route_file: RouteFile, store: Store | None, stack: AsyncExitStack
 ) -> AsyncIterator[Finding]:
-    sealer = Sealer(load_secrets(settings).secret_key if store else None)
+    keys = load_secrets(settings) if store else Secrets(None, None)
+    sealer = Sealer(keys.secret_key, keys.old_secret_keys)
     if store is None:
         # The file's routes can be checked all the same.
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
@@ -158,6 +160,8 @@ async def _agents_and_routes(
     await routing.refresh()
     for finding in (faults := await _faults(settings, store, routing)):
         yield finding
+    async for finding in old_keys(settings, store, routing):
+        yield finding
     for webhook in route_file.webhooks:
         yield _webhook(webhook, faults)
     for findings in await asyncio.gather(*map(_route, routing.known.values())):
@@ -167,6 +171,38 @@ async def _agents_and_routes(
         # An api route's doors take a key.
         if route.config.channel.kind != "api" and route.config.allow in (None, "everyone"):
             yield _open_route(route)
+
+
+async def old_keys(settings: Settings, store: Store, routing: Routing) -> AsyncIterator[Finding]:
+    """Whether each can be dropped, and what would end with it."""
+    for route in routing.known.values():
+        for key in old_values(route.config.channel):
+            mend = f"Remove it once only the new {key} is in use, and what is under way has ended."
+            yield Finding(f"route {route.name}", "warning", f"still accepts old_{key}", mend)
+    if not (routing.sealer.ready and routing.sealer.old):
+        return
+    others = await store.query(sealing_otherwise, routing.sealer.mark, settings.sweep_seconds)
+    stored = await routing.stored()
+    ends = "the links to files that were sent under it"
+    if chats := [name for name, r in routing.known.items() if r.config.channel.kind == "web"]:
+        ends += (
+            f", and the chats of anonymous visitors who first wrote under it ({', '.join(chats)})"
+        )
+    for number, old in enumerate(routing.sealer.old, 1):
+        check = f"old key {number}"
+        held = [row.name for row, sealed in stored if old.unseal(SEAL_PURPOSE, sealed.decode())]
+        if old.mark == routing.sealer.mark:
+            yield Finding(check, "ok", "can be dropped, since it is BRIDGE_SECRET_KEY itself")
+        elif others:
+            detail = f"keep it: these processes have another BRIDGE_SECRET_KEY: {', '.join(others)}"
+            yield Finding(check, "warning", detail, "Restart them with these settings.")
+        elif held:
+            detail = f"keep it: dropping it would break these routes: {', '.join(sorted(held))}"
+            mend = "A running worker with these settings seals them again within seconds."
+            yield Finding(check, "warning", detail, mend)
+        else:
+            detail = f"can be dropped. That ends {ends}. Earlier backups need it for their routes"
+            yield Finding(check, "ok", detail)
 
 
 async def _faults(settings: Settings, store: Store, routing: Routing) -> list[Finding]:

@@ -44,6 +44,7 @@ class Job(StrEnum):
     DROP_DRAFT = "drop_draft"
     TEAR_DOWN = "tear_down"
     FORGET_AGAIN = "forget_again"
+    SEAL_AGAIN = "seal_again"
     DELETE_ROUTE = "delete_route"
     ERASE = "erase"
     EXPIRE_RECORDS = "expire_records"

@@ -33,6 +33,7 @@ from bridge.channels.base import (
 from bridge.channels.endpoint import Endpoint
 from bridge.channels.listing import as_text
 from bridge.channels.network import Network
+from bridge.channels.rotating import webhooks_of
 from bridge.channels.signing import Signer
 from bridge.config.routes import ALLOW_CHOICES, RouteConfig
 from bridge.config.team import WebhookConfig
@@ -149,7 +150,7 @@ class Routing:
         trusted: Network,
         guarded: Network,
     ) -> None:
-        self._store, self._agents, self._sealer = store, agents, sealer
+        self._store, self._agents, self.sealer = store, agents, sealer
         self._public_url, self._trusted, self._guarded = public_url, trusted, guarded
         self._changed = asyncio.Event()
         self.from_file: dict[str, Route] = {}
@@ -222,9 +223,13 @@ class Routing:
             return subscriber.route
         return self.known.get(name) or await self.find(name)
 
+    async def stored(self) -> list[tuple[Row, bytes]]:
+        """The row of each route that was made at the doors, with its sealed table."""
+        return await self._store.read(_read_stored, None)
+
     async def refresh(self) -> None:
         """Catch up with routes that any process has made, changed or deleted."""
-        stored = await self._store.read(_read_stored, None)
+        stored = await self.stored()
         known, broken = dict(self.from_file), {}
         for row, sealed in stored:
             if row.name in self.from_file:
@@ -286,6 +291,7 @@ class Routing:
         )
         try:
             channel = config.channel.open(context)
+            webhooks = webhooks_of(channel, config.channel, context)
             listed = config.allow if isinstance(config.allow, tuple) else None
             allowed = listed and [channel.target(typed).address for typed in listed]
         except ConfigError as error:
@@ -298,7 +304,7 @@ class Routing:
             agent=self._agents[config.agent],
             channel=channel,
             ends_typing=channel if isinstance(channel, EndsTyping) else None,
-            webhooks=channel if isinstance(channel, TakesWebhooks) else None,
+            webhooks=webhooks,
             typing=channel if isinstance(channel, ShowsTyping) else None,
             progress=channel if isinstance(channel, ShowsProgress) else None,
             drafts=channel if isinstance(channel, ShowsDrafts) else None,
@@ -318,8 +324,10 @@ class Routing:
 
     def open_config(self, sealed: bytes) -> RouteConfig:
         """Raises ConfigError or ValidationError."""
-        if (plain := self._sealer.unseal(SEAL_PURPOSE, sealed.decode())) is None:
-            raise ConfigError("it was stored under another BRIDGE_SECRET_KEY")
+        if (plain := self.sealer.unseal(SEAL_PURPOSE, sealed.decode())) is None:
+            raise ConfigError(
+                "it was stored under another BRIDGE_SECRET_KEY: add that to BRIDGE_OLD_SECRET_KEYS"
+            )
         return RouteConfig.model_validate_json(plain)
 
     def _unseal(self, row: Row, sealed: bytes) -> Route | BrokenRoute:

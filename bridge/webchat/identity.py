@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic import SecretStr
+
 from bridge.channels.web import SIGNED_IN, WebConfig
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.json_text import read_json
@@ -26,10 +28,11 @@ def verified_claims(route: str, config: WebConfig, token: str) -> dict[str, Any]
         raise _refused("this chat has no identity_secret")
     if len(token) > _MAX_TOKEN_CHARS or not token.isascii():
         raise _refused(f"it is a JWT of at most {_MAX_TOKEN_CHARS:,} characters")
-    try:
-        claims = jwt.decode(
+
+    def decode(secret: SecretStr) -> Any:
+        return jwt.decode(
             token,
-            config.identity_secret.get_secret_value(),
+            secret.get_secret_value(),
             algorithms=["HS256"],
             # A site's clock may be a second ahead, and its user ids may be numbers.
             options={
@@ -39,6 +42,14 @@ def verified_claims(route: str, config: WebConfig, token: str) -> dict[str, Any]
                 "verify_aud": False,
             },
         )
+
+    try:
+        try:
+            claims = decode(config.identity_secret)
+        except jwt.InvalidSignatureError:
+            if config.old_identity_secret is None:
+                raise
+            claims = decode(config.old_identity_secret)
         # They are stored, so they pass the same reader as any other JSON.
         claims = read_json(json.dumps(claims).encode())
     except jwt.ExpiredSignatureError:

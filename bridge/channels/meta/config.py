@@ -9,7 +9,8 @@ from bridge.channels.base import ChannelConfig, credential
 
 VERSION = "v26.0"
 
-_Secret = Annotated[SecretStr, credential(".+", "be one line, and not empty")]
+_SECRET = credential(".+", "be one line, and not empty")
+_Secret = Annotated[SecretStr, _SECRET]
 
 
 def numeric_id(which: str) -> AfterValidator:
@@ -24,6 +25,7 @@ def numeric_id(which: str) -> AfterValidator:
 class AppSettings(ChannelConfig):
     token: _Secret
     app_secret: _Secret
+    old_app_secret: Annotated[SecretStr | None, _SECRET] = None
     verify_token: _Secret
     api_url: AnyHttpUrl = AnyHttpUrl(f"https://graph.facebook.com/{VERSION}")
     media_origins: tuple[AnyHttpUrl, ...] = ()

@@ -24,6 +24,7 @@ class SlackConfig(ChannelConfig):
     kind: Literal["slack"] = "slack"
     token: Annotated[SecretStr, _TOKEN]
     signing_secret: Annotated[SecretStr | None, _SECRET] = None
+    old_signing_secret: Annotated[SecretStr | None, _SECRET] = None
     app_token: Annotated[SecretStr | None, _APP_TOKEN] = None
     dm_memory: Literal["shared", "per-thread"] = "shared"
     link_previews: bool = False

@@ -32,6 +32,7 @@ class TeamsConfig(ChannelConfig):
     app_id: Guid
     tenant_id: Guid
     client_secret: Annotated[SecretStr, _SECRET]
+    old_client_secret: Annotated[SecretStr | None, _SECRET] = None
     other_tenants: tuple[Guid, ...] = ()
     multi_tenant: bool = False
     service_url: AnyHttpUrl = AnyHttpUrl("https://smba.trafficmanager.net/teams")
@@ -51,7 +52,7 @@ class TeamsConfig(ChannelConfig):
             tenant_id=self.tenant_id,
             secret=self.client_secret,
         )
-        files = Files(network, connector, self.client_secret)
+        files = Files(network, connector, self.client_secret, self.old_client_secret)
         return TeamsChannel(
             connector,
             files,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from cryptography.fernet import Fernet, InvalidToken
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from pydantic import SecretStr
 
 from bridge.channels.base import ChannelError, Outgoing, Pickup, Refused, Reported
@@ -32,12 +32,13 @@ _UNKNOWN = "application/octet-stream"
 
 
 class Files:
-    def __init__(self, network: Network, connector: Connector, secret: SecretStr) -> None:
+    def __init__(self, network: Network, connector: Connector, *secrets: SecretStr | None) -> None:
         self._network, self._connector = network, connector
         self._hosts = Origins([connector.service_url], _DOMAINS)
         # A download URL is a credential, so it is stored sealed.
-        key = hashlib.sha256(b"teams files:" + secret.get_secret_value().encode()).digest()
-        self._seal = Fernet(base64.urlsafe_b64encode(key))
+        values = (each.get_secret_value().encode() for each in secrets if each)
+        keys = (hashlib.sha256(b"teams files:" + value).digest() for value in values)
+        self._seal = MultiFernet(Fernet(base64.urlsafe_b64encode(key)) for key in keys)
 
     def attachment(self, attached: Attached, service_url: str) -> Attachment | None:
         """None if it is not a file that we could fetch."""
@@ -62,7 +63,9 @@ class Files:
         try:
             opened = self._seal.decrypt(attachment.ref).decode()
         except InvalidToken:
-            raise Refused("client_secret has changed since the file came") from None
+            raise Refused(
+                "client_secret has changed since the file came: set old_client_secret"
+            ) from None
         gets_token, url = opened[0] == "1", opened[1:]
         own = Origins([url])
         bearer = f"Bearer {await self._connector.token.get()}" if gets_token else None

@@ -21,6 +21,7 @@ class TelegramConfig(ChannelConfig):
     kind: Literal["telegram"] = "telegram"
     token: Annotated[SecretStr, _TOKEN]
     webhook_secret: Annotated[SecretStr | None, _SECRET] = None
+    old_webhook_secret: Annotated[SecretStr | None, _SECRET] = None
     link_previews: bool = False
     api_url: AnyHttpUrl = AnyHttpUrl("https://api.telegram.org")
 

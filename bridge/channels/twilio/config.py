@@ -29,6 +29,8 @@ class Settings(ChannelConfig):
     """E.164 or a short code for SMS, or `whatsapp:` and E.164."""
     messaging_service_sid: str | None = Field(default=None, pattern=r"^MG[0-9a-fA-F]{32}$")
     signing_key: Annotated[SecretStr | None, _SECRET] = None
+    old_token: Annotated[SecretStr | None, _SECRET] = None
+    old_signing_key: Annotated[SecretStr | None, _SECRET] = None
     webhook_url: AnyHttpUrl | None = None
     region: phones.Region | None = None
     template: Template | None = None
