@@ -22,6 +22,7 @@ from bridge.values.errors import BridgeError, ConfigError
 _SECTIONS: dict[str, list[click.Command]] = {
     "Run": [
         starter.init,
+        starter.schema,
         starter.teams_app,
         starter.dev,
         starter.serve,

@@ -75,6 +75,7 @@ _CHANNELS: dict[str, dict[str, str]] = {
 _OUR_OWN = {"web", "api"}
 _NEED_A_PUBLIC_URL = {"google-chat", "instagram", "messenger", "teams", "twilio", "whatsapp"}
 _AT_META = {"instagram", "messenger", "whatsapp"}
+_SCHEMA = "bridge.schema.json"
 _MANIFEST = "slack-manifest.json"
 _TEAMS_MANIFEST, _TEAMS_PACKAGE = "teams-manifest.json", "teams-app.zip"
 # A project may have these already, and can add to them by hand.
@@ -107,6 +108,7 @@ def init(folder: Path, channels: Sequence[str], model: str | None, name: str) ->
     variables = [variable for kind in kinds for variable in _CHANNELS[kind].values()]
     variables += ["BRIDGE_PUBLIC_URL"] if _NEED_A_PUBLIC_URL & set(kinds) else []
     files = {"bridge.toml": _route_file(kinds, model), ".gitignore": ".env\nbridge-data/\n"}
+    files[_SCHEMA] = _schema_text()
     if not model:
         files["my_bot.py"] = _AGENT
     if variables:
@@ -126,9 +128,21 @@ def init(folder: Path, channels: Sequence[str], model: str | None, name: str) ->
         click.echo(f"  {step}")
 
 
+@click.command()
+def schema() -> None:
+    """Print the route file's JSON Schema, for editors."""
+    click.echo(_schema_text(), nl=False)
+
+
+def _schema_text() -> str:
+    from bridge.config.file_schema import route_file_schema
+
+    return json.dumps(route_file_schema(), indent=2) + "\n"
+
+
 def _route_file(kinds: Sequence[str], model: str | None) -> str:
     agent = _MODEL_TABLE.format(json.dumps(model.strip())) if model else _PYTHON_TABLE
-    tables = [f"[agents.bot]\n{agent}\n"]
+    tables = [f"#:schema ./{_SCHEMA}\n", f"[agents.bot]\n{agent}\n"]
     for kind in kinds:
         keys = "".join(f'{key} = "${{{name}}}"\n' for key, name in _CHANNELS[kind].items())
         allow = "" if kind in _OUR_OWN else 'allow = "pairing"\n'
