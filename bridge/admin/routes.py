@@ -135,14 +135,14 @@ class RouteAdmin:
             return
         if await self.store.query(sealing_otherwise, sealer.mark, report_every_s):
             return
-        for listed, sealed in await self.routing.stored():
+        for name, sealed in (await self.routing.stored()).items():
             if sealer.current.unseal(SEAL_PURPOSE, sealed.decode()):
                 continue
-            row, stored = await self.store.query(_read, listed.name)
+            row, stored = await self.store.query(_read, name)
             plain = stored and sealer.unseal(SEAL_PURPOSE, stored.decode())
             if plain and row and not row.deleting:
                 fresh = sealer.seal(SEAL_PURPOSE, plain).encode()
-                moved |= bool(await self.store.transact(_put, row.name, fresh, row))
+                moved |= bool(await self.store.transact(_put, name, fresh, row))
         if moved:
             await self._announce()
             # The old key may have leaked, so nothing that it opens is left in the files.

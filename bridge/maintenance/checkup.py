@@ -190,7 +190,9 @@ async def old_keys(settings: Settings, store: Store, routing: Routing) -> AsyncI
         )
     for number, old in enumerate(routing.sealer.old, 1):
         check = f"old key {number}"
-        held = [row.name for row, sealed in stored if old.unseal(SEAL_PURPOSE, sealed.decode())]
+        held = [
+            name for name, sealed in stored.items() if old.unseal(SEAL_PURPOSE, sealed.decode())
+        ]
         if old.mark == routing.sealer.mark:
             yield Finding(check, "ok", "can be dropped, since it is BRIDGE_SECRET_KEY itself")
         elif others:

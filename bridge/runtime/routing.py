@@ -223,13 +223,13 @@ class Routing:
             return subscriber.route
         return self.known.get(name) or await self.find(name)
 
-    async def stored(self) -> list[tuple[Row, bytes]]:
-        """The row of each route that was made at the doors, with its sealed table."""
-        return await self._store.read(_read_stored, None)
+    async def stored(self) -> dict[str, bytes]:
+        """The sealed table of each route that was made at the doors."""
+        return {row.name: sealed for row, sealed in await self._store.read(_read_stored, None)}
 
     async def refresh(self) -> None:
         """Catch up with routes that any process has made, changed or deleted."""
-        stored = await self.stored()
+        stored = await self._store.read(_read_stored, None)
         known, broken = dict(self.from_file), {}
         for row, sealed in stored:
             if row.name in self.from_file:
