@@ -63,7 +63,7 @@ def languages_asked(call: Call, lang: str | None = None) -> list[str]:
     return list(filter(None, [language_tag(lang), *browsers]))
 
 
-@doors("GET", CHAT)
+@doors("GET", CHAT, statuses=(200, 304))
 async def get_chat_page(call: Call, query: Shown) -> Response:
     """Show a route's web chat."""
     route, config = await find_chat(call)
@@ -105,7 +105,7 @@ async def get_chat_page(call: Call, query: Shown) -> Response:
     return _response(call, page.encode(), "text/html", headers)
 
 
-@doors("GET", f"{CHAT}/embed.js")
+@doors("GET", f"{CHAT}/embed.js", statuses=(200, 304))
 async def get_chat_embed(call: Call) -> Response:
     """Fetch the script that puts the chat on another site."""
     route, config = await find_chat(call)
@@ -119,7 +119,7 @@ async def get_chat_embed(call: Call) -> Response:
     return _response(call, script, "text/javascript", {})
 
 
-@doors("GET", f"{CHAT}/assets/{{version}}/{{name}}")
+@doors("GET", f"{CHAT}/assets/{{version}}/{{name}}", statuses=(200, 304))
 async def get_chat_asset(call: Call, version: str, name: str) -> Response:
     """Fetch one of the chat page's own files."""
     if name not in _files() or name in _TEMPLATES:

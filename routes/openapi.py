@@ -15,7 +15,8 @@ from starlette.responses import Response
 from bridge.values.threads import SLUG_PATTERN
 
 from .door import Door
-from .problems import MEDIA_TYPE, Problem
+from .problems import MEDIA_TYPE, WITH_RETRY_AFTER, Problem
+from .refusals import refusals_of
 
 Json = dict[str, Any]
 
@@ -45,17 +46,12 @@ def describe_doors(doors: Sequence[Door]) -> Json:
         paths[re.sub(r":\w+}", "}", door.path)][door.method.lower()] = _operation(
             door, own, components
         )
-    problem = {
-        "description": "RFC 9457 problem details. 409, 429 and 503 carry Retry-After.",
-        "content": {MEDIA_TYPE: {"schema": schemas[-1, "problem"]}},
-    }
     return {
         "openapi": "3.1.0",
         "info": {"title": "Threadbridge", "version": version("threadbridge")},
         "paths": paths,
         "components": {
             "schemas": components,
-            "responses": {"Problem": problem},
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -78,7 +74,7 @@ def _operation(door: Door, own: dict[str, Json | None], components: Json) -> Jso
         "parameters": _parameters(door, own["query"], components),
         "responses": {
             **{str(s): {"description": HTTPStatus(s).phrase, **content} for s in door.statuses},
-            **{each: {"$ref": "#/components/responses/Problem"} for each in ("4XX", "503")},
+            **{str(s): _refusal(s, codes) for s, codes in refusals_of(door).items()},
         },
     }
     if body := own["body"]:
@@ -87,6 +83,17 @@ def _operation(door: Door, own: dict[str, Json | None], components: Json) -> Jso
             "content": {"application/json": {"schema": body}},
         }
     return operation
+
+
+def _refusal(status: int, codes: list[str]) -> Json:
+    schema = {"allOf": [{"$ref": f"{_SCHEMAS}Problem"}, {"properties": {"code": {"enum": codes}}}]}
+    response: Json = {
+        "description": f"{HTTPStatus(status).phrase}: {', '.join(codes)}",
+        "content": {MEDIA_TYPE: {"schema": schema}},
+    }
+    if status in WITH_RETRY_AFTER:
+        response["headers"] = {"Retry-After": {"schema": {"type": "integer"}}}
+    return response
 
 
 def _parameters(door: Door, query: Json | None, components: Json) -> list[Json]:

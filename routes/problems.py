@@ -34,6 +34,7 @@ _BY_HISTORY_CODE = {
     "not_found": 404,
     "commit_failed": 503,
 }
+WITH_RETRY_AFTER = (409, 429, 503)
 _TITLES = {"thread_busy": "ThreadBusyError"}
 
 
@@ -54,7 +55,7 @@ def problem_response(error: Exception) -> Response:
         code = HTTPStatus(status).name.lower()
     elif isinstance(error, errors.BridgeError) and (known := _status_of(error)):
         status, code, detail = known, error.code, str(error)
-        if status in (409, 429, 503):
+        if status in WITH_RETRY_AFTER:
             headers["Retry-After"] = str(math.ceil(error.retry_after_s or 1))
         elif status == 401:
             headers["WWW-Authenticate"] = "Bearer"

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from bridge.store import open_store, sqlite
 from tests.support.servers import PostgresServer, RedisServer
 
-pytest_plugins = ["tests.support.databases", "tests.support.quick"]
+pytest_plugins = ["tests.support.answers", "tests.support.databases", "tests.support.quick"]
 
 settings.register_profile(
     "seeded",
