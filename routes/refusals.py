@@ -52,6 +52,7 @@ OWN = {
         no_question""",
     "react_to_reply": f"{_WRITING} wrong_channel invalid_address reactions_off",
     "create_chat_visitor": "invalid_request",
+    "stream_message": "invalid_request",
     "submit_chat_message": f"{_WRITING} too_long",
     "press_chat_button": f"{_WRITING} too_long",
     "submit_chat_form": f"{_WRITING} too_long unknown_button",

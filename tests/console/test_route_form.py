@@ -1,3 +1,5 @@
+import re
+
 from playwright.async_api import expect
 
 TOKEN = "123:violet"
@@ -16,10 +18,10 @@ async def test_every_kind_has_a_form_and_an_untouched_secret_is_kept(console, ga
         await expect(dialog.locator("select:invalid")).to_have_count(0)
     await dialog.get_by_label("Name").first.fill("shop")
     await dialog.get_by_label("Channel").first.select_option("telegram")
-    await expect(dialog.get_by_label("Webhook secret")).to_be_visible()
+    await expect(dialog.get_by_label(re.compile("^Webhook secret"))).to_be_visible()
     await dialog.get_by_text("More on the channel").click()
     await dialog.get_by_label("API URL").fill(application.url)
-    await dialog.get_by_label("Webhook secret").fill("s" * 32)
+    await dialog.get_by_label(re.compile("^Webhook secret")).fill("s" * 32)
     await dialog.get_by_label("Token", exact=True).fill(TOKEN)
     await dialog.get_by_label("Allow", exact=True).select_option("only those listed")
     await dialog.get_by_label("Allow: the list").fill(" 7\r\n\r\n8 ")
