@@ -37,7 +37,7 @@ _ANY = """request_timeout request_header_fields_too_large internal_error overloa
     store_unavailable"""
 _LANE = "lanes_unavailable queue_full thread_busy"
 _EXPECT = "thread_deleted mode_changed question_opened already_replied history_changed"
-_HISTORY = "invalid_group redacted deleted commit_failed unsupported_capability"
+_HISTORY = "invalid_message invalid_group redacted deleted commit_failed unsupported_capability"
 _RERUN = "turn_in_flight manual_mode thread_moved forget_pending superseded opted_out"
 _WRITING = "forbidden not_paired rate_limited queue_full"
 _ADDRESS = "invalid_address invalid_route not_found route_broken"
@@ -67,7 +67,7 @@ OWN = {
     "get_tree": "deleted",
     "redact_messages": f"{_LANE} {_HISTORY} turn_in_flight redaction_incomplete",
     "select_branch": f"{_LANE} {_HISTORY} {_EXPECT} turn_in_flight forget_pending",
-    "edit_message": f"{_LANE} {_HISTORY} {_EXPECT} {_RERUN} invalid_message",
+    "edit_message": f"{_LANE} {_HISTORY} {_EXPECT} {_RERUN}",
     "regenerate_reply": f"{_LANE} {_HISTORY} {_EXPECT} {_RERUN}",
     "send_as_operator": f"""{_LANE} {_EXPECT} opted_out id_reused thread_moved wrong_channel
         invalid_template invalid_schedule invalid_message identity_conflict commit_failed""",
