@@ -25,7 +25,12 @@ function showReceipt(receipt) {
       ["Erased", erased(receipt)],
       ["Read back", receipt.read_back.join(", ")],
       ["Only told to forget", receipt.told_to_forget.join(", ")],
-      ["Agents may still hold", Object.entries(receipt.agents_may_hold).map((held) => held.join(": ")).join("; ")],
+      [
+        "Agents may still hold",
+        Object.entries(receipt.agents_may_hold)
+          .map((held) => held.join(": "))
+          .join("; "),
+      ],
       ["Agents not reached", receipt.unreached_agents.join(", ")],
       ["Team chats that may still hold posts", receipt.team_chats.join(", ")],
       ["Routes that could not read it", receipt.unread_routes.join(", ")],
