@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import sys
 import time
+import traceback
 from functools import cache
 from pkgutil import resolve_name
 
@@ -11,7 +13,7 @@ from sqlalchemy import select
 from bridge.agents.steps import Returned, Steps
 from bridge.cli import main
 from bridge.delivery.sender import Delivery
-from bridge.erasure import closing
+from bridge.erasure import closing, eraser
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads.records import RECORDS
@@ -90,8 +92,13 @@ def without_fencing():
 
 
 def without_second_guard():
-    # The first check is made through the name that the eraser has already imported.
-    closing.guard = lambda *_: None
+    def guard(*arguments):
+        if all(
+            frame.f_code.co_name != "close" for frame, _ in traceback.walk_stack(sys._getframe())
+        ):
+            closing.guard(*arguments)
+
+    eraser.guard = guard
 
 
 def without_sweep():
@@ -116,7 +123,6 @@ SAFEGUARDS = {
 }
 
 if __name__ == "__main__":
-    resolve_name("bridge.erasure.eraser")
     Delivery._call, Delivery._settle, Runner._store_in_turn = call, settle, store
     Answering.answer, Steps.store = answer, store_steps
     if safeguard := os.environ.get(WITHOUT):
