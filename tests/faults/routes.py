@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.support.model_server import KEY, NAME
 
-MODEL, STEPS, HEALTHY, UNRULY, MOVING = "model", "steps", "healthy", "unruly", "moving"
+MODEL, HEALTHY, UNRULY, MOVING = "model", "healthy", "unruly", "moving"
 QUESTION_EVENTS = ["question.opened", "question.closed"]
 _AGENT = "tests.faults.agent"
 
@@ -46,7 +46,7 @@ ROUTES = {
     for route in (
         Route("plain", _PYTHON, {"": 16, "slow": 2, "say": 1, "say slow": 1}),
         Route(
-            STEPS,
+            "steps",
             _PYTHON,
             {"": 3, "act": 3, "say act": 1, "act slow": 1, "say act slow": 1, "say act retry": 1},
         ),

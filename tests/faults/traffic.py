@@ -10,7 +10,7 @@ import aiohttp
 
 from tests.faults.journal import PRESSES, token_in, typed_into
 from tests.faults.ledger import Message
-from tests.faults.routes import MODEL, ROUTES, STEPS, UNRULY, route_named, row_of
+from tests.faults.routes import MODEL, ROUTES, UNRULY, route_named, row_of
 
 HUNG_CHAT, BLOCKED_CHAT = 11, 12
 _OPEN = ("accepted", "paused")
@@ -64,7 +64,7 @@ class Traffic:
             talk = Conversation(self, ROUTES[route], chance)
             for episode in chance.choices(list(episodes), list(episodes.values()), k=12):
                 played = getattr(talk, episode)()
-                if not await self.see_through(talk, played, from_calm=route in (MODEL, STEPS)):
+                if not await self.see_through(talk, played, from_calm=route == MODEL):
                     return
                 if not self.running:
                     break
@@ -83,7 +83,7 @@ class Traffic:
         await self.see_through(talk, talk.strand(name, deploy))
 
     async def see_through(self, talk, episode, *, from_calm=False):
-        """The faults may keep an agent down, or cut a hung turn short, for as long as they last.
+        """The faults may keep the model down, or cut a hung turn short, for as long as they last.
         The time for those counts from the last fault."""
 
         async def set_once_calm():
