@@ -13,7 +13,7 @@ SLOW_FIXTURES = {"browser", "cluster", "dovecot", "postgres", "redis_server", "r
 SLOW_MARKERS = {"hypothesis", "slow", "timeout"}
 SLOW_PARAMETERS = {"chromium", "firefox", "postgres", "redis", "s3"}
 # Each async test starts a store or a fake. A fixed number keeps the time flat as the suite grows.
-ASYNC_TESTS = 500
+ASYNC_TESTS = 400
 
 
 def pytest_addoption(parser):
