@@ -1,23 +1,26 @@
 """Verifying the bearer token of a provider's request against the keys that it publishes."""
 
 import asyncio
-import base64
 import contextvars
 import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import jwt
 import structlog
+from joserfc.errors import BadSignatureError, JoseError
+from joserfc.jwk import RSAKey
+from joserfc.jws import JWSRegistry
+from joserfc.jwt import JWTClaimsRegistry
+from joserfc.util import urlsafe_b64decode
 from pydantic import BaseModel
 
 from bridge.channels.base import ChannelError, Unavailable
 from bridge.channels.network import Network
 from bridge.values.errors import UnauthorizedError, UnavailableError
+from bridge.values.frozen import frozen
 from bridge.values.json_text import json_object
 
 HEADER, CLAIMS = 0, 1
@@ -29,11 +32,13 @@ _BETWEEN_FETCHES_S = 60
 _AFTER_FAILURE_S = 5
 _FETCH_S = 10
 _MAX_REMEMBERED = 1024
+_RULES = JWSRegistry(algorithms=["RS256"], strict_check_header=False)
+_RS256 = _RULES.get_alg("RS256")
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen()
 class Verified:
     claims: Mapping[str, Any]
     key: Mapping[str, Any]
@@ -57,8 +62,14 @@ class Verifier:
         self, network: Network, keys_url: str, *, issuers: Sequence[str], audience: str
     ) -> None:
         self._network, self._url = network, keys_url
-        self._issuers, self._audience = list(issuers), audience
-        self._keys: dict[str, tuple[jwt.PyJWK, Mapping[str, Any]]] = {}
+        self._claims = JWTClaimsRegistry(
+            now=lambda: int(time.time()),
+            leeway=_LEEWAY_S,
+            iss={"essential": True, "values": list(issuers)},
+            aud={"essential": True, "value": audience},
+            exp={"essential": True},
+        )
+        self._keys: dict[str, tuple[RSAKey, Mapping[str, Any]]] = {}
         self._verified: dict[str, Verified] = {}
         self._fetching: asyncio.Task[None] | None = None
         self._fetched_at = self._next_fetch_at = -math.inf
@@ -73,23 +84,20 @@ class Verifier:
         if scheme.lower() != "bearer":
             raise UnauthorizedError("the bearer token is missing")
         now = time.time()
-        known = self._verified.get(token)
-        if known and now - self._fetched_at < _FRESH_S and now < _end(known):
+        fresh = now - self._fetched_at < _FRESH_S
+        if fresh and (known := self._verified.get(token)) and now < _end(known):
             return known
         if (name := _key_name(token.partition(".")[0])) is None:
-            raise UnauthorizedError("the bearer token is wrong: it names no key")
-        key, published = await self._key(name)
+            raise UnauthorizedError("the bearer token is wrong: it names no RS256 key")
+        key, published = (fresh and self._keys.get(name)) or await self._key(name)
+        # The library's three checks are called one by one, so that a header is checked only once.
+        # Its `decode` takes half as long again, on every message of some providers.
         try:
-            claims = jwt.decode(
-                token,
-                key,
-                algorithms=["RS256"],
-                audience=self._audience,
-                issuer=self._issuers,
-                leeway=_LEEWAY_S,
-                options={"require": ["exp"]},
-            )
-        except (jwt.PyJWTError, UnicodeError) as error:
+            header, payload, signature = token.encode().split(b".")
+            if not _RS256.verify(b"%b.%b" % (header, payload), urlsafe_b64decode(signature), key):
+                raise BadSignatureError
+            self._claims.validate(claims := json_object(urlsafe_b64decode(payload)) or {})
+        except (JoseError, ValueError) as error:
             raise UnauthorizedError(f"the bearer token is wrong: {type(error).__name__}") from None
         # Some providers never repeat a token, so keeping the most used would be work for nothing.
         if len(self._verified) >= _MAX_REMEMBERED:
@@ -106,17 +114,20 @@ class Verifier:
         published = await self._read(self._url)
         if published.jwks_uri:
             published = await self._read(published.jwks_uri)
-        keys: dict[str, tuple[jwt.PyJWK, Mapping[str, Any]]] = {}
+        keys: dict[str, tuple[RSAKey, Mapping[str, Any]]] = {}
         for each in published.keys:
-            with suppress(jwt.PyJWTError, KeyError, TypeError, ValueError):
-                keys[each["kid"]] = jwt.PyJWK(each, "RS256"), each
+            with suppress(JoseError, AttributeError, KeyError, TypeError, ValueError):
+                # Some publishers pad these, which the library refuses.
+                key = RSAKey.import_key(each | {part: each[part].rstrip("=") for part in "ne"})
+                _RS256.check_key(key)
+                keys[each["kid"]] = key, each
         if not keys:
             raise Unavailable("the provider published no signing keys")
         # A key that was withdrawn vouches for nothing any more.
         self._verified.clear()
         self._keys, self._fetched_at = keys, time.time()
 
-    async def _key(self, name: str) -> tuple[jwt.PyJWK, Mapping[str, Any]]:
+    async def _key(self, name: str) -> tuple[RSAKey, Mapping[str, Any]]:
         now = time.time()
         age = now - self._fetched_at
         if (name not in self._keys or age >= _FRESH_S) and now >= self._next_fetch_at:
@@ -152,20 +163,23 @@ class Verifier:
         return published
 
 
-def unverified(token: str, segment: int) -> Mapping[str, Any]:
-    """Only to pick a key or a verifier. PyJWT's own call reads all of a token, and takes almost
-    as long as verifying it."""
+def unverified(token: str, segment: int) -> dict[str, Any]:
+    """Only to pick a key or a verifier."""
     try:
-        return json_object(base64.urlsafe_b64decode(token.split(".", 2)[segment] + "==")) or {}
+        return json_object(urlsafe_b64decode(token.split(".", 2)[segment].encode())) or {}
     except (IndexError, ValueError):
         return {}
 
 
 @lru_cache(maxsize=16)
-def _key_name(header: str) -> str | None:
-    """All the tokens that one key signs have the same header."""
-    name = unverified(header, HEADER).get("kid")
-    return name if isinstance(name, str) else None
+def _key_name(encoded: str) -> str | None:
+    """None for a header that we do not take. All the tokens that one key signs have the same."""
+    try:
+        _RULES.check_header(header := unverified(encoded, HEADER))
+        _RULES.get_alg(header["alg"])
+    except (JoseError, TypeError):
+        return None
+    return header.get("kid")
 
 
 def _end(verified: Verified) -> float:

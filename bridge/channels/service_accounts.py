@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from joserfc import jwt
+from joserfc.jwk import RSAKey
 from pydantic import SecretStr
 
 from bridge.channels.base import BadCredentials
@@ -46,18 +47,18 @@ class ServiceAccount:
         claims = {"iss": self.email, "scope": scope, "aud": self.token_url}
         claims |= {"sub": subject} if subject else {}
         times = {"iat": now, "exp": now + _ASSERTION_S}
-        named = {"kid": self.key_id} if self.key_id else None
+        named = {"kid": self.key_id} if self.key_id else {}
         return {
             "grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer",
-            "assertion": jwt.encode(claims | times, self._key, "RS256", named),
+            "assertion": jwt.encode({"alg": "RS256", **named}, claims | times, self._key),
         }
 
     @cached_property
-    def _key(self) -> RSAPrivateKey:
+    def _key(self) -> RSAKey:
         try:
             key = load_pem_private_key(self.pem.encode(), None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, RSAPrivateKey):
             raise BadCredentials("its private_key is damaged: make a new key")
-        return key
+        return RSAKey.import_key(key)

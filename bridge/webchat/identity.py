@@ -1,6 +1,5 @@
 """Reading the token with which a site vouches for a visitor."""
 
-import json
 from typing import Any
 
 from pydantic import SecretStr
@@ -22,41 +21,40 @@ def is_identity(token: str) -> bool:
 def verified_claims(route: str, config: WebConfig, token: str) -> dict[str, Any]:
     """Raises UnauthorizedError, which tells the site's developer what is wrong."""
     # It brings in megabytes of ciphers.
-    import jwt
+    from joserfc import errors, jwk, jws, jwt
 
     if config.identity_secret is None:
         raise _refused("this chat has no identity_secret")
     if len(token) > _MAX_TOKEN_CHARS or not token.isascii():
         raise _refused(f"it is a JWT of at most {_MAX_TOKEN_CHARS:,} characters")
 
-    def decode(secret: SecretStr) -> Any:
-        return jwt.decode(
-            token,
-            secret.get_secret_value(),
-            algorithms=["HS256"],
-            # A site's clock may be a second ahead, and its user ids may be numbers.
-            options={
-                "require": ["sub", "exp"],
-                "verify_iat": False,
-                "verify_sub": False,
-                "verify_aud": False,
-            },
-        )
+    rules = jws.JWSRegistry(algorithms=["HS256"], strict_check_header=False)
+
+    def signed_with(secret: SecretStr) -> bytes:
+        key = jwk.OctKey.import_key(secret.get_secret_value())
+        return jws.deserialize_compact(token, key, registry=rules).payload
 
     try:
         try:
-            claims = decode(config.identity_secret)
-        except jwt.InvalidSignatureError:
+            payload = signed_with(config.identity_secret)
+        except errors.BadSignatureError:
             if config.old_identity_secret is None:
                 raise
-            claims = decode(config.old_identity_secret)
+            payload = signed_with(config.old_identity_secret)
         # They are stored, so they pass the same reader as any other JSON.
-        claims = read_json(json.dumps(claims).encode())
-    except jwt.ExpiredSignatureError:
+        claims = read_json(payload)
+        # Not iat, since a site's clock may be a second ahead, nor sub, which may be a number.
+        times = {name: claims[name] for name in ("exp", "nbf") if name in claims}
+        jwt.JWTClaimsRegistry(exp={"essential": True}).validate(times)
+    except errors.ExpiredTokenError:
         raise UnauthorizedError("the identity token has expired", code="token_expired") from None
-    except (jwt.PyJWTError, InvalidRequestError, OverflowError, TypeError) as error:
-        raise _refused(str(error)) from None
-    audience, sub = claims.get("aud", route), claims["sub"]
+    except errors.BadSignatureError:
+        raise _refused("its signature was not made with identity_secret") from None
+    except errors.JoseError as error:
+        raise _refused(error.description or error.error) from None
+    except (InvalidRequestError, AttributeError, TypeError, ValueError):
+        raise _refused("its header and its claims are JSON objects") from None
+    audience, sub = claims.get("aud", route), claims.get("sub")
     if route not in (audience if isinstance(audience, list) else [audience]):
         raise _refused("its aud, if it has one, is the route's name")
     sub = str(sub) if type(sub) in (str, int) else ""

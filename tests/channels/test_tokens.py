@@ -2,20 +2,30 @@ import asyncio
 import time
 from types import SimpleNamespace
 
-import jwt
 import pytest
 import time_machine
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.hashes import SHA256
+from joserfc.util import json_b64encode, urlsafe_b64encode
 
 from bridge.channels.base import BadCredentials, Unavailable
 from bridge.channels.jwts import Verifier
 from bridge.channels.network import Network
 from bridge.channels.oauth import AccessToken
 from bridge.values.errors import UnauthorizedError, UnavailableError
-from tests.support.issuer import bearer, jwk
+from tests.support.issuer import bearer, jwk, private_key, signed
 
 OURS = {"iss": "them", "aud": "us"}
+LASTING = {**OURS, "exp": 2**32}
+
+
+def with_header(**header):
+    """A token with a right RS256 signature, whatever its header says."""
+    body = json_b64encode(header) + b"." + json_b64encode(LASTING)
+    signature = private_key("a").sign(body, PKCS1v15(), SHA256())
+    return f"Bearer {body.decode()}.{urlsafe_b64encode(signature).decode()}"
 
 
 @pytest.fixture
@@ -30,6 +40,7 @@ async def provider():
             state.fetches += 1
             await state.open.wait()
             keys = [{"kid": "odd", "kty": "?"}, *map(jwk, state.kids)]
+            keys[-1]["n"] += "=="
             return web.json_response({"keys": keys}, status=state.status)
         state.forms.append(dict(await request.post()))
         count = len(state.forms)
@@ -64,13 +75,29 @@ async def provider():
         lambda: bearer("a", exp=None, **OURS),
         lambda: bearer("a", exp=int(time.time()) - 301, **OURS),
         lambda: bearer("a", nbf=int(time.time()) + 400, **OURS),
-        lambda: "Bearer " + jwt.encode({**OURS, "exp": 2**32}, None, "none", {"kid": "a"}),
-        lambda: "Bearer " + jwt.encode({**OURS, "exp": 2**32}, "k" * 32, "HS256", {"kid": "a"}),
+        lambda: "Bearer " + signed(LASTING, None, "none", kid="a"),
+        lambda: "Bearer " + signed(LASTING, "k" * 32, "HS256", kid="a"),
+        lambda: "Bearer " + signed(LASTING, private_key("a"), "RS512", kid="a"),
+        lambda: "Bearer " + signed([LASTING], private_key("a"), "RS256", kid="a"),
+        lambda: bearer("a", iat=int(time.time()) + 400, **OURS),
+        lambda: bearer("a", exp=float("inf"), **OURS),
+        lambda: bearer("a", **OURS) + "!",
+        lambda: bearer("a", **OURS) + ".e30",
+        lambda: bearer("a", **OURS).rpartition(".")[0],
+        lambda: bearer("a", **OURS).rpartition(".")[0] + ".",
+        lambda: with_header(alg="HS256", kid="a"),
+        lambda: with_header(alg="RS256", kid=["a"]),
+        lambda: with_header(alg="RS256", kid="a", crit=["odd"], odd=1),
+        lambda: with_header(alg="RS256", kid="a", crit=7),
     ],
 )
 async def test_a_token_that_is_not_the_providers_for_us_is_refused(provider, header):
     with pytest.raises(UnauthorizedError):
         await provider.verify(header())
+
+
+async def test_a_header_may_have_fields_of_the_providers_own(provider):
+    assert (await provider.verify(with_header(alg="RS256", kid="a", odd=1))).claims == LASTING
 
 
 async def test_a_token_is_verified_once_and_refused_when_it_expires(provider):

@@ -15,9 +15,9 @@ import time
 from collections import defaultdict
 from datetime import UTC, datetime
 
-import jwt
 from aiohttp import web
 from cryptography.hazmat.primitives import serialization
+from joserfc.errors import JoseError
 
 from tests.support import issuer
 from tests.support.scripting import Refusal, ScriptedServer, can_fetch
@@ -220,10 +220,8 @@ class FakeGoogleChat(ScriptedServer):
         # Google's own library names Google's endpoint, wherever it posts to.
         audience = [f"{self.url}/token", "https://oauth2.googleapis.com/token"]
         try:
-            claims = jwt.decode(
-                form["assertion"], key, ["RS256"], audience=audience, issuer=ACCOUNT
-            )
-        except jwt.PyJWTError:
+            claims = issuer.claims_of(form["assertion"], key, aud=audience, iss=[ACCOUNT])
+        except JoseError:
             return web.json_response({"error": "invalid_grant"}, status=400)
         bearer_grant = form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
         if not bearer_grant or claims["exp"] - claims["iat"] > 3600:

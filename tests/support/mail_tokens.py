@@ -2,9 +2,9 @@
 
 import secrets
 
-import jwt
 from aiohttp import web
 
+from tests.support import issuer
 from tests.support.mail import DovecotServer
 
 CLIENT_ID, CLIENT_SECRET, REFRESH_TOKEN = "app-1", "violet~secret", "1//violet-refresh"
@@ -63,9 +63,7 @@ class TokenService:
         match provider, form["grant_type"]:
             case "google", "urn:ietf:params:oauth:grant-type:jwt-bearer":
                 audience = f"{self.url}/google"
-                claims = jwt.decode(
-                    form["assertion"], self._public_key, ["RS256"], audience=audience
-                )
+                claims = issuer.claims_of(form["assertion"], self._public_key, aud=[audience])
                 return (claims["sub"], claims["scope"]) == (
                     self.mailbox,
                     "https://mail.google.com/",

@@ -4,7 +4,6 @@ import base64
 import json
 import time
 
-import jwt
 import pytest
 from sqlalchemy import select
 
@@ -18,6 +17,7 @@ from bridge.testing import gateway
 from bridge.threads.moving import MOVED
 from tests.support.cluster import until
 from tests.support.events import open_events
+from tests.support.issuer import signed
 from tests.web.visiting import (
     SECRET,
     bubbles,
@@ -81,15 +81,17 @@ async def test_a_forged_expired_or_incomplete_token_opens_nothing():
     tokens = [
         identity(secret=SECRET),
         with_other_claims(identity("eve", long_key), **good),
-        jwt.encode(good, None, "none"),
-        jwt.encode(good, long_key, "HS512"),
-        jwt.encode({"sub": "ana"}, long_key),
-        jwt.encode({"exp": later}, long_key),
+        signed(good, None, "none"),
+        signed(good, long_key, "HS512"),
+        signed({"sub": "ana"}, long_key),
+        signed({"exp": later}, long_key),
         *(identity(secret=long_key, exp=exp) for exp in (later - 601, float("inf"), None, [1])),
         identity(secret=long_key, nbf=later),
         identity(secret=long_key, aud="another-route"),
         *(identity(sub, long_key) for sub in ("", " ana", "ana\n", "a" * 300, True, ["ana"])),
+        *(signed(claims, long_key) for claims in (["exp"], "exp", 7, None)),
         "a.b.c",
+        "WyJhbGciXQ.e30.",
     ]
     async with gateway(route=web(identity_secret=long_key)) as chat:
         await write(chat, identity(secret=long_key), "mine")

@@ -4,7 +4,6 @@ import random
 import time
 from contextlib import asynccontextmanager
 
-import jwt
 import pytest
 from aiohttp import web as aiohttp_web
 from aiohttp.test_utils import TestServer as SiteServer
@@ -13,6 +12,7 @@ from yarl import URL
 
 from bridge.testing import gateway
 from tests.support.events import open_events
+from tests.support.issuer import signed
 from tests.support.relay import Relay
 
 SECRET = "a secret key that is long enough for any test"
@@ -26,7 +26,7 @@ def web(**channel):
 
 
 def identity(sub="ana", secret=SECRET, **claims):
-    return jwt.encode({"sub": sub, "exp": int(time.time()) + 600, **claims}, secret)
+    return signed({"sub": sub, "exp": int(time.time()) + 600, **claims}, secret)
 
 
 @asynccontextmanager
