@@ -1,4 +1,9 @@
-"""Keeping stored waits to their length when the clock is set back."""
+"""Keeping stored waits to their length when the clock is set back.
+
+Rate limits, retries, probes and hourly caps move back with the clock. A claim is instead cut to the
+longest that a send may take, and a lease to one lease, since neither may end early. Scheduled
+sends, questions' expiries, retention and daily budgets follow the clock as it now reads.
+"""
 
 import structlog
 from sqlalchemy import Column, Update, bindparam, select, update

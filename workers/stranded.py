@@ -1,4 +1,7 @@
-"""Watching for work whose route no worker has, and ending it after the grace."""
+"""Watching for work whose route no worker has, and ending it after the grace.
+
+Each process reports the routes that it has. Stranded work fails from the head of each line.
+"""
 
 import asyncio
 

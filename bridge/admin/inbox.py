@@ -2,6 +2,9 @@
 
 An item is one thread's waits of one kind on one route. A call's cost follows the number of waits,
 and never the size of the store.
+
+Callers that wait for news share one query of the waits' summary, five times a second, so no signal
+is needed.
 """
 
 import asyncio

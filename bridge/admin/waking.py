@@ -1,4 +1,9 @@
-"""Turning schedules that are due into events, at a pace that leaves room for live replies."""
+"""Turning schedules that are due into events, at a pace that leaves room for live replies.
+
+Records are ordered by id, so none can be made ahead. Each is stored in the transaction that moves
+its schedule to the next time. The rest after a batch is several times what the store took, so this
+slows as live traffic grows.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,8 @@
-"""The threads on which plain functions run: a pool for each agent, apart from the gateway's."""
+"""The threads on which plain functions run: a pool for each agent, apart from the gateway's.
+
+The loop's default executor picks the pool by who calls it, so the gateway's own calls and look-ups
+never wait behind an agent's.
+"""
 
 import threading
 from collections import OrderedDict

@@ -2,6 +2,9 @@
 
 An outage has a row from the first send that fails as in an outage, until one succeeds or none
 waits. The account is down once its credentials are refused, or several addresses have failed.
+
+A rate limit, or one chat's trouble, does not count. A part remembers the row of its last failure:
+if it fails under another, the account has worked in between, and the trouble is its own.
 """
 
 from collections.abc import Collection

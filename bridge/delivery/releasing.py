@@ -1,4 +1,10 @@
-"""Letting a route's parked parts go, as fast as its account, its rate and the send slots allow."""
+"""Letting a route's parked parts go, as fast as its account, its rate and the send slots allow.
+
+A part is parked when its account is down, when no send slot came free within a second, or when it
+is unprompted and the account's rate is taken. Replies go first, then operators' sends, then
+scheduled ones. An address's own order never changes: a send that a reply waits behind moves up with
+it.
+"""
 
 import asyncio
 import time

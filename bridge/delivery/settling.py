@@ -1,4 +1,9 @@
-"""What a send's outcome, or a provider's later report, does to its part."""
+"""What a send's outcome, or a provider's later report, does to its part.
+
+A refusal that may pass waits for the provider's `retry_after`, an hour at most, or else for a time
+that doubles from a second to five minutes. A timeout counts as another unknown outcome only if a
+send on the route has succeeded since the last, so an outage holds nothing.
+"""
 
 import random
 from collections.abc import Sequence

@@ -1,6 +1,11 @@
 """What a sender's message or press means while their turn is paused on a question.
 
 As in `steering`, the thread is located and locked, and the arrival is never changed.
+
+Only the one who was asked can answer or miss. A text that comes while the question is still unsent
+is neither. Once an operator has asked the sender something, the next text may be meant for them: it
+waits, and the question is put again. A second miss cancels any question but an approval, and not
+even a no is assumed, since the question may be "Keep your booking?".
 """
 
 from dataclasses import replace

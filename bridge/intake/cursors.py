@@ -1,4 +1,8 @@
-"""Where each route's listener has got to, and the lane that keeps it to one worker."""
+"""Where each route's listener has got to, and the lane that keeps it to one worker.
+
+A cursor is stored after the messages that it covers. A crash between the two repeats them, and
+dedupe drops the repeats.
+"""
 
 from sqlalchemy import bindparam, select
 

@@ -2,6 +2,9 @@
 
 Each kind of job is an arq function, called with row ids. Enqueuing and running one costs several
 turns' worth of CPU, so rows that are deferred together and fall due together share a call.
+
+A turn is not a job: arq keeps no order per key, polls, and keeps a killed job locked until its
+timeout. One job takes about 1.2 ms of CPU to queue and run.
 """
 
 import asyncio

@@ -1,6 +1,10 @@
 """Everything that the store files under a participant or a person.
 
 Lookup, export, linking and erasure all start here, so they cannot disagree on what is whose.
+
+Once an address has left a person, each side's export has only what its own addresses wrote and were
+told. A turn whose record expired under 0.1.0 has no known author: if it is from before the address
+left, it is in neither side's export, and is erased with either.
 """
 
 from collections.abc import Iterable

@@ -2,6 +2,9 @@
 
 While the loop is blocked, it keeps the turns' leases and names the line. After a whole turn
 deadline it raises an exception in that line, and if even that does not help, ends the process.
+
+Turns keep their leases because one that moved would block the next worker too. Listeners' leases
+are left to lapse.
 """
 
 import asyncio

@@ -4,6 +4,8 @@ On SQLite a deleted or resized row can leave stale copies behind when the B-tree
 with `secure_delete`. So rows are only ever appended, and erasing overwrites a value with zeros of
 the same length. `Store.scrub` must follow, to drop the copies in the write-ahead log. The space
 comes back through `reclaiming`, which keeps some of the rows in a second table while it works.
+
+A ref is never given to another value, so a stale one reads nothing.
 """
 
 from collections.abc import Callable, Iterable, Sequence

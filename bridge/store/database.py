@@ -1,4 +1,8 @@
-"""The store: operations in, batched transactions out."""
+"""The store: operations in, batched transactions out.
+
+Whatever is waiting when the writer comes free goes into the next transaction, with no timer. So one
+fsync serves many turns, and an idle gateway adds no delay.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,8 @@
-"""PostgreSQL, through asyncpg."""
+"""PostgreSQL, through asyncpg.
+
+A prepared statement keeps its plan while the tables grow. So a condition on rows that are found by
+key is wrapped in `sql.checked`, and a test reads the plans of a turn.
+"""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager

@@ -8,6 +8,9 @@ the two tables trade names.
 
 Each step is a transaction, and finds its place from the tables alone. So any process may take the
 next, and a crash loses nothing.
+
+A pass copies up to three bytes for each that it frees. Slots in size classes would copy nothing,
+but would strand their space when sizes drift.
 """
 
 import asyncio

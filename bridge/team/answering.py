@@ -1,5 +1,10 @@
 """Answers that are given in the team's chat. They are taken ahead of intake, so they start no turn
-and need no place on the chat's own `allow` list."""
+and need no place on the chat's own `allow` list.
+
+A bare choice counts in a direct chat, or with a mention. The approver is asked which question they
+mean if another is open or has just closed, or if they wrote to the agent there just before the
+post. If they have since, the message is the agent's.
+"""
 
 import math
 import re

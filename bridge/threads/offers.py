@@ -2,6 +2,9 @@
 
 They are one content, in their JSON form. An answer's is also the metadata of its message in the
 history, and so lasts as long as that does.
+
+An offer finds that content by the digest of its tokens' random key, and notes which buttons went
+out as numbered lines.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

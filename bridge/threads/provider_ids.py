@@ -1,4 +1,8 @@
-"""From a provider's id of a message, theirs or ours, to its record."""
+"""From a provider's id of a message, theirs or ours, to its record.
+
+`outbox.reported_as` leads from ours to its record. So where no delivery report keeps a part's row,
+settling leaves it as `sent`.
+"""
 
 from typing import NamedTuple
 

@@ -1,6 +1,10 @@
 """Words that are redacted or unsent, or whose author is erased, go from wherever they are quoted.
 
-The message that quoted them stays, and shows that it quoted something."""
+The message that quoted them stays, and shows that it quoted something.
+
+Summaries that drew on the quote go, and the agent is told to forget. What it said in reply stays.
+An edit leaves a quote as it was made.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

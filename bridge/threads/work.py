@@ -1,4 +1,9 @@
-"""What a record keeps of a turn that is more than one message and one reply."""
+"""What a record keeps of a turn that is more than one message and one reply.
+
+A message can enter the history ahead of its turn, and is then `published`: the agent gets it as the
+turn, and not as the past. Only a worker fetches files, so it may enter with just its text. The
+commit then completes it in place, under a new revision; nothing else rewrites a message.
+"""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

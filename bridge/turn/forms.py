@@ -1,4 +1,8 @@
-"""A turn that waits on a form. Its agent runs again only once every field has a value."""
+"""A turn that waits on a form. Its agent runs again only once every field has a value.
+
+Each asking is a question of its own, stored with the values so far. So whichever process gets a
+click can open the modal.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

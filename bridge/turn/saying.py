@@ -1,4 +1,8 @@
-"""`turn.say`: a message that is stored like a step, and sent while its turn goes on."""
+"""`turn.say`: a message that is stored like a step, and sent while its turn goes on.
+
+The transaction that stores it also queues it. The run sends it in a task of its own, which the lane
+waits for.
+"""
 
 import asyncio
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Reading a visitor's conversation: its end as it changes, earlier pages, and its files."""
+"""Reading a visitor's conversation: its end as it changes, earlier pages, and its files.
+
+Replies are not sent to the page, but read from their records. A stream opens with the latest and
+goes on with what changes. Earlier pages are fetched, and again when the stream's count of erasures
+moves.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
