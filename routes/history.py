@@ -107,7 +107,13 @@ async def get_tree(call: Call, query: InThread) -> Outline:
 
 @doors("POST", f"{THREAD}/redact", "write", action=AuditAction.REDACT_MESSAGES)
 async def redact_messages(call: Call, body: Redaction) -> Redacted:
-    """Erase messages from the history, the records, the outbox and the agent's memory."""
+    """Erase messages from the history, the records, the outbox and the agent's memory.
+
+    It takes the history's ids, or that of a record which never reached the history. Copies,
+    corrections and quotes of them go too, with every stored error of the thread, since an error may
+    quote any message. After 503 `redaction_incomplete` they are already unreadable, and the workers
+    finish.
+    """
     thread = await call.thread(body.thread_id)
     ids = await call.gateway.redactor.redact(thread, body.message_ids)
     return Redacted(thread_id=thread.thread_id, message_ids=ids)

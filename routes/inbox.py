@@ -73,7 +73,11 @@ class FailuresDismissed(BaseModel):
 
 @doors("GET", "/api/inbox", "read")
 async def get_inbox(call: Call, query: InboxFilter) -> InboxPage:
-    """List what needs a person, longest wait first, on all the key's routes."""
+    """List what needs a person, longest wait first, on all the key's routes.
+
+    A hand-off in which an operator wrote last goes behind those who wait. So do a page's failed
+    turns and undelivered replies past the twentieth of each.
+    """
     if query.route:
         call.caller.require_routes([check_route_name(query.route)])
     if query.version and query.wait_seconds:
@@ -96,7 +100,10 @@ async def get_assignment(call: Call, query: InThread) -> Assignment:
 
 @doors("PUT", f"{THREAD}/assignment", "operate", action=AuditAction.ASSIGN_THREAD)
 async def assign_thread(call: Call, body: Assign) -> Assignment:
-    """Give a thread to an operator, or to nobody, unless it has changed hands meanwhile."""
+    """Give a thread to an operator, or to nobody, unless it has changed hands meanwhile.
+
+    The assignee needs a key with `operate` on the thread's routes.
+    """
     thread = await call.thread(body.thread_id)
     return await call.gateway.store.transact(
         assigning.assign, call.caller, thread, body.assignee, body.expected
@@ -138,7 +145,10 @@ async def delete_note(call: Call, note_id: str, query: InThread) -> None:
 
 @doors("POST", f"{THREAD}/dismiss", "operate", action=AuditAction.DISMISS_TURNS)
 async def dismiss_turns(call: Call, body: Dismiss) -> Dismissed:
-    """Take a thread's failed turns out of the inbox. Their records stay as they are."""
+    """Take a thread's failed turns out of the inbox. Their records stay as they are.
+
+    Retrying all passes over a dismissed turn, but it can still be run by its id.
+    """
     thread = await call.thread(body.thread_id)
     ids = await call.gateway.store.transact(inbox.dismiss, thread, list(map(int, body.message_ids)))
     return Dismissed(thread_id=thread.thread_id, message_ids=list(map(str, ids)))

@@ -154,7 +154,11 @@ async def get_metrics(call: Call) -> Response:
 
 @doors("GET", "/api/activity", "read")
 async def get_activity(call: Call, query: Period) -> Activity:
-    """Count recent messages, their waits and their failures, in steps of time."""
+    """Count recent messages, their waits and their failures, in steps of time.
+
+    The counts come from records, so deleted threads drop out. A call counts up to 20,000 records,
+    and `next_cursor` counts on.
+    """
     if query.route is None:
         routes = list(filter(call.caller.reaches, call.gateway.routing.known))
     else:

@@ -209,7 +209,10 @@ async def _page(call: Call, route: str, wanted: Failures) -> Page[Record]:
 
 @doors("POST", f"{THREAD}/retry", "operate", statuses=(202,), action=AuditAction.RETRY_TURN)
 async def retry_turn(call: Call, body: RetryTurn) -> Resumed:
-    """Run a failed turn again, with its stored steps."""
+    """Run a failed turn again, with its stored steps.
+
+    It goes ahead of any messages that wait, and can be run until its record expires.
+    """
     thread = await call.thread(body.thread_id)
     await call.gateway.reruns.rerun(await call.route(), thread, int(body.message_id))
     return Resumed(thread_id=thread.thread_id, message_id=body.message_id)

@@ -61,13 +61,20 @@ class ErasureRequest(Input):
 
 @doors("POST", "/api/people", "write", action=AuditAction.LINK_PEOPLE)
 async def link_people(call: Call, body: LinkRequest) -> Person:
-    """Link addresses into one person, merging any people that they belong to."""
+    """Link addresses into one person, merging any people that they belong to.
+
+    They need not have written yet, and a repeat changes nothing. None of their threads may have an
+    open turn. When people merge the older id survives, and the other still finds them.
+    """
     return await call.gateway.people.link(call.caller, body.addresses)
 
 
 @doors("GET", "/api/people", "read")
 async def get_people(call: Call, query: Paged) -> Page[Person]:
-    """List people, newest first."""
+    """List people, newest first.
+
+    A key that is limited to routes sees only those whose routes it all has, so a page may be short.
+    """
     return await call.gateway.people.page(call.caller, query.start, query.limit)
 
 
@@ -102,13 +109,23 @@ async def export_person(call: Call, person_id: str) -> Export:
 
 @doors("POST", "/api/lookup", "read", action=AuditAction.LOOK_UP_ADDRESS)
 async def look_up_address(call: Call, body: TypedAddress) -> Found:
-    """Find every thread and person that has an address."""
+    """Find every thread and person that has an address.
+
+    A number or mailbox is found however it is spelled, and among words. One number, mailbox or
+    Matrix id is the same participant on any route, and one Telegram, Discord or Google Chat id on
+    routes of its kind. Any other id counts on its own route alone, until it is linked.
+    """
     return await call.gateway.people.lookup(call.caller, body.address, body.route)
 
 
 @doors("POST", "/api/export", "read", action=AuditAction.EXPORT_ADDRESS)
 async def export_address(call: Call, body: ChosenAddress) -> Export:
-    """Export all that is held about an address, and about the person it is linked to."""
+    """Export all that is held about an address, and about the person it is linked to.
+
+    Steps and errors in groups are left out, since they may quote others. So are the turns of an
+    address that has left the person, and the summaries, state, notes and tool calls that may draw
+    on them.
+    """
     return await call.gateway.people.export_address(
         call.caller, body.address, body.route, body.candidate
     )
@@ -116,7 +133,12 @@ async def export_address(call: Call, body: ChosenAddress) -> Export:
 
 @doors("POST", "/api/erasures", "write", statuses=(202,), action=AuditAction.REQUEST_ERASURE)
 async def request_erasure(call: Call, body: ErasureRequest) -> Erasure:
-    """Erase a thread, a person or an address. The workers finish it, whatever is running."""
+    """Erase a thread, a person or an address. The workers finish it, whatever is running.
+
+    The address is never stored. All from before the request is erased, and what they write while it
+    is pending may be too. A key that is limited to routes gets 403 if the person or a thread has
+    others.
+    """
     erasures, caller = call.gateway.erasures, call.caller
     if body.person_id is not None:
         return await erasures.of_person(caller, body.person_id)

@@ -81,7 +81,10 @@ async def add_sender(call: Call, body: SenderAddress) -> Pairing:
 
 @doors("POST", f"{CONVERSATION}/senders/revoke", "write", action=AuditAction.REVOKE_SENDER)
 async def revoke_sender(call: Call, route: str, body: NamedSender) -> Revoked:
-    """Take back an approval or a refusal, so that the sender is a stranger again."""
+    """Take back an approval or a refusal, so that the sender is a stranger again.
+
+    Their unanswered messages are cancelled. Sends that were scheduled for them still leave.
+    """
     senders = call.gateway.senders
     ids = [int(body.id)] if body.id else await senders.named(await call.route(), body.address or "")
     if not (found := await senders.revoke(route, ids)):
@@ -91,7 +94,10 @@ async def revoke_sender(call: Call, route: str, body: NamedSender) -> Revoked:
 
 @doors("GET", OPT_OUTS, "read")
 async def get_opt_outs(call: Call, route: str, query: Paged) -> Page[OptOut]:
-    """List a route's opt-outs, newest first."""
+    """List a route's opt-outs, newest first.
+
+    An opt-out stores no address, so one is shown only while its thread or link is stored.
+    """
     return await call.gateway.store.query(list_opt_outs, route, query.start, query.limit)
 
 

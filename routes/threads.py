@@ -127,7 +127,11 @@ async def delete_thread(call: Call, route: str, query: Deletion) -> ThreadDelete
 
 @doors("POST", f"{CONVERSATION}/search", "read", action=AuditAction.SEARCH_THREADS)
 async def search_threads(call: Call, route: str, body: SearchRequest) -> Page[Hit]:
-    """Search messages or addresses, newest first. Go on while there is a cursor."""
+    """Search messages or addresses, newest first. Go on while there is a cursor.
+
+    Letter case, spacing and Unicode composition do not matter. A call looks at up to 1,000 records
+    or threads and about 1 MB of text, so a page can be empty and still have a cursor.
+    """
     wanted = Search(
         route=route,
         text=body.text,
