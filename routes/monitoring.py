@@ -22,17 +22,43 @@ if TYPE_CHECKING:
 
 doors = Doors()
 
-_COUNTERS = {
-    "messages": ("Messages: stored, dropped as repeats, or refused", "route", "outcome"),
-    "turns": ("Runs of turns, by how they ended", "route", "outcome"),
-    "tokens": ("Tokens that agents have used", "route", "model", "direction"),
-    "sends": ("Attempts to send a part", "route", "outcome"),
-    "leases_lost": ("Leases on lanes that lapsed or were taken",),
+# Each metric's description, and then its labels.
+GAUGES = {
+    "workers": ("Workers that have reported in the last one and a half leases.",),
+    "lanes_reachable": ("0 while Redis does not answer.",),
+    "erasures_owed": ("Deletes, redactions and erasure requests that have not finished.",),
+    "queue_depth": (
+        "Messages that are `waiting` (queued, running or retrying), `retrying` or `paused`, and "
+        "parts of replies that are `unsent`, `failed` or `held`.",
+        "route",
+        "state",
+    ),
+    "queue_age_seconds": ("The age of the oldest in each state.", "route", "state"),
+    "listening": ("1 while a worker holds the route's listener, and it works.", "route"),
+    "agent_down": ("1 while the route's turns wait for its agent, and a few probe it.", "route"),
+    "running_turns": ("Turns under way.", "process", "role"),
+    "fault": ("1 for each thing that is wrong now, and absent otherwise.", "kind", "route"),
 }
-_HISTOGRAMS = {
-    "turn_wait_seconds": ("From a message's acceptance to its first run", "route"),
-    "turn_seconds": ("From a run's start to its commit", "route"),
-    "send_seconds": ("One call to a provider", "route"),
+COUNTERS = {
+    "messages": (
+        "Messages that were `stored`, `repeated` and so dropped, or `refused` with no record.",
+        "route",
+        "outcome",
+    ),
+    "turns": (
+        "Runs of turns: `answered`, `silent`, `paused`, `failed`, `refused` by a budget, `waiting` "
+        "for another try, `uncommitted` if stopped or replaced, or `deleted` with their thread.",
+        "route",
+        "outcome",
+    ),
+    "tokens": ("The `input` and `output` tokens of every run.", "route", "model", "direction"),
+    "sends": ("Tries to send: `sent`, `deferred`, `refused` or `unknown`.", "route", "outcome"),
+    "leases_lost": ("Holds on threads that lapsed: a frozen process, or trouble with Redis.",),
+}
+HISTOGRAMS = {
+    "turn_wait_seconds": ("From a message's acceptance to its first run.", "route"),
+    "turn_seconds": ("From a run's start to its commit.", "route"),
+    "send_seconds": ("One call to a provider.", "route"),
 }
 _BACKLOGS = ("waiting", "retrying", "paused", "unsent", "failed", "held")
 
@@ -52,45 +78,37 @@ class _Collector:
     def _gauges(self) -> Iterator["Metric"]:
         from prometheus_client.core import GaugeMetricFamily
 
-        def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"threadbridge_{name}", text, labels=labels)
-
+        gauges = {
+            name: GaugeMetricFamily(f"threadbridge_{name}", text, labels=labels)
+            for name, (text, *labels) in GAUGES.items()
+        }
         status = self._status
-        for name, text, value in (
-            ("workers", "Workers that have reported lately", status.workers),
-            ("lanes_reachable", "Whether Redis answers", status.lanes_reachable),
-            ("erasures_owed", "Erasures that are published and not finished", status.erasures_owed),
-        ):
-            yield GaugeMetricFamily(f"threadbridge_{name}", text, value)
-        depth = gauge("queue_depth", "Messages or parts in each state", "route", "state")
-        age = gauge("queue_age_seconds", "The age of the oldest in each state", "route", "state")
-        listening = gauge("listening", "Whether the route's listener is held, and works", "route")
-        down = gauge("agent_down", "Whether the route's turns are held back by an outage", "route")
-        running = gauge("running_turns", "Turns under way", "process", "role")
-        faults = gauge("fault", "1 for each thing that is wrong now", "kind", "route")
+        for name in ("workers", "lanes_reachable", "erasures_owed"):
+            gauges[name].add_metric([], getattr(status, name))
         for fault in status.faults:
-            faults.add_metric([fault.kind, fault.route or ""], 1)
+            gauges["fault"].add_metric([fault.kind, fault.route or ""], 1)
         for route in status.routes:
             for state in _BACKLOGS:
-                depth.add_metric([route.name, state], getattr(route, state).count)
-                age.add_metric([route.name, state], getattr(route, state).oldest_seconds)
-            down.add_metric([route.name], route.agent_down)
+                backlog = getattr(route, state)
+                gauges["queue_depth"].add_metric([route.name, state], backlog.count)
+                gauges["queue_age_seconds"].add_metric([route.name, state], backlog.oldest_seconds)
+            gauges["agent_down"].add_metric([route.name], route.agent_down)
             if route.listening is not None:
-                listening.add_metric([route.name], route.listening)
+                gauges["listening"].add_metric([route.name], route.listening)
         for process in status.processes:
-            running.add_metric([process.name, process.role], process.running_turns)
-        yield from (depth, age, listening, down, running, faults)
+            gauges["running_turns"].add_metric([process.name, process.role], process.running_turns)
+        yield from gauges.values()
 
     def _tallies(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
         counters = {
             name: CounterMetricFamily(f"threadbridge_{name}", text, labels=["process", *labels])
-            for name, (text, *labels) in _COUNTERS.items()
+            for name, (text, *labels) in COUNTERS.items()
         }
         histograms = {
             name: HistogramMetricFamily(f"threadbridge_{name}", text, labels=["process", *labels])
-            for name, (text, *labels) in _HISTOGRAMS.items()
+            for name, (text, *labels) in HISTOGRAMS.items()
         }
         bounds = [*(str(float(bound)) for bound in BUCKETS_S), "+Inf"]
         # During a rolling upgrade, a newer process may report a metric that this one lacks.

@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic.json_schema import JsonSchemaMode
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from starlette.responses import Response
 
 from bridge.values.threads import SLUG_PATTERN
@@ -30,7 +30,9 @@ _PATH_PARAMETERS = {"route": {"type": "string", "pattern": SLUG_PATTERN}}
 _ANY_SEGMENT = {"type": "string", "minLength": 1}
 
 
-def describe_doors(doors: Sequence[Door]) -> Json:
+def describe_doors(
+    doors: Sequence[Door], generator: type[GenerateJsonSchema] = GenerateJsonSchema
+) -> Json:
     models = [
         ((number, part), mode, TypeAdapter(hint))
         for number, door in enumerate(doors)
@@ -38,7 +40,9 @@ def describe_doors(doors: Sequence[Door]) -> Json:
         if (hint := door.hints.get(part, NoneType)) is not NoneType and not _is_raw(hint)
     ]
     models.append(((-1, "problem"), "serialization", TypeAdapter(Problem)))
-    found, shared = TypeAdapter.json_schemas(models, ref_template=f"{_SCHEMAS}{{model}}")
+    found, shared = TypeAdapter.json_schemas(
+        models, ref_template=f"{_SCHEMAS}{{model}}", schema_generator=generator
+    )
     schemas, components = {key: schema for (key, _), schema in found.items()}, shared["$defs"]
     paths: dict[str, Json] = defaultdict(dict)
     for number, door in enumerate(doors):

@@ -6,32 +6,8 @@ gives an answer that is not listed for it, and another fails for a code that no 
 
 from collections import defaultdict
 
+from .codes import STATUS_OF
 from .door import Door
-
-_BY_STATUS = {
-    400: """invalid_request invalid_route invalid_thread_id invalid_address unreadable_address
-        too_deep wrong_channel invalid_message invalid_group invalid_schedule invalid_template
-        unknown_operator different_agents group_address reactions_off""",
-    401: "unauthorized invalid_token token_expired",
-    403: "forbidden not_paired not_allowed",
-    404: "not_found unknown_button",
-    408: "request_timeout",
-    409: """conflict turn_in_flight thread_deleted mode_changed question_opened already_replied
-        history_changed delivery_changed send_in_flight assignment_changed ambiguous_address
-        id_reused no_question not_asked question_id_required opted_out too_many_schedules
-        not_failed dismissed answered_since superseded manual_mode thread_moved forget_pending
-        erasure_pending foreign_receipt route_without_pairing route_without_opt_outs
-        route_read_only route_deleting no_secret_key redacted deleted identity_conflict
-        unsupported_capability""",
-    412: "route_changed route_exists",
-    413: "too_large too_long",
-    429: "rate_limited",
-    431: "request_header_fields_too_large",
-    500: "internal_error",
-    503: """overloaded unavailable store_unavailable lanes_unavailable route_broken queue_full
-        thread_busy teardown_incomplete redaction_incomplete not_erased commit_failed""",
-}
-STATUS_OF = {code: status for status, codes in _BY_STATUS.items() for code in codes.split()}
 
 _ANY = """request_timeout request_header_fields_too_large internal_error overloaded unavailable
     store_unavailable"""

@@ -19,7 +19,7 @@ from bridge.cli import (
 from bridge.cli.failures import Failure
 from bridge.values.errors import BridgeError, ConfigError
 
-_SECTIONS: dict[str, list[click.Command]] = {
+SECTIONS: dict[str, list[click.Command]] = {
     "Run": [
         starter.init,
         starter.schema,
@@ -70,14 +70,14 @@ class _Commands(click.Group):
             raise Failure(str(error)) from error
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in _SECTIONS.items():
+        for title, commands in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(str(c.name), c.get_short_help_str(80)) for c in commands])
 
 
 @click.group(
     cls=_Commands,
-    commands=[command for commands in _SECTIONS.values() for command in commands],
+    commands=[command for commands in SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="threadbridge")

@@ -46,7 +46,13 @@ def paged(command: Any) -> Any:
         json_option,
         click.option("--cursor", help="Go on from where an earlier list ended."),
         click.option("--all", "everything", is_flag=True, help="List every item."),
-        click.option("--limit", type=click.IntRange(1), default=50, show_default=True),
+        click.option(
+            "--limit",
+            type=click.IntRange(1),
+            default=50,
+            show_default=True,
+            help="The most items to list.",
+        ),
     ):
         command = option(command)
     return command

@@ -11,11 +11,17 @@ from bridge.values import errors
 
 class Exit(IntEnum):
     FAILED = 1
+    """Failed. This includes a turn or a send that failed."""
     BAD_INPUT = 2
+    """A wrong argument, or input that the gateway refused."""
     NOT_FOUND = 3
+    """Not found. `lookup` gives it when nothing is held."""
     KEY_REFUSED = 4
+    """There is no key, or it is unknown or lacks the grant."""
     TRY_AGAIN = 5
+    """Busy or unavailable, or an erasure outlasted `--wait`. The same command may work later."""
     UNREACHABLE = 6
+    """No gateway answered. A write may still have happened; `--id` makes a send safe to repeat."""
 
 
 _BY_STATUS = {

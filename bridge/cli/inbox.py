@@ -41,7 +41,7 @@ _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 @click.group(invoke_without_command=True)
 @click.option("--route", help="Only this route.")
-@click.option("--reason", type=_REASONS)
+@click.option("--reason", type=_REASONS, help="Only what waits for this reason.")
 @click.option("--assignee", help="Only the threads of this key's name, of `me` or of `none`.")
 @paged
 @click.pass_context

@@ -20,6 +20,7 @@ def senders() -> None:
     type=click.Choice(["waiting", "approved", "refused"], False),
     default="waiting",
     show_default=True,
+    help="Which senders to list.",
 )
 @paged
 def list_senders(status: str, **query: Any) -> None:

@@ -81,9 +81,16 @@ _TEAMS_MANIFEST, _TEAMS_PACKAGE = "teams-manifest.json", "teams-app.zip"
 # A project may have these already, and can add to them by hand.
 _OPTIONAL = (".env", ".gitignore")
 
-_host = click.option("--host", default="127.0.0.1", show_default=True)
+_host = click.option(
+    "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
+)
 _port = click.option(
-    "--port", type=click.IntRange(0, 65535), envvar="PORT", default=8000, show_default=True
+    "--port",
+    type=click.IntRange(0, 65535),
+    envvar="PORT",
+    default=8000,
+    show_default=True,
+    help="The port to listen on.",
 )
 
 
@@ -96,7 +103,7 @@ _port = click.option(
     type=click.Choice(list(_CHANNELS), False),
     default=["web"],
     show_default=True,
-    help="May be repeated. There is always an api route as well.",
+    help="The channel to start on. There is always an api route as well.",
 )
 @click.option("--model", help="Answer with a model (PROVIDER:NAME), in place of a function.")
 @click.option(
@@ -195,8 +202,20 @@ def _next_steps(
 
 
 @click.command("teams-app")
-@click.option("--app-id", envvar="TEAMS_APP_ID", required=True, show_envvar=True)
-@click.option("--site", envvar="BRIDGE_PUBLIC_URL", required=True, show_envvar=True)
+@click.option(
+    "--app-id",
+    envvar="TEAMS_APP_ID",
+    required=True,
+    show_envvar=True,
+    help="The Azure Bot's app id.",
+)
+@click.option(
+    "--site",
+    envvar="BRIDGE_PUBLIC_URL",
+    required=True,
+    show_envvar=True,
+    help="The website that the package names.",
+)
 @click.option("--name", default="Assistant", help=f"If there is no {_TEAMS_MANIFEST}.")
 def teams_app(app_id: str, site: str, name: str) -> None:
     """Write the app package to upload to Microsoft Teams."""

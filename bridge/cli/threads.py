@@ -62,7 +62,13 @@ for _command in (schedules.event, schedules.schedules, schedules.unschedule):
 @in_thread
 @click.option("--at", "tip", help="Read the path to this message, on any branch.")
 @click.option("--before", help="Read what comes ahead of an earlier page.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=50,
+    show_default=True,
+    help="The most messages to show.",
+)
 @click.option("--all", "everything", is_flag=True, help="Read the whole path.")
 def history(
     route: str, thread_id: str, tip: str | None, before: str | None, limit: int, everything: bool

@@ -63,8 +63,9 @@ def route_file_schema() -> Json:
     _as_typed(table(RouteConfig), refs)
     table(RouteFile)["properties"]["routes"]["propertyNames"] = {"pattern": SLUG_PATTERN}
     table(Notices)["additionalProperties"] = refs[Notices]
-    for each in table(Notices)["properties"].values():
-        each["description"] = "What the gateway itself says to a participant."
+    for key, each in table(Notices)["properties"].items():
+        if key.startswith("form_"):
+            each["description"] = "Part of a form's wording. It cannot be empty."
     for each in (Recent, Summary):
         table(each)["additionalProperties"] = False
     words = tomllib.loads((files("bridge.config") / "keys.toml").read_text(encoding="utf-8"))

@@ -42,31 +42,81 @@ class Settings(BaseSettings):
     )
 
     config: TypedPath | None = None
+    """The route file. By default it is `bridge.toml`, if that exists, or else one `api` route,
+    `demo`, which `echo` answers."""
     data_dir: TypedPath = Path("bridge-data")
+    """Holds the SQLite database and generated keys. It is made if it is missing."""
     database_url: str | None = Field(None, repr=False)
+    """`sqlite:///…`, `postgres://…` or `postgresql://…`. By default it is SQLite, in the data
+    folder."""
     redis_url: str | None = Field(None, repr=False, pattern=r"^(rediss?|unix)://")
+    """`redis://…`, `rediss://…` or `unix://…`, which more than one process needs. Cluster mode is
+    refused."""
     files_url: str | None = Field(None, repr=False)
+    """Where files go: a folder that all hosts share, or `s3://bucket/prefix` with the `s3` extra.
+    By default they are kept in the database."""
     admin_key: SecretStr | None = None
+    """Opens every door. On SQLite it is generated into the data folder, as `admin-key` with mode
+    0600, unless you set it."""
     secret_key: SecretStr | None = None
+    """Encrypts the routes that are made at the doors, and seals links to files and web chat
+    visitors' tokens. On SQLite it is generated as `secret-key`, unless you set it."""
     old_secret_keys: SecretStr | None = None
+    """Keys that still open what they sealed, with commas between. A comma within a key takes a
+    backslash before it."""
     public_url: BaseUrl | None = None
+    """Where providers reach the gateway. It is used to register webhooks, check signed URLs and
+    link to outgoing files."""
     proxies: Annotated[int, Field(ge=0, le=10)] = 0
+    """How many proxies on a private network append to `X-Forwarded-For`, which only the web chat
+    reads. For `threadbridge web`, the default is 1."""
     allow_private_urls: bool = False
+    """Lets routes that are made at the doors call private addresses. Those in the route file always
+    may."""
     sync_door_wait_seconds: Seconds = 30
+    """How long a delete or an operator's send waits for its thread to come free."""
     thread_queue_depth: PositiveInt = 100
+    """Messages of one thread that may be waiting, running or paused."""
     lease_seconds: Seconds = 10
+    """How long a dead worker keeps its threads. Twice in this time, workers look for work that was
+    left, and processes report their figures."""
     turn_timeout_seconds: Seconds = 300
+    """A turn's deadline."""
     settle_seconds: Seconds = 15
+    """The longest that sending one text may take. An upload or a mail gets eight times as long."""
     shutdown_grace_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 25
+    """How long running turns and requests may go on after SIGTERM. Then turns go to another worker,
+    and requests get 503."""
     stranded_grace_seconds: Seconds = 600
+    """How long work waits for a route that no worker has, before it fails. A worker that restarts
+    begins this time again."""
     max_concurrent_turns: PositiveInt = 500
+    """Turns that one worker runs at once. If one route takes them all, the worker runs up to half
+    as many again, shared evenly among the other routes."""
     max_concurrent_sends: PositiveInt = 500
+    """Sends that one process has on the wire. If one route takes them all, each other route may
+    still have an eighth as many."""
     max_connections: Annotated[int, Field(ge=16)] = 10_000
+    """Connections that one process keeps open, at about 15 KB each; visitors' event streams may
+    take half. Past it, the one that has been idle or sending without a key for longest is closed,
+    or else the new one gets 503. The process raises its limit on open files to twice this, or takes
+    fewer and logs `doors.fewer_connections`."""
     max_request_megabytes: Annotated[int, Field(ge=16)] = 128
+    """Bytes of requests that one process holds. Calls with a checked key have 3/8, those with none
+    1/8 up to 64 KB and 3/8 above, and the headers of visitors' event streams 1/8. Past a share, its
+    oldest unfinished request gets 503 `overloaded`, or else the new one does."""
     max_file_megabytes: PositiveInt = 96
+    """Bytes of files that one worker's turns hold, of which one route has at most three quarters. A
+    file that goes on to a model or an `http` agent counts twice, and the oldest turn and an agent's
+    own files may pass it. Files that are being sent have a second budget of this size."""
     request_read_seconds: Seconds = 20
+    """How long a client may stall, in sending a request (408) or in taking an answer. A request
+    earns a second back for each 4 KB, so a slow but steady upload gets through."""
     answer_retention_seconds: Seconds = 30 * 86_400
+    """How long a message's record is kept once it has ended: 30 days. The history stays."""
     log_level: LogLevel = "info"
+    """The least level that the gateway and your own code log. Libraries log only warnings and
+    above."""
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:

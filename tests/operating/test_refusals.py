@@ -7,7 +7,8 @@ from jsonschema import Draft202012Validator
 
 import bridge.testing
 from bridge.routes.app import DOORS
-from bridge.routes.refusals import OWN, STATUS_OF, refusals_of
+from bridge.routes.codes import STATUS_OF
+from bridge.routes.refusals import OWN, refusals_of
 
 ROOT = Path(__file__).parents[2]
 NOT_AT_DOORS = {
@@ -22,7 +23,8 @@ def test_every_code_in_the_source_is_listed_by_a_door_and_no_other():
     source = "".join(
         path.read_text()
         for path in paths
-        if path.name != "refusals.py" and "channels" not in path.parts[-3:]
+        if path.relative_to(ROOT).as_posix() not in ("routes/refusals.py", "routes/codes.py")
+        and "channels" not in path.parts[-3:]
     )
     listed = {code for door in DOORS for codes in refusals_of(door).values() for code in codes}
     assert set(re.findall(r'\bcode ?= ?"(\w+)"', source)) - NOT_AT_DOORS <= listed
