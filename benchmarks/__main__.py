@@ -6,6 +6,7 @@ import sys
 BENCHMARKS = [
     ["interfaces", "--chart", "docs/images/interfaces.svg"],
     ["scale"],
+    ["doors"],
     ["channels"],
     ["streaming"],
     ["team"],

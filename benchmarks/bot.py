@@ -1,5 +1,11 @@
 """The agents that deployments under load run."""
 
+import asyncio
+
+from pydantic import BaseModel
+
+from bridge import File, Reply
+
 
 async def reply(turn):
     return turn.text if all(message.content for message in turn.history) else ""
@@ -17,3 +23,18 @@ async def weigh(turn):
 
 async def approve(turn):
     return await turn.ask("Refund 40?", ["yes", "no"], to="operator")
+
+
+class Booking(BaseModel):
+    guests: int
+
+
+async def desk(turn):
+    """Gives what the message names, for a door to act on."""
+    if turn.text == "form":
+        await turn.ask("For how many?", form=Booking)
+    elif turn.text == "wait":
+        await asyncio.sleep(600)
+    elif turn.text == "offer":
+        return Reply("Here it is.", files=[File(data=bytes(10_000))], suggestions=["Thanks"])
+    return "Done."

@@ -20,7 +20,7 @@ from aiohttp.test_utils import TestServer
 from tests.support.servers import PostgresServer, RedisServer, free_port, listening, wait_until
 
 COMMAND = Path(sys.executable).with_name("threadbridge")
-KEY = "benchmark"
+KEY, SECRET = "benchmark", "a secret key that is long enough for a benchmark"
 ROUTE_FILE = """
 [agents.bot]
 kind = "python"
@@ -50,9 +50,9 @@ class Deployment:
     waiting: dict = field(default_factory=dict)
     ids: itertools.count = field(default_factory=lambda: itertools.count(time.time_ns() // 1000))
 
-    async def door(self, method, path, **options):
+    async def door(self, method, path, key=KEY, **options):
         path = path if path.startswith("/") else f"/api/conversations/test/{path}"
-        headers = {"Authorization": f"Bearer {KEY}"}
+        headers = {"Authorization": f"Bearer {key}"}
         async with self.http.request(method, self.url + path, headers=headers, **options) as got:
             assert got.ok, await got.text()
             return await (got.json() if "json" in got.content_type else got.read())
@@ -150,6 +150,7 @@ async def deploy(database="sqlite", workers=0, prepare=None, more_routes=""):
             "BRIDGE_URL": f"http://127.0.0.1:{port}",
             "BRIDGE_DATABASE_URL": url,
             "BRIDGE_ADMIN_KEY": KEY,
+            "BRIDGE_SECRET_KEY": SECRET,
             "BRIDGE_LOG_LEVEL": "error",
         }
         if workers:

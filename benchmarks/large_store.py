@@ -37,33 +37,45 @@ async def fill(
     store, *, messages=1_000_000, threads=100_000, route="test", agent="echo", prefix="user"
 ):
     """Add `messages` history messages, spread evenly over `threads` threads of `route`."""
-    stand_in = SimpleNamespace(name=route, config=SimpleNamespace(agent=agent))
-    users, opened = [f"{prefix}{n}" for n in range(threads)], []
-    for start in range(0, threads, _THREADS_A_COMMIT):
-        opened += await store.transact(_open, stand_in, users[start : start + _THREADS_A_COMMIT])
+    opened = await open_threads(store, threads, route, agent, prefix)
     exchanges = messages // 2
     for start in range(0, exchanges, 10_000):
         turns = [opened[n % threads] for n in range(start, min(start + 10_000, exchanges))]
-        await store.transact(_converse, route, turns)
+        await store.transact(converse, route, turns)
+    return opened
 
 
 async def fail(store, *, turns=10_000, route="test", agent="echo", prefix="outage"):
     """Add what an outage leaves: one failed turn in each of `turns` threads."""
+    await in_commits(store, _fail, route, await open_threads(store, turns, route, agent, prefix))
+
+
+async def open_threads(store, count, route, agent, prefix):
+    """Gives each one's generation, sender and envelope."""
     stand_in = SimpleNamespace(name=route, config=SimpleNamespace(agent=agent))
-    for start in range(0, turns, _THREADS_A_COMMIT):
-        users = [f"{prefix}{n}" for n in range(start, min(start + _THREADS_A_COMMIT, turns))]
-        await store.transact(_fail, route, await store.transact(_open, stand_in, users))
+    return await in_commits(store, _open, stand_in, [f"{prefix}{n}" for n in range(count)])
+
+
+async def in_commits(store, operation, route, items):
+    results = []
+    for start in range(0, len(items), _THREADS_A_COMMIT):
+        some = items[start : start + _THREADS_A_COMMIT]
+        results += await store.transact(operation, route, some) or []
+    return results
 
 
 def _fail(tx, route, threads):
     values = [(owner, v) for owner, _, envelope in threads for v in (envelope, TEXT.encode())]
-    refs = iter(contents.put(tx, values))
-    rows = [
-        record_row(tx, n, owner, route, sender=sender, envelope_ref=next(refs), text_ref=next(refs))
-        for (owner, sender, _), n in zip(threads, tx.new_ids(len(threads)), strict=True)
-    ]
+    refs, rows, groups = iter(contents.put(tx, values)), [], []
+    for (owner, sender, _), n in zip(threads, tx.new_ids(len(threads)), strict=True):
+        own = {"envelope_ref": next(refs), "text_ref": next(refs)}
+        rows.append(record_row(tx, n, owner, route, sender=sender, **own))
+        said = NewMessage(history_id(n), "user", TEXT, None, own["text_ref"])
+        groups.append(Group(owner, [said]))
     tx.insert(records, rows)
-    close_records(tx, [Ending(row["id"], "failed", "the model was down") for row in rows])
+    hosted.append_groups(tx, groups)
+    ids, why = [row["id"] for row in rows], "the model was down"
+    close_records(tx, [Ending(n, "failed", why, history_ids=history_id(n)) for n in ids])
     list_under_routes(tx, {(row["generation_id"], route): row["id"] for row in rows})
 
 
@@ -78,7 +90,7 @@ def _open(tx, route, users):
     ]
 
 
-def _converse(tx, route, turns):
+def converse(tx, route, turns):
     text = TEXT.encode()
     values = [(owner, value) for owner, _, envelope in turns for value in (envelope, text, text)]
     refs, rows, groups = iter(contents.put(tx, values)), [], []
@@ -101,6 +113,7 @@ def _converse(tx, route, turns):
     )
     hosted.append_groups(tx, groups)
     list_under_routes(tx, {(row["generation_id"], route): row["id"] for row in rows})
+    return [row["id"] for row in rows]
 
 
 async def main():
