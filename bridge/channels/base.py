@@ -49,7 +49,7 @@ class ChannelError(BridgeError):
 
 
 class Refused(ChannelError):
-    """The provider said no, and would say so again."""
+    """The provider said no, and would say so again. The part fails, and the next one goes."""
 
     code = "refused"
 
@@ -60,17 +60,21 @@ class BadCredentials(Refused):
 
 
 class Deferred(ChannelError):
-    """Nothing happened, and a later try may work: after `retry_after_s`, if the provider said."""
+    """Nothing happened, and a later try may work: after `retry_after_s`, if the provider said, and
+    an hour at most. Later replies to the address wait."""
 
     code = "deferred"
 
 
 class Unavailable(Deferred):
-    """The provider cannot be reached, or says that it is out of service."""
+    """The provider cannot be reached, or says that it is out of service. It is tried again, and
+    counts towards an outage."""
 
 
 class UnknownOutcome(ChannelError):
-    """The request left, and no clear answer came back."""
+    """The request left, and no clear answer came back; any other exception means the same. The
+    part is sent again. It is held for an operator the fifth time, or at once on a route with
+    `unknown_outcome = "hold"`."""
 
     code = "unknown_outcome"
 
@@ -166,6 +170,8 @@ class Outgoing:
 
 
 class Channel(Protocol):
+    """What every channel has."""
+
     def target(self, typed: str) -> Target:
         """The target for an address or a sender's id as a person would type it. Every spelling
         of one address gives one `Target.address`. Raises InvalidRequestError, naming the cause."""
@@ -222,6 +228,8 @@ class Received:
 
 @runtime_checkable
 class TakesWebhooks(Protocol):
+    """Requests to `/hooks/{route}`. Their events are stored before they are acknowledged."""
+
     redelivers: bool
     """Whether the provider sends a webhook again after a 503."""
 
@@ -267,7 +275,8 @@ class Registers(Protocol):
 class Renews(Protocol):
     async def renew(self) -> None:
         """Exchange a credential that would expire, if that is due. Each worker calls it as it
-        starts and then hourly, and retries a failure, which is a fault while it lasts."""
+        starts and then hourly, and retries a failure, which is a fault while it lasts.
+        Share the new one, encrypted, through `context.keeper`."""
 
 
 @runtime_checkable
@@ -287,7 +296,8 @@ class SendsSlowly(Protocol):
 class ShowsTyping(Protocol):
     typing_lasts_s: float
 
-    async def show_typing(self, target: Target) -> None: ...
+    async def show_typing(self, target: Target) -> None:
+        """Signal that a slow turn is running. It is repeated as `typing_lasts_s` runs out."""
 
 
 @runtime_checkable
@@ -304,6 +314,8 @@ class ShowsProgress(Protocol):
 
 @runtime_checkable
 class ShowsDrafts(Protocol):
+    """Streaming. `drafting.EditedDrafts` builds it from posting and editing a message."""
+
     draft_interval_s: float
 
     async def show_draft(self, target: Target, text: str, draft: str | None) -> str | None:
@@ -328,7 +340,8 @@ class DrawsCards(Protocol):
 class DrawsForms(Protocol):
     def draw_form(self, form: ShownForm) -> Sequence[Part] | None:
         """Its text, with its inputs or with a button that opens them. They come back as a
-        `Submission`, and the button as a `FormPress`.
+        `Submission`, and the button as a `FormPress`. Report what was entered as it is, and give
+        a number a text box, which takes `1,5` in any locale.
 
         None if it is past the provider's limits. It is then asked field by field, as it is on a
         channel without this.

@@ -55,7 +55,10 @@ class Response:
         passing: bool = False,
         wait_s: float | None = None,
     ) -> ChannelError:
-        """The error to raise for an answer that is not the provider's success.
+        """The error to raise for an answer that is not the provider's success: `UnknownOutcome`
+        for 504 and 524, `ServerFault` for 500, 502 and 520, `Unavailable` for any other 5xx,
+        `Deferred` for 408, 425 and 429, and otherwise `Refused`. The wait comes from `Retry-After`
+        or `retry-after-ms`.
 
         The body may add what the status does not say: that the trouble is `passing`, how long
         to wait, or the details of a `refusal`.

@@ -102,6 +102,7 @@ SLACK = Dialect(
 WHATSAPP = Dialect(
     write=lambda styled: Part(markup.WhatsApp(styled).write()), special=re.compile(r"[_~]")
 )
+"""WhatsApp's markup, with each link written out after its label."""
 
 GOOGLE_CHAT = Dialect(
     write=lambda styled: Part(markup.GoogleChat(styled).write()),
@@ -114,6 +115,7 @@ PLAIN = Dialect(write=lambda styled: Part(markup.Plain(styled).write()))
 """For SMS."""
 
 DISCORD = Dialect(write=_discord, special=re.compile(r"[\\_~|\[\]<>#@]|\n *\d+\. "), links=_WEB)
+"""Discord's Markdown."""
 
 MATRIX = Dialect(write=_matrix, size=_json_bytes, special=_ROOM, links=_ANY_LINK)
 """A plain body, with `extra["html"]` if it is styled. The limit is on both, as bytes of JSON."""

@@ -26,6 +26,8 @@ _LOOK_AGAIN_S = 0.02
 
 
 class Case(ABC):
+    """One participant, on a fake or a test instance of the provider."""
+
     address: str
     """The participant's address, as an operator might type it."""
     traces: Sequence[str]
