@@ -21,10 +21,10 @@ async def follow_the_page(case):
     """The page's route file, with the test's own values for the keys that it has."""
     ours = case.config()
     page = (PAGES / f"{ours['kind']}.md").read_text()
-    steps = page.partition("## From nothing to a first reply")[2].partition("\n## ")[0]
-    written = re.search(r"```toml\n(.*?)```", steps, re.DOTALL)[1]
+    steps = page.partition("## Get a first reply")[2].partition("\n## ")[0]
+    written = re.match(r"# [^\n]+\n\n```toml\n(.*?)```", page, re.DOTALL)[1]
     for variable in re.findall(r"\$\{(\w+)\}", written):
-        assert f" {variable}=" in steps
+        assert re.search(rf"[ `]{variable}=", steps)
     config = tomllib.loads(written)
     channel = config["routes"]["support"]["channel"]
     channel.update({key: ours[key] for key in (*channel, *filter(LOCAL.fullmatch, ours))})
