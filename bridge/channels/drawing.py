@@ -24,6 +24,8 @@ _MESSAGE_CHARS = 4096
 
 
 def in_messages(reply: Reply, draw: Draw, render: Render) -> list[Part]:
+    """Offers `draw` pieces of the reply, the largest first. It returns a part that shows all of
+    a piece, or None. What it does not draw, or `send` then refuses, is written by `render`."""
     parts, at, suggestions = list[Part](), 0, reply.suggestions
     text, written = reply.text.strip() and reply.text, list[Card]()
 

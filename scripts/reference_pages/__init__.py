@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from . import commands, configuration, doors, monitoring, python
+from . import channels, commands, configuration, doors, monitoring, python
 from .markdown import with_anchors
 from .source import ROOT
 
@@ -16,6 +16,7 @@ PAGES: dict[str, tuple[str, str, Callable[[], Iterable[str]]]] = {
         "the file's models and `bridge/config/keys.toml`",
         configuration.route_file,
     ),
+    "channels": ("Channels' limits", "the channels in `bridge/channels`", channels.limits),
     "commands": ("Commands", "the parser in `bridge/cli`", commands.commands),
     "doors": ("Doors", "the OpenAPI document, and so from `routes`", doors.doors),
     "problems": ("Problem codes", "`routes/codes.py`", doors.problems),

@@ -19,7 +19,20 @@ _MODULES = {
     "bridge.values.messages": "",
     "bridge.values.errors": "InvalidRequestError UnauthorizedError",
     "bridge.channels.formatting": "",
+    "bridge.channels.http": "Response",
+    "bridge.channels.network": "Network",
+    "bridge.channels.drawing": "in_messages one_part without_buttons",
+    "bridge.channels.drafting": "EditedDrafts",
+    "bridge.channels.jwts": "Verifier",
+    "bridge.channels.oauth": "AccessToken",
+    "bridge.values.forms": "ShownForm",
+    "bridge.values.json_text": "json_value",
+    "bridge.values.quotes": "forward",
     "bridge.testing.contract": "",
+    "bridge.testing.contract.case": """Forges Echoes Presses SeesCards PressesCards Uploads
+        Downloads SeesDrafts Edits Retracts ReportsDelivery ReportsFailure""",
+    "bridge.testing.contract.context": "Quotes QuotesOwn Forwards Reacts Unreacts SeesReactions",
+    "bridge.testing.contract.forms": "FillsForms",
 }
 # Members that only the gateway uses, though their names have no underscore.
 _INTERNAL = {

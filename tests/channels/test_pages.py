@@ -1,4 +1,4 @@
-"""Each channel's page leads to a first reply, and lists every setting."""
+"""Each channel's page leads to a first reply, and to a list of every setting."""
 
 import re
 import tomllib
@@ -34,7 +34,10 @@ async def follow_the_page(case):
         await case.fake.wait_until(case.texts)
         assert case.texts() == ["Hello"]
     keys = type(parse_kind("threadbridge.channels", ours)).model_fields.keys() - {"kind"}
-    assert [key for key in keys if f"`{key}`" not in page] == []
+    assert f"(../reference/route-file.md#{ours['kind']})" in page
+    reference = (PAGES.parent / "reference/route-file.md").read_text()
+    listed = reference.partition(f"\n### `{ours['kind']}`\n")[2].partition("\n### ")[0]
+    assert [key for key in keys if f"| `{key}` |" not in listed] == []
 
 
 @pytest.mark.parametrize(
