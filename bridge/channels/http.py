@@ -20,9 +20,13 @@ from bridge.channels.base import (
 from bridge.values import waits
 from bridge.values.frozen import frozen
 from bridge.values.json_text import json_value
+from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import File
 
 Model = TypeVar("Model", bound=BaseModel)
+
+BAD_URL = "the URL is not a valid HTTP URL"
+TOO_LARGE = f"the response is larger than {MAX_FILE_BYTES // 2**20} MB"
 
 # A proxy that gave up waiting has already passed the request on. 524 is Cloudflare's.
 _TIMED_OUT = {504, 524}

@@ -1,24 +1,30 @@
-"""Outbound connections: one pool, one reading of failures, one guard on where they may go."""
+"""Outbound connections: one reading of failures, and one guard on where they may go."""
 
 import asyncio
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import aiohttp
+from aiohappyeyeballs import AddrInfoType, start_connection
+from cachetools import TTLCache
 from yarl import URL
 
 from bridge.channels.base import Deferred, Refused, Unavailable, UnknownOutcome
-from bridge.channels.http import Response
+from bridge.channels.http import BAD_URL, TOO_LARGE, Response
+from bridge.channels.pool import Pool
 from bridge.values.limits import MAX_FILE_BYTES
 
 _CONNECT_S = 5
+_NEXT_ADDRESS_S = 0.25
+_NAMES_KEPT, _NAMES_KEPT_S = 256, 10
 _CALL_S = 120
 _MAX_REDIRECTS = 5
 _FAILURES = (aiohttp.ClientError, TimeoutError)
+_PLAIN = frozenset(("data", "headers"))
 _PRIVATE = "the host is a private address, which BRIDGE_ALLOW_PRIVATE_URLS does not allow"
 
 BEFORE_READING: ContextVar[Callable[[int], None] | None] = ContextVar("reading", default=None)
@@ -34,20 +40,26 @@ class Network:
     def __init__(self, *, allow_private: bool) -> None:
         self._allow_private = allow_private
         self._session: aiohttp.ClientSession | None = None
+        self._pool = Pool(self.connect)
+        self._lookups: TTLCache[tuple[str, int], asyncio.Task[Any]] = TTLCache(
+            _NAMES_KEPT, _NAMES_KEPT_S
+        )
 
     async def call(self, method: str, url: str | URL, **options: Any) -> Response:
         """One request, with aiohttp's `options`. Redirects are not followed.
 
         Raises Deferred if the request never left, and UnknownOutcome if it may have.
         """
+        if type(body := options.get("data")) is bytes and options.keys() <= _PLAIN:
+            call = self._pool.call(method, _parsed(url), options.get("headers") or {}, body)
+            try:
+                return await (call if TIMED.get() else asyncio.wait_for(call, _CALL_S))
+            except TimeoutError as error:
+                raise _translate(error) from None
         if TIMED.get():
             options.setdefault("timeout", _UNTIMED)
-        # Not through `stream`, whose generator would add a fiftieth to a turn's CPU.
-        try:
-            async with self._http().request(method, url, allow_redirects=False, **options) as got:
-                return Response(got.status, got.headers, await read_capped(got))
-        except _FAILURES as error:
-            raise _translate(error) from None
+        async with self.stream(method, url, **options) as got:
+            return Response(got.status, got.headers, await read_capped(got))
 
     @asynccontextmanager
     async def stream(
@@ -95,23 +107,18 @@ class Network:
             raise Deferred(f"the socket failed: {type(error).__name__}") from None
 
     async def connect(self, host: str, port: int) -> socket.socket:
-        """A connected, non-blocking TCP socket, for protocols other than HTTP."""
-        loop = asyncio.get_running_loop()
-        with suppress(OSError):
-            for address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-                link = self._socket(address)
-                try:
-                    link.setblocking(False)
-                    await asyncio.wait_for(loop.sock_connect(link, address[4]), _CONNECT_S)
-                except BaseException as error:
-                    link.close()
-                    if not isinstance(error, OSError):
-                        raise
-                else:
-                    return link
-        raise Unavailable("could not connect")
+        """A connected, non-blocking TCP socket."""
+        try:
+            async with asyncio.timeout(_CONNECT_S):
+                addresses = await self._look_up(host, port)
+                for address in addresses:
+                    self._check(address)
+                return await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_S)
+        except (OSError, UnicodeError) as error:
+            raise Unavailable(f"could not connect: {type(error).__name__}") from None
 
     async def close(self) -> None:
+        self._pool.close()
         if self._session:
             await self._session.close()
 
@@ -124,12 +131,29 @@ class Network:
             )
         return self._session
 
-    def _socket(self, address: tuple[Any, ...]) -> socket.socket:
+    async def _look_up(self, host: str, port: int) -> list[AddrInfoType]:
+        """Once for a whole burst of new connections."""
+        lookup = self._lookups.get((host, port))
+        if lookup is None or (lookup.done() and (lookup.cancelled() or lookup.exception())):
+            found = asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            lookup = self._lookups[host, port] = asyncio.ensure_future(found)
+        return list(await asyncio.shield(lookup))
+
+    def _socket(self, address: AddrInfoType) -> socket.socket:
+        self._check(address)
+        return socket.socket(*address[:3])
+
+    def _check(self, address: AddrInfoType) -> None:
         # Judged on the address being dialled, so a name cannot resolve elsewhere after a check.
-        family, kind, protocol, _, (host, *_) = address
-        if not self._allow_private and not is_public(host):
+        if not self._allow_private and not is_public(address[4][0]):
             raise Refused(_PRIVATE)
-        return socket.socket(family, kind, protocol)
+
+
+def _parsed(url: str | URL) -> URL:
+    try:
+        return url if type(url) is URL else URL(url)
+    except ValueError:
+        raise Refused(BAD_URL) from None
 
 
 def is_public(host: str) -> bool:
@@ -148,13 +172,13 @@ async def read_capped(response: aiohttp.ClientResponse) -> bytes:
         read += len(chunks[-1])
         if response.content.at_eof() and read <= MAX_FILE_BYTES:
             return b"".join(chunks)
-    raise Refused(f"the response is larger than {MAX_FILE_BYTES // 2**20} MB")
+    raise Refused(TOO_LARGE)
 
 
 def _translate(error: Exception) -> Refused | Deferred | UnknownOutcome:
     kind = type(error).__name__
     if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
-        return Refused("the URL is not a valid HTTP URL")
+        return Refused(BAD_URL)
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
         return Unavailable(f"could not connect: {kind}")
     return UnknownOutcome(f"no answer: {kind}")

@@ -19,6 +19,7 @@ from bridge.values.json_text import json_value
 from bridge.values.messages import File
 
 _GET_ME_S = 10
+_JSON = {"Content-Type": "application/json"}
 
 # Descriptions can quote what was sent, so only these known phrases are repeated in an error.
 _KNOWN = re.compile(
@@ -70,8 +71,8 @@ class Bot:
 
     async def call(self, method: str, fields: Mapping[str, Any]) -> bytes:
         """Make a call and return its answer, unparsed."""
-        body = aiohttp.BytesPayload(to_json(fields), content_type="application/json")
-        return _accepted(await self._network.call("POST", self._url(method), data=body))
+        url, body = self._url(method), to_json(fields)
+        return _accepted(await self._network.call("POST", url, data=body, headers=_JSON))
 
     async def ask(self, method: str, **fields: Any) -> Any:
         """Make a call and return its result."""

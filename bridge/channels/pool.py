@@ -1,0 +1,182 @@
+"""Kept-alive connections for calls whose body is ready bytes, which every reply makes.
+
+aiohttp spends a sixth of a whole turn's CPU on such a call. The quicker libraries either hide the
+address that they dial, or do not tell a request that never left from one that may have. So these
+calls go straight to llhttp, through httptools. Everything else is left to aiohttp.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import cast
+
+import aiohttp
+import httptools
+from multidict import CIMultiDict
+from yarl import URL
+
+from bridge.channels.base import Refused, Unavailable, UnknownOutcome
+from bridge.channels.http import BAD_URL, TOO_LARGE, Response
+from bridge.values.limits import MAX_FILE_BYTES, MAX_HEADER_BYTES
+from bridge.values.timers import Timers
+
+# Less than servers usually allow, so that one seldom hangs up as a request leaves.
+_IDLE_S = 15
+_HANDSHAKE_S = 5
+_USUAL = CIMultiDict(
+    {
+        "User-Agent": "Threadbridge",
+        "Accept": "*/*",
+        "Accept-Encoding": "identity",
+        "Content-Type": "application/octet-stream",
+    }
+)
+
+_Origin = tuple[str, str | None]
+
+
+class _Link(asyncio.Protocol):
+    """One connection, with one request at a time."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, idle: dict["_Link", None]) -> None:
+        self._idle, self._loop = idle, asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._answer: asyncio.Future[Response] | None = None
+        self._headers, self._body = CIMultiDict[str](), list[bytes]()
+        self._status = self._size = 0
+
+    def ask(self, head: bytes, body: bytes) -> asyncio.Future[Response]:
+        self._answer, self._size = self._loop.create_future(), 0
+        self.transport.writelines((head, body))
+        return self._answer
+
+    def close(self, error: Exception | None = None) -> None:
+        self._idle.pop(self, None)
+        self.transport.abort()
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(error or UnknownOutcome("no answer: the connection closed"))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def eof_received(self) -> None:
+        has_length = "Content-Length" in self._headers or "Transfer-Encoding" in self._headers
+        if self._status and not has_length:
+            self.on_message_complete()
+        self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close()
+
+    def data_received(self, data: bytes) -> None:
+        if self._answer is None:
+            return self.close()
+        self._size += len(data)
+        if self._size > MAX_FILE_BYTES:
+            return self.close(Refused(TOO_LARGE))
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            return self.close(UnknownOutcome("no answer: it is not valid HTTP"))
+        if self._answer and not self._status and self._size > MAX_HEADER_BYTES:
+            return self.close(UnknownOutcome("no answer: its headers are too long"))
+        return None
+
+    def on_message_begin(self) -> None:
+        if self._answer is None:
+            # The next request would take it for its own answer.
+            self.close()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.add(name.decode("latin-1"), value.decode("latin-1").rstrip())
+
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
+
+    def on_body(self, body: bytes) -> None:
+        self._body.append(body)
+
+    def on_message_complete(self) -> None:
+        response = Response(self._status, self._headers, b"".join(self._body))
+        self._status, self._headers, self._body = 0, CIMultiDict(), []
+        if response.status < 200 or not (answer := self._answer):
+            return
+        self._answer = None
+        if not answer.done():
+            answer.set_result(response)
+        # An answer can come before the server has read the whole request.
+        if not self._parser.should_keep_alive() or self.transport.get_write_buffer_size():
+            self.close()
+
+
+class Pool:
+    def __init__(self, connect: Callable[[str, int], Awaitable[socket.socket]]) -> None:
+        self._connect = connect
+        self._idle: dict[_Origin, dict[_Link, None]] = defaultdict(dict)
+        self._resting: Timers[_Link] = Timers(_IDLE_S, _Link.close)
+
+    async def call(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes
+    ) -> Response:
+        head = _head(method, url, headers, len(body))
+        idle = self._idle[url.scheme, url.host_port_subcomponent]
+        link = self._reuse(idle) or await self._open(url, idle)
+        try:
+            response = await link.ask(head, body)
+        except BaseException:
+            link.close()
+            raise
+        idle[link] = None
+        self._resting.set(link)
+        return response
+
+    def close(self) -> None:
+        for link in [link for idle in self._idle.values() for link in idle]:
+            link.close()
+
+    def _reuse(self, idle: dict[_Link, None]) -> _Link | None:
+        while idle:
+            link, _ = idle.popitem()
+            self._resting.cancel(link)
+            if not link.transport.is_closing():
+                return link
+        return None
+
+    async def _open(self, url: URL, idle: dict[_Link, None]) -> _Link:
+        if url.scheme not in ("http", "https") or not (url.raw_host and url.port):
+            raise Refused(BAD_URL)
+        secure = url.scheme == "https"
+        try:
+            _, link = await asyncio.get_running_loop().create_connection(
+                lambda: _Link(idle),
+                sock=await self._connect(url.raw_host, url.port),
+                ssl=self._tls if secure else None,
+                server_hostname=url.raw_host.rstrip(".") if secure else None,
+                ssl_handshake_timeout=_HANDSHAKE_S if secure else None,
+            )
+        except OSError as error:
+            raise Unavailable(f"could not connect: {type(error).__name__}") from None
+        if link.transport.is_closing():
+            raise Unavailable("could not connect: the server hung up")
+        return link
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context()
+
+
+def _head(method: str, url: URL, headers: Mapping[str, str], length: int) -> bytes:
+    named = _USUAL.copy()
+    named.update(headers)
+    named["Host"], named["Content-Length"] = url.host_port_subcomponent or "", str(length)
+    if url.raw_user or url.raw_password:
+        named["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
+    lines = [f"{method} {url.raw_path_qs} HTTP/1.1", *map(": ".join, named.items()), "", ""]
+    if not "".join(lines).isprintable():
+        raise Refused("a header has a line break or another control character")
+    return "\r\n".join(lines).encode()
