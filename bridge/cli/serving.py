@@ -35,7 +35,7 @@ _PASSING_DISKS = ("DYNO", "FLY_APP_NAME", "K_SERVICE", "RAILWAY_REPLICA_ID", "RE
 
 def run(address: tuple[str, int] | None, *, worker: bool, on_turn: OnTurn | None = None) -> None:
     """`on_turn` is for a developer at the terminal."""
-    settings = _with_usual_proxies(Settings.load(), worker=worker)
+    settings = _with_usual_proxies(Settings.load())
     configure_logs(settings.log_level, readable=bool(on_turn))
     if not (address and worker) and not settings.redis_url:
         raise ConfigError(
@@ -78,10 +78,9 @@ def _run_to_its_end(main: Coroutine[Any, Any, None]) -> None:
     task.result()
 
 
-def _with_usual_proxies(settings: Settings, *, worker: bool) -> Settings:
-    """`web` has a proxy in front of it, and so has any process on one of the known hosts."""
-    hosted = any(map(os.environ.get, _PASSING_DISKS))
-    if "proxies" in settings.model_fields_set or (worker and not hosted):
+def _with_usual_proxies(settings: Settings) -> Settings:
+    """The known hosts always have a proxy. Elsewhere nothing tells one from a visitor's header."""
+    if "proxies" in settings.model_fields_set or not any(map(os.environ.get, _PASSING_DISKS)):
         return settings
     # Fly.io appends the app's own address after the visitor's.
     return settings.model_copy(update={"proxies": 2 if os.environ.get("FLY_APP_NAME") else 1})

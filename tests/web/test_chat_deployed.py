@@ -41,6 +41,7 @@ async def test_the_embed_streams_and_each_visitor_has_their_own_cap_behind_a_pro
         "DATABASE_URL": postgres.new_database(),
         "REDIS_URL": redis_server.url,
         "BRIDGE_SECRET_KEY": SECRET,
+        "BRIDGE_PROXIES": "1",
     }
 
     def start(role, port=0):

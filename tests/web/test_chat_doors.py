@@ -183,19 +183,18 @@ def test_an_origin_may_be_typed_loosely_but_is_nothing_more_than_an_origin():
 
 
 @pytest.mark.parametrize(
-    ("variables", "worker", "proxies"),
+    ("variables", "proxies"),
     [
-        ({}, True, 0),
-        ({}, False, 1),
-        ({"DYNO": "web.1"}, True, 1),
-        ({"FLY_APP_NAME": "shop"}, False, 2),
-        ({"BRIDGE_PROXIES": "0", "DYNO": "web.1"}, False, 0),
+        ({}, 0),
+        ({"DYNO": "web.1"}, 1),
+        ({"FLY_APP_NAME": "shop"}, 2),
+        ({"BRIDGE_PROXIES": "0", "DYNO": "web.1"}, 0),
     ],
 )
-def test_a_proxy_is_expected_where_there_always_is_one(monkeypatch, variables, worker, proxies):
+def test_a_proxy_is_expected_only_where_there_always_is_one(monkeypatch, variables, proxies):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert _with_usual_proxies(Settings.load(), worker=worker).proxies == proxies
+    assert _with_usual_proxies(Settings.load()).proxies == proxies
 
 
 async def test_only_a_peer_on_a_private_network_is_taken_for_the_hosts_proxy():
