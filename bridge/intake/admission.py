@@ -292,7 +292,9 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
 def _close(tx: Tx, row: dict[str, Any], item: _New, verdict: Verdict) -> Queued | None:
     """Write the verdict on a record's row, and give the notice that goes with it."""
     row.update(status=verdict.status, reason=verdict.reason, closed_at=tx.now)
-    row["merged_into"] = verdict.merged_into
+    if verdict.merged_into:
+        album = album_of(tx, row["route"], item.arrival.message)
+        row.update(merged_into=verdict.merged_into, album=album)
     item.news.changed += (row["id"],)
     if verdict.status == "refused":
         # It gets no run, which is what tells the operators of a manual thread that it came.

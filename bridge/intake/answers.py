@@ -12,17 +12,23 @@ from dataclasses import replace
 
 from bridge.agents.pauses import NO
 from bridge.agents.questions import Question
-from bridge.channels.base import HasSignatures
 from bridge.delivery.notices import tell_meanwhile
+from bridge.delivery.outbox import locked_parts, withdraw_parts
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
+from bridge.intake.ahead import take_typed_ahead
 from bridge.intake.steering import Result, ignored, refuse_if_capped, senders_head
 from bridge.store import Tx, contents
 from bridge.threads.closing import end_turn
-from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import open_records
-from bridge.threads.matching import match_answer
 from bridge.threads.pieces import follows
-from bridge.threads.questions import amend_question, buttons, is_unsent, open_question, resume
+from bridge.threads.questions import (
+    amend_question,
+    buttons,
+    is_unsent,
+    open_question,
+    resume,
+    typed_answer,
+)
 from bridge.threads.records import RecordRow, live_records
 from bridge.threads.work import Asked, Work
 
@@ -41,9 +47,11 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
         if question.to == "sender" and pressed in labels:
             return take_answer(tx, arrival, head, labels[pressed])
         return ignored(arrival.place)
+    route, message = arrival.place.route, arrival.message
     # Where the caller reads the record, it has the question whatever the outbox holds.
-    put = question.to == "sender" and (arrival.place.route.read_back or not is_unsent(tx, head))
-    if put and not asked.overtaken and (answer := _typed(tx, arrival, head, question)):
+    put = question.to == "sender" and (route.read_back or not is_unsent(tx, head))
+    answer = put and typed_answer(tx, route.channel, head, question, message.text, message)
+    if answer and not asked.overtaken:
         return take_answer(tx, arrival, head, answer)
     [result] = admit(tx, [arrival])
     if not isinstance(result, Accepted) or not result.news.wake:
@@ -57,6 +65,10 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
         _give_up(tx, arrival, head, question, own, result)
     elif put:
         _ask_again(tx, arrival, head, question, asked, own, result)
+    elif take_typed_ahead(tx, route, head.thread, result.news):
+        # Ids rise with time, so this leaves the turn's earlier messages.
+        parts = locked_parts(tx, record_ids=[head.id])
+        withdraw_parts(tx, [part for part in parts if part.id > asked.text_ref])
     return result
 
 
@@ -76,21 +88,6 @@ def admit_as_no_answer(tx: Tx, arrival: Arrival) -> Result:
     ):
         tell_meanwhile(tx, arrival.place.route, own, arrival.notices.behind_question, result.news)
     return result
-
-
-def _typed(tx: Tx, arrival: Arrival, head: RecordRow, question: Question) -> str | None:
-    message, channel = arrival.message, arrival.place.route.channel
-    text, files = message.text, message.attachments
-    if (question.choices or question.form) and isinstance(channel, HasSignatures):
-        request = contents.get(tx, [head.text_ref]).get(head.text_ref, b"").decode()
-        text = channel.unsigned(text, message.sender, request)
-        # A signature's logo came with the request too.
-        usual = [(each.media_type, each.size) for each in read_envelope(tx, head).attachments]
-        files = tuple(each for each in files if (each.media_type, each.size) not in usual)
-    if question.form:
-        # The worker reads it, and says what is wrong with it.
-        question = Question(question.text)
-    return None if files or message.forwarded else match_answer(question, text)
 
 
 def take_answer(

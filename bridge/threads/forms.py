@@ -10,6 +10,7 @@ from bridge.agents.questions import Question
 from bridge.agents.wording import filled
 from bridge.channels.listing import as_written
 from bridge.config.notices import Notices
+from bridge.threads.matching import match_answer
 from bridge.values.forms import (
     THOUSANDS_OR_FRACTION,
     WHOLE_FORM,
@@ -21,6 +22,10 @@ from bridge.values.forms import (
     as_entered,
 )
 
+YES_OR_NO = {
+    **dict.fromkeys(("yes", "y", "true", "yeah", "yep", "ja", "oui", "si", "sim"), True),
+    **dict.fromkeys(("no", "n", "false", "nope", "nein", "non", "nao"), False),
+}
 _NOTHING = "\N{EN DASH}"
 
 
@@ -49,6 +54,20 @@ def next_question(form: Form, notices: Notices) -> Question:
         asking, choices = notices.form_which, tuple(each.title for each in form.fields)
     text = "\n\n".join(filter(None, [lead, "\n".join(faults).strip(), asking]))
     return Question(text, choices, form=replace(form, by_field=True, asking=name))
+
+
+def is_clear_unasked(question: Question, text: str) -> bool:
+    """Whether a text answers this field though its sender has not seen the prompt. A yes, a no or
+    a place in a list means nothing without it, and could agree to anything."""
+    assert question.form is not None
+    [kind] = (each.kind for each in question.form.fields if each.name == question.form.asking)
+    if kind == "boolean" or text.rstrip().endswith("?"):
+        return False
+    if match_answer(Question("", tuple(YES_OR_NO)), text, numbered=False):
+        return False
+    if kind == "choice":
+        return bool(match_answer(question, text, numbered=False))
+    return kind != "choices" or any(map(str.isalpha, text))
 
 
 def shown_form(text: str, form: Form, token: str, notices: Notices) -> ShownForm:

@@ -6,16 +6,19 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from bridge.agents.questions import Question
+from bridge.channels.base import Channel, HasSignatures
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.sql import among
 from bridge.store.tables.outbox import NO_REACTION, outbox
 from bridge.store.tables.threads import records
+from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.inputs import asked_refs, decode_question
+from bridge.threads.matching import match_answer
 from bridge.threads.records import RecordRow, amend_records, resume_record
 from bridge.threads.work import Outcome, Work
-from bridge.values.messages import Choice
+from bridge.values.messages import Choice, Inbound
 
 _EARLIER_WORK = select(records.c.work).where(
     records.c.generation_id == bindparam("generation_id"),
@@ -66,6 +69,28 @@ def is_unsent(tx: Tx, record: RecordRow) -> bool:
     """Whether some of a paused turn's question has certainly not reached its sender."""
     asked, statuses = Work.decode(record.work).asked[-1], ["pending", "failed", "discarded"]
     return bool(tx.first(_UNSENT, id=record.id, asked=asked.text_ref, statuses=statuses))
+
+
+def typed_answer(
+    tx: Tx,
+    channel: Channel,
+    head: RecordRow,
+    question: Question,
+    text: str,
+    said: Inbound | Envelope,
+) -> str | None:
+    """The answer that a message gives, if it gives one."""
+    files = said.attachments
+    if (question.choices or question.form) and isinstance(channel, HasSignatures):
+        request = contents.get(tx, [head.text_ref]).get(head.text_ref, b"").decode()
+        text = channel.unsigned(text, said.sender, request)
+        # A signature's logo came with the request too.
+        usual = [(each.media_type, each.size) for each in read_envelope(tx, head).attachments]
+        files = tuple(each for each in files if (each.media_type, each.size) not in usual)
+    if question.form:
+        # The worker reads it, and says what is wrong with it.
+        question = Question(question.text)
+    return None if files or said.forwarded else match_answer(question, text)
 
 
 def amend_question(tx: Tx, record: RecordRow, **changes: Any) -> None:

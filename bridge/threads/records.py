@@ -2,7 +2,7 @@
 
 | State | Row | Leaves by |
 | --- | --- | --- |
-| in line | `accepted` | `start_runs`, `merge_records`, `close_records` |
+| in line | `accepted` | `start_runs`, `merge_records`, `merge_answer`, `close_records` |
 | running | `unfinished_runs` | `report_back`, `put_back`, `pause_record`, `shut_out`, closing |
 | put back | `accepted`, `retry_at` | `start_runs` once `due_at` has come, `close_records` |
 | paused | `paused`, `due_at` | `resume_record`, `shut_out`, `close_records` |
@@ -248,6 +248,11 @@ def merge_records(tx: Tx, head: RecordRow, carrier_id: int, work: Work) -> None:
     """Those that `work` carries close, and the carrier goes on from where the head had got."""
     tx.run(_MERGE, ids=list(work.carried), carrier=carrier_id, now=tx.now)
     tx.run(_CARRY, **head._replace(id=carrier_id, work=work.encode())._asdict())
+
+
+def merge_answer(tx: Tx, record_id: int, asker_id: int) -> None:
+    """One that was in line has turned out to answer a question."""
+    tx.run(_MERGE, ids=[record_id], carrier=asker_id, now=tx.now)
 
 
 def close_records(tx: Tx, endings: Sequence[Ending]) -> None:

@@ -37,6 +37,10 @@ class Asked:
     """When its sender was last told that the operator will see what they have added."""
     entries_ref: int | None = None
     """What was submitted, if its form was filled in at once."""
+    follows_on: bool = False
+    """Whether it asks for a form's next field, straight after a good answer to the one before."""
+    unseen: bool = False
+    """Whether its answer was typed ahead, so that it was never sent."""
 
 
 class Trial(NamedTuple):

@@ -253,6 +253,8 @@ class _Run:
                 raise
         if turn.question:
             result, reply = await _paused(begun, turn, turn.question)
+            if result.pause and not runs:
+                result.pause.follows_on = forms.follows_on(begun, result.pause.question)
         else:
             if isinstance(text, Reply):
                 text = turn.take(text) or None

@@ -16,6 +16,7 @@ from bridge.delivery.queueing import Queued, queue_replies
 from bridge.history import hosted
 from bridge.history.codec import NewMessage
 from bridge.history.views import View
+from bridge.intake.ahead import take_typed_ahead
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents
@@ -59,6 +60,7 @@ class Pause:
     key: str | None = None
     lead_in: str = ""
     lead_in_parts: Sequence[Part] = ()
+    follows_on: bool = False
 
 
 @dataclass(slots=True)
@@ -197,6 +199,10 @@ class Committing:
             own = [_reply(result, None if result.wait else ref)] if result.parts else []
             if result.pause and ref:
                 own[:0] = _pause(tx, each, result.pause, ref)
+                if result.pause.follows_on and take_typed_ahead(
+                    tx, begun.route, record.thread, outcome.news
+                ):
+                    own = []
             elif not result.wait:
                 closings.append((closing := _closing(result, each.inputs, ref), outcome))
                 if result.reply:
@@ -401,7 +407,13 @@ def _pause(tx: Tx, good: _Good, pause: Pause, text_ref: int) -> list[Queued]:
     choices_ref = contents.put_one(tx, record.generation_id, encode_choices(question))
     [memo_ref] = contents.put_some(tx, [(record.generation_id, pause.memo)])
     asked = Asked(
-        text_ref, choices_ref, question.to, key=pause.key, attempt=begun.attempt, asked_at=tx.now
+        text_ref,
+        choices_ref,
+        question.to,
+        key=pause.key,
+        attempt=begun.attempt,
+        asked_at=tx.now,
+        follows_on=pause.follows_on,
     )
     work = replace(work, asked=(*kept, asked), memo_ref=memo_ref)
     work = replace(work, waiting_since=None, notice_ref=None)

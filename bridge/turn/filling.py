@@ -13,15 +13,11 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from bridge.agents.questions import Answered, Question
 from bridge.agents.wording import filled
 from bridge.config.notices import Notices
-from bridge.threads.forms import choices_of, pairs_of, skip_label
+from bridge.threads.forms import YES_OR_NO, choices_of, pairs_of, skip_label
 from bridge.threads.matching import match_answer
 from bridge.turn import typed_values
 from bridge.values.forms import WHOLE_FORM, Form, FormField, as_entered
 
-_YES_OR_NO = {
-    **dict.fromkeys(("yes", "y", "true", "yeah", "yep", "ja", "oui", "si", "sim"), True),
-    **dict.fromkeys(("no", "n", "false", "nope", "nein", "non", "nao"), False),
-}
 _DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")
 _EMAIL = re.compile(r"[^@\s<>,]+@[^@\s<>,.]+(\.[^@\s<>,.]+)+")
 _BETWEEN = re.compile(r"[,;\n]| (?:and|und|et|y|e|&|\+) ", re.IGNORECASE)
@@ -120,8 +116,8 @@ class Filling:
             return exact[0]
         if label := _match(tuple(by_label), text, numbered=typed):
             return by_label[label]
-        if field.kind == "boolean" and (word := _match(tuple(_YES_OR_NO), text, numbered=False)):
-            return _YES_OR_NO[word]
+        if field.kind == "boolean" and (word := _match(tuple(YES_OR_NO), text, numbered=False)):
+            return YES_OR_NO[word]
         raise _InvalidError(self.notices.form_not_a_choice)
 
     def _several(self, field: FormField, entry: Any, *, typed: bool) -> list[Any]:

@@ -32,6 +32,13 @@ def goes_on(turn: Turn) -> bool:
     return True
 
 
+def follows_on(begun: Begun, question: Question) -> bool:
+    """For a question that a form has asked with no run of its agent."""
+    form, last = question.form, begun.inputs.answers[-1]
+    typed = last.entries is None and last.question.form and last.question.form.asking
+    return bool(typed and form and form.asking and not form.errors)
+
+
 def put(begun: Begun, form: Form) -> tuple[Question, Sequence[Part] | None]:
     """The question to ask now, with its parts if the channel has drawn the whole form."""
     route, notices = begun.route, begun.notices

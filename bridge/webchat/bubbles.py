@@ -143,7 +143,7 @@ class _Record:
         if row.status == "accepted":
             yield from self._said(f"aside{work.notice_ref}", "gateway", work.notice_ref)
         for number, asked in enumerate(work.asked):
-            if asked.to != "sender":
+            if asked.to != "sender" or asked.unseen:
                 continue
             for bubble in self._said(f"question{number}", "agent", asked.text_ref):
                 is_open = row.status == "paused" and asked is work.asked[-1]

@@ -1,2 +1,2 @@
 from tests.agents.conftest import desk, kind, remote, server  # noqa: F401
-from tests.gateway.conftest import application, embedded, gateway, slack  # noqa: F401
+from tests.gateway.conftest import application, embedded, gateway, slack, telegram  # noqa: F401
