@@ -17,9 +17,7 @@ from bridge.erasure.plans import ErasureRow, Plan, Planner, Scope
 from bridge.erasure.receipts import Erasure, Progress, Receipt, Subject
 from bridge.erasure.redaction import Redactor
 from bridge.history.storage import Storage
-from bridge.people import reach
-from bridge.people.candidates import choose, spellings
-from bridge.people.views import require_person
+from bridge.people.candidates import choose, person_reach, spellings
 from bridge.runtime.callers import ADMIN, Caller, reached_since
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Routing
@@ -59,7 +57,7 @@ class Erasures:
     async def of_person(self, caller: Caller, person_id: str) -> Erasure:
         def scope(tx: Tx) -> Scope:
             lock_people(tx)
-            return plans.of_reach(tx, reach.of_person(tx, require_person(tx, caller, person_id)))
+            return plans.of_reach(tx, person_reach(tx, caller, person_id))
 
         return await self._request(caller, "person", scope)
 

@@ -13,8 +13,15 @@ from typing import NamedTuple
 from sqlalchemy import Select, Table, bindparam, func, literal_column, select, union_all
 
 from bridge.channels import phones
-from bridge.people.reach import Reach, of_addresses, of_participant, spanned_routes
-from bridge.people.views import Address, Candidate, Found, describe_found
+from bridge.people.reach import (
+    Reach,
+    add_claims,
+    of_addresses,
+    of_participant,
+    of_person,
+    spanned_routes,
+)
+from bridge.people.views import Address, Candidate, Found, describe_found, require_person
 from bridge.runtime.callers import Caller
 from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx
@@ -186,7 +193,7 @@ def _stored_routes(tx: Tx) -> set[str]:
 def look_up(tx: Tx, caller: Caller, spelled: Spellings) -> Found:
     matches = _matches(tx, spelled)
     everyone = _reach(tx, [each for match in matches for each in match.spellings])
-    caller.require_routes(spanned_routes(tx, everyone))
+    caller.require_routes(spanned_routes(tx, _with_claims(tx, caller, everyone)))
     found = describe_found(tx, everyone)
     found.candidates = _in_doubt(tx, matches)
     found.unread_routes = [] if matches else spelled.unread_routes
@@ -214,7 +221,18 @@ def choose(tx: Tx, caller: Caller, spelled: Spellings, candidate: str | None) ->
         )
     identities = {each.identity for match in matches for each in match.spellings}
     theirs = [each for each in spelled.all if each.identity in identities] or meant
-    return Chosen(_reach(tx, theirs), {each.route for each in (*meant, *theirs)})
+    reach = _with_claims(tx, caller, _reach(tx, theirs))
+    return Chosen(reach, {each.route for each in (*meant, *theirs)})
+
+
+def person_reach(tx: Tx, caller: Caller, person_id: str) -> Reach:
+    return _with_claims(tx, caller, of_person(tx, require_person(tx, caller, person_id)))
+
+
+def _with_claims(tx: Tx, caller: Caller, reach: Reach) -> Reach:
+    if reach.links:
+        add_claims(tx, reach, filter(caller.reaches, _stored_routes(tx)))
+    return reach
 
 
 def member_of(tx: Tx, person: PersonRow, spelled: Spellings, typed: str) -> tuple[str, str]:

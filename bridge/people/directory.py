@@ -153,7 +153,7 @@ class People:
 
     async def export_person(self, caller: Caller, person_id: str) -> Export:
         def find(tx: Tx) -> Reach:
-            found = reach.of_person(tx, require_person(tx, caller, person_id))
+            found = candidates.person_reach(tx, caller, person_id)
             caller.require_routes(reach.spanned_routes(tx, found))
             return found
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, or_, select, union_all
 
-from bridge.store import Tx
+from bridge.store import Tx, contents
 from bridge.store.sql import among, typed_row
 from bridge.store.tables.people import former_links, links, numbers, people
 from bridge.store.tables.routes import route_deletions
@@ -21,7 +21,7 @@ from bridge.store.tables.threads import aliases, authors, generations, thread_in
 from bridge.threads.generations import IS_OPEN, GenerationRow, sender_digest, thread_digest
 from bridge.threads.links import LinkRow, PersonRow, holders
 from bridge.threads.names import person_by_id, person_routes, with_absorbed
-from bridge.values.threads import once_deleted
+from bridge.values.threads import UNVERIFIED_PREFIX, once_deleted
 
 _NAMED = select(generations).where(among(generations.c.thread, "threads"))
 # Open and closed generations have an index each.
@@ -148,6 +148,21 @@ def _follow_names(tx: Tx, reach: Reach) -> None:
         names = [row.thread for row in rows] + tx.scalars(_ALIASES, ids=[row.id for row in rows])
         reach.threads.update(set(names) - holders(tx, names).keys())
         reach.senders.update(row.sender for row in rows if row.sender)
+
+
+def add_claims(tx: Tx, reach: Reach, routes: Iterable[str]) -> None:
+    """What was typed into a contact form, on these routes, under one of its linked mailboxes.
+
+    No link leads there, since anyone may have typed it. It is held about them all the same."""
+    stored = contents.get(tx, [link.address_ref for link in reach.links.values()]).values()
+    mailboxes = {each.lower().decode() for each in stored if b"@" in each}
+    senders = {sender_digest(tx, r, UNVERIFIED_PREFIX + each) for r in routes for each in mailboxes}
+    # An operator may have given such an id to another person.
+    senders -= {link.sender for link in tx.all(_LINKS, threads=[], senders=list(senders))}
+    rows = tx.all(OF_SENDERS, senders=list(senders))
+    reach.senders |= senders
+    reach.threads.update(row.thread for row in rows)
+    reach.generations |= {row.id: row for row in rows}
 
 
 def left_behind(tx: Tx, reach: Reach) -> list[GenerationRow]:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 import bridge.testing
 from bridge.channels.email import EmailConfig
 from tests.channels.test_email_reading import READER, TO_OURS, read
+from tests.people.office import Office
 
 RELAYS = {"help@firm.test": "google-group", "all@firm.test": "list", "no-reply@firm.test": "form"}
 RELAYED = replace(READER, relays=RELAYS)
@@ -131,6 +132,34 @@ async def test_a_forms_visitor_does_not_follow_the_mailboxs_link(mail):
         await mail.wait_for_texts(SAM, 1)
         await mail.say(FORM, "Yes", Reply_To=SAM)
         assert (await mail.wait_for_texts(SAM, 2))[1] == mail.texts(SAM)[0]
+
+
+@pytest.mark.parametrize("linked_on", ["test", "app"])
+@pytest.mark.parametrize("named", ["person_id", "address"])
+async def test_a_persons_export_and_erasure_have_what_a_form_said_in_their_name(
+    mail, linked_on, named
+):
+    channels = {"test": mail.config() | {"relays": RELAYS}, "app": {"kind": "api"}}
+    routes = {name: {"agent": "echo", "channel": each} for name, each in channels.items()}
+    async with bridge.testing.gateway(config={"routes": routes}) as chat:
+        office = Office(chat)
+        await mail.wait_until_listening()
+        person = await office.link(f"{linked_on}:Sam@example.com", "app:sam")
+        for visitor, text in ((SAM, "a canary"), ("kim@example.net", "a sparrow")):
+            await mail.say(FORM, text, Reply_To=visitor)
+            await mail.wait_for_texts(visitor, 1)
+        who = {named: person["person_id"] if named == "person_id" else "sam"}
+
+        async def exported(**options):
+            if named == "address":
+                return str(await office.ok("POST", "/api/export", json=who, **options))
+            return str(await office.ok("GET", f"/api/people/{who[named]}/export", **options))
+
+        assert "a canary" in await exported()
+        if linked_on == "app":
+            assert "a canary" not in await exported(key=await office.key("app"))
+        await office.erase(**who)
+        assert ("a canary" in (left := await office.dump()), "a sparrow" in left) == (False, True)
 
 
 async def test_a_forms_visitor_does_not_pass_as_a_mailbox_that_is_allowed(mail):
