@@ -98,7 +98,8 @@ async def get_opt_outs(call: Call, route: str, query: Paged) -> Page[OptOut]:
 
     An opt-out stores no address, so one is shown only while its thread or link is stored.
     """
-    return await call.gateway.store.query(list_opt_outs, route, query.start, query.limit)
+    known = await call.gateway.routing.find(route)
+    return await call.gateway.store.query(list_opt_outs, route, known, query.start, query.limit)
 
 
 @doors("POST", f"{OPT_OUTS}/lookup", "read", "operate", action=AuditAction.LOOK_UP_OPT_OUT)

@@ -411,6 +411,8 @@ class HasOptOuts(Protocol):
 
     opt_out_words: tuple[str, ...]
     """More words that opt out on this medium, unless they answer an open question."""
+    opt_out_account: str
+    """What people write STOP to, such as a number. Routes with the same one share opt-outs."""
 
 
 @runtime_checkable

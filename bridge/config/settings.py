@@ -69,7 +69,7 @@ class Settings(BaseSettings):
     link to outgoing files."""
     proxies: Annotated[int, Field(ge=0, le=10)] = 0
     """How many proxies on a private network append to `X-Forwarded-For`, which only the web chat
-    reads. For `threadbridge web`, the default is 1."""
+    reads. The default is 1 on Heroku, Cloud Run, Railway and Render, and 2 on Fly.io."""
     allow_private_urls: bool = False
     """Lets routes that are made at the doors call private addresses. Those in the route file always
     may."""

@@ -166,7 +166,12 @@ async def _revoke_sender(gateway: Gateway, entry: AuditEntry) -> None:
 async def _opt_out(gateway: Gateway, entry: AuditEntry) -> None:
     source: opt_outs.Source = "sender" if entry.action in BY_PARTICIPANTS else "operator"
     made = int(entry.id), entry.at.timestamp()
-    await gateway.store.transact(opt_outs.add, entry.route or "", entry.digests, source, made)
+    route = gateway.routing.known.get(name := entry.route or "")
+    await gateway.store.transact(
+        lambda tx: opt_outs.add(
+            tx, name, opt_outs.account_of(tx, route), entry.digests, source, made
+        )
+    )
 
 
 async def _opt_in(gateway: Gateway, entry: AuditEntry) -> None:

@@ -28,7 +28,7 @@ from bridge.store import Store, Tx
 from bridge.store.sql import among
 from bridge.store.tables.context import feedback, quotes
 from bridge.store.tables.people import former_links, links, numbers
-from bridge.store.tables.senders import pairings
+from bridge.store.tables.senders import opt_outs, pairings
 from bridge.store.tables.threads import aliases, authors, generations, states, thread_index
 from bridge.threads.generations import IS_OPEN, sender_digest, thread_digest
 from bridge.threads.links import PersonRow
@@ -42,7 +42,7 @@ def _next_route(table: Table) -> Select[str]:
 
 # Hopping from one name to the next reads a row for each route, where DISTINCT would read them all.
 _NEXT_ROUTE = [
-    *map(_next_route, (thread_index, links, former_links, numbers, pairings)),
+    *map(_next_route, (thread_index, links, former_links, numbers, pairings, opt_outs)),
     _next_route(states).where(states.c.subject == literal_column("0")),
 ]
 # These providers give someone one id, whichever account of ours they write to.

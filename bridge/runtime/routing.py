@@ -88,6 +88,7 @@ class Route:
     reacts: Reacts | None = None
     completes: Completes | None = None
     unreported: bool = False
+    opt_out_account: str = ""
 
     @property
     def opt_outs(self) -> bool:
@@ -315,6 +316,7 @@ class Routing:
             allowed=None if allowed is None else frozenset(allowed),
             pairing=config.allow == "pairing",
             opt_out_words=channel.opt_out_words if isinstance(channel, HasOptOuts) else None,
+            opt_out_account=channel.opt_out_account if isinstance(channel, HasOptOuts) else "",
             read_back=read_back,
             reacts=channel if isinstance(channel, Reacts) and config.reactions != "off" else None,
             completes=channel if isinstance(channel, Completes) else None,

@@ -82,13 +82,13 @@ def heed(
 ) -> Heeded:
     """There is no `arrival` if the sender may not write here. They may still be written to, so
     their word counts."""
-    opt_outs.lock(tx, route.name)
+    opt_outs.lock(tx, route)
     # A STOP that comes again must not undo a later START, nor the other way round.
     if already_seen(tx, [digest := seen_digest(tx, route.name, message.id)]):
         return Heeded(False)
     head, question = _asked(tx, arrival) if arrival else (None, None)
     chosen = question is not None and bare(message.text) in map(bare, question.shown)
-    names = opt_outs.names_of(tx, route.name, message.target, message.aliases)
+    names = opt_outs.names_of(tx, route, message.target, message.aliases)
     standing = opt_outs.find(tx, names)
     if meaning == "yes":
         # It answers all sorts of things, so it lifts only what the provider has just lifted too.
@@ -135,7 +135,8 @@ def _apply(
     standing: OptOutRow | None,
 ) -> None:
     if change == "out":
-        opt_outs.add(tx, route.name, names, "provider" if message.keyword else "sender")
+        source: opt_outs.Source = "provider" if message.keyword else "sender"
+        opt_outs.add(tx, route.name, opt_outs.account_of(tx, route), names, source)
     else:
         opt_outs.remove(tx, names)
     if (change == "out") != bool(standing):

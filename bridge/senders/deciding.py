@@ -105,7 +105,7 @@ class Senders:
                 code="route_without_opt_outs",
             )
         run = self.store.query if opt_out is None else self.store.transact
-        return await run(_consent, route.name, _target(route, typed), opt_out)
+        return await run(_consent, route, _target(route, typed), opt_out)
 
     async def _welcome(self, pairing: Pairing) -> None:
         """What they wrote was not kept, so they are told to write again."""
@@ -144,16 +144,20 @@ def _revoke(tx: Tx, route: str, ids: list[int]) -> tuple[list[int], list[News]]:
     return found, news
 
 
-def _consent(tx: Tx, route: str, target: Target, opt_out: bool | None) -> Consent:
+def _consent(tx: Tx, route: Route, target: Target, opt_out: bool | None) -> Consent:
     names = opt_outs.names_of(tx, route, target)
     if opt_out is not None:
         opt_outs.lock(tx, route)
         if opt_out:
-            opt_outs.add(tx, route, names, "operator")
+            opt_outs.add(tx, route.name, opt_outs.account_of(tx, route), names, "operator")
         else:
             opt_outs.remove(tx, names)
     if row := opt_outs.find(tx, names):
         return Consent(
-            route=route, address=target.address, opted_out=True, source=row.source, since=row.at
+            route=route.name,
+            address=target.address,
+            opted_out=True,
+            source=row.source,
+            since=row.at,
         )
-    return Consent(route=route, address=target.address, opted_out=False)
+    return Consent(route=route.name, address=target.address, opted_out=False)

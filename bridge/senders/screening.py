@@ -137,9 +137,7 @@ class Screening:
     async def _heed(self, route: Route, event: Meaning) -> bool:
         """Whether the event goes on to be stored like any other."""
         if event.moves_to:
-            await self.store.transact(
-                opt_outs.follow_move, route.name, event.address, event.moves_to
-            )
+            await self.store.transact(opt_outs.follow_move, route, event.address, event.moves_to)
         if not (message := _direct_words(event)):
             return True
         heard = not route.pairing or await self._is_approved(_who(route, message))

@@ -6,7 +6,8 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select, union_all
 
-from bridge.senders.opt_outs import Source
+from bridge.runtime.routing import Route
+from bridge.senders.opt_outs import Source, accounts_of
 from bridge.senders.pairings import LIVE, OF_SENDERS, PairingRow, Status
 from bridge.store import Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
@@ -52,7 +53,10 @@ _PAIRINGS = newest_first(select(pairings), pairings.c.id).where(
 )
 _THEIR_PAIRINGS = select(pairings).where(OF_SENDERS).order_by(pairings.c.id)
 _OPT_OUT_IDS = newest_first(
-    select(opt_outs.c.id).where(opt_outs.c.route == bindparam("route")).distinct(), opt_outs.c.id
+    select(opt_outs.c.id)
+    .where((opt_outs.c.route == bindparam("route")) | among(opt_outs.c.account, "accounts"))
+    .distinct(),
+    opt_outs.c.id,
 )
 _OPT_OUTS = select(opt_outs).where(among(opt_outs.c.id, "ids")).order_by(opt_outs.c.id.desc())
 _THEIR_OPT_OUT_IDS = select(opt_outs.c.id).where(among(opt_outs.c.thread, "threads"))
@@ -97,8 +101,12 @@ def describe_pairings(tx: Tx, rows: Sequence[PairingRow]) -> list[Pairing]:
     ]
 
 
-def list_opt_outs(tx: Tx, route: str, cursor: int | None, limit: int) -> Page[OptOut]:
-    found = tx.scalars(_OPT_OUT_IDS, route=route, cursor=cursor or NO_CURSOR, most=limit + 1)
+def list_opt_outs(
+    tx: Tx, name: str, route: Route | None, cursor: int | None, limit: int
+) -> Page[OptOut]:
+    """Those of a route that is gone can still be listed."""
+    chosen = {"route": name, "accounts": accounts_of(tx, route), "cursor": cursor or NO_CURSOR}
+    found = tx.scalars(_OPT_OUT_IDS, most=limit + 1, **chosen)
     ids, next_cursor = paginate(found, limit, int)
     return Page(items=_describe_opt_outs(tx, list(ids)), next_cursor=next_cursor)
 

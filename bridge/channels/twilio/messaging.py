@@ -70,6 +70,7 @@ class Messaging(ABC):
         self._verifier = Verifier(settings, url)
         self._messages = self._rest.account / "Messages.json"
         self._number = settings.number.removeprefix(WHATSAPP)
+        self.opt_out_account = settings.number
         self._prefix = WHATSAPP if settings.on_whatsapp else ""
         constant = {"From": settings.number, "StatusCallback": url + RETRIES}
         if settings.messaging_service_sid:

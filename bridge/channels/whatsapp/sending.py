@@ -35,7 +35,7 @@ class Sending(Templates):
     opt_out_words: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
-        self._settings = settings
+        self._settings, self.opt_out_account = settings, settings.phone_number_id
         self._graph = Graph(context.network, settings, CODES, settings.phone_number_id)
         if own := settings.template:
             self._own_template = NamedTemplate(

@@ -35,5 +35,9 @@ opt_outs = Table(
     Column("route", Text, nullable=False),
     Column("source", Text, nullable=False),
     Column("at", Time, nullable=False),
+    # A digest of the provider's account, on which it holds whatever the route is called. Empty if a
+    # restore could not tell which, and it then holds on all.
+    Column("account", Text, nullable=False, server_default=""),
     Index("opt_outs_by_route", "route", "id"),
+    Index("opt_outs_by_account", "account", "route"),
 )
