@@ -56,6 +56,7 @@ class Input(BaseModel):
 
 class Paged(Input):
     cursor: RowId | None = None
+    """The `next_cursor` of the last page."""
     limit: int = Field(100, ge=1, le=1000)
 
     @property

@@ -65,6 +65,7 @@ class Upload(Input):
     name: Short = "file"
     media_type: Short = "application/octet-stream"
     voice: bool = False
+    """Whether it is a voice note."""
 
 
 class WhichMessage(Input):
@@ -75,6 +76,9 @@ class WhichMessage(Input):
 class Written(Input):
     text: str
     id: Short | None = None
+    """Makes a retry safe for 8 days: the same user and `id` give the first record, and start no
+    turn. With other text or file names, that is 409 `id_reused`. After a delete, the retry gets a
+    `cancelled` record with no text."""
     files: Annotated[list[Upload], Field(max_length=20)] = []
 
     def inbound(
@@ -125,6 +129,7 @@ class Quoting(Input):
 
 class Submission(Written):
     user: str
+    """Who writes. Each user has one thread on the route."""
     text: str = ""
     press: Short | None = None
     """A button's `token`, in place of text and files."""
@@ -133,11 +138,15 @@ class Submission(Written):
     question_id: Short | None = None
     """The question whose form that is."""
     name: Short | None = None
+    """The user's name, for the agent and for operators."""
     language: Language | None = None
+    """The user's, such as `pt-BR`. It chooses the language of notices."""
     quoted: Quoting | None = None
+    """What the message replies to."""
     forwarded: bool = False
     """Whether the text and files are someone else's, which the user passes on."""
     wait_seconds: WaitSeconds = 0
+    """How long to wait for the answer."""
 
     def written(self, route: Route) -> Inbound:
         message = self.inbound(route, self.user, self.name, self.language)
@@ -216,6 +225,7 @@ class Reacted(BaseModel):
 
 class Wait(Input):
     wait_seconds: WaitSeconds = 0
+    """How long to wait for it to end or pause."""
 
 
 def own_or_erased(
@@ -235,7 +245,11 @@ def erased_record(record_id: int | None, thread_id: str) -> Record:
 
 @doors("POST", f"{CONVERSATION}/messages", "send", statuses=(200, 202))
 async def submit_message(call: Call, body: Submission) -> Record:
-    """Send a user's message to the agent, and optionally wait for the answer."""
+    """Send a user's message to the agent, and optionally wait for the answer.
+
+    It needs an `api` route. The message is stored before the door answers: with 200 if it ended
+    within the wait, and otherwise with 202.
+    """
     route = await _api_route(call)
     if body.values is not None or body.question_id:
         accepted = await call.gateway.intake.submit_press(route, body.filled_in(route))
@@ -258,7 +272,10 @@ async def submit_message(call: Call, body: Submission) -> Record:
 
 @doors("POST", f"{CONVERSATION}/messages/{{message_id}}/reactions", "send")
 async def react_to_reply(call: Call, message_id: str, body: UsersReaction) -> Reacted:
-    """Put a user's emoji on the reply to a message, or take it off."""
+    """Put a user's emoji on the reply to a message, or take it off.
+
+    It needs an `api` route, and answers 404 unless this user had that reply.
+    """
     route, record_id = await _api_route(call), row_id(message_id, "message")
     reaction = body.reaction(route, body.user, str(record_id), body.name)
     started = (await call.gateway.intake.react(route, reaction)).record_id

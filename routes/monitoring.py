@@ -133,13 +133,13 @@ class Period(Input):
 
 @doors("GET", "/healthz")
 async def get_health(call: Call) -> Health:
-    """The process is running."""
+    """Answer 200 while the process runs."""
     return Health()
 
 
 @doors("GET", "/readyz")
 async def get_readiness(call: Call) -> Health:
-    """Intake can store a message. That needs the database, and not Redis."""
+    """Answer 200 while a message can be stored. That needs the database, and not Redis."""
     await call.gateway.store.write(_write_something, None)
     return Health()
 
@@ -157,14 +157,20 @@ async def _look(call: Call) -> tuple[Status, list[Report]]:
 
 @doors("GET", "/api/status", "read")
 async def get_status(call: Call) -> Status:
-    """Show what is wrong, the workers, the listeners and what is waiting."""
+    """Show what is wrong, the workers, the listeners and what is waiting.
+
+    The key must not be limited to routes.
+    """
     status, _ = await _look(call)
     return status
 
 
 @doors("GET", "/metrics", "read")
 async def get_metrics(call: Call) -> Response:
-    """Give every process's metrics, as Prometheus text."""
+    """Give every process's metrics, as Prometheus text.
+
+    The key must not be limited to routes.
+    """
     from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
     return Response(generate_latest(_Collector(*await _look(call))), media_type=CONTENT_TYPE_LATEST)

@@ -26,6 +26,7 @@ doors = Doors()
 class Addressed(Input):
     thread_id: str | None = None
     address: str | None = None
+    """In place of `thread_id`."""
 
     @model_validator(mode="after")
     def _one_recipient(self) -> Self:
@@ -45,7 +46,9 @@ class OperatorSend(Addressed):
     suggestions: list[Button | str] = []
     files: Annotated[list[Upload], Field(max_length=20)] = []
     id: Short | None = None
+    """Makes a retry safe."""
     send_at: AwareDatetime | None = None
+    """When to send it. The door then answers 202."""
     expect: Expected | None = None
     template: NamedTemplate | None = None
     """On WhatsApp, what is sent. Any `text` is what the history has in its place."""

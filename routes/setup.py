@@ -31,8 +31,10 @@ class RouteTable(RootModel[dict[str, Any]]):
 
 class KeyRequest(Input):
     name: Annotated[str, StringConstraints(max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")] = ""
+    """What the audit log, the inbox and records call its holder."""
     grants: Annotated[list[Annotated[Grant, BeforeValidator(fold)]], Field(min_length=1)]
     routes: Annotated[list[Slug], Field(min_length=1)] | None = None
+    """The only routes that it reaches. By default, all."""
 
 
 class AuditFilter(Paged):
@@ -50,7 +52,11 @@ async def get_routes(call: Call) -> Page[RouteView]:
 
 @doors("GET", CONVERSATION, "read", "write")
 async def get_route(call: Call, route: str) -> RouteView:
-    """Show a route, with its credentials masked."""
+    """Show a route, with its credentials masked.
+
+    So are these parts of a channel's URL: the user and password, the query's values, the fragment,
+    and each step of the path that is not plain lower-case words or a version such as `v2`.
+    """
     return _tagged(call, await call.gateway.routes.show(route))
 
 
@@ -60,6 +66,11 @@ async def put_route(call: Call, route: str, body: RouteTable) -> RouteView:
 
     A credential that is left masked is kept. `If-Match` takes the `etag` that was read, and
     `If-None-Match: *` only makes; either answers 412 if it does not hold.
+
+    The body is the route's table, and is stored encrypted. A secret or URL with four asterisks in a
+    row is refused, unless it is just as it was shown. A change to where credentials go (`kind`, a
+    provider's URL, or a mail server's host, port, security or certificates) needs their real
+    values.
     """
     view, created = await call.gateway.routes.put(route, body.root, _expected(call), call.caller)
     call.status = 201 if created else 200
@@ -68,7 +79,14 @@ async def put_route(call: Call, route: str, body: RouteTable) -> RouteView:
 
 @doors("DELETE", CONVERSATION, "write", action=AuditAction.DELETE_ROUTE)
 async def delete_route(call: Call, route: str) -> RouteDeleted:
-    """Delete a route, forget its threads, and take it from its keys. It takes `If-Match`."""
+    """Delete a route, forget its threads, and take it from its keys. It takes `If-Match`.
+
+    Keys with no other route are revoked. A later route of the same name shows none of its records,
+    audit entries or receipts to a key that is limited to it, and drops redeliveries of its messages
+    for 8 days. A person's thread that other routes share stays: this route's unsent replies in it
+    are discarded, its records there have the route `NAME (deleted)`, and only a key with no limit
+    can look up, export or erase the address that wrote them.
+    """
     return await call.gateway.routes.delete(route, _expected(call))
 
 
@@ -84,13 +102,16 @@ def _tagged(call: Call, view: RouteView) -> RouteView:
 
 @doors("POST", "/api/keys", "admin", statuses=(201,), action=AuditAction.CREATE_KEY)
 async def create_key(call: Call, body: KeyRequest) -> NewKey:
-    """Make a key. Its secret is in this answer alone."""
+    """Make a key. Its secret is in this answer alone.
+
+    Only its digest is stored. The `admin` grant is the admin key's alone.
+    """
     return await call.gateway.keys.create(body.name, body.grants, body.routes)
 
 
 @doors("GET", "/api/keys", "admin")
 async def get_keys(call: Call, query: Paged) -> Page[Key]:
-    """List keys."""
+    """List the keys that are not revoked, without their secrets."""
     return await call.gateway.keys.page(query.start, query.limit)
 
 

@@ -49,9 +49,11 @@ class Deletion(InThread):
 
 class ThreadDeleted(BaseModel):
     removed: int
+    """How many unexpired records this call deleted."""
     route_name: str
     thread_id: str
     states_erased: int
+    """How many keys of the thread's state it deleted."""
 
 
 class SearchRequest(Paged):
@@ -96,7 +98,7 @@ async def find_thread(call: Call, route: str, handle: str) -> ThreadStatus:
 
 @doors("GET", f"{CONVERSATION}/transcript", "read")
 async def get_transcript(call: Call, query: TranscriptPage) -> Page[Record]:
-    """List a thread's records."""
+    """List a thread's records. An unknown thread has none."""
     thread = await call.thread(query.thread_id)
     return await call.gateway.records.transcript(
         thread.digest, cursor=query.start, limit=query.limit, newest_first=query.order == "newest"
@@ -113,7 +115,12 @@ async def get_thread_status(call: Call, query: InThread) -> ThreadStatus:
 
 @doors("DELETE", THREAD, "write", action=AuditAction.DELETE_THREAD)
 async def delete_thread(call: Call, route: str, query: Deletion) -> ThreadDeleted:
-    """Forget a thread: its checkpoint, its records and its indexes."""
+    """Forget a thread: its checkpoint, its records and its indexes.
+
+    The checkpoint is the agent's own memory. The history, files, state and unsent replies go too.
+    Nothing is erased unless the answer is 200 or `teardown_incomplete`. A person's thread needs a
+    key that reaches all of its routes, as it does to be read.
+    """
     thread = await call.thread(query.thread_id)
     expect = Expected(handle=query.if_handle) if query.if_handle else None
     erased = await call.gateway.eraser.delete(thread, expect)

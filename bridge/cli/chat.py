@@ -23,7 +23,10 @@ _LOOK_S, _LOOKED_AT = 1, 20
 def chat(route: str | None, user: str) -> None:
     """Talk to an agent, on an api route.
 
-    Each line is one message. Ctrl-C stops a turn, and Ctrl-D leaves. A question that the agent
+    Each line is one message, and may come from a pipe. Press a button or make a choice by its label
+    or number.
+
+    Ctrl-C stops a turn, and Ctrl-D leaves. A question that the agent
     puts to an operator is put to you. Reminders and operators' messages are shown as they come.
     """
     talk = _Talk(route or _only_api_route(), user)

@@ -110,7 +110,12 @@ _port = click.option(
     "--name", default="Assistant", show_default=True, help="The Slack or Teams app's name."
 )
 def init(folder: Path, channels: Sequence[str], model: str | None, name: str) -> None:
-    """Write a route file and an agent to start from."""
+    """Write a route file and an agent to start from.
+
+    It never overwrites a file. For a provider's channel it also writes a .env to fill in, and the
+    route lets strangers in only by pairing. Slack gets slack-manifest.json, for Socket Mode, and
+    Teams gets teams-manifest.json.
+    """
     kinds = list(dict.fromkeys([*channels, "api"]))
     variables = [variable for kind in kinds for variable in _CHANNELS[kind].values()]
     variables += ["BRIDGE_PUBLIC_URL"] if _NEED_A_PUBLIC_URL & set(kinds) else []
@@ -243,7 +248,12 @@ def teams_app(app_id: str, site: str, name: str) -> None:
 @_port
 @click.option("--reload/--no-reload", default=True, help="Restart when a file changes.")
 def dev(port: int, reload: bool) -> None:
-    """Serve on this machine alone, show each turn in full, and restart on a change."""
+    """Serve on this machine alone, show each turn in full, and restart on a change.
+
+    It watches the .py, .toml and .env files in this folder and the route file's, and after a
+    mistake or a crash it waits for the next change. A turn that a restart cuts short runs again.
+    Its output holds what people wrote, so it is not for production.
+    """
     from bridge.cli import developing
 
     (developing.reload_on_changes if reload else developing.serve)(port)
@@ -253,7 +263,10 @@ def dev(port: int, reload: bool) -> None:
 @_host
 @_port
 def serve(host: str, port: int) -> None:
-    """Run the doors and a worker in one process."""
+    """Run the doors and a worker in one process.
+
+    Without Redis, a second one on the same database waits, and takes over when the first ends.
+    """
     from bridge.cli.serving import run
 
     run((host, port), worker=True)
@@ -263,7 +276,10 @@ def serve(host: str, port: int) -> None:
 @_host
 @_port
 def web(host: str, port: int) -> None:
-    """Run the doors, on Redis."""
+    """Run the doors, on Redis.
+
+    The doors are the HTTP API, the webhooks and the pages. Agents run in a worker.
+    """
     from bridge.cli.serving import run
 
     run((host, port), worker=False)
@@ -271,7 +287,10 @@ def web(host: str, port: int) -> None:
 
 @click.command()
 def worker() -> None:
-    """Run a worker, on Redis."""
+    """Run a worker, on Redis.
+
+    It runs agents, sends replies, listens to providers and does the periodic work.
+    """
     from bridge.cli.serving import run
 
     run(None, worker=True)

@@ -30,7 +30,10 @@ _TOKENS = {"tokens in": "input_tokens", "tokens out": "output_tokens"}
 @click.argument("thread_id", required=False)
 @json_option
 def status(route: str | None, thread_id: str | None) -> None:
-    """Show faults, workers and backlogs, or say why a thread is waiting."""
+    """Show faults, workers and backlogs, or say why a thread is waiting.
+
+    It exits with 1 if there is a fault.
+    """
     if route and thread_id is not None:
         thread = call("GET", at(route, "thread/status"), thread_id=thread_id)
         if wants_json():

@@ -76,7 +76,12 @@ def _megabytes(size: int) -> str:
 @click.command()
 @json_option
 def doctor() -> None:
-    """Check the settings, database, Redis, agents and channels."""
+    """Check the settings, database, Redis, agents and channels.
+
+    It asks each provider about its credentials and webhook, and names the routes that are open to
+    everyone. It says how to mend each fault, and exits with 1 if there is one. It can run beside a
+    gateway.
+    """
     from bridge.maintenance.checkup import examine
 
     async def collect() -> list["Finding"]:
@@ -102,7 +107,12 @@ def doctor() -> None:
 @click.option("--without-files", is_flag=True, help="Leave out the files at BRIDGE_FILES_URL.")
 @json_option
 def backup(file: Path, without_files: bool) -> None:
-    """Copy the database and its files, while the gateway runs."""
+    """Copy the database and its files, while the gateway runs.
+
+    FILE must be new. It appears whole or not at all, readable by its owner alone, and leaves out
+    whatever was erased. If a stored file is lost, the backup is written without it and the command
+    exits with 1. On SQLite a delete may answer 503 meanwhile, and then finishes by itself.
+    """
     from bridge.maintenance.backup import back_up
 
     with progress("Backing up") as update:
@@ -130,7 +140,12 @@ def backup(file: Path, without_files: bool) -> None:
 )
 @json_option
 def restore(file: Path, receipts: Sequence[Path], no_receipts: bool, resume: bool) -> None:
-    """Load a backup into an empty database, SQLite or PostgreSQL."""
+    """Load a backup into an empty database, SQLite or PostgreSQL.
+
+    It prepares a copy in the data folder, which needs the room. For a backup made --without-files,
+    BRIDGE_FILES_URL must name the old store; no erasure then reaches the files that were written
+    there since the backup.
+    """
     if not (receipts or no_receipts or resume):
         raise click.UsageError(
             "a backup brings back everyone who was erased after it was taken. Give --receipts, to "
@@ -176,7 +191,12 @@ def _describe(done: "Restored") -> Iterator[str]:
 @waits(60, "for gateways to stop")
 @json_option
 def compact(wait: float) -> None:
-    """Give back the space of what was erased. No gateway may be running."""
+    """Give back the space of what was erased. No gateway may be running.
+
+    On SQLite it needs room for two copies in SQLITE_TMPDIR (/var/tmp by default) and one beside the
+    database; a kill or a full disk leaves the database as it was. On PostgreSQL it runs VACUUM FULL
+    on each table.
+    """
     from bridge.maintenance.compact import compact as rewrite
 
     def on_wait(why: str) -> None:
@@ -192,7 +212,10 @@ def compact(wait: float) -> None:
 @click.option("--check", is_flag=True, help="Change nothing; exit with 1 if a migration is due.")
 @json_option
 def migrate(check: bool) -> None:
-    """Bring the database's format up to date, as every start does."""
+    """Bring the database's format up to date, as every start does.
+
+    A database that is newer than the code is refused. There is no downgrade: restore a backup.
+    """
     from bridge.maintenance import formats
 
     if check:

@@ -47,8 +47,9 @@ class Settings(BaseSettings):
     data_dir: TypedPath = Path("bridge-data")
     """Holds the SQLite database and generated keys. It is made if it is missing."""
     database_url: str | None = Field(None, repr=False)
-    """`sqlite:///…`, `postgres://…` or `postgresql://…`. By default it is SQLite, in the data
-    folder."""
+    """`sqlite:///…`, `postgres://…` or `postgresql://…`; by default SQLite, in the data folder.
+    With `sslmode=verify-full` it trusts `sslrootcert`, or else `~/.postgresql/root.crt`, or else
+    the system's authorities."""
     redis_url: str | None = Field(None, repr=False, pattern=r"^(rediss?|unix)://")
     """`redis://…`, `rediss://…` or `unix://…`, which more than one process needs. Cluster mode is
     refused."""
@@ -111,7 +112,8 @@ class Settings(BaseSettings):
     own files may pass it. Files that are being sent have a second budget of this size."""
     request_read_seconds: Seconds = 20
     """How long a client may stall, in sending a request (408) or in taking an answer. A request
-    earns a second back for each 4 KB, so a slow but steady upload gets through."""
+    earns a second back for each 4 KB, so a slow but steady upload gets through. While untaken
+    answers pass 3/8 of `BRIDGE_MAX_REQUEST_MEGABYTES`, their clients get only 2 s."""
     answer_retention_seconds: Seconds = 30 * 86_400
     """How long a message's record is kept once it has ended: 30 days. The history stays."""
     log_level: LogLevel = "info"

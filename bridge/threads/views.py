@@ -108,6 +108,12 @@ class Record(BaseModel):
     message_id: str
     thread_id: str
     status: Status
+    """`accepted`: waiting, running or scheduled. `paused`: waiting for the answer to `question`.
+    `answered`: `answer` is the reply. `silent`: the agent said nothing, an operator has the thread,
+    or the message was only overheard. `merged`: another turn took it in. `cancelled`: ended by
+    `/stop`, an operator, the sender's delete or an unanswered question. `refused`: stored with no
+    turn, for a full queue, a cap, a budget or unreadable content. `failed`: the agent raised,
+    passed its deadline or stayed down."""
     route: str | None = None
     kind: Literal[TurnKind, "operator"] = "message"
     sender: Sender | None = None
@@ -120,6 +126,7 @@ class Record(BaseModel):
     quotes: list[Quoted] = []
     """What the message replies to."""
     forwarded: bool = False
+    """Whether the message has a forward in it."""
     reaction: str | None = None
     """The agent's emoji on the message."""
     feedback: list[Feedback] = []
@@ -129,6 +136,7 @@ class Record(BaseModel):
     interim_notices: list[int] = []
     """The places in `interim`, from 0, of what the gateway itself said."""
     interim_elements: list[InterimElements] = []
+    """The cards, suggestions and files of those in `interim` that had any."""
     template: NamedTemplate | None = None
     """The one that an operator's send or an event has named."""
     answer: str | None = None
@@ -147,13 +155,17 @@ class Record(BaseModel):
     operator: str | None = None
     """Of an operator's send: their name. The admin key has none."""
     reason: str | None = None
+    """For the operator: why it ended so, or why it waits."""
     error: Error | None = None
     """Why its turn failed, or its latest try. Only a key with the `read` grant is shown it."""
     usage: Usage | None = None
+    """Over all its runs, if the agent reported any."""
     merged_into: str | None = None
     """The record whose turn took this message in."""
     history_ids: list[str] = []
+    """Its messages in the history, which stays after the record expires."""
     delivery: DeliveryState | None = None
+    """How far the reply has got."""
     accepted_at: datetime | None = None
     due_at: datetime | None = None
     """When its question expires, or its scheduled send leaves."""

@@ -1,5 +1,6 @@
 """The pages of doors and of problem codes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -108,7 +109,10 @@ class _Doors:
     def door(self, name: str, operation: Json) -> Iterator[str]:
         yield f"### {code(name)}"
         summary = operation["summary"] or f"{name}: {described(None)}"
-        yield f"{summary} {operation['description']}".strip()
+        description = re.sub(
+            r" ?Needs the ([a-z ]+) grant\.$", r"\n\n**Grant:** \1", operation["description"]
+        )
+        yield f"{summary} {description}".replace(" \n", "\n").strip()
         query = [each for each in operation["parameters"] if each["in"] == "query"]
         properties = {each["name"]: each["schema"] for each in query}
         required = [each["name"] for each in query if each["required"]]
@@ -146,6 +150,10 @@ def doors() -> Iterator[str]:
     yield (
         "An error has one of the [problem codes](problems.md). Besides those listed with it, any "
         f"door may answer {codes(sorted(_everywhere()))}."
+    )
+    yield (
+        "A body is JSON in UTF-8. An unknown field or query parameter gets 400, as does a number "
+        "that is not finite. Half of a surrogate pair is read as U+FFFD."
     )
     yield contents([*sections, "Objects"])
     writer = _Doors()
