@@ -1,6 +1,5 @@
 """The examples in the pages on running a gateway work as they are printed."""
 
-import asyncio
 import re
 import shlex
 import tomllib
@@ -8,11 +7,11 @@ from pathlib import Path
 
 import click
 import pytest
-from starlette.testclient import TestClient
 
 from bridge.cli import main
 from bridge.config.routes import RouteFile
 from bridge.config.settings import Settings
+from tests.test_embedding import served
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = ["backup", "cli", "configuration", "deployment", "doors", "monitoring", "rotation"]
@@ -56,5 +55,5 @@ async def test_the_mounted_app_serves_its_chat(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(examples("deployment", "python")[0], names)
-    async with names["app"].router.lifespan_context(names["app"]), served(names["app"]) as url:
-        pass
+    async with served(names["app"], "/bot") as (_, http), http.get("chat/web") as page:
+        assert (page.status, page.content_type) == (200, "text/html")
