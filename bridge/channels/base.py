@@ -274,9 +274,9 @@ class Registers(Protocol):
 @runtime_checkable
 class Renews(Protocol):
     async def renew(self) -> None:
-        """Exchange a credential that would expire, if that is due. Each worker calls it as it
+        """Renew a credential or a subscription, if that is due. Each worker calls it as it
         starts and then hourly, and retries a failure, which is a fault while it lasts.
-        Share the new one, encrypted, through `context.keeper`."""
+        Share a new credential, encrypted, through `context.keeper`."""
 
 
 @runtime_checkable

@@ -32,7 +32,7 @@ SAM = "users/100000000000000000007"
 
 _SCOPES = "https://www.googleapis.com/auth/"
 _STATUS = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED"}
-_STATUS |= {404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+_STATUS |= {404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED", 409: "ALREADY_EXISTS"}
 _WRITABLE = {"text", "cardsV2", "fallbackText", "thread", "markupSyntax"}
 _PAYLOADS = {"MESSAGE": "messagePayload", "CARD_CLICKED": "buttonClickedPayload"}
 _PAYLOADS |= {"APP_COMMAND": "appCommandPayload", "ADDED_TO_SPACE": "addedToSpacePayload"}
@@ -239,7 +239,7 @@ class FakeGoogleChat(ScriptedServer):
         async def checked():
             token = request.headers.get("Authorization", "").removeprefix("Bearer ")
             _require(token in self.tokens, 401, "Request had invalid authentication credentials")
-            scope = "chat.app.messages.readonly" if method == "list" else "chat.bot"
+            scope = self._scope(method, chat)
             _require(scope in self.tokens[token] & self.approved, 403, "Insufficient scopes")
             _require(chat or "space" not in request.match_info, 403, f"Not a member of {space}")
             _require(len(body) <= 32_000, 400, "The message is too long")
@@ -249,6 +249,9 @@ class FakeGoogleChat(ScriptedServer):
         called = fields | dict(request.query)
         text = fields.get("text", "")
         return await self._respond(request, method, called, checked, chat=chat, text=text)
+
+    def _scope(self, method, _chat):
+        return "chat.app.messages.readonly" if method == "list" else "chat.bot"
 
     def _create(self, request, space, chat, fields):
         if (key := request.query.get("requestId")) and key in self._requests:

@@ -12,7 +12,7 @@ import structlog
 from pydantic import ValidationError
 
 from bridge.channels.google_chat import content, forms
-from bridge.channels.google_chat.payloads import INTERACTION, Interaction, Message
+from bridge.channels.google_chat.payloads import INTERACTION, Interaction, Message, Space
 from bridge.channels.marks import UNREADABLE
 from bridge.values.errors import InvalidRequestError
 from bridge.values.languages import language_tag
@@ -182,6 +182,13 @@ def _command(event: Interaction) -> Inbound:
         mentioned=_is_group(event),
         quotes=(quote_of(about, of_thread=False),) if about else (),
     )
+
+
+def address_of(space: Space, person: str, message: str) -> str:
+    """Of a message that is known only by its name, which starts with its thread's id."""
+    thread = message.rpartition("/")[2].partition(".")[0]
+    event = Interaction(type="MESSAGE", space=space, user={"name": person})
+    return _target(event, Message(name=message, thread={"name": thread})).address
 
 
 def _event_id(event: Interaction, what: str) -> str:

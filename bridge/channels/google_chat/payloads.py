@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 # These end up in our URLs, where a dot at the start would climb the path.
 ID = r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,99}"
 SpaceName = Annotated[str, StringConstraints(pattern=rf"^spaces/{ID}$")]
+MessageName = Annotated[str, StringConstraints(pattern=rf"^spaces/{ID}/messages/{ID}$")]
 
 
 class User(TypedDict, total=False):
@@ -150,5 +151,29 @@ class Page(TypedDict, total=False):
     messages: list[OnErrorOmit[Message]]
 
 
+class Sign(TypedDict, total=False):
+    unicode: str
+    customEmoji: Emoji
+
+
+class Reacted(TypedDict):
+    name: Annotated[str, StringConstraints(pattern=rf"^spaces/{ID}/messages/{ID}/reactions/")]
+    user: User
+    emoji: Sign
+
+
+class Changed(TypedDict, total=False):
+    name: Required[MessageName]
+    sender: User
+
+
+class Change(TypedDict, total=False):
+    """What a subscription's event is about."""
+
+    message: Changed
+    reaction: Reacted
+
+
+CHANGES = TypeAdapter(list[OnErrorOmit[Change]])
 INTERACTION = TypeAdapter(Interaction)
 PAGE = TypeAdapter(Page)

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import structlog
 
 from bridge.channels.base import Ack, ChannelError, Received, Webhook
+from bridge.channels.google_chat.changes import Changes
 from bridge.channels.google_chat.events import BEFORE, Reader, quote_of
 from bridge.channels.google_chat.payloads import PAGE
-from bridge.channels.google_chat.rest import READER, ChatApi
+from bridge.channels.google_chat.rest import BOT, READER, ChatApi
 from bridge.channels.google_chat.sending import ChatChannel
+from bridge.channels.google_chat.subscriptions import Subscriptions
 from bridge.channels.jwts import CLAIMS, Verifier, unverified
 from bridge.channels.network import Network
 from bridge.values.errors import UnauthorizedError
@@ -30,8 +33,17 @@ class Gatekeeper:
     which any account can get, so there it is the account that counts."""
 
     def __init__(
-        self, network: Network, keys_url: str, project: str, url: str, *, url_audience: bool
+        self,
+        network: Network,
+        keys_url: str,
+        project: str,
+        url: str,
+        *,
+        url_audience: bool,
+        pusher: str | None,
     ) -> None:
+        """`pusher` is the account that Pub/Sub signs as, if it may push."""
+        self._pusher = pusher
         keys = keys_url.rstrip("/")
         self._for_project = Verifier(
             network, f"{keys}/service_accounts/v1/jwk/{_CHAT}", issuers=[_CHAT], audience=project
@@ -40,17 +52,21 @@ class Gatekeeper:
         add_on = f"service-{project}@gcp-sa-gsuiteaddons.iam.gserviceaccount.com"
         self._accounts = (add_on, _CHAT) if url_audience else (add_on,)
 
-    async def admit(self, authorization: str) -> None:
+    async def admit(self, authorization: str) -> Literal["chat", "pub/sub"]:
         if self._is_for_project(authorization):
             await self._for_project.verify(authorization)
-            return
+            return "chat"
         claims = (await self._for_url.verify(authorization)).claims
-        if claims.get("email") in self._accounts and claims.get("email_verified") is True:
-            return
+        if claims.get("email_verified") is True:
+            if claims.get("email") in self._accounts:
+                return "chat"
+            if self._pusher and claims.get("email") == self._pusher:
+                return "pub/sub"
         if claims.get("email") == _CHAT and _CHAT not in self._accounts:
             reason = "the token names no project: set Authentication Audience to Project Number"
         else:
             reason = "the token is not from this project's add-on; check project_number"
+            reason += ", and that Pub/Sub signs as the app's service account" * bool(self._pusher)
         log.warning("google_chat.token_refused", reason=reason)
         raise UnauthorizedError(reason)
 
@@ -120,9 +136,7 @@ class ThreadReadingChannel(WebhookChannel):
             return problems
         try:
             named = {"pageSize": "1", "filter": 'space_type = "SPACE"'}
-            for space in (json_object(await self._api.read("spaces", named)) or {}).get(
-                "spaces", ()
-            ):
+            for space in (await self._api.get("spaces", BOT, **named)).get("spaces", ()):
                 await self._api.read(f"{space['name']}/messages", {"pageSize": "1"}, READER)
         except ChannelError as error:
             return [f"read_threads needs an administrator to approve {READER}: {error}"]
@@ -133,3 +147,38 @@ class ThreadReadingChannel(WebhookChannel):
         body = await self._api.read(f"{space}/messages", query, READER)
         page = PAGE.validate_python(json_object(body) or {})
         return [quote_of(each, of_thread=True) for each in page.get("messages", ())]
+
+
+class SubscribedChannel(WebhookChannel):
+    """With an administrator's approval and a topic, it hears edits, deletes and reactions."""
+
+    def __init__(
+        self,
+        api: ChatApi,
+        url: str,
+        gatekeeper: Gatekeeper,
+        reader: Reader,
+        subscriptions: Subscriptions,
+    ) -> None:
+        super().__init__(api, url, gatekeeper, reader)
+        self._subscriptions, self._changes = subscriptions, Changes(api, reader)
+
+    async def receive(self, webhook: Webhook) -> Received:
+        if await self._gatekeeper.admit(webhook.headers.get("authorization", "")) == "pub/sub":
+            return Received(await self._changes.read(json_object(webhook.body) or {}), _ACK)
+        events = self._reader.read(json_object(webhook.body))
+        if events and isinstance(first := events[0], Inbound):
+            return Received(
+                events, _ACK, self._subscriptions.for_new(first.target.details["space"])
+            )
+        return Received(events, _ACK)
+
+    async def renew(self) -> None:
+        await self._subscriptions.renew()
+
+    async def check(self) -> Sequence[str]:
+        return await super().check() or await self._subscriptions.check()
+
+
+class SubscribedReadingChannel(SubscribedChannel, ThreadReadingChannel):
+    pass

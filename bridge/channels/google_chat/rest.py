@@ -1,7 +1,7 @@
-"""The Chat API, called as the app."""
+"""The Chat API and the Workspace Events API, called as the app."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -39,8 +39,15 @@ class _Failure(BaseModel):
     error: _Error = _Error()
 
 
+class Exists(Refused):
+    """What was to be made is there already."""
+
+
 class ChatApi:
-    def __init__(self, network: Network, api_url: str, account: ServiceAccount) -> None:
+    def __init__(
+        self, network: Network, api_url: str, account: ServiceAccount, name: str = "Google Chat"
+    ) -> None:
+        self._name = name
         self._network, base = network, URL(api_url)
         self._root = f"{base.raw_path.rstrip('/')}/v1/"
         # Each send has a query of its own, so a whole URL would be parsed every time.
@@ -57,11 +64,13 @@ class ChatApi:
             for scope in (BOT, READER)
         }
 
-    async def write(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+    async def write(
+        self, method: str, path: str, body: object = None, scope: str = BOT
+    ) -> dict[str, Any]:
         """`path` has its query, and is encoded already."""
-        got = await self._call(method, path, BOT, None if body is None else to_json(body))
+        got = await self._call(method, path, scope, None if body is None else to_json(body))
         if (answer := json_object(got.body)) is None:
-            raise UnknownOutcome("that is not the Chat API; check api_url")
+            raise UnknownOutcome(f"that is not the {self._name} API; check its URL")
         return answer
 
     async def read(self, path: str, query: Mapping[str, str], scope: str = BOT) -> bytes:
@@ -70,6 +79,19 @@ class ChatApi:
             return (await self._call("GET", f"{quote(path, safe='/:=')}?{pairs}", scope)).body
         except UnknownOutcome as error:
             raise Deferred(str(error), retry_after_s=error.retry_after_s) from None
+
+    async def get(self, path: str, scope: str = BOT, **query: str) -> dict[str, Any]:
+        return json_object(await self.read(path, query, scope)) or {}
+
+    async def each(self, path: str, **query: str) -> AsyncIterator[dict[str, Any]]:
+        """Every item of a list, from all its pages."""
+        while True:
+            page = await self.get(path, BOT, **query)
+            for item in page.get(path, ()):
+                yield item
+            if not (token := page.get("nextPageToken")):
+                return
+            query["pageToken"] = token
 
     async def _call(
         self, method: str, path: str, scope: str, body: bytes | None = None
@@ -85,20 +107,22 @@ class ChatApi:
                 break
             tokens.forget(token)
         if got.status != 200:
-            raise _error(got)
+            raise _error(got, self._name)
         return got
 
 
-def _error(got: Response) -> ChannelError:
+def _error(got: Response, api: str) -> ChannelError:
     # Google's own sentence may quote a space or our text, so only its code is kept.
     error = (got.parsed(_Failure) or _Failure()).error
     code = re.findall(r"^[A-Z_]{1,40}\Z", error.status)
-    message = " ".join([f"Google Chat answered {got.status}", *code])
+    message = " ".join([f"{api} answered {got.status}", *code])
     if got.status == 401:
         return BadCredentials(f"{message}: make a new key for the service account")
     if any(detail.reason == "SERVICE_DISABLED" for detail in error.details):
-        return BadCredentials(f"{message}: enable the Google Chat API in the key's project")
+        return BadCredentials(f"{message}: enable the {api} API in the key's project")
     if error.message.startswith("Google Chat app not found"):
         return BadCredentials(f"{message}: save the Chat API's Configuration in the key's project")
+    if code == ["ALREADY_EXISTS"]:
+        return Exists(message)
     advice = _ADVICE.get(got.status)
     return got.failure(message, refusal=Refused(f"{message}: {advice}" if advice else message))
