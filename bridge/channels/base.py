@@ -59,6 +59,11 @@ class BadCredentials(Refused):
     No part fails for that. They wait until the account works again."""
 
 
+class DraftStopped(Refused):
+    """The participant has pressed the provider's own button that stops a draft. Raised by
+    `show_draft`, it ends the turn as `/stop` does, and the draft is left as it is."""
+
+
 class Deferred(ChannelError):
     """Nothing happened, and a later try may work: after `retry_after_s`, if the provider said, and
     an hour at most. Later replies to the address wait."""
@@ -392,7 +397,7 @@ class Reacts(Protocol):
 class Completes(Protocol):
     async def complete(self, message: Inbound) -> Inbound:
         """Ask the provider for what an event left out: the sender's name and language, names in
-        the text, and quotes that have only their ids. Nothing else that it changes is kept.
+        the text, quotes that have only their ids, and more attachments. Nothing else is kept.
 
         A worker calls it before each run, so it must be quick when there is nothing to ask.
         """

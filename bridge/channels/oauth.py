@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 
 from pydantic import BaseModel
+from yarl import URL
 
 from bridge.channels.base import BadCredentials, Refused, Unavailable, UnknownOutcome
+from bridge.channels.http import Response
 from bridge.channels.network import Network
 
 _MARGIN_S = 300
@@ -40,6 +42,18 @@ class AccessToken:
                 if time.time() >= self._renew_at:
                     await self._fetch()
         return self._token
+
+    async def call(self, method: str, url: URL, json: bytes | None = None) -> Response:
+        """A request that bears it. A token may be revoked before its time, so after a 401 it is
+        made once more with another."""
+        for _ in range(2):
+            token = await self.get()
+            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+            got = await self._network.call(method, url, data=json, headers=headers)
+            if got.status != 401:
+                break
+            self.forget(token)
+        return got
 
     def forget(self, token: str) -> None:
         """The provider has refused this token, so the next `get` asks for another."""

@@ -247,6 +247,7 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
     values = []
     for item in items:
         owner, message = generation_of[item.arrival.place.thread], item.arrival.message
+        route = item.arrival.place.route
         envelope = Envelope(
             message.target,
             message.sender,
@@ -256,7 +257,7 @@ def _store(tx: Tx, new: dict[str, _New], found: dict[str, OpenGeneration]) -> li
             message.value,
             mentioned=message.mentioned,
             forwarded=message.forwarded,
-            handle=message.handle if item.arrival.place.route.reacts else "",
+            handle=message.handle if route.reacts or route.completes else "",
         )
         values += [(owner, envelope.encode()), (owner, encode_text(message.text))]
     refs = iter(contents.put(tx, values))

@@ -77,6 +77,7 @@ _LATEST_ALBUMS = (
 
 Result = Accepted | BridgeError
 
+STOPPED = "stopped by the sender"
 CORRECTION = "an edit of an earlier message"
 
 
@@ -89,7 +90,7 @@ def stop(tx: Tx, arrival: Arrival) -> Result:
         notice = notices.stopped_midway
     [result] = admit(tx, [replace(arrival, verdict=Verdict("answered", notice=notice))])
     if head and isinstance(result, Accepted) and not result.repeated:
-        end_turn(tx, head, "cancelled", "stopped by the sender", result.news)
+        end_turn(tx, head, "cancelled", STOPPED, result.news)
     return result
 
 

@@ -71,7 +71,9 @@ def _as_inbound(said: Said) -> Inbound:
         sender=envelope.sender,
         text=said.text,
         group=envelope.group,
+        attachments=envelope.attachments,
         quotes=tuple(said.quotes),
+        handle=envelope.handle,
     )
 
 
@@ -109,9 +111,10 @@ def _amend(tx: Tx, begun: Begun, row: RecordRow, said: Said, message: Inbound) -
         keep_looked_up(tx, begun.route, row, message.quotes)
     if message.text != said.text:
         _replace(tx, row, "text_ref", encode_text(message.text))
+    envelope = replace(said.envelope, sender=message.sender, attachments=message.attachments)
     # Parts that have been queued share the envelope.
-    if message.sender != said.envelope.sender and not locked_parts(tx, record_ids=[row.id]):
-        _replace(tx, row, "envelope_ref", replace(said.envelope, sender=message.sender).encode())
+    if envelope != said.envelope and not locked_parts(tx, record_ids=[row.id]):
+        _replace(tx, row, "envelope_ref", envelope.encode())
 
 
 def _replace(tx: Tx, row: RecordRow, column: str, value: bytes) -> None:

@@ -10,16 +10,20 @@ from contextlib import suppress
 import structlog
 from pydantic_core import to_json
 
-from bridge.channels.base import ChannelError, EndsTyping, ShowsDrafts, ShowsTyping
+from bridge.channels.base import ChannelError, DraftStopped, EndsTyping, ShowsDrafts, ShowsTyping
+from bridge.delivery.notices import end_with_notice
+from bridge.intake.steering import STOPPED
 from bridge.lanes.base import Signals
-from bridge.runtime.news import PROGRESS, Subject
+from bridge.runtime.news import PROGRESS, Announcer, News, Subject
 from bridge.runtime.routing import Routing
 from bridge.store import Store, Tx
 from bridge.store.contents import encode_text
 from bridge.threads.envelopes import Envelope, read_envelope
-from bridge.threads.records import RecordRow, amend_records, live_records
+from bridge.threads.inputs import has_acted
+from bridge.threads.records import RecordRow, amend_records, live_records, lock_record
+from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
-from bridge.values.errors import AgentError
+from bridge.values.errors import AgentError, UnavailableError
 from bridge.values.failures import describe
 from bridge.values.limits import MAX_TEXT_CHARS
 
@@ -40,9 +44,9 @@ class Presence:
     _held = False
     _progress = ""
 
-    def __init__(self, store: Store, signals: Signals, begun: Begun) -> None:
+    def __init__(self, store: Store, signals: Signals, announcer: Announcer, begun: Begun) -> None:
         self._store, self._signals = store, signals
-        self._begun = begun
+        self._announcer, self._begun = announcer, begun
         self._pieces: list[str] = []
         self.length = 0
         self._ended = self._resting = False
@@ -171,6 +175,9 @@ class Presence:
                     # Stored, so that whoever ends the turn can put the draft right.
                     await self._store.write(_set_drafts, (record.id, draft := handle))
                 await self._rest(channel.draft_interval_s, stirred)
+        except DraftStopped:
+            with suppress(UnavailableError):
+                await self._announcer.tell(await self._store.transact(_stop, self._begun))
         except Exception as error:
             log.info("draft.abandoned", record=record.id, error=describe(error))
 
@@ -194,6 +201,17 @@ async def drop_draft(store: Store, routing: Routing, record_id: int) -> None:
                 async with asyncio.timeout(_DRAFT_CALL_S):
                     await route.drafts.drop_draft(envelope.target, record.draft)
         await store.write(_set_drafts, (record_id, None))
+
+
+def _stop(tx: Tx, begun: Begun) -> News:
+    """The provider shows that it has stopped, so only steps that were taken need a notice."""
+    news, record = News(begun.record.thread), lock_record(tx, begun.record.id)
+    if record and begun.is_latest(record):
+        amend_records(tx, "draft", {record.id: None})
+        acted = has_acted(tx, record, Work.decode(record.work))
+        notice = begun.notices.stopped_midway if acted else ""
+        end_with_notice(tx, begun.route, record._replace(draft=None), STOPPED, notice, news)
+    return news
 
 
 def _leftover_draft(tx: Tx, record_id: int) -> tuple[RecordRow, Envelope] | None:

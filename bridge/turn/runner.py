@@ -267,7 +267,7 @@ class Runner:
             record, now = begun.record, self._store.clock()
             return wait_until(begun, record.reason or AGENT_DOWN, record.retry_at or now, now)
         timeout_s = self._settings.turn_timeout_seconds
-        run.presence = presence = Presence(self._store, self._signals, begun)
+        run.presence = presence = Presence(self._store, self._signals, self._announcer, begun)
         task = run.loop.create_task(self._answering.answer(begun, presence, usage, room))
         task.add_done_callback(run.end_wait)
         self._slow.set(slow := (run, room, time.monotonic()))

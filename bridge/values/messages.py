@@ -92,7 +92,7 @@ class Inbound:
     """Whether it carries a forward, which `text` has as `quotes.forward` writes it. Then it is no
     command, no opt-out and no answer."""
     handle: str = ""
-    """What the channel needs in order to react to it, if its target does not have that."""
+    """What the channel needs to react to it or complete it, if its target does not have that."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

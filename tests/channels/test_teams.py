@@ -1,5 +1,6 @@
 """What is particular to Teams. The contract has the rest."""
 
+import asyncio
 import json
 import threading
 from contextlib import asynccontextmanager
@@ -19,10 +20,12 @@ import bridge.testing
 from bridge import Card, File, Reply
 from bridge.channels.base import BadCredentials, Deferred, Refused, Webhook
 from bridge.channels.teams import TeamsConfig, bodies, cards, emoji
+from bridge.channels.teams.sending import Sending
 from bridge.store.tables import metadata
 from bridge.testing.contract.case import eventually
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.messages import Edit, Inbound, Press, Reaction, Retraction, Sender
+from tests.gateway.driving import statuses
 from tests.support.driving import deliver
 from tests.support.teams import BOT, CHANNEL, SAM, TENANT, FakeTeams, mention, named
 from tests.support.teams_cases import Direct
@@ -441,7 +444,32 @@ async def test_a_block_is_named_though_it_has_another_shape(teams, channel):
         await deliver(channel, SAM, "hi")
 
 
-async def test_a_reply_follows_a_stream_that_the_person_stopped(teams, channel):
+async def test_the_stop_button_ends_the_turn_and_leaves_what_was_shown(teams, monkeypatch):
+    monkeypatch.setattr(Sending, "draft_interval_s", 0.01)
+    cancelled = asyncio.Event()
+
+    async def agent(turn):
+        if turn.text != "Count":
+            return f"After {[each.text for each in turn.history]}"
+        turn.stream("One")
+        await teams.wait_until(lambda: teams.streams)
+        teams.stopped.update(teams.streams)
+        turn.stream(" two")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    async with running(teams, agent, pace_sends=False) as case:
+        await case.deliver(case.message("Count"))
+        await asyncio.wait_for(cancelled.wait(), 30)
+        await case.deliver(case.message("Next"))
+        assert await teams.wait_for_texts(SAM, 2) == ["One", "After ['Count']"]
+        assert (await statuses(case.chat, SAM))[0] == "cancelled"
+    assert not teams.called("delete")
+
+
+async def test_a_reply_that_was_finished_follows_a_stream_that_the_person_stopped(teams, channel):
     teams.stopped.add(draft := await channel.show_draft(channel.target(SAM), "One", None))
     await deliver(channel, SAM, "One two", draft=draft)
     assert teams.texts(SAM) == ["One", "One two"]

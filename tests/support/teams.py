@@ -27,6 +27,7 @@ SECRET = "aB18Q~violet.secret"
 BOT = f"28:{APP}"
 SAM = "7e57ab1e-0000-4000-8000-5a3000000007"
 CHANNEL = "19:d4Fe38c655c47a08@thread.tacv2"
+TEAM = "19:0aB9general77c1@thread.tacv2"
 ADAPTIVE = "application/vnd.microsoft.card.adaptive"
 CONSENT = "application/vnd.microsoft.teams.card.file.consent"
 
@@ -38,6 +39,7 @@ class FakeTeams(ScriptedServer):
     """`sent[chat]` has each message as it now stands, and `streams` those that are open."""
 
     send_method = "send"
+    scopes = ("https://api.botframework.com/.default",)
 
     def __init__(self):
         super().__init__()
@@ -77,6 +79,7 @@ class FakeTeams(ScriptedServer):
         if chat.startswith("19:"):
             shape = "channel" if "tacv2" in chat else "groupChat"
             place = {"id": chat, "conversationType": shape, "isGroup": True}
+        team = {"team": {"id": TEAM}} if "tacv2" in chat else {}
         return {
             "type": kind,
             "id": str(number),
@@ -86,7 +89,7 @@ class FakeTeams(ScriptedServer):
             "from": {"id": f"29:1{user[::-1]}", "name": "Sam Lee", "aadObjectId": user},
             "recipient": {"id": BOT, "name": "Desk"},
             "conversation": place | {"tenantId": TENANT},
-            "channelData": {"tenant": {"id": TENANT}},
+            "channelData": {"tenant": {"id": TENANT}} | team,
             "entities": [{"type": "clientInfo", "locale": "en-GB", "platform": "Web"}],
             "locale": "en-GB",
         } | fields
@@ -188,13 +191,16 @@ class FakeTeams(ScriptedServer):
             (form.get("client_id") == APP, 700016),
             (form.get("client_secret") == SECRET, 7000215),
             (form.get("grant_type") == "client_credentials", 70003),
-            (form.get("scope") == "https://api.botframework.com/.default", 70011),
+            (form.get("scope") in self.scopes, 70011),
         ):
             if not holds:
                 error = {"error": "invalid_client", "error_codes": [code]}
                 return web.json_response(error, status=401)
+        return web.json_response({"access_token": self._token(form["scope"]), "expires_in": 3599})
+
+    def _token(self, _scope):
         self.tokens.append(f"token-{next(self._numbers)}")
-        return web.json_response({"access_token": self.tokens[-1], "expires_in": 3599})
+        return self.tokens[-1]
 
     def _has_token(self, request):
         return request.headers.get("Authorization", "").removeprefix("Bearer ") in self.tokens
@@ -237,7 +243,8 @@ class FakeTeams(ScriptedServer):
                     inner = json.dumps({"subCode": "MessageWritesBlocked"}, indent=2)
                     return web.json_response({"errorCode": 209, "message": inner}, status=403)
             if {path.get("id"), path.get("streamId")} & self.stopped:
-                _require(False, 403, "ContentStreamNotAllowed")
+                said = "Content stream was canceled by user."
+                return _failure(403, "ContentStreamNotAllowed", message=said)
             return getattr(self, f"_{method}")(chat, fields, path)
 
         text = fields.get("text") or json.dumps(fields.get("attachments", ""))
@@ -391,8 +398,8 @@ def _aliases(model):
     return {field.alias or name for name, field in model.model_fields.items()}
 
 
-def _failure(status, code, headers=None):
-    error = {"error": {"code": code, "message": f"It failed for {SAM}."}}
+def _failure(status, code, headers=None, message=f"It failed for {SAM}."):
+    error = {"error": {"code": code, "message": message}}
     return web.json_response(error, status=status, headers=headers)
 
 

@@ -47,8 +47,7 @@ class ChatApi:
     def __init__(
         self, network: Network, api_url: str, account: ServiceAccount, name: str = "Google Chat"
     ) -> None:
-        self._name = name
-        self._network, base = network, URL(api_url)
+        self._name, base = name, URL(api_url)
         self._root = f"{base.raw_path.rstrip('/')}/v1/"
         # Each send has a query of its own, so a whole URL would be parsed every time.
         self._url = partial(
@@ -97,15 +96,8 @@ class ChatApi:
         self, method: str, path: str, scope: str, body: bytes | None = None
     ) -> Response:
         path, _, query = path.partition("?")
-        tokens, url = self._tokens[scope], self._url(path=self._root + path, query_string=query)
-        # A token may be revoked before its time.
-        for _ in range(2):
-            token = await tokens.get()
-            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-            got = await self._network.call(method, url, data=body, headers=headers)
-            if got.status != 401:
-                break
-            tokens.forget(token)
+        url = self._url(path=self._root + path, query_string=query)
+        got = await self._tokens[scope].call(method, url, body)
         if got.status != 200:
             raise _error(got, self._name)
         return got

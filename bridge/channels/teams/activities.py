@@ -26,6 +26,7 @@ class Identified(Struct):
 
 class ChannelData(Struct, rename="camel"):
     tenant: Identified | None = None
+    team: Identified | None = None
     reply_chain: Identified | None = None
     event_type: str | None = None
 

@@ -5,21 +5,26 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from pydantic import SecretStr
 from pydantic_core import to_json
 from yarl import URL
 
-from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelError,
+    Deferred,
+    DraftStopped,
+    Refused,
+    UnknownOutcome,
+)
 from bridge.channels.http import Response
-from bridge.channels.network import Network
 from bridge.channels.oauth import AccessToken
 from bridge.channels.teams import addresses
 from bridge.channels.teams.activities import within
 from bridge.values.json_text import json_object
 from bridge.values.messages import Target
 
-_SCOPE = "https://api.botframework.com/.default"
 _CONCURRENT_WRITE = 412
+_STOPPED = re.compile(r"(?i)cancell?ed by (?:the )?user")
 _ADVICE = {
     "BotDisabledByAdmin": "allow the app for this person, in the Teams admin center",
     "BotNotInConversationRoster": "add the app to the team or the chat",
@@ -33,25 +38,11 @@ _ADVICE = {
 
 class Connector:
     def __init__(
-        self,
-        network: Network,
-        *,
-        service_url: str,
-        token_url: str,
-        app_id: str,
-        tenant_id: str,
-        secret: SecretStr,
+        self, token: AccessToken, *, service_url: str, app_id: str, tenant_id: str
     ) -> None:
-        self._network, self._tenant_id = network, tenant_id
+        self.token, self._tenant_id = token, tenant_id
         self.service_url = service_url.rstrip("/")
         self._bot = {"id": f"28:{app_id}"}
-        grant = {
-            "grant_type": "client_credentials",
-            "client_id": app_id,
-            "client_secret": secret.get_secret_value(),
-            "scope": _SCOPE,
-        }
-        self.token = AccessToken(network, token_url, lambda: grant)
 
     async def post(self, target: Target, activity: Mapping[str, Any]) -> str:
         """Returns the new message's id, if it has one."""
@@ -65,6 +56,13 @@ class Connector:
         body = activity and {**activity, "from": self._bot, "conversation": {"id": conversation}}
         steps = (quote(step, safe="") for step in (conversation, "activities", *path))
         return await self._call(method, f"{self._conversations(target)}/{'/'.join(steps)}", body)
+
+    async def group_of(self, target: Target, team: str) -> str:
+        """The id of a team's Entra group."""
+        url = f"{self._service(target)}/v3/teams/{quote(team, safe='')}"
+        if not (group := (await self._call("GET", url, None)).get("aadGroupId")):
+            raise Refused("Teams did not name the team's group")
+        return str(group)
 
     async def _find(self, target: Target) -> str:
         if addresses.is_group(target):
@@ -86,21 +84,18 @@ class Connector:
         return str(found["id"])
 
     def _conversations(self, target: Target) -> str:
-        return f"{target.details.get('service') or self.service_url}/v3/conversations"
+        return f"{self._service(target)}/v3/conversations"
+
+    def _service(self, target: Target) -> str:
+        return target.details.get("service") or self.service_url
 
     async def _call(self, method: str, url: str, body: object) -> dict[str, Any]:
-        data = to_json(body) if body else None
-        for _ in range(2):
-            token = await self.token.get()
-            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-            got = await self._network.call(
-                method, URL(url, encoded=True), data=data, headers=headers
-            )
-            if got.status != 401:
-                break
-            self.token.forget(token)
+        got = await self.token.call(method, URL(url, encoded=True), to_json(body) if body else None)
         answer = json_object(got.body) if got.body else None
         if got.status // 100 != 2:
+            # A stream that has run out of time has the same code.
+            if got.status == 403 and _STOPPED.search(str(within(answer, "error", "message"))):
+                raise DraftStopped("the person stopped the stream")
             raise _error(got, _code(answer))
         return answer or {}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bridge.channels.teams import addresses, bodies, cards, forms
+from bridge.channels.teams import addresses, bodies, cards, forms, graph
 from bridge.channels.teams.activities import Activity, Attached, QuotedReply, within
 from bridge.channels.teams.emoji import emoji_of
 from bridge.channels.teams.files import Files
@@ -27,13 +27,14 @@ CARD_ACTION = "adaptiveCard/action"
 
 _BOT = "28:"
 _WITHHELD = "which Teams does not pass on to bots"
+NOTHING_SHOWN = f"[A file or a message, {_WITHHELD}]"
 _CARD_WORDS = {"title", "subtitle", "text", "value", "url", "altText", "codeSnippet"}
 _CARD_CHARS = 8000
 
 
 class Reader:
-    def __init__(self, files: Files, *, listens: bool) -> None:
-        self._files, self._listens = files, listens
+    def __init__(self, files: Files, *, listens: bool, reads_files: bool) -> None:
+        self._files, self._listens, self._reads_files = files, listens, reads_files
 
     def read(self, activity: Activity) -> Event | None:
         """None for what no person has said: joins, installs, typing, meetings and the like."""
@@ -65,6 +66,8 @@ class Reader:
         if not conversation.is_group and conversation.conversation_type in ("personal", None):
             return Target(_sender_id(activity), details)
         chat, _, thread = conversation.id.partition(addresses.IN_THREAD)
+        if self._reads_files and (data := activity.channel_data) and data.team and data.team.id:
+            details["team"] = data.team.id
         if not thread:
             return Target(chat, details)
         return Target(chat if self._listens else f"{chat}:{thread}", details | {"thread": thread})
@@ -80,7 +83,7 @@ class Reader:
         for each in activity.attachments or ():
             if each.content_type == "text/html" and isinstance(each.content, str) and not markup:
                 markup = each.content
-            elif file := self._files.attachment(each, activity.service_url):
+            elif file := self._file(each, activity):
                 files.append(file)
             else:
                 marks.append(_mark(each))
@@ -100,7 +103,7 @@ class Reader:
             id=name,
             target=target,
             sender=_sender(activity),
-            text=text if text or files else f"[A file or a message, {_WITHHELD}]",
+            text=text if text or files else NOTHING_SHOWN,
             group=group,
             mentioned=mentioned,
             attachments=tuple(files),
@@ -108,6 +111,10 @@ class Reader:
             forwarded=body.forwarded,
             handle=activity.id if "conversation" in target.details else "",
         )
+
+    def _file(self, attached: Attached, activity: Activity) -> Attachment | None:
+        shared = self._reads_files and graph.attachment(attached, _sender_id(activity))
+        return shared or self._files.attachment(attached, activity.service_url)
 
 
 def _sender_id(activity: Activity) -> str:

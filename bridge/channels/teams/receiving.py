@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections.abc import Sequence, Set
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 import structlog
@@ -12,11 +14,13 @@ from bridge.channels.base import Ack, ChannelError, Received, Webhook
 from bridge.channels.jwts import Verifier
 from bridge.channels.teams.activities import Activity
 from bridge.channels.teams.connector import Connector
-from bridge.channels.teams.events import CARD_ACTION, Reader
+from bridge.channels.teams.events import CARD_ACTION, NOTHING_SHOWN, Reader
 from bridge.channels.teams.files import CONSENT, Files
+from bridge.channels.teams.graph import SHARED, Graph
 from bridge.channels.teams.sending import Sending
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
 from bridge.values.json_text import json_value
+from bridge.values.messages import Attachment, File, Inbound
 
 log = structlog.get_logger()
 
@@ -104,3 +108,29 @@ class TeamsChannel(Sending):
                 "endpoint to /hooks/ and the route's name under it"
             )
         return problems
+
+
+class FileReadingChannel(TeamsChannel):
+    """With an administrator's grant, Graph has the files that Teams does not pass on."""
+
+    def __init__(self, graph: Graph, *parts: Any, **keys: Any) -> None:
+        super().__init__(*parts, **keys)
+        self._graph = graph
+
+    async def complete(self, message: Inbound) -> Inbound:
+        # What a card sends has an id that is of no message.
+        if not (message.group and message.handle.isdecimal()):
+            return message
+        known = {each.ref for each in message.attachments}
+        if not (found := [f for f in await self._graph.attachments(message) if f.ref not in known]):
+            return message
+        text = message.text.removesuffix(NOTHING_SHOWN)
+        return replace(message, text=text, attachments=(*message.attachments, *found))
+
+    async def fetch(self, attachment: Attachment) -> File:
+        if attachment.ref.startswith(SHARED):
+            return await self._graph.fetch(attachment)
+        return await super().fetch(attachment)
+
+    async def check(self) -> Sequence[str]:
+        return await super().check() or await self._graph.check()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from cachetools import TTLCache
 
 from bridge.channels import drawing, formatting
-from bridge.channels.base import ChannelError, Outgoing, Pace, Rate, Refused
+from bridge.channels.base import ChannelError, DraftStopped, Outgoing, Pace, Rate, Refused
 from bridge.channels.drafting import EditedDrafts
 from bridge.channels.formatting.markup import Html
 from bridge.channels.formatting.styled import Kind
@@ -132,10 +132,15 @@ class Sending(EditedDrafts):
         stream = self._streams.get((target.address, message))
         if stream and _extends(part, stream):
             stream.sequence += 1
-            with suppress(Refused):
+            try:
                 await self._stream(
                     target, part.text, streamId=message, streamSequence=stream.sequence
                 )
+            except DraftStopped:
+                raise
+            except Refused:
+                pass
+            else:
                 stream.text = part.text
                 return
         await self._end_stream(target, message)
