@@ -63,40 +63,66 @@ def _in_english(_: Audience) -> Wording:
 
 @dataclass(slots=True, kw_only=True, repr=False, eq=False)
 class Turn:
+    """One message with its conversation, as an agent is given it.
+
+    A turn commits once, but its agent runs again after a crash, a retry, an edit, a redaction or an
+    answer. So put each side effect in `once`. State, files, cards, schedules and a hand-off commit
+    with the reply: a run that fails, is cancelled or pauses changes none of them.
+    """
+
     text: str
+    """What the sender wrote, with any forward and the words of any voice note. Of a press it is
+    the button's label, and of an event the event's text."""
     sender: Sender
+    """Who wrote. Of an event, the one whom it is for; in a group, an event from your application
+    has an empty `id`."""
     thread_id: str
+    """The conversation's id. It holds an address, so keep it out of logs."""
     generation: str
-    """The key for a memory of the agent's own. A delete ends it, and calls the `forget` hook."""
+    """The key for a memory of the agent's own. It holds no address. A delete ends it and calls
+    the `forget` hook, and the next message has a new one."""
     route: str
+    """The route's name."""
     message_id: str
-    """The same on every run of this turn, so it makes a side effect safe to repeat."""
+    """The same on every run of this turn."""
     history: Sequence[Message]
-    """Earlier messages, oldest first."""
+    """Earlier messages, oldest first: all of them, unless the agent's table sets `history`. Read
+    a file in one during this turn, with `await part.read()`."""
     state: State
+    """The keys that the agent's table declares, with JSON values of up to 4 MB each. Any other
+    key raises KeyError. Changes, even those made in place, commit with the reply."""
     kind: TurnKind = "message"
+    """What began the turn: a `message`, a button's `press`, a `reaction` or an `event`."""
     value: str | None = None
-    """Of a press, the button's value. Its label is the `text`."""
+    """Of a press, the button's value. Of a reaction, the emoji. Of an event, the id of the
+    agent's schedule, or None if your application sent it."""
     group: bool = False
+    """Whether the conversation is a group's."""
     mentioned: bool = False
-    """Whether a group's message was addressed to us, by name or as a reply."""
+    """Whether a group's message named the bot or replied to it. False in a direct chat."""
     quotes: Sequence[Quote] = ()
-    """What the message replies to, or the thread so far. Other people may have written them."""
+    """What the message replies to, or the provider's thread so far. Other people may have
+    written them. One has at most 4,096 characters. Of a thread there are its first and its
+    latest messages, at most 30 and 8,000 characters. Each cut is marked."""
     forwarded: bool = False
-    """Whether `text` has a forward in it, marked as one."""
+    """Whether `text` has a forward in it, under a mark, with `> ` before each of its lines."""
     files: Sequence[File] = ()
+    """The message's files, and a forward's. A quoted file is only named."""
     answers: Sequence[Answered] = ()
     """The questions of this turn that have been answered so far."""
     memo: Any = None
     """JSON that is kept when the turn pauses, and is here again when it resumes."""
 
     corrects: str | None = None
-    """If the participant edited a message that had led to steps, its id in `history`."""
+    """If the sender edited a message that had led to steps, that message's id in `history`,
+    where the steps follow it. `message_id` is then that of the first version."""
     text_by: Audience = "sender"
-    """Who wrote `text`. An operator can edit a message, and run its turn again."""
+    """Who wrote `text`: an operator can edit a message, and run its turn again. In `history`,
+    such a message has `"by": "operator"` in its metadata."""
     channel: str = "api"
-    """The channel's kind."""
+    """The channel's kind, such as `telegram`."""
     timezone: tzinfo = UTC
+    """The route's time zone."""
 
     # For the kinds.
     history_id: str = ""
@@ -138,19 +164,30 @@ class Turn:
 
     @property
     def quoted(self) -> str | None:
-        """The quotes as one text. Each of several begins with its author's name."""
+        """The quotes as one text, or None. Each of several begins with its author's name."""
         return as_text(self.quotes)
 
     @property
     def idempotency_key(self) -> str:
-        """The running step's own: the same whenever it runs, and no other step's."""
+        """A key for the service that the running step calls, so that it can drop a repeat. It is
+        the same whenever this step runs, and no other step has it."""
         return self.steps.digest(self.origin_id or self.message_id, self._scope.key)
 
     async def once(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call an async or plain function, and store its result as JSON as soon as it returns.
+        """Make a step: call an async or plain function, and store its result as soon as it returns.
 
-        Every later run of this turn gets the stored result for `name`. A call that raised, or was
-        running at a crash, is made again, under the same `idempotency_key`.
+        Every later run of this turn gets the stored result for `name`, and what the step did to the
+        turn, such as to its `state`, is done again. A call that raised, was interrupted or was
+        running at a crash is made again, under the same `idempotency_key`.
+
+        The result comes back as JSON, on the first run too: a tuple is a list, a date is text,
+        bytes are base64, and an unknown object is its `str`. Steps may run side by side, or within
+        a step. However the turn ends, their names and results enter the history as tool calls,
+        without their arguments. A step within one that returned is left out.
+
+        Raises BridgeError for a name that has over 200 characters or serves two different calls in
+        one run, and past 1,000 steps in a turn. It does so too for a result that is not JSON of up
+        to 4 MB and 64 levels, and that call is not made again.
         """
         call = as_async(function, "the second argument of once()")
         return await self._once(name, (function, arguments), lambda: call(*arguments))
@@ -176,12 +213,19 @@ class Turn:
         *,
         form: type[BaseModel] | None = None,
     ) -> str | BaseModel:
-        """Ask a person, and return the answer: one of `choices`, any text if there are none, or
-        an instance of the Pydantic model that `form` is.
+        """Ask the sender or an operator, and return the answer: one of `choices`, any text if there
+        are none, or an instance of the Pydantic model that `form` is.
 
-        The first time, this ends the run and frees its worker. The answer runs the agent again
-        from the start, and then this returns it. An answer counts only for the very question that
-        was asked, so ask in the same words on every run.
+        The first time, this ends the run with a BaseException, which `except Exception` lets by,
+        and frees its worker. The answer runs the agent again from the start, and then this returns
+        it. An answer counts only for the very question that was asked, so ask in the same words on
+        every run. If the question expires, or its sender twice writes something else, the turn is
+        cancelled and this never returns.
+
+        A form has up to 30 fields, 100 choices a field and 100,000 characters in a submit. Raises
+        BridgeError for a blank text, for a form with choices or for an operator, and for a field
+        that is a nested model, a list of free values, a union, bytes, an `AwareDatetime` or a
+        `SecretStr`.
         """
         return self._ask(text, choices, to, form)
 
@@ -245,12 +289,21 @@ class Turn:
         raise Paused
 
     def stream(self, text: str) -> None:
-        """Show more of the reply."""
+        """Show more of the reply. If the agent returns None, the reply is what was streamed."""
         self.on_stream(text)
 
     async def say(self, said: str | Reply) -> None:
-        """Send a message now, ahead of the reply. A later run of this turn that says the same, in
-        the same step, does not send it again."""
+        """Send a message now, ahead of the reply. It stands even if the turn fails.
+
+        This returns once the message is stored. A later run of this turn that says the same, in the
+        same step, does not send it again. It takes the place of a draft that is showing, and the
+        draft goes on below it. A run that has been cancelled can say nothing, and a turn says at
+        most 50 things.
+
+        The message is in the record's `interim`, and has `"interim": true` in its metadata in the
+        history and in an `api` route's callback. The history keeps only the names of its files; an
+        `api` or `web` route keeps their bytes for as long as the record.
+        """
         reply, scope = said if isinstance(said, Reply) else Reply(said), self._scope
         names = [_within_limit(file).name for file in reply.files]
         what = self.steps.digest(scope.key, reply.text, reply.elements(), names)
@@ -262,16 +315,21 @@ class Turn:
         wait_from_thread(self._loop, lambda _: self.say(said), self.say, ())
 
     def progress(self, text: str) -> None:
-        """Show what the agent is doing, where the channel has a line for that. "" ends it."""
+        """Show a line of up to 100 characters about what the agent is doing, or end it with "".
+
+        It is shown in a Slack thread, the web chat and a message's stream, and is not stored. While
+        a model's tool runs, the line has the tool's name and never its arguments.
+        """
         self._loop.call_soon_threadsafe(self.on_progress, str(text))
 
     def attach(self, file: File) -> None:
-        """Send a file with the reply."""
+        """Send a file with the reply. Raises BridgeError if it has more than 50 MB."""
         self.attached.append(_within_limit(file))
         self._scope.attached.append(file)
 
     def show(self, *cards: Card, suggestions: Sequence[Button | str] = ()) -> None:
-        """Send cards or suggestions with the reply. It is for a tool, which cannot return one."""
+        """Add cards or suggestions to the reply. It is for a tool or a step, which cannot return
+        a `Reply`. Raises ValueError past a reply's limits."""
         self.display(Reply(cards=cards, suggestions=suggestions).elements())
 
     def display(self, elements: dict[str, Any]) -> None:
@@ -287,7 +345,14 @@ class Turn:
         return reply.text
 
     def react(self, emoji: str) -> None:
-        """Put an emoji on the participant's message when the turn commits. The last one counts."""
+        """Put an emoji on the sender's message, when the turn commits or asks. The last one counts.
+
+        It is sent apart from the reply. If the provider refuses it, or fails four times, the log
+        has `delivery.dropped`. If the channel has no reactions and the turn says nothing else, the
+        emoji is the reply. A press, an event and a reaction have no message to react to.
+
+        Raises BridgeError unless it is given one emoji, or a short name such as "thumbsup".
+        """
         if not (isinstance(emoji, str) and (found := as_emoji(emoji))):
             raise BridgeError('react() takes one emoji, or its name, such as "👍" or "thumbsup"')
         self.reaction = found
@@ -298,7 +363,8 @@ class Turn:
 
     @property
     def schedules(self) -> list[Schedule]:
-        """This thread's, the soonest first, with this run's changes."""
+        """The agent's schedules in this thread, the soonest first, with this run's changes. Your
+        application's are not among them."""
         return self.agenda.schedules
 
     def schedule(
@@ -310,8 +376,23 @@ class Turn:
         cron: str | None = None,
         zone: tzinfo | str | None = None,
     ) -> str:
-        """Wake the agent in this thread with an `event` turn that has this text, and whose `value`
-        is the id that this returns. It commits with the turn. Raises ScheduleError."""
+        """Wake the agent in this thread later, and return the schedule's id.
+
+        The turn that this starts has the kind `event`, this `text` of up to 10,000 characters, and
+        the id as its `value`. The id is the same on every run, and the schedule commits with the
+        turn. Give exactly one of these:
+
+        - `at`: a datetime or ISO 8601 text, up to ten years ahead. With no offset it is read in
+          `zone`, which is the route's by default. A time that has passed means now.
+        - `after_seconds`: from now.
+        - `cron`: five fields, as Debian's cron reads them, or `@hourly`, `@daily`, `@weekly`,
+          `@monthly` or `@yearly`. A fixed time that spring skips runs as the gap ends, and one that
+          autumn repeats runs once. With `*` as its hour or minute, it follows the real time.
+
+        In a turn that one of the agent's schedules began, the time is put off to at least the
+        route's `least_schedule_seconds` ahead. Raises ScheduleError for a bad argument, a cron
+        whose runs are closer than that, or more than the route's `max_schedules`.
+        """
         scope, when = self._scope, When(at, after_seconds, cron, zone)
         key = self.steps.digest(self.origin_id or self.message_id, scope.key, scope.scheduled)
         woken = self.kind == "event" and self.value is not None
@@ -320,13 +401,16 @@ class Turn:
         return key
 
     def unschedule(self, schedule_id: str) -> bool:
-        """Say whether there was such a schedule. It commits with the turn."""
+        """Cancel a schedule, with any run of it that is waiting, and say whether there was one.
+        It commits with the turn."""
         return self.agenda.cancel(schedule_id)
 
     def report_usage(
         self, *, input_tokens: int = 0, output_tokens: int = 0, model: str | None = None
     ) -> None:
-        """Add a model's tokens to the record, the metrics and the budgets."""
+        """Add a model's tokens to the record, the metrics and the budgets. The kinds that call a
+        model do so by themselves. Raises BridgeError unless each is a whole number, from 0 to a
+        billion."""
         self.usage.add(input_tokens, output_tokens, model)
 
     async def step(

@@ -137,7 +137,7 @@ class S3(Objects):
 
 
 class Storage:
-    """A store, and a place for inline bytes: "database", a folder, `s3://…`, or None for none."""
+    """An open database and a place for files' bytes, as `open_storage` yields them."""
 
     def __init__(self, store: Store, assets: AssetsLocation = "database") -> None:
         self.store = store
@@ -187,7 +187,18 @@ def objects_at(location: str) -> Objects:
 async def open_storage(
     url: str, *, assets: AssetsLocation = "database", clock: Callable[[], float] = time.time
 ) -> AsyncIterator[Storage]:
-    """Open a `sqlite:///…` or `postgresql://…` database, creating its tables if need be."""
+    """Open a `sqlite:///…` or `postgresql://…` database, creating its tables if need be.
+
+    `assets` says where the bytes of files go:
+
+    - `"database"`: into the same transaction as their message.
+    - A folder: into files that only their owner can read.
+    - `"s3://bucket/prefix"`: to S3, with the `s3` extra and the usual `AWS_*` variables.
+    - None: nowhere, so that a message with bytes is `invalid_message`.
+
+    Raises ThreadCommitError if the database cannot be reached, and BridgeError with the code
+    `invalid_config` for a bad location.
+    """
     async with AsyncExitStack() as stack:
         try:
             store = await stack.enter_async_context(open_store(url, clock=clock))

@@ -42,7 +42,10 @@ from bridge.values.history import (
 def thread(thread_id: str, storage: Storage | None = None, *, owner: str | None = None) -> "Thread":
     """Name a thread. Nothing is read or created until it is used.
 
-    With `owner`, reads, appends and turns use that owner's head.
+    With `owner`, reads, appends and turns use that owner's head, while edits and selection move the
+    main one. An id has 1 to 512 characters, with no control character and no space at either end;
+    any other raises ThreadError. Ids that start with `bridge:` are the gateway's: a write to one
+    that it has not opened is `not_found`.
     """
     check_id(thread_id, "a thread id")
     if owner is not None:
@@ -51,7 +54,14 @@ def thread(thread_id: str, storage: Storage | None = None, *, owner: str | None 
 
 
 class Thread:
-    """A tree of immutable messages with one selected path. Failures are `ThreadError`s."""
+    """A tree of immutable messages with one selected path. Failures are `ThreadError`s.
+
+    A group is the messages of one append, and the head is the end of the selected path.
+
+    `append`, `read`, `edit`, `select`, `redact`, `delete` and `run` each emit an OpenTelemetry span
+    named `thread.operation`. Its attributes are the operation, a digest of the thread's id, message
+    ids, roles, counts, the commit's status and any error code.
+    """
 
     def __init__(self, handle: Handle, storage: Storage | None) -> None:
         self.id = handle.thread_id
@@ -63,8 +73,13 @@ class Thread:
     ) -> Receipt:
         """Publish messages as one group, after `after` or else after the head as it is now.
 
-        If that parent is no longer the head by then, the group is kept as an alternative. With the
-        same ids, the call is safe to repeat.
+        A message has a `role` and `content`, and may have an `id` and `metadata`. `after=ROOT`
+        starts a new root. If the parent is no longer the head by then, the group is kept as an
+        alternative: of appends that saw the same head, in any number of processes, exactly one is
+        selected.
+
+        With the same ids, the call is safe to repeat. Any other reuse of an id is
+        `identity_conflict`.
         """
         with self._access.operation("append") as span:
             if not (batch := turns.as_batch(messages)):
@@ -80,7 +95,9 @@ class Thread:
         id: str | None = None,  # noqa: A002
         metadata: Any = None,
     ) -> Receipt:
-        """Publish a new version beside a user message that is alone in its group, and select it."""
+        """Publish a new version beside a live user message that is alone in its group, and
+        select it. Any other message is `invalid_group`: revise its whole group with `append`
+        instead."""
         with self._access.operation("edit") as span:
             message = {"id": id, "role": "user", "content": content, "metadata": metadata}
             write = writes.prepare(self._access.storage, Handle(self.id), [message])
@@ -89,12 +106,21 @@ class Thread:
     async def read(
         self, *, at: str | None = None, before: str | None = None, limit: int | None = None
     ) -> Snapshot:
-        """The path to the head or to `at`: what is older than `before`, in whole groups."""
+        """Read the selected path, or with `at` the path that ends at that message, on any branch.
+
+        `before` keeps what is older than that message, which must open a group on the path. `limit`
+        keeps the newest whole groups that fit, and always at least one. When paging, pass the first
+        page's head as `at`, so that the cursor stays valid if someone edits meanwhile.
+        """
         with self._access.operation("read") as span:
             return await self._loaded(span, await self._access.query(pages.read, at, before, limit))
 
     async def select(self, message_id: str, *, limit: int | None = None) -> Snapshot:
-        """Switch to a sibling of a group on the selected path, and read the path that results."""
+        """Switch to a sibling of a group on the selected path, and read the path that results.
+
+        What was last selected below that sibling is restored. A message that is already on the path
+        changes nothing.
+        """
         with self._access.operation("select") as span:
             pages.check_limit(limit)
             # The page is read afterwards, so that a long one does not hold up other writers.
@@ -103,7 +129,8 @@ class Thread:
             return await self._loaded(span, page)
 
     async def redact(self, message_ids: str | Iterable[str]) -> None:
-        """Erase these messages for good. If it fails with `commit_failed`, call it again."""
+        """Erase these messages for good. If it fails with `commit_failed`, call it again. A
+        thread of the gateway's is `in_use`."""
         with self._access.operation("redact") as span:
             given = [message_ids] if isinstance(message_ids, str) else message_ids
             if not (ids := list(given) if isinstance(given, Iterable) else []):
@@ -113,7 +140,8 @@ class Thread:
             await erasing.finish_erasure(self._access.storage, history_id)
 
     async def delete(self) -> None:
-        """Erase the thread and retire its id. If it fails with `commit_failed`, call it again."""
+        """Erase the thread and retire its id. If it fails with `commit_failed`, call it again. A
+        thread that has an owner, or is the gateway's, is `in_use`."""
         with self._access.operation("delete"):
             history_id = await self._access.change(owners.delete_unowned)
             await erasing.finish_erasure(self._access.storage, history_id)
@@ -145,9 +173,23 @@ class Thread:
     ) -> TurnResult:
         """Send the history and `input` to `model_call`; commit `input` and the reply as one group.
 
-        `history` is the projection. `instructions` are sent first and never committed. `messages`
-        is a transcript of the caller's own, which takes the thread's place: nothing is then read
-        or committed.
+        `model_call` gets a list of `Message`, and returns text, or the assistant and tool messages
+        that it adds. Only live messages are sent: if a tool call or a result is redacted, the call
+        and all its results are left out. `history` limits them, and None sends all. `instructions`
+        are sent first. They, summaries and empty replies are never committed. `messages`, even
+        `[]`, is a transcript of the caller's own, which takes the thread's place: nothing is then
+        read or committed.
+
+        Unless `count_tokens` is given, a token is four bytes of UTF-8, a message costs four more,
+        and a file 1,000.
+
+        - If the thread changes before the call, this raises `identity_conflict` or `deleted`, and
+          nothing is sent.
+        - Past `max_input_tokens`, it raises BridgeError with the code `too_large`, and nothing is
+          sent.
+        - What `model_call` raises reaches you, and nothing is committed.
+        - If the head moves during the call, the turn is committed as an alternative.
+        - If the commit fails, it raises ThreadCommitError, which has what is needed to repeat it.
         """
         if input is None and messages is None:
             raise invalid("a turn needs an input, or a transcript as `messages`")
@@ -223,7 +265,8 @@ class Owners:
     async def register(
         self, owner_id: str, *, state: OwnerState = "open", head: str | None = None
     ) -> Thread:
-        """Add an owner whose head is `head`, or empty, and return the thread as it sees it."""
+        """Add an owner, and return the thread as it sees it. Its head is empty, or `head`, which
+        must end a group."""
         await self._access.change(owners.register, owner_id, state, head)
         return thread(self._access.handle.thread_id, storage=self._access.storage, owner=owner_id)
 
@@ -236,6 +279,7 @@ class Owners:
         await self._access.change(owners.release, owner_id)
 
     async def list(self) -> tuple[Owner, ...]:
+        """Every owner, open or closed."""
         return await self._access.query(owners.all_of)
 
 

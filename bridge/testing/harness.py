@@ -46,10 +46,13 @@ class Answer:
 
     @property
     def json(self) -> Any:
+        """The body, parsed."""
         return json.loads(self.body)
 
 
 class Harness:
+    """What `gateway` yields. Each `user` is an address, with a thread of its own."""
+
     def __init__(self, gateway: Gateway, url: str, key: str, http: aiohttp.ClientSession) -> None:
         self.gateway, self.url, self.admin_key, self._http = gateway, url, key, http
         self.route = next(iter(gateway.routing.from_file), ROUTE)
@@ -70,8 +73,9 @@ class Harness:
     ) -> Record:
         """Send a message, and return the record of its turn once that has ended or paused.
 
-        One that has to wait behind a question comes back at once, still `accepted`.
-        If the turn failed because the agent raised, this raises the same.
+        It also answers an open question to the sender. One that has to wait behind a question comes
+        back at once, still `accepted`. If the turn failed because the agent raised, this raises the
+        same. Raises TimeoutError after 60 seconds.
         """
         route = await self.gateway.routing.get(self.route)
         target = route.channel.target(user)
@@ -92,8 +96,8 @@ class Harness:
         return await self._outcome(accepted.record_id)
 
     async def press(self, label: str, *, user: str = "user") -> Record:
-        """Press the button with this label or value, on the latest reply that has one. Return the
-        record of its turn, as `say` does."""
+        """Press the button with this label or value, on the latest reply that has one. Return
+        the record of its turn, as `say` does. Raises LookupError if no reply has one."""
         gateway, route = self.gateway, await self.gateway.routing.get(self.route)
         target = route.channel.target(user)
         thread = await name_thread(gateway.store, gateway.routing, self.route, self.thread_id(user))
@@ -150,10 +154,12 @@ class Harness:
         return await self._outcome((await self.gateway.events.send(event))[0])
 
     async def schedules(self, user: str = "user") -> Sequence[ListedSchedule]:
+        """List the thread's schedules, the soonest first."""
         return await self.gateway.events.schedules(await self._named(user))
 
     async def run_schedule(self, schedule_id: str, *, user: str = "user") -> Record:
-        """Have a schedule fall due now, and return the record of its turn as `say` does."""
+        """Have a schedule fall due now, and return the record of its turn as `say` does. Raises
+        BridgeError if there is no such schedule, or its last run still waits."""
         store, thread = self.gateway.store, await self._named(user)
         row = await store.query(find_schedule, thread, schedule_id)
         if not (record_id := await self.gateway.waking.run_early(row.id)):
@@ -170,6 +176,7 @@ class Harness:
         return await self._outcome(int(done.json["turn"] or reply.message_id))
 
     async def history(self, user: str = "user") -> Sequence[Entry]:
+        """Read the thread's history, oldest first."""
         named = await self._named(user)
         # A thread may be stored under another of its addresses, which its records give.
         found = (await self.gateway.records.transcript(named.digest, cursor=None, limit=1)).items
@@ -177,10 +184,12 @@ class Harness:
         return (await bridge.thread(thread_id, storage=self.gateway.storage).read()).entries
 
     async def delete(self, user: str = "user") -> None:
+        """Erase the thread, which calls the agent's `forget` hook."""
         thread = await self._named(user)
         await self.gateway.eraser.delete(thread)
 
     def thread_id(self, user: str = "user") -> str:
+        """The id that the doors know this user's thread by."""
         return thread_id_of(self.route, user)
 
     async def call(
@@ -231,12 +240,15 @@ async def gateway(
     config: str | Path | Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> AsyncIterator[Harness]:
-    """Run a gateway for the length of a `with` block.
+    """Run the real doors, store and worker for the length of an `async with` block.
 
-    Give an `agent`, as a function or as its table in a route file, and it gets an `api` route
-    with any further keys in `route`. Or give a whole route file as `config`: its path, or its
-    tables. `settings` are the `BRIDGE_` ones in lower case; the environment's database, Redis and
-    file store are never used.
+    Give an `agent`, as a function or as its table in a route file, and it gets an `api` route with
+    any further keys in `route`. Or give a whole route file as `config`: its path, or its tables.
+    `settings` are the `BRIDGE_` ones in lower case. It works in a temporary folder, and the
+    environment's database, Redis and file store are never used.
+
+    It runs on the test's event loop. There an agent that blocks is logged but not interrupted, and
+    an exit in a task that the agent started reaches the test runner.
     """
     route_file = _route_file(agent, route or {}, config)
     with tempfile.TemporaryDirectory() as folder, bind("127.0.0.1", 0) as listener:

@@ -34,9 +34,12 @@ class Button:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
     label: str
+    """One line of up to 1,000 characters."""
     value: str | None = None
+    """Any text. It is never sent to the provider."""
     _: KW_ONLY
     url: str | None = None
+    """An `https:`, `http:`, `mailto:` or `tel:` link of up to 4,000 characters."""
     token: str | None = field(default=None, compare=False, repr=False)
     """What a press names it by. The gateway sets it, anew each time that the button is sent."""
 
@@ -59,11 +62,16 @@ class Card:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "coerce_numbers_to_str": True}
 
     title: str
+    """One line of up to 1,000 characters."""
     text: str | None = None
     _: KW_ONLY
     image_url: str | None = None
+    """A public `https:` or `http:` URL of up to 4,000 characters. The provider or the reader's
+    own program fetches it, and never the gateway."""
     fields: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Names of one line, each with a text or a number."""
     buttons: Sequence[Button] = ()
+    """A text stands for the button with that label."""
 
     def __post_init__(self) -> None:
         _set(self, "title", _line(self.title, "a card's title"))

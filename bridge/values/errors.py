@@ -4,7 +4,7 @@ import math
 
 
 class BridgeError(Exception):
-    """The root of every error that Threadbridge raises on purpose."""
+    """The root of every error that Threadbridge raises on purpose. Its `code` is stable."""
 
     code = "error"
 
@@ -28,7 +28,13 @@ class AgentError(BridgeError):
 
 
 class Retry(AgentError):
-    """Raised by an agent to have its turn tried again later, and not before `after_seconds`."""
+    """Raised by an agent to have its turn tried again later, and not before `after_seconds`.
+
+    It is for trouble that may pass, such as a model's 429. The turn keeps its steps and its place
+    in the thread, holds no worker, and fails after the agent's `retry_for_seconds`. Do not poll
+    with it: five turns that raise it, with no success between them, count as an outage of the
+    route. `reason` is logged, so keep people's words out of it.
+    """
 
     code = "retry"
 
@@ -43,7 +49,8 @@ class Retry(AgentError):
 class PromptRefused(AgentError):
     """Raised by an agent whose model will not take the history, to be run with a lighter one.
 
-    `detail` may quote the prompt, so it goes to the record's `error` and never to a log.
+    The turn fails if every lighter one is refused too. `detail` may quote the prompt, so it goes to
+    the record's `error` and never to a log.
     """
 
     code = "prompt_refused"

@@ -25,7 +25,20 @@ ThreadErrorCode = Literal[
 
 
 class ThreadError(BridgeError):
-    """A history refused a call. `code` says why; the message never holds content."""
+    """A history refused a call. The message never holds content, and `code` says why:
+
+    - `invalid_message`: a malformed id, message or limit, an empty batch, or a tool call with no
+      result.
+    - `invalid_group`: the message is in the middle of a group, or cannot be edited or selected.
+    - `identity_conflict`: an id was reused for something else, or the thread changed before a turn
+      was sent.
+    - `not_found`: no such message on that path, or no such owner.
+    - `redacted`: the call names a redacted message.
+    - `in_use`: the thread has an owner. The class is `ThreadInUseError`.
+    - `deleted`: the thread has been deleted.
+    - `commit_failed`: the storage failed. The class is `ThreadCommitError`.
+    - `unsupported_capability`: there is no open storage, or the files are in another store.
+    """
 
     def __init__(self, message: str, code: ThreadErrorCode | None = None) -> None:
         super().__init__(message, code=code)
@@ -49,13 +62,16 @@ class ThreadCommitError(ThreadError):
 
 
 class SummaryError(BridgeError):
-    """A turn needed a summary and could not have one."""
+    """A turn needed a summary and could not have one: the summariser raised or gave no text, or
+    `on_miss` is `fail`."""
 
     code = "summary_failed"
 
 
 @dataclass(frozen=True, slots=True)
 class TextPart:
+    """Text, in a message of any role."""
+
     text: str
     type: Literal["text"] = field(default="text", kw_only=True, repr=False)
 
@@ -64,8 +80,8 @@ class TextPart:
 class MediaPart:
     """A file, image or recording, from exactly one source.
 
-    `data` is kept in the asset store and erased with its message. A `url` or a `ref` (a key in
-    some store of the caller's) is only remembered: it is never fetched and never deleted.
+    `data`, of up to 50 MB, belongs to this one message and is erased with it. A `url` or a `ref` (a
+    key in some store of the caller's) is only remembered: it is never fetched and never deleted.
     """
 
     media_type: str = "application/octet-stream"
@@ -76,7 +92,11 @@ class MediaPart:
     type: Literal["media"] = field(default="media", repr=False)
 
     async def read(self) -> bytes | None:
-        """`data`, without blocking the event loop if it has yet to be read."""
+        """`data`, without blocking the event loop.
+
+        In a turn's history, only the newest 4 MB of files are read ahead, when the worker has room.
+        Asking for any other's `data` holds up the worker's other turns while it is read.
+        """
         return self.data
 
 
@@ -130,6 +150,9 @@ class UnreadMedia(MediaPart):
 
 @dataclass(frozen=True, slots=True)
 class ToolCallPart:
+    """A tool's call, in an `assistant` message. Its result must follow in the same group, before
+    anything else is said."""
+
     id: str
     name: str
     arguments: Any = None
@@ -138,6 +161,8 @@ class ToolCallPart:
 
 @dataclass(frozen=True, slots=True)
 class ToolResultPart:
+    """The result of the call whose `id` is `call_id`, in a `tool` message."""
+
     call_id: str
     output: Any = None
     is_error: bool = False
@@ -146,7 +171,8 @@ class ToolResultPart:
 
 @dataclass(frozen=True, slots=True)
 class ReasoningPart:
-    """A model's thinking. `signature` is what its provider needs to accept it back."""
+    """A model's thinking, in an `assistant` message. `signature` is what its provider needs to
+    accept it back."""
 
     text: str
     signature: str | None = None
@@ -162,9 +188,15 @@ class Message(NamedTuple):
     """A message as a model sees it."""
 
     id: str
+    """1 to 512 characters, with no control character and no space at either end. It outlives a
+    redaction and appears in traces, so put nothing personal in it."""
     role: Role
+    """`system`, `user`, `assistant` or `tool`."""
     content: Content
+    """Text, or a sequence of parts. A part may be given as a mapping with its fields and its
+    `type`."""
     metadata: Any = None
+    """Any JSON, nested at most 64 deep."""
 
     @property
     def text(self) -> str:
@@ -188,19 +220,23 @@ ROOT = Root.ROOT
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Receipt:
-    """What a publication did. `selected_head` is the head just after it."""
+    """What an append or an edit did. `selected_head` is the head just after it."""
 
     status: Literal["selected", "alternative"]
+    """`selected` if the head moved to this group. `alternative` if its parent was no longer the
+    head, so that it is kept as a sibling."""
     message_ids: tuple[str, ...]
     parent_id: str | None
     selected_head: str | None
     committed_at: datetime
     replayed: bool = False
+    """Whether this is a repeat, which got the first receipt and changed nothing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Variant:
-    """A group's place among its siblings. `previous` and `next` can be passed to `select`."""
+    """A group's place among its siblings, for a "2 of 3" control. `index` counts from 0.
+    `previous` and `next` can be passed to `select`."""
 
     index: int
     count: int
@@ -244,6 +280,8 @@ class ModelView:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Owner:
+    """A named holder of a thread, with a head of its own."""
+
     id: str
     state: OwnerState
     head: str | None
@@ -293,7 +331,12 @@ def check_cap(name: str, value: object) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Recent:
-    """The newest whole exchanges that fit both caps. With neither, 20 messages."""
+    """Send the newest whole exchanges that fit both caps. With neither, 20 messages.
+
+    An exchange starts at a system message, or at a user message that follows an answer. The newest
+    one, leading system messages and the input are always sent. A cap below 1 raises BridgeError
+    with the code `invalid_config`.
+    """
 
     messages: int | None = None
     tokens: int | None = None
@@ -309,18 +352,27 @@ class Recent:
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Once the history outgrows `tokens`: a summary of the older exchanges, then an exact tail.
+    """Send everything while the request fits `tokens`. Past that, one assistant message stands for
+    the older exchanges, ahead of an exact tail.
 
-    `tail` defaults to 40% of the budget. `strategy` and `model` label the stored summaries, and
-    only those with the same labels are reused, so change one when the summariser changes.
+    A summary is reused while the messages that it covers still open the history. It is refreshed
+    when the request reaches 80% of the budget, and the part to summarise has outgrown it by four
+    messages and by a quarter. A thread keeps its last eight, and redacting or unsending a message
+    erases those that cover it. A bad setting raises BridgeError with the code `invalid_config`.
     """
 
     tokens: int = 16_000
     _: KW_ONLY
     tail: Recent | None = None
+    """What is sent exactly. The default is 40% of the budget."""
     on_miss: MissPolicy = "summarise"
+    """With no stored summary that fits: `summarise` now, send only the `tail`, or `fail`."""
     summarise: Summarise | None = None
+    """An async function from messages to text. It is given about a budget's worth at a time,
+    after the summary so far."""
     strategy: str = "default"
+    """A label. Only stored summaries with the same `strategy` and `model` are reused, so change
+    one when the summariser changes."""
     model: str = ""
 
     def __post_init__(self) -> None:
@@ -347,3 +399,5 @@ class TurnResult:
     messages: tuple[Message, ...]
     thread_commit: Receipt | None
     warnings: tuple[ProjectionWarning, ...] = ()
+    """`newest_exchange_over_cap` or `stopped_short_of_cap`, when keeping an exchange whole made
+    a difference."""

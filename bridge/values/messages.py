@@ -19,6 +19,7 @@ class Sender:
 
     id: str
     name: str | None = None
+    """The name that they show, where the provider says."""
     language: str | None = None
     """A BCP 47 tag, such as "pt-BR", where the provider says."""
     claims: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -40,6 +41,8 @@ class Target:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class File:
+    """A file of up to 50 MB, which came with a message or goes with a reply."""
+
     data: bytes = field(repr=False)
     name: str = "file"
     media_type: str = "application/octet-stream"
@@ -241,14 +244,21 @@ class Choice:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Reply:
-    """What to say: Markdown, then cards, then suggestions, then files. Any may be left out."""
+    """What to say: Markdown, then cards, then suggestions, then files. Any may be left out.
+
+    With no text, it has whatever was streamed. It has at most 50 cards, 500 buttons, 100,000
+    characters to read and 4 MB of buttons' values. Making a reply, a card or a button with a bad
+    value raises ValueError, which names the field.
+    """
 
     text: str
     choices: tuple[Choice, ...]
     """A question's, which the gateway sets."""
     files: tuple[File, ...]
     cards: tuple[Card, ...]
+    """Several are a carousel, where the channel has one."""
     suggestions: tuple[Button, ...]
+    """Buttons that belong to no card. A text stands for the button with that label."""
 
     def __init__(
         self,

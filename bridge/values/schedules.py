@@ -27,13 +27,15 @@ _NICKNAMES = {
 
 
 class ScheduleError(InvalidRequestError, ValueError):
-    """It names the argument and never quotes it, so it may be logged."""
+    """A schedule was refused. It names the argument and never quotes it, so it may be logged."""
 
     code = "invalid_schedule"
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
+    """One of the agent's schedules in a thread. With no `cron`, it runs once."""
+
     id: str
     text: str
     due_at: datetime

@@ -103,7 +103,7 @@ async def test_the_tutorial_works_as_it_is_written(server, monkeypatch, tmp_path
         asked = await reader.talk("refund", {"order": 14, "euros": 40})
         assert reader.read() == "cat bridge-data/admin-key"
         assert asked.question.text == reader.read()
-        await reader.chat.answer("Yes")
+        await reader.chat.answer("yes")
         assert server.said()[-1] == ("tool", "40 EUR refunded for order 14")
 
         for _ in range(2):

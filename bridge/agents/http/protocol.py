@@ -109,11 +109,19 @@ class _Step(_Shape):
 class _Question(_Shape):
     text: Annotated[str, Field(pattern=r"\S")]
     choices: tuple[str, ...] = ()
+    """With none, any text answers."""
     to: AudienceSetting = "sender"
+    """Who answers. Only the sender can be given a form."""
     form: dict[str, Any] | None = None
-    """A JSON Schema."""
+    """The JSON Schema of a flat object. The agent is called again once the form is complete, and
+    the last of its `answers` then has `values`, without skipped fields, and a null `answer`. The
+    gateway checks `type`, `enum`, `const`, `required`, the four bounds, the lengths of texts and
+    lists, the formats `email`, `date`, `time` and `date-time`, and a `pattern` with no
+    look-around or back-reference. Other keywords are the agent's to check. In a `oneOf`, each
+    `const` may have a `title`."""
     errors: dict[str, str] | None = None
-    """What is wrong with the values that it was last given for this form."""
+    """By field, what is wrong with the values that the agent was last given. Send the same
+    `form` with it."""
 
     def put(self, turn: Turn) -> None:
         question = Question(self.text, self.choices, self.to)
@@ -155,27 +163,51 @@ class _Retry(_Shape):
 
 
 class Answer(_Shape):
-    """A whole answer, or one event of a stream. Many encoders write null for "nothing"."""
+    """A whole answer, or one event of a stream. A null counts as a key that is left out, since
+    many encoders write it."""
 
     text: str | None = None
+    """The reply, in Markdown. In a stream's last event, the default is the deltas joined."""
     files: tuple[_File, ...] | None = None
+    """Files to send with the reply."""
     cards: tuple[Card, ...] | None = None
+    """Cards to send with the reply."""
     suggestions: tuple[Button | str, ...] | None = None
+    """Buttons that belong to no card. A text stands for the button with that label."""
     steps: tuple[_Step, ...] | None = None
+    """The tools that it has used. Report each once, as soon as it is taken: it is stored at
+    once, outlasts a cut stream, and enters the history however the turn ends."""
     state: dict[str, Any] | None = None
+    """The declared keys to change. A null deletes one."""
     handoff: bool | None = None
+    """Whether to pass the thread to an operator after the reply."""
     schedule: tuple[_Schedule, ...] | None = None
+    """Schedules that wake the agent later, as `Turn.schedule` makes them."""
     unschedule: tuple[str, ...] | None = None
+    """Ids from the request's `schedules`, to cancel."""
     react: str | None = None
+    """An emoji for the sender's message."""
     question: _Question | None = None
+    """Pauses the turn. Any `text` is sent ahead of it. `cards`, `suggestions`, `files`, `state`,
+    `handoff`, `schedule` and `unschedule` cannot go with it. The agent is called again with
+    `{question, answer}` added to the request's `answers`."""
     memo: Any = None
+    """Any JSON. With a `question`, it comes back as the next request's `memo`."""
     error: Any = None
+    """Fails the turn. Its value goes into the record's `error`, and into no log."""
     retry: _Retry | bool | None = None
+    """Has the agent called again later."""
     usage: _Usage | None = None
+    """Tokens to add to the record and the budgets."""
     say: str | _Said | None = None
+    """A message to send now, ahead of the reply. A later run does not send it again."""
     progress: str | None = None
+    """A line about what the agent is doing. An empty one ends it."""
     delta: str | None = None
+    """In a stream, more of the reply."""
     done: bool | None = None
+    """Ends a stream, as `retry` and `error` also do. Earlier events may have only `delta`,
+    `steps`, `usage`, `say` and `progress`."""
 
     @property
     def ends_stream(self) -> bool:
