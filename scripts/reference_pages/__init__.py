@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from . import channels, commands, configuration, doors, monitoring, python
+from . import channels, commands, configuration, doors, http_agent, monitoring, python
 from .markdown import with_anchors
 from .source import ROOT
 
@@ -31,6 +31,11 @@ PAGES: dict[str, tuple[str, str, Callable[[], Iterable[str]]]] = {
         configuration.notices,
     ),
     "python": ("Python", "the signatures and docstrings", python.names),
+    "http-agent": (
+        "The protocol of an `http` agent",
+        "`bridge/agents/http/protocol.py`",
+        http_agent.protocol_page,
+    ),
 }
 
 

@@ -37,7 +37,9 @@ _MODULES = {
 # Members that only the gateway uses, though their names have no underscore.
 _INTERNAL = {
     "Turn": """steps on_stream wording on_say on_progress node attached displayed question
-        question_key lead_in handed_off cut_short agenda reaction pause_for_form""",
+        question_key lead_in handed_off cut_short agenda reaction pause_for_form answers memo
+        history_id origin_id waited_s timeout_s usage pause display take step stored_result
+        attached_at displayed_at rewind""",
     "Reply": "is_rich elements with_elements in_metadata",
 }
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

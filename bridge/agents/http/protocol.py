@@ -21,6 +21,23 @@ from bridge.values.messages import File, Reply
 
 
 def describe_turn(turn: Turn, *, history_files: bool) -> dict[str, Any]:
+    """The `data` of a turn's request.
+
+    - `message_id`, `thread_id`, `generation`, `route`, `channel`, `group`, `mentioned`, `quoted`,
+      `forwarded`, `kind`, `text`, `value`, `text_by`, `state` and `corrects` are those of `Turn`.
+    - `sender` is `{id, name, language, claims}`.
+    - `quotes` is `[{text, name, ours}]`. Other people may have written them.
+    - `files` is `[{name, media_type, base64}]`.
+    - `history` is `[{id, role, text}]`, oldest first. A message may also have `metadata`, `files`
+      (with `base64` only under `history_files`), `tool_calls` as `[{id, name, arguments}]`, and
+      `tool_results` as `[{call_id, output, is_error}]`.
+    - `answers` is `[{question: {text, choices, to}, answer}]`, for this turn's questions so far.
+      That of a form has `values`, and a null `answer`.
+    - `memo` is what the agent gave with its last question, or null.
+    - `steps` is `[{name, arguments, output, is_error}]`: what earlier runs of this turn reported.
+      Do not take them again.
+    - `schedules` is `[{id, text, due_at, cron, zone}]`, the soonest first.
+    """
     return {
         "message_id": turn.message_id,
         "thread_id": turn.thread_id,
