@@ -71,7 +71,7 @@ class Card:
     fields: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Names of one line, each with a text or a number."""
     buttons: Sequence[Button] = ()
-    """A text stands for the button with that label."""
+    """In Python, a text stands for the button with that label."""
 
     def __post_init__(self) -> None:
         _set(self, "title", _line(self.title, "a card's title"))
@@ -86,7 +86,7 @@ class Card:
 
 
 def as_buttons(given: Iterable[Button | str], what: str) -> tuple[Button, ...]:
-    """A text stands for the button with that label."""
+    """In Python, a text stands for the button with that label."""
     items = listed(given, (Button, str), f"{what} are a list of bridge.Button or of texts")
     return tuple(Button(each) if isinstance(each, str) else each for each in items)
 
