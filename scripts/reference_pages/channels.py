@@ -107,7 +107,7 @@ def _text_limit(channel: base.Channel) -> str:
 
 def _choice_limits(channel: base.Channel) -> tuple[str, str]:
     def numbered(*labels: str) -> bool:
-        choices = [Choice(label=label, value=str(n)) for n, label in enumerate(labels)]
+        choices = tuple(Choice(label=label, value=str(n)) for n, label in enumerate(labels))
         parts = channel.render(Reply("Which?", choices=choices))
         return any(f"1. {labels[0]}" in part.text for part in parts)
 
