@@ -195,8 +195,9 @@ class Harness:
     async def call(
         self, method: str, path: str, *, key: str | None = None, **options: Any
     ) -> Answer:
-        """Call a door with aiohttp's `options`, as the admin unless a `key` is given. A path with
-        no leading slash is taken from the route's own, as in "thread/mode"."""
+        """Call a door with aiohttp's `options`, such as `json` and `params`, as the admin unless
+        a `key` is given. A path with no leading slash is taken from the route's own, as in
+        "thread/mode"."""
         if not path.startswith("/"):
             path = f"/api/conversations/{self.route}/{path}"
         key = self.admin_key if key is None else key
