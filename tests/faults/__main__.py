@@ -26,13 +26,16 @@ ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behi
 @click.option("--messages", default=100_000, help="At least this many, shared likewise.")
 @click.option("--gap", default=Plan.gap_s, help="Seconds from one fault to the next.")
 @click.option("--measure/--no-measure", default=True, help="Time the healthy route first.")
+@click.option("--patience", default=Plan.patience_s, help="Seconds until an episode is overdue.")
 @click.option("--seed", default=1)
 @click.option("--database", type=click.Choice(DATABASES), multiple=True, default=DATABASES)
 @click.option("--route", type=click.Choice(TALKING), multiple=True, default=TALKING)
 @click.option("--conversations", default=Plan.conversations, help="At a time.")
 @click.option("--only", type=click.Choice(list(FAULTS)), multiple=True, help="Kinds of fault.")
 @click.option("--without", type=click.Choice(list(SAFEGUARDS)), help="A safeguard to switch off.")
-def main(faults, messages, gap, measure, seed, database, route, conversations, only, without):
+def main(
+    faults, messages, gap, measure, patience, seed, database, route, conversations, only, without
+):
     """Serve mixed traffic under faults, and check the promises. Exits with 1 if one is broken."""
     # A full collection of the ledger would stall the provider, which lives in this process.
     gc.set_threshold(700, 10, 10**9)
@@ -48,6 +51,7 @@ def main(faults, messages, gap, measure, seed, database, route, conversations, o
             timed_kills=3,
             only=only or tuple(FAULTS),
             gap_s=gap,
+            patience_s=patience,
             measures=measure and not without,
             without=without or "",
             routes=route,
@@ -79,6 +83,8 @@ def show(report, seconds):
             f"workers began again in {statistics.median(waits):.2f} s (median), "
             f"{max(waits):.2f} s at most"
         )
+    longest = ", ".join(f"{s:.0f} s on {route}" for route, s in sorted(report.longest_s.items()))
+    print(f"  the longest episodes took {longest}")
     if report.waits_s:
         show_waits(report.waits_s)
     print(f"  no process took more than {report.most_bytes / 1e6:.0f} MB")

@@ -156,7 +156,14 @@ class Faults:
         await connection.close()
 
     async def fail_over(self):
-        """Open connections go silent, and new ones reach the same data."""
+        """Open connections go silent, and new ones reach the same data.
+
+        The URL names the relay first, and it takes connections only for this. It runs on the
+        harness's busy loop, where it adds milliseconds to each statement."""
+        self._relay.refusing = False
+        await self.cut_postgres()
+        await asyncio.sleep(_TROUBLE_S)
+        self._relay.refusing = True
         self._relay.go_silent()
 
     async def fill_disk(self):

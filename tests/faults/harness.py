@@ -68,18 +68,23 @@ class Report:
     waits_s: dict
     """The healthy route's, by stretch."""
     most_bytes: int
+    longest_s: dict
+    """The longest episode on each route."""
 
 
 async def run(plan, folder):
     ledger, chance = Ledger(), random.Random(plan.seed)
     names = dict.fromkeys([*plan.routes, HEALTHY, UNRULY])
     async with AsyncExitStack() as stack:
-        postgres = stack.enter_context(PostgresServer()) if plan.database == "postgres" else None
+        postgres = None
+        if plan.database == "postgres":
+            postgres = stack.enter_context(PostgresServer(log=folder / "postgres.log"))
         url = postgres.new_database() if postgres else f"sqlite:///{folder}/data/bridge.db"
         relay = None
         if postgres and "fail_over" in plan.only:
             relay = await stack.enter_async_context(Relay(postgres.port))
-            url = relay.ahead_of(url)
+            relay.refusing = True
+            url = url.replace("@", f"@127.0.0.1:{relay.port},")
         model = await stack.enter_async_context(Model(ledger))
         webhook = await stack.enter_async_context(Endpoint(ledger))
         providers = {
@@ -108,8 +113,10 @@ async def run(plan, folder):
         _count(ledger) + traffic.done,
         steps.repeats(ledger, SETTINGS["lease_seconds"]),
     )
+    if postgres:
+        counts["deadlocks"] = postgres.log.read_text().count("deadlock detected")
     figures = _moved(ledger, kills), neighbours.waits(ledger, timed), ledger.most_bytes
-    return Report(ledger.violations, counts, faults.done, repeats, *figures)
+    return Report(ledger.violations, counts, faults.done, repeats, *figures, traffic.longest_s)
 
 
 async def _storm(plan, traffic, faults, ledger):

@@ -10,6 +10,7 @@ import aiohttp
 
 from tests.faults.journal import PRESSES, token_in, typed_into
 from tests.faults.ledger import Message
+from tests.faults.overdue import explain
 from tests.faults.routes import MODEL, ROUTES, UNRULY, route_named, row_of
 
 HUNG_CHAT, BLOCKED_CHAT = 11, 12
@@ -26,6 +27,8 @@ class Traffic:
         self.cluster, self.ledger, self.patience_s = cluster, ledger, patience_s
         self.providers, self.webhook, self.running = providers, webhook, True
         self.done, self.calm = Counter(), asyncio.Event()
+        self.longest_s = defaultdict(float)
+        """Of the episodes that ended in time, by route."""
         self._per_second, self._next_at = per_second, None
         self._chats, self._turn = itertools.count(_FIRST_CHAT), itertools.count()
 
@@ -91,6 +94,7 @@ class Traffic:
                 await self.calm.wait()
             deadline.reschedule(asyncio.get_running_loop().time() + self.patience_s)
 
+        began = time.time()
         try:
             async with asyncio.timeout(None) as deadline:
                 setting = asyncio.create_task(set_once_calm())
@@ -100,7 +104,12 @@ class Traffic:
                     setting.cancel()
         except TimeoutError:
             self.ledger.violate("Nothing lost", "stuck", f"{episode.__name__} in {talk.thread}")
+            lines = await talk.explain(began)
+            print(
+                f"  overdue: {episode.__name__} in {talk.thread}", *lines, sep="\n    ", flush=True
+            )
             return False
+        self.longest_s[talk.route] = max(self.longest_s[talk.route], time.time() - began)
         return True
 
     async def retry_held(self, route):
@@ -137,6 +146,16 @@ class Conversation:
     @property
     def first(self):
         return self._stored[0]
+
+    @property
+    def route(self):
+        return row_of(self._route.name)
+
+    async def explain(self, since):
+        recent = [message for message in self._stored if message.posted_at >= since]
+        return await explain(
+            self._traffic.cluster, self._route.name, self.thread["thread_id"], recent
+        )
 
     async def send(self, moods):
         await self.wait_for([await self._say(mood) for mood in moods])

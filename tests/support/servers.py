@@ -83,8 +83,9 @@ class RedisServer(Server):
 class PostgresServer(Server):
     stop_signal = signal.SIGQUIT
 
-    def __init__(self, *, fsync=False, tls=False):
+    def __init__(self, *, fsync=False, tls=False, log=Path(os.devnull)):
         super().__init__()
+        self.log = log
         self._fsync = "on" if fsync else "off"
         self._databases = 0
         self._bin = Path(find_program("initdb")).resolve().parent
@@ -99,7 +100,7 @@ class PostgresServer(Server):
 
     def start(self):
         settings = [f"fsync={self._fsync}", "listen_addresses=127.0.0.1", "max_connections=200"]
-        settings.append(f"ssl={self._tls}")
+        settings += [f"ssl={self._tls}", "log_lock_waits=on"]
         command = [
             self._bin / "postgres",
             "-D",
@@ -109,11 +110,10 @@ class PostgresServer(Server):
             "-k",
             "",
         ]
-        self.process = subprocess.Popen(
-            [*command, *(f"--{setting}" for setting in settings)],
-            stderr=subprocess.DEVNULL,
-            **self._as,
-        )
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*command, *(f"--{setting}" for setting in settings)], stderr=log, **self._as
+            )
         wait_until(lambda: self._run("pg_isready", *self._client, check=False) == 0, self.process)
 
     def new_database(self, name=None, template=None):
