@@ -128,14 +128,16 @@ def _release(tx: Tx, route: Route, most: int, claim_s: float) -> tuple[list[Clai
         if not probe_is_due(tx, name):
             return [], True, True
         rows = tx.all(_LEAST_TRIED, route=name, most=1)
-    queues = [row.queue for row in rows]
-    tx.lock(queues)
+    # Other workers are releasing too, and to wait for one queue would keep the rest locked.
+    taken = tx.try_lock(row.queue for row in rows)
+    free = [row for row in rows if row.queue not in taken] or rows[:1]
+    tx.lock(queues := [row.queue for row in free])
     if down and rows:
         if not locked_outages(tx, [name]) or not probe_is_due(tx, name):
             return [], True, True
         costly = down.cause == "credentials" or route.config.unknown_outcome == "hold"
         longest_s = _LONGEST_COSTLY_PROBE_GAP_S if costly else LONGEST_PROBE_GAP_S
         set_probe(tx, name, tx.now + min(backoff_s(tx.now - down.since), longest_s))
-    unpark_parts(tx, [row.id for row in rows])
+    unpark_parts(tx, [row.id for row in free])
     heads = claim_heads(tx, queues, claim_s, probing=bool(down)).values()
     return [head for head in heads if isinstance(head, Claim)], bool(down), bool(rows)

@@ -8,6 +8,7 @@ send on the route has succeeded since the last, so an outage holds nothing.
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from sqlalchemy import bindparam, delete, select
@@ -37,7 +38,7 @@ from bridge.delivery.outbox import (
     stop_parts,
 )
 from bridge.delivery.posts import note_message
-from bridge.store import Tx
+from bridge.store import Tx, passes_over
 from bridge.store.sql import upsert
 from bridge.store.tables.outbox import early_reports, outbox
 from bridge.threads.provider_ids import sent_digest
@@ -77,16 +78,30 @@ class Outcome:
     """If only some of it was sent: that, and the rest."""
 
 
+def _locks_to_settle(tx: Tx, outcomes: list[Outcome]) -> list[list[str]]:
+    return [
+        [o.claim.queue, sent_digest(tx, o.claim.route, o.provider_id)]
+        if o.provider_id
+        else [o.claim.queue]
+        for o in outcomes
+    ]
+
+
+def _queues_of(tx: Tx, part_ids: list[int]) -> list[list[str]]:
+    queues = {row.id: [row.queue] for row in read_parts(tx, part_ids)}
+    return [queues.get(part_id, []) for part_id in part_ids]
+
+
 class Settling:
     """Store operations that know the settle deadline."""
 
     def __init__(self, settle_s: float) -> None:
         self._settle_s = settle_s
 
+    @passes_over(_locks_to_settle)
     def settle(self, tx: Tx, outcomes: list[Outcome]) -> list[Claim | Due | None]:
         """Record each outcome, and claim the next part in its queue."""
-        digests = [sent_digest(tx, o.claim.route, o.provider_id) for o in outcomes if o.provider_id]
-        tx.lock([*(outcome.claim.queue for outcome in outcomes), *digests])
+        tx.lock(chain.from_iterable(_locks_to_settle(tx, outcomes)))
         done, rest, ended = [], {}, []
         kept, kept_refs = dict[int, str](), list[int | None]()
         for outcome in outcomes:
@@ -113,6 +128,7 @@ class Settling:
         heads = claim_heads(tx, [o.claim.queue for o in outcomes if o.claim_next], self._settle_s)
         return [heads.pop(o.claim.queue, None) if o.claim_next else None for o in outcomes]
 
+    @passes_over(_queues_of)
     def claim(self, tx: Tx, part_ids: list[int]) -> list[Claim | Due | None]:
         """Claim the head of each part's queue."""
         queues = {row.id: row.queue for row in read_parts(tx, part_ids)}
@@ -121,6 +137,7 @@ class Settling:
         return [heads.pop(queues.get(part_id, ""), None) for part_id in part_ids]
 
 
+@passes_over(lambda _, claims: [[claim.queue] for claim, _ in claims])
 def confirm(tx: Tx, claims: list[tuple[Claim, float]]) -> list[bool]:
     """Whether each claim still stands. If so it now lasts for the seconds given with it."""
     tx.lock(claim.queue for claim, _ in claims)

@@ -17,6 +17,7 @@ from sqlalchemy import select
 
 from bridge.store.engine import Engine
 from bridge.store.migrations import migrate
+from bridge.store.passing import PassingWriter
 from bridge.store.tables.base import installation
 from bridge.store.transaction import Tx, digest
 from bridge.values.batching import Batcher
@@ -40,9 +41,7 @@ class Store:
     def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self.engine, self.clock = engine, clock
         self.witness: Witness | None = None
-        self._writers: dict[object, Batcher[_Call, Any]] = defaultdict(
-            lambda: Batcher(lambda calls: self._commit(partial(_run_calls, calls)))
-        )
+        self._writers: dict[object, Batcher[_Call, Any] | PassingWriter] = {}
         self._readers: dict[object, Batcher[_Call, Any]] = defaultdict(
             lambda: Batcher(lambda calls: engine.read(partial(_run_calls, calls)))
         )
@@ -52,8 +51,8 @@ class Store:
         """Commit one item, together with all the others that are waiting."""
         # SQLite has one writer, so all operations share a commit. On PostgreSQL each has its own
         # transaction, which lets it take its locks in order.
-        writer = self._writers[None if self.engine.single_writer else operation]
-        return writer.submit((operation, item))
+        key = None if self.engine.single_writer else operation
+        return (self._writers.get(key) or self._new_writer(key)).submit((operation, item))
 
     async def write_through_outage(
         self, operation: Operation[Item, R], item: Item, for_s: float
@@ -98,6 +97,15 @@ class Store:
             await batcher.idle()
         await self._scrubber.idle()
         await self.engine.close()
+
+    def _new_writer(self, operation: object) -> Batcher[_Call, Any] | PassingWriter:
+        if locks := getattr(operation, "locks", None):
+            self._writers[operation] = PassingWriter(locks, _run_calls, self._commit)
+        else:
+            self._writers[operation] = Batcher(
+                lambda calls: self._commit(partial(_run_calls, calls))
+            )
+        return self._writers[operation]
 
     async def _commit(self, body: Callable[[Tx], R]) -> R:
         def witnessed(tx: Tx) -> tuple[R, Callable[[], None] | None]:

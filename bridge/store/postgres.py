@@ -44,9 +44,11 @@ class PostgresTx(Tx):
     dialect = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
     erases_in_place = False
 
-    def __init__(self, connection: asyncpg.Connection, now: float, salt: bytes) -> None:
-        super().__init__(now, salt)
-        self._connection = connection
+    def __init__(
+        self, connection: asyncpg.Connection, clock: Callable[[], float], salt: bytes
+    ) -> None:
+        super().__init__(clock(), salt)
+        self._connection, self._clock = connection, clock
         self._locked: set[int] = set()
 
     def new_ids(self, count: int) -> Iterator[int]:
@@ -55,9 +57,19 @@ class PostgresTx(Tx):
 
     def lock(self, digests: Iterable[str]) -> None:
         # Advisory locks, because a thread's first message has no row to lock yet.
-        if keys := sorted({int(digest[:15], 16) for digest in digests} - self._locked):
+        if keys := sorted({*map(_key, digests)} - self._locked):
             self._locked.update(keys)
             self._execute("SELECT pg_advisory_xact_lock(k) FROM unnest($1::bigint[]) k", [keys])
+            # Or a claim that is made after a long wait would have run out already.
+            self.now = self._clock()
+
+    def try_lock(self, digests: Iterable[str]) -> set[str]:
+        if not (keys := {digest: _key(digest) for digest in digests}):
+            return set()
+        sql = "SELECT k FROM unnest($1::bigint[]) k WHERE NOT pg_try_advisory_xact_lock(k)"
+        taken = {row[0] for row in self._fetch(sql, [list(keys.values())])}
+        self._locked |= {*keys.values()} - taken
+        return {digest for digest, key in keys.items() if key in taken}
 
     def together(self, statement: Statement, rows: Rows) -> None:
         if rows:
@@ -80,6 +92,10 @@ class PostgresTx(Tx):
     def _insert(self, table: Table, names: tuple[str, ...], rows: Rows) -> None:
         columns = {name: [row[name] for row in rows] for name in names}
         self.run(_insert_columns(table, names), **columns)
+
+
+def _key(digest: str) -> int:
+    return int(digest[:15], 16)
 
 
 @lru_cache(maxsize=512)
@@ -159,4 +175,4 @@ class PostgresEngine:
 
     async def _transact(self, body: Callable[[Tx], R], **mode: Any) -> R:
         async with self._link.transaction(**mode) as connection:
-            return await greenlet_spawn(body, PostgresTx(connection, self._clock(), self.salt))
+            return await greenlet_spawn(body, PostgresTx(connection, self._clock, self.salt))

@@ -92,6 +92,10 @@ class Tx(ABC):
         """Keep other writers of these digests out until commit. Call it before reading what will
         be changed, and with all the digests at once: they are taken in order."""
 
+    def try_lock(self, digests: Iterable[str]) -> set[str]:
+        """`lock`, for those that are free. Gives the rest. A single writer finds all free."""
+        return set()
+
     @abstractmethod
     def _fetch(self, sql: str, arguments: list[Any]) -> Iterable[Sequence[Any]]: ...
 

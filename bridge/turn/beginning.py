@@ -15,7 +15,7 @@ from bridge.config.notices import Notices
 from bridge.history import hosted
 from bridge.intake.steering import MAX_CARRIED
 from bridge.runtime.routing import Route
-from bridge.store import Tx, contents
+from bridge.store import Tx, contents, passes_over
 from bridge.store.contents import value_of
 from bridge.store.sql import among, checked
 from bridge.store.tables.schedules import schedules
@@ -162,6 +162,7 @@ class Begun:
         return None
 
 
+@passes_over(lambda _, bids: [[bid.thread] for bid in bids])
 def begin(tx: Tx, bids: list[Bid]) -> list[Begun | Gathering | Suspect | Obstacle]:
     threads = [bid.thread for bid in bids]
     tx.lock(threads)

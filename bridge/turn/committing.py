@@ -19,10 +19,11 @@ from bridge.history.views import View
 from bridge.intake.ahead import take_typed_ahead
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
-from bridge.store import Tx, contents
+from bridge.store import Tx, contents, passes_over
 from bridge.store.contents import encode_text
 from bridge.threads.answers import store_record_files, stored_as
 from bridge.threads.closing import Closing, close_turns, with_decisions
+from bridge.threads.generations import thread_digest
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import Inputs, encode_choices, has_acted, own_refs
 from bridge.threads.offers import open_offer, store_elements
@@ -129,6 +130,13 @@ def standing(tx: Tx, turns: Sequence[Begun]) -> dict[int, RecordRow]:
     return live_records(tx, [begun.record.id for begun in turns])
 
 
+def reply_locks(tx: Tx, begun: Begun) -> tuple[str, str]:
+    """Its thread and its reply's queue. Those differ for a linked person, and to take the queue
+    only later would be out of order, and deadlock."""
+    address = begun.inputs.said[-1].envelope.target.address
+    return begun.record.thread, thread_digest(tx, begun.route.name, address)
+
+
 @dataclass(slots=True)
 class _Good:
     result: Result
@@ -143,6 +151,7 @@ class Committing:
     def __init__(self, claim_s: float) -> None:
         self._claim_s = claim_s
 
+    @passes_over(lambda tx, results: [reply_locks(tx, result.begun) for result in results])
     def commit(self, tx: Tx, results: list[Result]) -> list[Committed]:
         rows = standing(tx, [result.begun for result in results])
         revisions = hosted.revisions(tx, [result.begun.record.generation_id for result in results])

@@ -58,18 +58,20 @@ def routes_down(tx: Tx) -> set[str]:
     return {row.route for row in tx.all(_ALL) if _is_down(row)}
 
 
-def _locked(tx: Tx, routes: Collection[str], opening: Collection[str] = ()) -> dict[str, Row]:
-    """Most of the time there is none, and then no lock is taken."""
-    troubled = {*opening, *(row.route for row in tx.all(_OF_ROUTES, routes=list(routes)))}
-    if not troubled:
+def _locked(tx: Tx, routes: Collection[str], if_free: Collection[str] = ()) -> dict[str, Row]:
+    """Most of the time there are no such routes, and then no lock is taken."""
+    if not (routes or if_free):
         return {}
-    tx.lock(tx.digest("outage", route) for route in troubled)
-    return {row.route: row for row in tx.all(_OF_ROUTES, routes=list(troubled))}
+    tx.lock(tx.digest("outage", route) for route in routes)
+    optional = {tx.digest("outage", route): route for route in if_free}
+    free = [optional[digest] for digest in optional.keys() - tx.try_lock(optional)]
+    return {row.route: row for row in tx.all(_OF_ROUTES, routes=[*routes, *free])}
 
 
 def let_through(tx: Tx, routes: Sequence[str]) -> list[bool]:
     """Whether each of the turns on these routes may call its agent."""
-    down = {route: row for route, row in _locked(tx, set(routes)).items() if _is_down(row)}
+    seen_down = [row.route for row in tx.all(_OF_ROUTES, routes=list({*routes})) if _is_down(row)]
+    down = {route: row for route, row in _locked(tx, seen_down).items() if _is_down(row)}
     if not down:
         return [True] * len(routes)
     left = Counter({route: row.probes for route, row in down.items()})
@@ -90,7 +92,10 @@ def note_runs(
     """
     if not (succeeded or failed):
         return set()
-    found, down = _locked(tx, {*succeeded, *failed}, opening=failed), set()
+    seen = tx.all(_OF_ROUTES, routes=list({*succeeded, *failed}))
+    needed = {*failed, *(row.route for row in seen if _is_down(row))}
+    # One more success of an agent that is up is not worth every worker's commits queueing for.
+    found, down = _locked(tx, needed, {row.route for row in seen} - needed), set()
     for route in {*found, *failed}:
         row = found[route]._asdict() if route in found else _open(tx, route, news)
         if succeeded[route]:

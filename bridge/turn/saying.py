@@ -17,12 +17,12 @@ from bridge.delivery.outbox import IN_LINE
 from bridge.delivery.queueing import queue_replies
 from bridge.delivery.sender import Delivery
 from bridge.runtime.news import Announcer, News
-from bridge.store import Store, Tx
+from bridge.store import Store, Tx, passes_over
 from bridge.store.tables.outbox import outbox
 from bridge.threads.records import amend_records, live_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
-from bridge.turn.committing import standing, store_interim
+from bridge.turn.committing import reply_locks, standing, store_interim
 from bridge.turn.presence import Presence
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.values.errors import AgentError
@@ -88,6 +88,7 @@ class Saying:
             if not stored.done():
                 stored.set_result(False)
 
+    @passes_over(lambda tx, says: [reply_locks(tx, say.step.begun) for say in says])
     def _store_all(self, tx: Tx, says: list[_Say]) -> list[tuple[bool, Claim | Due | None]]:
         standing(tx, [say.step.begun for say in says])
         return [self._store_one(tx, say) for say in says]

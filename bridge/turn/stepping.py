@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bridge.history import hosted
-from bridge.store import Tx, contents
+from bridge.store import Tx, contents, passes_over
 from bridge.threads.records import RecordRow, amend_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
@@ -24,6 +24,7 @@ class NewSteps:
     """A write that failed may yet have committed."""
 
 
+@passes_over(lambda _, items: [[item.begun.record.thread] for item in items])
 def store_steps(tx: Tx, items: list[NewSteps]) -> list[bool]:
     """Say for each whether its run still stands."""
     turns = [item.begun for item in items]

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
 from bridge.values.errors import UnavailableError
@@ -14,7 +15,8 @@ Result = TypeVar("Result")
 class Batcher(Generic[Item, Result]):
     """Runs `work` on one batch at a time, in the order submitted.
 
-    `work` gives a result for each item; one that is an exception is raised to its caller alone.
+    `work` gives a result for each item; one that is an exception is raised to its caller alone,
+    and one that is a task stands for what that task comes to.
     If `work` itself raises it must have changed nothing, for the batch is halved until the bad
     item stands alone. An outage fails the whole batch.
     """
@@ -59,9 +61,20 @@ class Batcher(Generic[Item, Result]):
                 return
             results = [error] * len(batch)
         for (_, future), result in zip(batch, results, strict=True):
-            if future.done():
+            if isinstance(result, asyncio.Task):
+                result.add_done_callback(partial(_follow, future))
+            elif future.done():
                 continue
-            if isinstance(result, Exception):
+            elif isinstance(result, Exception):
                 future.set_exception(result)
             else:
                 future.set_result(result)
+
+
+def _follow(future: asyncio.Future[Result], task: asyncio.Task[Result]) -> None:
+    if task.cancelled():
+        future.cancel()
+    elif (error := task.exception()) and not future.done():
+        future.set_exception(error)
+    elif not future.done():
+        future.set_result(task.result())
