@@ -34,7 +34,7 @@ from bridge.threads.answers import (
     stored_as,
     unsent_files,
 )
-from bridge.threads.closing import cancel_record, publish_line
+from bridge.threads.closing import cancel_record, make_way
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.expecting import Expected
 from bridge.threads.generations import (
@@ -47,7 +47,7 @@ from bridge.threads.generations import (
 from bridge.threads.locking import ThreadLocks
 from bridge.threads.names import ThreadName, open_thread, reach
 from bridge.threads.offers import decode_reply, open_offer, store_elements
-from bridge.threads.questions import amend_question, stored_name
+from bridge.threads.questions import stored_name
 from bridge.threads.records import (
     RECORDS,
     Ending,
@@ -67,7 +67,6 @@ from bridge.values.tokens import with_tokens
 # Each has a transaction of its own, and a crowd of them must not keep turns from the store.
 _PUBLISHED_AT_ONCE = 4
 _LONGEST_PLACE_S = 0.25
-_ASKS = frozenset("?？؟")
 
 _NEXT_SCHEDULED = (
     RECORDS.where(records.c.generation_id == bindparam("generation"), IS_OPEN)
@@ -248,7 +247,8 @@ class Sending:
         for name in contents.get(tx, [work.operator_ref]).values():
             message = annotated(message, operator=name.decode())
         message = stored_as(message, record.answer_ref, work.elements_ref)
-        _join_paused_turn(tx, record.thread, reply.text)
+        if (line := open_records(tx, record.thread)) and line[0].status == "paused":
+            make_way(tx, line, reply.text)
         hosted.append_groups(tx, [Group(record.generation_id, [message])])
         close_records(tx, [Ending(record.id, "answered", None, record.answer_ref, message.id)])
         contents.erase(tx, work.file_refs)
@@ -282,17 +282,6 @@ def _stored_reply(tx: Tx, record: RecordRow) -> Reply | None:
         return None
     reply = decode_reply(values[record.answer_ref].decode(), values.get(work.elements_ref))
     return replace(reply, files=tuple(files))
-
-
-def _join_paused_turn(tx: Tx, thread: str, text: str) -> None:
-    """An operator's words follow what the participant has written, and leave the question open."""
-    line = open_records(tx, thread)
-    if not line or line[0].status != "paused":
-        return
-    if Work.decode(line[0].work).asked[-1].to == "sender" and not _ASKS.isdisjoint(text):
-        amend_question(tx, line[0], overtaken=True)
-        line = open_records(tx, thread)
-    publish_line(tx, line)
 
 
 def _records(tx: Tx, ids: list[int]) -> list[RecordRow | None]:

@@ -371,6 +371,12 @@ class Unreported(Protocol):
     """`send` returns ids, but no `DeliveryReport` will follow: a part that is sent is done."""
 
 
+@runtime_checkable
+class HearsItself(Protocol):
+    hears_itself: bool
+    """An `Echo` may be of our own send, which the channel cannot tell. The gateway then does."""
+
+
 class Reported(str):
     """An id that an `Unreported` channel's `send` returns, for a part that will get a report after
     all. The outbox keeps its file until then."""

@@ -90,6 +90,8 @@ async def send_unstored(
     try:
         async with asyncio.timeout(settings.settle_seconds):
             for part in route.notice(text):
+                if route.note_unstored:
+                    await route.note_unstored(part.text)
                 await route.channel.send(
                     Outgoing(
                         key=secrets.token_hex(12),

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from bridge.intake import forms, presses, steering
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.intake.answers import answer_or_admit
+from bridge.intake.echoes import keep_echo
 from bridge.intake.reactions import react
 from bridge.store import Tx
 from bridge.store.sql import among
@@ -22,6 +23,7 @@ from bridge.values.cards import MAX_LINE_CHARS
 from bridge.values.errors import BridgeError, NotFoundError
 from bridge.values.messages import (
     DeliveryReport,
+    Echo,
     Edit,
     Event,
     FormPress,
@@ -100,6 +102,8 @@ def meaning_of(event: Event) -> Told:
             return Meaning(
                 old, act=lambda tx, place, _: steering.follow(tx, place, new), moves_to=new
             )
+        case Echo(address=address):
+            return Meaning(address, act=lambda tx, place, _: keep_echo(tx, place, event))
         case DeliveryReport():
             return event
 

@@ -1,8 +1,9 @@
 """The routes that a process knows: those of the file, and those made at the doors."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import structlog
 from pydantic import ValidationError
@@ -21,6 +22,7 @@ from bridge.channels.base import (
     EditsMessages,
     EndsTyping,
     HasOptOuts,
+    HearsItself,
     Reacts,
     SendsSlowly,
     SendsTemplates,
@@ -40,6 +42,7 @@ from bridge.config.team import WebhookConfig
 from bridge.runtime.keeping import StoredKeeper
 from bridge.runtime.sealing import Sealer
 from bridge.runtime.teams import Team, resolve_team
+from bridge.runtime.unstored import note_unstored
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.tables.routes import routes
 from bridge.values.errors import ConfigError, InvalidRequestError, NotFoundError, UnavailableError
@@ -88,6 +91,8 @@ class Route:
     reacts: Reacts | None = None
     completes: Completes | None = None
     unreported: bool = False
+    note_unstored: Callable[[str], Awaitable[None]] | None = None
+    """Set where the channel cannot tell the echoes of our own sends."""
     opt_out_account: str = ""
 
     @property
@@ -299,10 +304,12 @@ class Routing:
             raise ConfigError(f"routes.{name}.channel: {error}") from error
         except InvalidRequestError as error:
             raise ConfigError(f"routes.{name}.allow: {error}") from error
+        echoed = isinstance(channel, HearsItself) and channel.hears_itself
         return Route(
             name=name,
             config=config,
             agent=self._agents[config.agent],
+            note_unstored=partial(note_unstored, self._store, name) if echoed else None,
             channel=channel,
             ends_typing=channel if isinstance(channel, EndsTyping) else None,
             webhooks=webhooks,

@@ -17,12 +17,14 @@ from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads import waits
 from bridge.threads.answers import annotated
+from bridge.threads.generations import open_records
 from bridge.threads.ids import history_id, record_of
 from bridge.threads.inputs import Inputs, read_inputs, read_steps, scratch_refs, unfinished
-from bridge.threads.questions import close_question
+from bridge.threads.questions import amend_question, close_question
 from bridge.threads.records import Ending, RecordRow, Status, amend_records, close_records
 from bridge.threads.work import NO_WORK, Outcome, Work
 
+_ASKS = frozenset("?？؟")
 _ERRORS = select(records.c.error_ref).where(among(records.c.id, "ids"))
 
 
@@ -104,8 +106,18 @@ def with_decisions(
     return [annotated(m, operator_answers=decisions) if m is bearers[-1] else m for m in messages]
 
 
+def make_way(tx: Tx, line: Sequence[RecordRow], text: str) -> None:
+    """An operator's words follow what the participant has written, and leave a question open."""
+    head = line[0]
+    asked = head.status == "paused" and Work.decode(head.work).asked[-1].to == "sender"
+    if asked and not _ASKS.isdisjoint(text):
+        amend_question(tx, head, overtaken=True)
+        line = open_records(tx, head.thread)
+    publish_line(tx, line)
+
+
 def publish_line(tx: Tx, line: Sequence[RecordRow]) -> None:
-    """Put a paused thread's messages in the history ahead of their turns, so that an operator's
+    """Put a thread's open messages in the history ahead of their turns, so that an operator's
     words can follow them. Each still gets its turn, as a failed one that runs again does.
 
     Only a worker can fetch files, so a message gets its own when its turn commits.

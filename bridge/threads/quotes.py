@@ -238,6 +238,10 @@ def _their_message(tx: Tx, generation_id: int, record_id: int) -> _Origin:
             text=found.message.text, name=notes.get("name"), author=notes.get("sender", "")
         )
         return _Origin("here", record_id, quote)
+    if record.kind == "operator":
+        # An echo, which may have been unsent.
+        kept = hosted.find_message(tx, generation_id, history_id(record_id, "reply"))
+        return _our_message(tx, record, Sent(record_id, erased=not (kept and kept.message)))
     text = contents.get(tx, [record.text_ref]).get(record.text_ref)
     if text is None or record.reason == RETRACTED or (found and found.message is None):
         return _Origin("erased", record_id)

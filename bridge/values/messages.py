@@ -220,6 +220,20 @@ class Unreadable:
     notice: str
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Echo:
+    """What a colleague has sent to a participant from the provider's own inbox or app. It starts
+    no turn, and joins the participant's thread, if they have one, as an operator's message."""
+
+    id: str
+    address: str
+    text: str
+    sent_at: float
+    """In Unix seconds."""
+    typed: str = ""
+    """Its words alone, where the channel `HearsItself`."""
+
+
 Event = (
     Inbound
     | Edit
@@ -231,6 +245,7 @@ Event = (
     | DeliveryReport
     | Moved
     | Unreadable
+    | Echo
 )
 
 

@@ -153,7 +153,6 @@ class TestReceiving:
             elsewhere,
             standby,
             own,
-            meta.echo(SAM, "hi"),
             meta.event(SAM, read={"watermark": 1}),
             meta.event(SAM, delivery={"watermark": 1}),
             meta.event(SAM, message_edit={"mid": "m_1", "num_edit": 0}),

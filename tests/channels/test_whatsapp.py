@@ -212,7 +212,6 @@ class TestReceiving:
         value(elsewhere)["metadata"]["phone_number_id"] = "1"
         assert not await receive(
             elsewhere,
-            whatsapp.echo(SAM, "hi"),
             whatsapp.message(NUMBER, "hi"),
             whatsapp.message(SAM, unsupported={"type": "reaction"}),
             whatsapp.message(SAM, unsupported={"type": "edit"}),

@@ -29,6 +29,7 @@ class FakeMessenger(FakeGraph):
     that person last wrote."""
 
     kind, webhook_object, closed_subcode = "messenger", "page", 2018278
+    optional = frozenset({"quick_replies", "metadata"})
     profile = (("first_name", "Sam"), ("last_name", "Lee"))
 
     def __init__(self):
@@ -65,7 +66,7 @@ class FakeMessenger(FakeGraph):
     # Payloads
 
     def event(self, chat, *, to=ACCOUNT_ID, **fields):
-        at = self._now_ms + next(self._numbers)
+        at = self._now_ms = max(self._now_ms + 1, int(time.time() * 1000))
         update = {"sender": {"id": chat}, "recipient": {"id": to}, "timestamp": at} | fields
         entry = {"id": ACCOUNT_ID, "time": at, "messaging": [update]}
         return {"object": self.webhook_object, "entry": [entry]}
@@ -77,8 +78,9 @@ class FakeMessenger(FakeGraph):
     def attached(self, chat, kind, text=None, **payload):
         return self.message(chat, text, attachments=[{"type": kind, "payload": payload or None}])
 
-    def echo(self, chat, text):
-        message = {"mid": f"m_out{next(self._numbers)}", "text": text, "is_echo": True}
+    def echo(self, chat, text, **fields):
+        """Of what a colleague typed in Meta's inbox, unless `fields` are of a send."""
+        message = {"mid": f"m_out{next(self._numbers)}", "text": text, "is_echo": True} | fields
         return self.event(ACCOUNT_ID, to=chat, message=message)
 
     def edit(self, payload, text, count=1):
@@ -194,7 +196,7 @@ class FakeMessenger(FakeGraph):
         require(self.human_agent or not tag, error_subcode=2018276)
         is_open = self.silent_s.get(chat, 0) < DAY_S * (7 if tag else 1)
         require(is_open, 10, error_subcode=self.closed_subcode)
-        require(message.keys() - {"quick_replies"} in ({"text"}, {"attachment"}))
+        require(message.keys() - self.optional in ({"text"}, {"attachment"}))
         if "text" in message:
             require(self._fits_text(message["text"]))
         else:
@@ -233,6 +235,7 @@ class FakeMessenger(FakeGraph):
 
 class FakeInstagram(FakeMessenger):
     kind, webhook_object, closed_subcode = "instagram", "instagram", 2534022
+    optional = frozenset({"quick_replies"})
     profile = (("name", None), ("username", "sam.lee"))
 
     renews = True

@@ -56,6 +56,7 @@ class Message(TypedDict, total=False):
     reply_to: RepliedTo
     referral: dict[str, Any]
     is_echo: bool
+    metadata: str
     is_deleted: bool
     is_unsupported: bool
 

@@ -16,11 +16,12 @@ from typing_extensions import TypedDict
 from bridge.channels import marks, whatsapp_rules
 from bridge.channels.messenger import content
 from bridge.channels.messenger.content import Message
-from bridge.channels.messenger.products import Product
+from bridge.channels.messenger.products import OURS, Product
 from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
 from bridge.values.messages import (
     DeliveryReport,
+    Echo,
     Edit,
     Event,
     Inbound,
@@ -29,7 +30,7 @@ from bridge.values.messages import (
     Sender,
     Target,
 )
-from bridge.values.quotes import Quote
+from bridge.values.quotes import Quote, with_files
 
 log = structlog.get_logger()
 
@@ -64,6 +65,7 @@ class Receipt(TypedDict, total=False):
 
 class Update(TypedDict, total=False):
     sender: Required[Party]
+    recipient: Party
     timestamp: Required[int]
     message: Message
     message_edit: Edited
@@ -103,14 +105,36 @@ def read(
             continue
         if "standby" in entry:
             log.warning("meta.another_app_has_the_conversation")
+            # What that app, which may be Meta's inbox, sends is still part of the conversation.
+            aside = filter(None, map(_valid, entry["standby"]))
+            updates += (each for each in aside if each["sender"]["id"] == account)
         updates += filter(None, map(_valid, entry.get("messaging", ())))
     updates.sort(key=itemgetter("timestamp"))
-    return [
-        event
-        for update in updates
-        if (person := update["sender"]["id"]) != account
-        for event in _events(update, sender_of(person))
-    ]
+    events: list[Event] = []
+    for update in updates:
+        person = update["sender"]["id"]
+        events += _echoed(update) if person == account else _events(update, sender_of(person))
+    return events
+
+
+def _echoed(update: Update) -> Iterator[Event]:
+    message, person = (
+        update.get("message"),
+        update["recipient"]["id"] if "recipient" in update else "",
+    )
+    if not (message and person) or message.get("metadata") == OURS:
+        return
+    if message.get("is_deleted"):
+        yield Retraction(original=message["mid"], address=person)
+        return
+    text, files = content.read(message)
+    yield Echo(
+        id=message["mid"],
+        address=person,
+        text=with_files(text, [each.name for each in files]),
+        sent_at=update["timestamp"] / 1000,
+        typed=message.get("text", ""),
+    )
 
 
 def _valid(item: Any) -> Update | None:
@@ -122,7 +146,11 @@ def _valid(item: Any) -> Update | None:
         log.warning("meta.malformed_update")
         with suppress(ValidationError, TypeError, KeyError):
             message = item["message"]
-            kept = {key: message[key] for key in ("mid", "text", "is_echo") if key in message}
+            kept = {
+                key: message[key]
+                for key in ("mid", "text", "is_echo", "metadata")
+                if key in message
+            }
             update = _UPDATE.validate_python(item | {"message": kept | {"is_unsupported": True}})
     return update
 

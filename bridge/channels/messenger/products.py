@@ -48,6 +48,10 @@ _CODES = Codes(
 )
 
 
+OURS = "threadbridge"
+"""The metadata of our sends, which their echoes have too."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Product:
     codes: Codes
@@ -63,6 +67,7 @@ class Product:
     image_mb: int
     files_by_link: bool
     quick_replies_on_cards: bool
+    has_metadata: bool
 
 
 def _kinds(**subtypes: str) -> dict[str, str]:
@@ -88,6 +93,7 @@ MESSENGER = Product(
     image_mb=25,
     files_by_link=False,
     quick_replies_on_cards=True,
+    has_metadata=True,
 )
 INSTAGRAM = replace(
     MESSENGER,
@@ -101,4 +107,5 @@ INSTAGRAM = replace(
     image_mb=8,
     files_by_link=True,
     quick_replies_on_cards=False,
+    has_metadata=False,
 )

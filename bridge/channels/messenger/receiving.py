@@ -108,6 +108,7 @@ class MessengerChannel(_Channel):
 
 class InstagramChannel(_Channel):
     product = INSTAGRAM
+    hears_itself = True
 
     def __init__(self, settings: Settings, context: ChannelContext) -> None:
         self._renewing = RenewingGraph(context, settings, INSTAGRAM.codes, settings.account_id)

@@ -14,7 +14,7 @@ from bridge.channels.base import Outgoing, Pace, Rate, Refused, UnknownOutcome
 from bridge.channels.http import upload_name
 from bridge.channels.messenger import cards
 from bridge.channels.messenger.config import Settings
-from bridge.channels.messenger.products import Product
+from bridge.channels.messenger.products import OURS, Product
 from bridge.channels.meta.graph import Graph, WindowClosed, media_type_of
 from bridge.channels.parts import render_parts
 from bridge.values.errors import InvalidRequestError
@@ -66,6 +66,8 @@ class Sending:
             message["attachment"] = await self._attachment(part.file, outgoing.file_url)
         elif "attachment" not in message:
             message["text"] = part.text
+        if self.product.has_metadata:
+            message["metadata"] = OURS
         try:
             answer = await self._post(outgoing.target, {**_IN_WINDOW, "message": message})
         except WindowClosed:

@@ -14,7 +14,7 @@ import structlog
 from pydantic import OnErrorOmit, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from bridge.channels import phones, whatsapp_rules
+from bridge.channels import marks, phones, whatsapp_rules
 from bridge.channels.whatsapp import content as contents
 from bridge.channels.whatsapp.codes import CODES
 from bridge.channels.whatsapp.content import Authored, Content, Context, Picked
@@ -22,6 +22,7 @@ from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
 from bridge.values.messages import (
     DeliveryReport,
+    Echo,
     Edit,
     Event,
     Inbound,
@@ -30,7 +31,7 @@ from bridge.values.messages import (
     Retraction,
     Target,
 )
-from bridge.values.quotes import Quote, forward
+from bridge.values.quotes import Quote, forward, with_files
 from bridge.values.tokens import read_token
 
 log = structlog.get_logger()
@@ -65,6 +66,8 @@ class Message(Authored, Content, total=False):
     timestamp: Required[int]
     from_user_id: str
     group_id: str
+    to: str
+    to_user_id: str
     edit: Edited
     revoke: Revoked
     reaction: Reacted
@@ -101,6 +104,7 @@ class Value(TypedDict, total=False):
     metadata: Required[Metadata]
     contacts: list[OnErrorOmit[Contact]]
     messages: list[Any]
+    message_echoes: list[OnErrorOmit[Message]]
     statuses: list[OnErrorOmit[Status]]
 
 
@@ -135,12 +139,14 @@ def read(notification: Notification, phone_number_id: str) -> list[Event]:
     for entry in notification["entry"]:
         for change in entry["changes"]:
             value = change["value"]
-            if change["field"] != "messages":
+            if change["field"] not in ("messages", "smb_message_echoes"):
                 continue
             if value["metadata"]["phone_number_id"] != phone_number_id:
                 log.warning("whatsapp.other_number")
                 continue
             timed += _messages(value)
+            for echo in value.get("message_echoes", ()):
+                timed += ((echo["timestamp"], event) for event in _echoed(echo))
             reports += filter(None, map(_report, value.get("statuses", ())))
     # Meta batches in no particular order.
     timed.sort(key=itemgetter(0))
@@ -177,6 +183,23 @@ def _messages(value: Value) -> Iterator[tuple[int, Event]]:
         by_id = contacts.get(message.get("from_user_id", ""))
         if event := _event(message, by_id or contacts.get(message.get("from", ""), {}), ours):
             yield message["timestamp"], event
+
+
+def _echoed(message: Message) -> Iterator[Event]:
+    """What a colleague did in the WhatsApp Business app. Our own sends have no echo."""
+    if (
+        not (address := message.get("to_user_id") or _key(message.get("to")))
+        or "group_id" in message
+    ):
+        return
+    if revoked := message.get("revoke"):
+        yield Retraction(original=revoked["original_message_id"], address=address)
+        return
+    edited = message.get("edit")
+    text, files = contents.read(edited["message"] if edited else message)
+    if text := with_files(text, [each.name for each in files]):
+        text = marks.lines(marks.mark("Edited"), text) if edited else text
+        yield Echo(id=message["id"], address=address, text=text, sent_at=message["timestamp"])
 
 
 def _valid(item: Any) -> Message | None:
