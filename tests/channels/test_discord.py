@@ -21,7 +21,7 @@ from bridge.channels.base import (
     ServerFault,
     UnknownOutcome,
 )
-from bridge.channels.discord import DiscordConfig, backfill, events
+from bridge.channels.discord import DiscordConfig, backfill, payloads
 from bridge.channels.discord import listening as stream
 from bridge.values.errors import InvalidRequestError, UnavailableError
 from bridge.values.messages import Choice, File, Part, Reply, Retraction, Sender, Target
@@ -198,7 +198,7 @@ class TestMessages:
             each for each in ast.parse(source).body if getattr(each, "name", "") == "Message"
         ]
         fields = {each.target.id for each in message.body}
-        assert fields - {*events.Message.__annotations__, *says_nothing.split()} == set()
+        assert fields - {*payloads.Message.__annotations__, *says_nothing.split()} == set()
 
     def test_each_of_the_sdks_message_types_is_decided(self):
         # Discord's own notices, and bots' answers to commands. People write only 0 and 19.

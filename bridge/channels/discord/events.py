@@ -1,4 +1,4 @@
-"""The fields of Discord's payloads that we read, and the events that they mean.
+"""The events that Discord's payloads mean.
 
 A direct message's address is the user's id, so that it can be typed, allowed and erased by that
 id. A server's channel or thread is `channel:ID`.
@@ -9,17 +9,30 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, NotRequired, Required
+from typing import Any
 
 import structlog
 from cachetools import LRUCache
-from pydantic import StringConstraints, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from pydantic import ValidationError
 
 from bridge.channels import marks
 from bridge.channels.base import ChannelError
 from bridge.channels.discord import forms
 from bridge.channels.discord.content import beyond_text
+from bridge.channels.discord.payloads import (
+    DELETION,
+    INTERACTION,
+    MESSAGE,
+    REACTED,
+    Body,
+    Deletion,
+    Interaction,
+    Member,
+    Message,
+    Placed,
+    Reacted,
+    User,
+)
 from bridge.channels.discord.rest import Rest
 from bridge.values.emoji import as_emoji, custom
 from bridge.values.languages import language_tag
@@ -38,8 +51,6 @@ from bridge.values.messages import (
 )
 from bridge.values.quotes import Quote, forward, with_files
 
-Id = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,20}$")]
-
 _EPOCH_S = 1_420_070_400
 
 log = structlog.get_logger()
@@ -52,120 +63,6 @@ _DEFAULT_OR_REPLY = {0, _REPLY}
 _IS_VOICE = 1 << 13
 _MAX_REMEMBERED = 10_000
 _TOKEN = re.compile(r"<(?:@[!&]?|#)(\d+)>|<a?(:\w+:)\d+>", re.ASCII)
-
-
-class User(TypedDict, total=False):
-    id: Required[Id]
-    username: str
-    global_name: str | None
-    bot: bool
-    system: bool
-
-
-class Member(TypedDict, total=False):
-    nick: str | None
-    user: User
-
-
-class Upload(TypedDict, total=False):
-    id: Required[Id]
-    filename: Required[str]
-    content_type: str | None
-    size: int
-
-
-class Sticker(TypedDict):
-    name: str
-
-
-class Mentioned(User, total=False):
-    member: Member
-
-
-class Body(TypedDict, total=False):
-    embeds: Any
-    components: Any
-    poll: Any
-    activity: Any
-    application: Any
-    shared_client_theme: Any
-    content: str
-    attachments: list[Upload]
-    sticker_items: list[Sticker]
-    mentions: list[Mentioned]
-
-
-class Snapshot(TypedDict):
-    message: Body
-
-
-class Quoted(Body, total=False):
-    id: Id
-    author: User
-    message_snapshots: list[Snapshot]
-
-
-class Reference(TypedDict, total=False):
-    message_id: Id
-
-
-class Placed(TypedDict, total=False):
-    channel_id: Required[Id]
-    guild_id: Id | None
-
-
-class Message(Body, Placed, total=False):
-    id: Required[Id]
-    type: int
-    author: User
-    member: Member
-    webhook_id: str | None
-    edited_timestamp: str | None
-    flags: int
-    mention_roles: list[Id]
-    message_reference: Reference
-    referenced_message: Quoted | None
-    message_snapshots: list[Snapshot]
-
-
-class Deletion(Placed, total=False):
-    id: Id
-    ids: list[Id]
-
-
-class Emoji(TypedDict, total=False):
-    id: Id | None
-    name: str | None
-
-
-class Reacted(Placed, total=False):
-    user_id: Required[Id]
-    message_id: Required[Id]
-    emoji: Required[Emoji]
-    member: Member
-    message_author_id: Id
-
-
-class Component(TypedDict):
-    custom_id: str
-    components: NotRequired[list[forms.Labelled]]
-
-
-class Interaction(Placed, total=False):
-    id: Required[Id]
-    data: Required[Component]
-    type: int
-    token: str
-    message: Any
-    member: Member
-    user: User
-    locale: str
-
-
-MESSAGE = TypeAdapter(Message)
-REACTED = TypeAdapter(Reacted)
-DELETION = TypeAdapter(Deletion)
-INTERACTION = TypeAdapter(Interaction)
 
 
 class Reader:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import structlog
 
 from bridge.channels.base import ChannelError, Outgoing, Refused
-from bridge.channels.slack.events import REPLIES, Message, Reader, ThreadSoFar, quote_of
+from bridge.channels.slack.events import Reader, ThreadSoFar, quote_of
+from bridge.channels.slack.payloads import REPLIES, Message
 from bridge.channels.slack.streaming import StreamingChannel
 from bridge.channels.slack.web import WebApi
 from bridge.values.emoji import short_name

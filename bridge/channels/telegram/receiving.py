@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from bridge.channels.base import ChannelError, Deferred, Inbox, Received, Refused, Webhook
 from bridge.channels.telegram import events
 from bridge.channels.telegram.bot import Bot, Rejection
-from bridge.channels.telegram.events import KINDS, NUMBERED, UPDATE, Update
+from bridge.channels.telegram.events import KINDS
+from bridge.channels.telegram.payloads import NUMBERED, UPDATE, Update
 from bridge.channels.telegram.reacting import ReactingChannel
 from bridge.values.errors import InvalidRequestError, UnauthorizedError, UnavailableError
 from bridge.values.json_text import json_value

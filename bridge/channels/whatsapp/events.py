@@ -1,4 +1,4 @@
-"""The fields of Meta's webhooks that we read, and the events that they mean.
+"""The events that WhatsApp's webhooks mean.
 
 One request can hold a thousand updates. Each message and status is validated alone, so that a
 bad one costs only itself.
@@ -8,16 +8,24 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any, Required
+from typing import Any
 
 import structlog
-from pydantic import OnErrorOmit, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from pydantic import ValidationError
 
 from bridge.channels import marks, phones, whatsapp_rules
 from bridge.channels.whatsapp import content as contents
 from bridge.channels.whatsapp.codes import CODES
-from bridge.channels.whatsapp.content import Authored, Content, Context, Picked
+from bridge.channels.whatsapp.content import Content, Context, Picked
+from bridge.channels.whatsapp.payloads import (
+    MESSAGE,
+    NOTIFICATION,
+    Contact,
+    Message,
+    Notification,
+    Status,
+    Value,
+)
 from bridge.values.errors import InvalidRequestError
 from bridge.values.json_text import json_value
 from bridge.values.messages import (
@@ -41,93 +49,9 @@ GROUP = "group:"
 _WHO_AND_WHEN = ("id", "timestamp", "type", "from", "from_user_id", "group_id")
 
 
-class System(TypedDict, total=False):
-    user_id: str
-    previous_user_id: str
-    wa_id: str
-    new_wa_id: str
-
-
-class Reacted(TypedDict, total=False):
-    message_id: Required[str]
-    emoji: str
-
-
-class Revoked(TypedDict):
-    original_message_id: str
-
-
-class Edited(Revoked):
-    message: Content
-
-
-class Message(Authored, Content, total=False):
-    id: Required[str]
-    timestamp: Required[int]
-    from_user_id: str
-    group_id: str
-    to: str
-    to_user_id: str
-    edit: Edited
-    revoke: Revoked
-    reaction: Reacted
-    system: System
-
-
-class Coded(TypedDict):
-    code: int
-
-
-class Status(TypedDict, total=False):
-    id: Required[str]
-    status: Required[str]
-    errors: list[OnErrorOmit[Coded]]
-
-
-class Profile(TypedDict, total=False):
-    name: str
-    username: str
-
-
-class Contact(TypedDict, total=False):
-    wa_id: str
-    user_id: str
-    profile: Profile
-
-
-class Metadata(TypedDict, total=False):
-    phone_number_id: Required[str]
-    display_phone_number: str
-
-
-class Value(TypedDict, total=False):
-    metadata: Required[Metadata]
-    contacts: list[OnErrorOmit[Contact]]
-    messages: list[Any]
-    message_echoes: list[OnErrorOmit[Message]]
-    statuses: list[OnErrorOmit[Status]]
-
-
-class Change(TypedDict):
-    field: str
-    value: Value
-
-
-class Entry(TypedDict):
-    changes: list[OnErrorOmit[Change]]
-
-
-class Notification(TypedDict):
-    entry: list[OnErrorOmit[Entry]]
-
-
-MESSAGE = TypeAdapter(Message).validator
-_NOTIFICATION = TypeAdapter(Notification).validator
-
-
 def parse(body: bytes) -> Notification:
     try:
-        notification: Notification = _NOTIFICATION.validate_python(json_value(body))
+        notification: Notification = NOTIFICATION.validate_python(json_value(body))
     except ValidationError:
         raise InvalidRequestError("the body is not a WhatsApp notification") from None
     return notification
