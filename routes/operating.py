@@ -238,14 +238,18 @@ async def retry_failed_turns(call: Call, body: RetryFailures) -> Retried:
     """Run a page of failed turns again, oldest first, and say which were passed over."""
     route = await call.route()
     page = await _page(call, route.name, body)
-    retried = Retried(next_cursor=page.next_cursor)
+    threads, refused = {}, dict[int, ConflictError | ForbiddenError | NotFoundError]()
     for record in page.items:
         try:
-            thread = await call.thread(record.thread_id)
-            await call.gateway.reruns.rerun(route, thread, int(record.message_id), unseen=True)
-        except (ConflictError, ForbiddenError, NotFoundError) as error:
-            passed = PassedOver(message_id=record.message_id, code=error.code, detail=str(error))
-            retried.passed_over.append(passed)
-        else:
-            retried.message_ids.append(record.message_id)
-    return retried
+            threads[int(record.message_id)] = await call.thread(record.thread_id)
+        except (ForbiddenError, NotFoundError) as error:
+            refused[int(record.message_id)] = error
+    refused |= await call.gateway.reruns.rerun_unseen(route, threads)
+    return Retried(
+        message_ids=[str(each) for each in threads if each not in refused],
+        passed_over=[
+            PassedOver(message_id=str(each), code=why.code, detail=str(why))
+            for each, why in sorted(refused.items())
+        ],
+        next_cursor=page.next_cursor,
+    )

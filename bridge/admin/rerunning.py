@@ -1,7 +1,8 @@
 """Running a turn again, as itself if it failed or else as a sibling, and selecting a sibling."""
 
+import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import bindparam, literal_column, select
@@ -216,47 +217,69 @@ class Reruns:
 
         return await self.store.query(read)
 
-    async def rerun(
-        self, route: Route, thread: ThreadName, record_id: int, *, unseen: bool = False
-    ) -> None:
-        """It needs no lane: under the thread's lock, no later turn can begin.
-
-        `unseen` is for a turn that no operator has looked at. The notice of a failure asks for
-        the message again, so one whose sender has had an answer since may well have been acted on.
-        """
+    async def rerun(self, route: Route, thread: ThreadName, record_id: int) -> None:
+        """It needs no lane: under the thread's lock, no later turn can begin."""
 
         def put_in_line(tx: Tx) -> News:
             tx.lock([thread.digest])
-            since = tx.now - self.settings.answer_retention_seconds
-            record = tx.first(_ONE, route=route.name, id=record_id, since=since)
-            if record is None or record.thread != thread.digest:
-                raise NotFoundError("this thread has no such message on this route")
-            if record.status != "failed":
-                raise ConflictError("this message has not failed", code="not_failed")
-            if unseen and not waits.is_waiting(tx, record.id):
-                raise ConflictError(
-                    "an operator has dismissed it; if it still needs a run, retry it by its id",
-                    code="dismissed",
-                )
-            _check_address(tx, route, record)
-            if record.kind == "operator":
-                return _send_again(tx, record)
-            _check_thread(tx, record)
-            if unseen and tx.first(
-                _ANSWERED_LATER,
-                generation_id=record.generation_id,
-                id=record.id,
-                sender=record.sender,
-            ):
-                raise ConflictError(
-                    "its sender has been answered since; "
-                    "if it still needs a run, retry it by its id",
-                    code="answered_since",
-                )
-            _reopen(tx, record, news := News(thread.digest))
-            return news
+            return _put_in_line(tx, route, self._failed(tx, route, thread, record_id))
 
         await self.announcer.tell(await self.store.transact(put_in_line))
+
+    async def rerun_unseen(
+        self, route: Route, turns: Mapping[int, ThreadName]
+    ) -> dict[int, ConflictError | NotFoundError]:
+        """For turns that no operator has looked at, in one commit. Gives those passed over."""
+
+        def put_in_line(tx: Tx) -> tuple[list[News], dict[int, ConflictError | NotFoundError]]:
+            tx.lock(thread.digest for thread in turns.values())
+            news, passed_over = [], dict[int, ConflictError | NotFoundError]()
+            for record_id, thread in turns.items():
+                try:
+                    record = self._failed(tx, route, thread, record_id)
+                    news.append(_put_in_line(tx, route, record, unseen=True))
+                except (ConflictError, NotFoundError) as error:
+                    passed_over[record_id] = error
+            return news, passed_over
+
+        news, passed_over = await self.store.transact(put_in_line)
+        await asyncio.gather(*map(self.announcer.tell, news))
+        return passed_over
+
+    def _failed(self, tx: Tx, route: Route, thread: ThreadName, record_id: int) -> RecordRow:
+        since = tx.now - self.settings.answer_retention_seconds
+        record: RecordRow | None = tx.first(_ONE, route=route.name, id=record_id, since=since)
+        if record is None or record.thread != thread.digest:
+            raise NotFoundError("this thread has no such message on this route")
+        if record.status != "failed":
+            raise ConflictError("this message has not failed", code="not_failed")
+        return record
+
+
+def _put_in_line(tx: Tx, route: Route, record: RecordRow, *, unseen: bool = False) -> News:
+    """It refuses before it changes the record, so the transaction can go on.
+
+    The notice of a failure asks for the message again, so an `unseen` one whose sender has had an
+    answer since may well have been acted on.
+    """
+    if unseen and not waits.is_waiting(tx, record.id):
+        raise ConflictError(
+            "an operator has dismissed it; if it still needs a run, retry it by its id",
+            code="dismissed",
+        )
+    _check_address(tx, route, record)
+    if record.kind == "operator":
+        return _send_again(tx, record)
+    _check_thread(tx, record)
+    if unseen and tx.first(
+        _ANSWERED_LATER, generation_id=record.generation_id, id=record.id, sender=record.sender
+    ):
+        raise ConflictError(
+            "its sender has been answered since; if it still needs a run, retry it by its id",
+            code="answered_since",
+        )
+    _reopen(tx, record, news := News(record.thread))
+    return news
 
 
 def _quiet_generation(tx: Tx, thread: ThreadName) -> GenerationRow:
