@@ -54,6 +54,7 @@ CALLS = [
     call("POST thread/retry", "failure", **IN, message_id="{message_id}"),
     call("POST failures/retry", "failures", "100"),
     call("GET /api/deliveries"),
+    call("GET /api/deliveries", case="pending", status="pending"),
     call("GET deliveries", "part"),
     call("POST deliveries/{delivery_id}/retry", "part"),
     call("POST deliveries/{delivery_id}/discard", "part"),

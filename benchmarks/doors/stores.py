@@ -1,7 +1,7 @@
 """A store with something of everything, in proportion to its threads.
 
-Each thread of `test` has ten messages from the past week with their tokens, a schedule, a note, a
-thumb and a day's spending. The route `phone` has as many approved senders, and as many opt-outs.
+Each thread of `test` has ten messages from the past week with their tokens and sent parts, a
+schedule, a note, a thumb and a day's spending. `phone` has as many approved senders and opt-outs.
 For every ten threads there is one assigned hand-off, one failed turn and one undelivered reply.
 """
 
@@ -11,7 +11,7 @@ import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, func, literal, select, update
 
 from benchmarks.large_store import TEXT, converse, fail, fill, in_commits, open_threads
 from bridge import Schedule
@@ -22,6 +22,7 @@ from bridge.senders import pairings
 from bridge.store import contents, open_store
 from bridge.store.tables.base import Time
 from bridge.store.tables.context import feedback
+from bridge.store.tables.outbox import outbox
 from bridge.store.tables.senders import opt_outs
 from bridge.store.tables.threads import records, spending
 from bridge.threads.assignments import set_assignee
@@ -66,6 +67,7 @@ async def _build(store, threads):
     opened = await fill(store, messages=8 * threads, threads=threads, agent="bot")
     await in_commits(store, _furnish, "test", opened)
     await store.transact(_age)
+    await store.transact(_keep_sent)
     await in_commits(store, _hand_off, "test", opened[: threads // 10])
     await in_commits(store, _screen, "phone", list(map(phone_number, range(threads))))
     await fail(store, turns=threads // 10, agent="bot")
@@ -99,6 +101,14 @@ def _age(tx):
     aged = {"accepted_at": at, "closed_at": at, "input_tokens": tokens, "output_tokens": tokens}
     week_s = 7 * DAY_S
     tx.run(update(records).values(aged), since=tx.now - week_s, gap=week_s / last, tokens=150)
+
+
+def _keep_sent(tx):
+    """What a provider's channel leaves of each reply, for reactions to find."""
+    row = {"id": records.c.answer_ref, "queue": records.c.sender, "record_id": records.c.id}
+    row |= {"status": literal("sent"), "queued_at": records.c.closed_at}
+    row |= {name: records.c[name] for name in ("route", "generation_id")}
+    tx.run(outbox.insert().from_select(list(row), select(*row.values())).inline())
 
 
 def _hand_off(tx, route, threads):

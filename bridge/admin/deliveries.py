@@ -22,7 +22,7 @@ from bridge.delivery.outbox import (
 from bridge.runtime.news import Announcer, Job, News
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
-from bridge.store.sql import among
+from bridge.store.sql import among, unindexed
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations
 from bridge.values.errors import ConflictError, NotFoundError
@@ -36,8 +36,9 @@ _PARTS = (
     .where(outbox.c.status != "forgotten")
 )
 _ON_ROUTE = _PARTS.where(outbox.c.route == bindparam("route"))
-_PAGE = newest_first(_ON_ROUTE.where(outbox.c.status == bindparam("status")), outbox.c.id)
-_PAGE_IN_LINE, _PAGE_STOPPED = _PAGE.where(IN_LINE), _PAGE.where(outbox.c.due_at.is_(None))
+_IN_STATUS = _ON_ROUTE.where(outbox.c.status == bindparam("status"))
+_PAGE_IN_LINE = newest_first(_IN_STATUS.where(IN_LINE), unindexed(outbox.c.id))
+_PAGE_STOPPED = newest_first(_IN_STATUS.where(outbox.c.due_at.is_(None)), outbox.c.id)
 _ONE = _ON_ROUTE.where(outbox.c.id == bindparam("id"))
 _OF_RECORD = _ON_ROUTE.where(outbox.c.record_id == bindparam("record_id"))
 _OLDEST_STOPPED = (

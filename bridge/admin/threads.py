@@ -24,7 +24,7 @@ from bridge.lanes.base import Lanes
 from bridge.runtime.callers import Caller
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
-from bridge.store.sql import among
+from bridge.store.sql import among, unindexed
 from bridge.store.tables.threads import generations, records, thread_index
 from bridge.threads.assignments import assignees
 from bridge.threads.envelopes import Envelope
@@ -39,18 +39,19 @@ from bridge.threads.work import Work
 from bridge.values.threads import PERSON_PREFIX
 from bridge.values.times import maybe_moment, moment
 
-LISTED = newest_first(
+_ON_ROUTE = (
     select(*thread_index.c["position", "active_at"], *generations.c["thread_id_ref", "mode"])
+    .add_columns(generations.c.id, generations.c.thread)
     .join(generations, generations.c.id == thread_index.c.generation_id)
-    .where(thread_index.c.route == bindparam("route"), IS_OPEN),
-    thread_index.c.position,
+    .where(thread_index.c.route == bindparam("route"), IS_OPEN)
 )
-_LISTED = LISTED.add_columns(generations.c.id, generations.c.thread)
+_LISTED = newest_first(_ON_ROUTE, thread_index.c.position)
 _IN_MODE = generations.c.mode == bindparam("mode")
 _PAUSED = select(records.c.generation_id).where(
     records.c.closed_at.is_(None), records.c.status == "paused"
 )
-_IS_PAUSED = generations.c.id.in_(_PAUSED)
+_ID = thread_index.c.generation_id
+_IS_MANUAL = _ID.in_(select(generations.c.id).where(_IN_MODE).correlate(None))
 _PAUSED_WORK = _PAUSED.add_columns(records.c.work).where(among(records.c.generation_id, "ids"))
 
 Within = Literal["messages", "addresses"]
@@ -169,9 +170,12 @@ _Hits = Iterator[tuple[int, Hit]]
 
 
 @cache
-def _listing(*filtered: bool) -> Select[Any]:
-    filters = (_IN_MODE, _IS_PAUSED, among(thread_index.c.generation_id, "only"))
-    return _LISTED.where(*compress(filters, filtered))
+def _listing(mode: Mode | None, paused: bool, by_id: bool) -> Select[Any]:
+    """Manual, paused and named threads are few, so they are found first and then sorted."""
+    filters = (_IS_MANUAL, _ID.in_(_PAUSED), among(_ID, "only"))
+    few = list(compress(filters, (mode == "manual", paused, by_id)))
+    rows = newest_first(_ON_ROUTE, unindexed(thread_index.c.position)) if few else _LISTED
+    return rows.where(*few, *[_IN_MODE] * (mode == "agent"))
 
 
 def list_threads(
@@ -186,7 +190,7 @@ def list_threads(
     limit: int,
     only: list[int] | None = None,
 ) -> Page[ThreadSummary]:
-    statement = _listing(bool(mode), paused, only is not None)
+    statement = _listing(mode, paused, only is not None)
     wanted = {"route": route, "mode": mode, "only": only}
     found = tx.all(statement, **wanted, cursor=cursor or NO_CURSOR, most=limit + 1)
     rows, next_cursor = paginate(found, limit, lambda row: row.position)

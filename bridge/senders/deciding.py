@@ -14,7 +14,7 @@ from bridge.senders import opt_outs, pairings
 from bridge.senders.pairings import PairingRow, Status, Who
 from bridge.senders.views import Consent, Pairing, describe_pairings
 from bridge.store import Store, Tx
-from bridge.store.sql import among
+from bridge.store.sql import among, unindexed
 from bridge.store.tables.threads import records
 from bridge.threads.closing import end_turn
 from bridge.threads.records import OPEN, RECORDS
@@ -30,7 +30,7 @@ from bridge.values.threads import check_address
 
 _UNANSWERED = RECORDS.where(
     OPEN, records.c.route == bindparam("route"), among(records.c.sender, "senders")
-).order_by(records.c.id)
+).order_by(unindexed(records.c.id))
 
 
 @dataclass(eq=False, repr=False)

@@ -18,6 +18,7 @@ from sqlalchemy import (
     case,
     false,
     func,
+    literal_column,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -58,6 +59,12 @@ def checked(condition: ColumnElement[bool]) -> ColumnElement[bool]:
     """A condition on rows that are found by their keys. Given it bare, PostgreSQL may scan all of a
     partial index that was small when it made its plan."""
     return func.coalesce(condition, false())
+
+
+def unindexed(column: ColumnElement[int]) -> ColumnElement[int]:
+    """For sorting a few rows that another index finds. Given the bare column, a planner spares
+    itself the sort by walking the whole table in that order."""
+    return column + literal_column("0")
 
 
 class _Packed(FunctionElement[bytes]):
