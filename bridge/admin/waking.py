@@ -42,9 +42,10 @@ from bridge.values.schedules import Schedule, next_run
 
 log = structlog.get_logger()
 
-_A_BATCH = 2
+# Enough to share their commits, and few enough that a live turn is not long behind them.
+_A_BATCH = 6
 # The turns that a batch starts cost several times what storing them did.
-_REST_FACTOR, _LEAST_REST_S, _LONGEST_REST_S = 6, 0.01, 0.5
+_REST_FACTOR, _LEAST_REST_S, _LONGEST_REST_S = 4, 0.01, 0.5
 _SURVEY_S = 1.0
 _PUT_OFF_S = 60
 # One that has not begun after this is taken to wait behind its thread, and to want no slot.
