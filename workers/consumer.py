@@ -36,7 +36,7 @@ class Consumer:
     ) -> None:
         self._store, self._lanes, self._leases = store, lanes, leases
         self._signals, self._routing, self._runner = signals, routing, runner
-        self._tasks: dict[asyncio.Task[None], Run] = {}
+        self._tasks: dict[Run, asyncio.Task[None]] = {}
         self._by_lane: dict[str, Run] = {}
         self._may_claim = asyncio.Event()
         self._short_of_room = False
@@ -85,7 +85,7 @@ class Consumer:
         self._by_lane[lease.lane] = run = Run(lease, self.room, loop)
         self._leases.keep(lease, run.abandon)
         self.room.take(lease.route)
-        self._tasks[loop.create_task(self._work_on(run))] = run
+        self._tasks[run] = loop.create_task(self._work_on(run))
 
     async def listen_forever(self) -> None:
         """Pass signals on to the turns that they are for."""
@@ -101,15 +101,15 @@ class Consumer:
     async def finish(self, grace_s: float, hand_back_s: float) -> None:
         """Let running turns end within the grace period, and hand the rest back."""
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=grace_s)
-        for run in self._tasks.values():
+            await asyncio.wait(self._tasks.values(), timeout=grace_s)
+        for run in self._tasks:
             run.abandon()
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=hand_back_s)
-        for task in self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=hand_back_s)
+        for task in self._tasks.values():
             task.cancel()
         if self._tasks:
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks.values())
 
     async def _work_on(self, run: Run) -> None:
         lane, more = run.lease.lane, False
@@ -121,11 +121,9 @@ class Consumer:
         finally:
             if self._by_lane.get(lane) is run:
                 del self._by_lane[lane]
-            try:
-                await self._leases.release(run.lease, more=more)
-            finally:
-                del self._tasks[asyncio.current_task(run.loop)]  # type: ignore[arg-type]
-                self.room.free(run.lease.route)
+            self._leases.let_go(run.lease, more=more)
+            del self._tasks[run]
+            self.room.free(run.lease.route)
 
     def _stop(self, lane: str, payload: str | None) -> None:
         if payload is None:
@@ -139,7 +137,7 @@ class Consumer:
             run.presence.replay()
 
     async def _stop_those_shut_out(self) -> None:
-        begun = {run.begun.record.id: (run, run.begun) for run in self._tasks.values() if run.begun}
+        begun = {run.begun.record.id: (run, run.begun) for run in self._tasks if run.begun}
         try:
             rows = await self._store.query(live_records, list(begun))
         except UnavailableError:

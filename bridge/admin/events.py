@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
@@ -49,6 +49,7 @@ from bridge.values.errors import (
     QueueFullError,
     RateLimitedError,
 )
+from bridge.values.frozen import replace
 from bridge.values.messages import Sender, Target
 from bridge.values.schedules import When, plan
 from bridge.values.templates import NamedTemplate

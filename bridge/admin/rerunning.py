@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlalchemy import bindparam, literal_column, select
 
@@ -48,6 +48,7 @@ from bridge.values.errors import (
     UnavailableError,
 )
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.history import MediaPart, Message, ThreadError
 from bridge.values.messages import Attachment, Inbound, Sender
 

@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy import bindparam, func, select
@@ -38,6 +38,7 @@ from bridge.threads.schedules import (
 )
 from bridge.values.errors import UnavailableError
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.schedules import Schedule, next_run
 
 log = structlog.get_logger()

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import tzinfo
+
+from msgspec import Struct
 
 from bridge.values.schedules import (
     LEAST_PERIOD_S,
@@ -20,13 +22,12 @@ Change = Schedule | str
 """A new schedule, or the id of one that is cancelled."""
 
 
-@dataclass(slots=True)
-class Agenda:
+class Agenda(Struct):
     standing: Sequence[Schedule] = ()
     most: int = MOST_SCHEDULES
     least_s: float = LEAST_PERIOD_S
     clock: Callable[[], float] = time.time
-    changes: list[Change] = field(default_factory=list)
+    changes: list[Change] = []
     """Their order does not matter, so steps that ran side by side can be redone in any."""
 
     @property

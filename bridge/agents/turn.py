@@ -10,10 +10,11 @@ from collections.abc import (
 )
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NoReturn, overload
 
+from msgspec import Struct, field
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
@@ -40,8 +41,7 @@ def tool_line(tool: str) -> str:
     return f"{' '.join(re.findall('[A-Z]?[a-z0-9]+|[A-Z]+', tool[:64])).capitalize()}…"
 
 
-@dataclass(slots=True)
-class _Scope:
+class _Scope(Struct):
     """The step that is running, or with no key the turn itself."""
 
     turn: "Turn | None"
@@ -50,8 +50,8 @@ class _Scope:
     asked: int = 0
     scheduled: int = 0
     said: tuple[str, ...] = ()
-    attached: list[File] = field(default_factory=list)
-    displayed: list[dict[str, Any]] = field(default_factory=list)
+    attached: list[File] = []
+    displayed: list[dict[str, Any]] = []
 
 
 _SCOPE: ContextVar[_Scope | None] = ContextVar("step", default=None)
@@ -61,8 +61,7 @@ def _in_english(_: Audience) -> Wording:
     return Wording()
 
 
-@dataclass(slots=True, kw_only=True, repr=False, eq=False)
-class Turn:
+class Turn(Struct, kw_only=True, eq=False):
     """One message with its conversation, as an agent is given it.
 
     A turn commits once, but its agent runs again after a crash, a retry, an edit, a redaction or an
@@ -143,8 +142,8 @@ class Turn:
     its own questions, `once` names and idempotency key."""
 
     # What the run has done, for the gateway to commit.
-    attached: list[File] = field(default_factory=list)
-    displayed: list[dict[str, Any]] = field(default_factory=list)
+    attached: list[File] = []
+    displayed: list[dict[str, Any]] = []
     question: Question | None = None
     question_key: str | None = None
     lead_in: str = ""
@@ -157,10 +156,13 @@ class Turn:
     usage: Usage
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     _top: _Scope = field(default_factory=lambda: _Scope(None))
-    _nodes: dict[str, _Scope] = field(default_factory=dict)
-    _named: dict[str, tuple[object, asyncio.Lock]] = field(default_factory=dict)
+    _nodes: dict[str, _Scope] = {}
+    _named: dict[str, tuple[object, asyncio.Lock]] = {}
     _running: tuple[str, ...] = ()
-    _redone: dict[str, int] = field(default_factory=dict)
+    _redone: dict[str, int] = {}
+
+    # A Struct's own would put the participant's words into a log.
+    __repr__ = object.__repr__
 
     @property
     def quoted(self) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 import aiohttp
+from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
@@ -18,7 +19,6 @@ from bridge.channels.base import (
     UnknownOutcome,
 )
 from bridge.values import waits
-from bridge.values.frozen import frozen
 from bridge.values.json_text import json_value
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import File
@@ -35,8 +35,7 @@ _BROKE = {500, 502, 520}
 _NOT_NOW = {408, 425, 429}
 
 
-@frozen()
-class Response:
+class Response(Struct):
     status: int
     headers: Mapping[str, str]
     body: bytes

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from bridge.delivery.accounts import accounts_down
@@ -44,8 +45,7 @@ class Posting:
     """The message to rewrite. It is known only once the parts ahead have been sent."""
 
 
-@dataclass(slots=True, kw_only=True)
-class Claim:
+class Claim(Struct, kw_only=True):
     """The right to send one part, until its settle deadline."""
 
     id: int

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from dataclasses import replace
 
 import structlog
 
@@ -19,6 +18,7 @@ from bridge.threads.envelopes import read_envelope
 from bridge.threads.records import RecordRow, amend_records, live_records
 from bridge.threads.work import Outcome, Work
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.messages import Choice, Reply, Target
 from bridge.values.threads import thread_id_of
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from pydantic_core import to_json
 from sqlalchemy import select
 
@@ -30,8 +31,7 @@ _BUSY = (
 _OPERATOR = Precedence.OPERATOR.value
 
 
-@dataclass(slots=True, kw_only=True)
-class Queued:
+class Queued(Struct, kw_only=True):
     """A reply to put in the outbox. A part that is `text` unchanged shares `text_ref`."""
 
     route: Route

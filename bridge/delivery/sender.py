@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from contextlib import closing, nullcontext, suppress
-from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
 
@@ -39,6 +38,7 @@ from bridge.store import Store, contents
 from bridge.store.database import Operation
 from bridge.store.tables.outbox import REACTION
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.timers import Timers
 
 log = structlog.get_logger()
@@ -84,7 +84,8 @@ class Delivery:
         """For each route whose parked parts this process is releasing: set to tell it of more."""
         # Apart from the turns' budget: a turn keeps its room there until its reply has gone.
         self._files = FileBudget(settings.max_file_megabytes * 2**20)
-        self._settling = Settling(self.claim_s)
+        settling = Settling(self.claim_s)
+        self._claim, self._settle = settling.claim, settling.settle
         self._deadlines = cache(partial(Timers[asyncio.Timeout], ring=_expire))
         self.leaving = False
         """Set at shutdown: sends under way end, and no other starts from their queues."""
@@ -92,7 +93,7 @@ class Delivery:
     async def deliver(self, part_id: int) -> None:
         """Send what is due in this part's queue."""
         if not self.leaving:
-            await self.drain(await self._store.write(self._settling.claim, part_id))
+            await self.drain(await self._store.write(self._claim, part_id))
 
     async def drain(self, head: Claim | Due | None) -> bool:
         """Send a claimed part and those behind it, until one has to wait. Say if any went."""
@@ -110,17 +111,13 @@ class Delivery:
                     attempt=head.attempt,
                     reason=outcome.reason,
                 )
-            head = await self._settle(outcome)
+            head = await self._store.write_through_outage(self._settle, outcome, _SETTLE_FOR_S)
         if head and head.parked_on in self.parking:
             self.parking[head.parked_on].set()
         elif head:
             job = Job.RELEASE if head.parked_on else Job.DELIVER
             await self._announcer.tell(News("", jobs=((job, head.id, head.at),)))
         return went
-
-    async def _settle(self, outcome: Outcome) -> Claim | Due | None:
-        settle = self._settling.settle
-        return await self._store.write_through_outage(settle, outcome, _SETTLE_FOR_S)
 
     async def _send(self, claim: Claim) -> Outcome:
         route = await self._routing.outlet(claim.route)

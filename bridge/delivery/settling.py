@@ -7,10 +7,10 @@ send on the route has succeeded since the last, so an outage holds nothing.
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
+from msgspec import Struct
 from sqlalchemy import bindparam, delete, select
 
 from bridge.delivery.accounts import (
@@ -58,8 +58,7 @@ _TAKE_EARLY = (
 )
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     claim: Claim
     kind: Literal["sent", "refused", "deferred", "unknown", "unsent", "withheld", "dropped"]
     """`unsent`: nothing was tried, because the part must wait: for `wait_s`, or else parked.

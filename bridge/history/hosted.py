@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import false, select
+from sqlalchemy import ColumnElement, false, select
 
 from bridge.history import assets
 from bridge.history.codec import NewMessage, check_tool_pairs, encode
@@ -63,6 +63,12 @@ def open_histories(tx: Tx, opened: Sequence[tuple[int, str]]) -> None:
 def revisions(tx: Tx, history_ids: Sequence[int]) -> dict[int, int]:
     """Closed histories are left out."""
     return dict(tx.all(_REVISIONS, ids=list(history_ids))) if history_ids else {}
+
+
+def revision_of(history_id: ColumnElement[int]) -> ColumnElement[int]:
+    """`revisions`, as a column of another statement."""
+    found = select(histories.c.revision).where(histories.c.id == history_id, ~histories.c.gone)
+    return found.scalar_subquery()
 
 
 def append_groups(tx: Tx, groups: Sequence[Group]) -> None:

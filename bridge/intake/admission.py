@@ -5,9 +5,10 @@ The hour starts with a sender's first message."""
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct, field
 from sqlalchemy import bindparam, select
 
 from bridge.config.notices import Notices
@@ -36,6 +37,7 @@ from bridge.threads.quotes import keep_quotes
 from bridge.threads.records import Status, insert_records, record_row
 from bridge.threads.work import NO_WORK, Work
 from bridge.values.errors import BridgeError, QueueFullError, RateLimitedError
+from bridge.values.frozen import replace
 from bridge.values.messages import Inbound
 
 _LATEST_REASON = (
@@ -62,8 +64,7 @@ class Verdict:
     merged_into: int | None = None
 
 
-@dataclass(slots=True)
-class Arrival:
+class Arrival(Struct):
     place: Place
     message: Inbound
     depth: int
@@ -80,8 +81,7 @@ class Arrival:
         return self.place.route.config.notices_in(self.message.sender.language)
 
 
-@dataclass(slots=True)
-class Accepted:
+class Accepted(Struct):
     record_id: int | None
     """None if the event made no record."""
     thread_id: str
@@ -97,8 +97,7 @@ class Accepted:
     """The event may be about a part whose send is still to be settled."""
 
 
-@dataclass(slots=True)
-class _New:
+class _New(Struct):
     arrival: Arrival
     sender: str
     verdict: Verdict | None

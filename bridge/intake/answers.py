@@ -8,8 +8,6 @@ waits, and the question is put again. A second miss cancels any question but an 
 even a no is assumed, since the question may be "Keep your booking?".
 """
 
-from dataclasses import replace
-
 from bridge.agents.pauses import NO
 from bridge.agents.questions import Question
 from bridge.delivery.notices import tell_meanwhile
@@ -31,6 +29,7 @@ from bridge.threads.questions import (
 )
 from bridge.threads.records import RecordRow, live_records
 from bridge.threads.work import Asked, Work
+from bridge.values.frozen import replace
 
 MISSED = "the sender wrote twice without answering its question"
 _THANKS_EVERY_S = 300

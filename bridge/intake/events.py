@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from bridge.intake import forms, presses, steering
@@ -21,6 +21,7 @@ from bridge.threads.names import deleted_routes
 from bridge.threads.offers import threads_with_lists
 from bridge.values.cards import MAX_LINE_CHARS
 from bridge.values.errors import BridgeError, NotFoundError
+from bridge.values.frozen import replace
 from bridge.values.messages import (
     DeliveryReport,
     Echo,
@@ -49,8 +50,7 @@ _PAUSED = select(generations.c.thread).where(
 )
 
 
-@dataclass(slots=True)
-class Meaning:
+class Meaning(Struct):
     address: str
     """The conversation that it is in."""
     message: Inbound | None = None
@@ -67,8 +67,7 @@ Told = Meaning | DeliveryReport
 """A report is about a part, and has no thread."""
 
 
-@dataclass(slots=True)
-class Item:
+class Item(Struct):
     place: Place
     arrival: Arrival | None
     """The message that the event would store."""

@@ -1,7 +1,6 @@
 """A form that is filled in at once: opening it, and taking what is submitted."""
 
 import asyncio
-from dataclasses import replace
 from itertools import takewhile
 
 import structlog
@@ -22,6 +21,7 @@ from bridge.threads.work import Work
 from bridge.values.errors import ConflictError, InvalidRequestError, TooLargeError
 from bridge.values.failures import describe
 from bridge.values.forms import Form, ShownForm
+from bridge.values.frozen import replace
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.messages import FormPress, Submission
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
 from itertools import groupby
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -33,6 +33,7 @@ from bridge.values.errors import (
     UnavailableError,
 )
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.limits import MAX_FILE_BYTES, MAX_TEXT_CHARS
 from bridge.values.messages import (
     Attachment,
@@ -192,7 +193,10 @@ class Intake:
         command = self.commands.get(word.lower())
         return (command, "".join(rest).strip()) if command else None
 
-    async def _take(self, item: Item, found: tuple[Command, str] | None = None) -> Accepted:
+    def _take(self, item: Item, found: tuple[Command, str] | None = None) -> Awaitable[Accepted]:
+        return self._in_order(item, found) if found or self._commanded else self._accept(item)
+
+    async def _in_order(self, item: Item, found: tuple[Command, str] | None) -> Accepted:
         conversation, arrival = (item.place.route.name, item.place.address), item.arrival
         if arrival and not arrival.work.beside and found:
             command, rest = found
@@ -200,10 +204,8 @@ class Intake:
                 if self._latest_write:
                     await asyncio.wait([self._latest_write])
                 return await command(arrival, rest)
-        if self._commanded and (lock := self._commanded.get(conversation)):
-            async with lock:
-                return await self._accept(item)
-        return await self._accept(item)
+        async with self._commanded.get(conversation) or nullcontext():
+            return await self._accept(item)
 
     async def _accept(self, item: Item) -> Accepted:
         route = item.place.route.name

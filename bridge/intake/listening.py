@@ -1,9 +1,8 @@
 """On a route that listens, storing the talk that is not meant for us, and its edits."""
 
-from dataclasses import replace
-
 from bridge.intake.admission import Arrival, Verdict
 from bridge.threads.overheard import LONGEST_CHARS, OVERHEARD
+from bridge.values.frozen import replace
 from bridge.values.quotes import clip, with_files
 
 AS_OVERHEARD = Verdict("silent", OVERHEARD)

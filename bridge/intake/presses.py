@@ -4,7 +4,6 @@ Each function takes one arrival whose thread is located and locked.
 """
 
 import re
-from dataclasses import replace
 
 from sqlalchemy import bindparam, select
 
@@ -21,6 +20,7 @@ from bridge.threads.ids import record_of
 from bridge.threads.offers import OfferRow, find_offer, latest_offer, note_press, read_buttons
 from bridge.threads.work import Work
 from bridge.values.cards import Button
+from bridge.values.frozen import replace
 from bridge.values.messages import Inbound
 from bridge.values.tokens import Token
 

@@ -1,7 +1,5 @@
 """A participant's reaction to one of our messages: it is feedback, and perhaps a turn."""
 
-from dataclasses import replace
-
 from sqlalchemy import bindparam, select
 
 from bridge.delivery.outbox import IN_LINE
@@ -16,6 +14,7 @@ from bridge.threads.generations import Place, locate, sender_digest, thread_dige
 from bridge.threads.provider_ids import already_seen, find_sent, seen_digest
 from bridge.threads.records import RecordRow, lock_record
 from bridge.values.errors import BridgeError, NotFoundError
+from bridge.values.frozen import replace
 from bridge.values.messages import Reaction
 from bridge.values.quotes import Quote
 

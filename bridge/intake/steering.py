@@ -4,8 +4,6 @@ Each function takes one event whose thread is located and locked. None changes i
 the store runs a batch again when one of its items fails.
 """
 
-from dataclasses import replace
-
 from sqlalchemy import bindparam, select, update
 
 from bridge.delivery.notices import end_with_notice
@@ -58,6 +56,7 @@ from bridge.threads.staleness import Stale, mark_stale
 from bridge.threads.unquoting import unquote_unsent
 from bridge.threads.work import NO_WORK, Work
 from bridge.values.errors import BridgeError
+from bridge.values.frozen import replace
 
 MAX_CARRIED = 50
 """The most messages that one turn takes in besides its own."""

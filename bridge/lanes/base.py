@@ -9,16 +9,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from bridge.values.errors import QueueFullError
 
 
-@dataclass(frozen=True, slots=True)
-class Lease:
+class Lease(Struct, frozen=True):
     """A hold on a lane. Its token is never issued again, even after Redis is emptied."""
 
     lane: str
     token: str
-    route: str = field(default="", compare=False)
+    route: str = ""
     """Whose share a turn's hold counts against."""
 
 
@@ -93,6 +94,9 @@ class Lanes(Protocol):
         `more` says that records are still open: the lane gets a turn ticket if it has none, even
         if the hold was lost. For a door's ticket that is still waiting, this withdraws it.
         """
+
+    def let_go(self, lease: Lease, *, more: bool = False) -> None:
+        """`release`, in order with this process's other calls, but with no wait and no error."""
 
     async def enter(self, ticket: Lease, *, room: int) -> bool:
         """Queue a door's ticket unless it is queued already, and say whether it holds the lane.

@@ -41,11 +41,15 @@ class Leases:
                 self._lanes.renew_from_thread(turns)
                 self._stood_in_at = now
 
-    async def release(self, lease: Lease, *, more: bool = False) -> None:
+    def let_go(self, lease: Lease, *, more: bool) -> None:
+        self._kept.pop(lease, None)
+        self._lanes.let_go(lease, more=more)
+
+    async def release(self, lease: Lease) -> None:
         self._kept.pop(lease, None)
         # Unreleased, the lease lapses, and the sweep wakes what is left.
         with suppress(LanesUnavailableError):
-            await self._lanes.release(lease, more=more)
+            await self._lanes.release(lease)
 
     @asynccontextmanager
     async def door(

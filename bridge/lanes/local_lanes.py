@@ -124,6 +124,9 @@ class LocalLanes:
                 self._extend(state, self._clock())
 
     async def release(self, lease: Lease, *, more: bool = False) -> None:
+        self.let_go(lease, more=more)
+
+    def let_go(self, lease: Lease, *, more: bool = False) -> None:
         state, now = self._open(lease.lane)
         if more and not state.turns:
             state.turns = 1

@@ -77,7 +77,10 @@ class RedisLanes:
         asyncio.run(renew())
 
     async def release(self, lease: Lease, *, more: bool = False) -> None:
-        await self._calls.submit(("release", lease.lane, lease.token, bool(more), lease.route))
+        await self._release(lease, more)
+
+    def let_go(self, lease: Lease, *, more: bool = False) -> None:
+        self._release(lease, more).cancel()
 
     async def enter(self, ticket: Lease, *, room: int) -> bool:
         outcome: str = await self._calls.submit(("enter", ticket.lane, ticket.token, room, ""))
@@ -96,6 +99,9 @@ class RedisLanes:
         for _ in range(2):
             await asyncio.sleep(0)
             await self._calls.idle()
+
+    def _release(self, lease: Lease, more: bool) -> asyncio.Future[Any]:
+        return self._calls.submit(("release", lease.lane, lease.token, bool(more), lease.route))
 
     def _hand_back(self, taken: asyncio.Future[Any], prefix: str) -> None:
         if not taken.exception():

@@ -1,10 +1,10 @@
 """What one process tells the others, once a transaction has committed."""
 
 import asyncio
-from contextlib import suppress
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import starmap
+
+from msgspec import Struct
 
 from bridge.lanes.base import Jobs, Lanes, Signals
 from bridge.values.errors import LanesUnavailableError
@@ -52,8 +52,7 @@ class Job(StrEnum):
     FINISH_REDACTION = "finish_redaction"
 
 
-@dataclass(slots=True)
-class News:
+class News(Struct):
     """What a transaction has to tell other processes about one thread, once it has committed."""
 
     thread: str
@@ -77,11 +76,12 @@ class Announcer:
                 self._signals.send(Subject.STOP, news.thread, f"{record_id}:{attempt}")
             for record_id in news.changed:
                 self._signals.send(Subject.CHANGED, news.thread, str(record_id))
-            # The work is in SQL already, so it is only late: the sweep wakes it.
-            with suppress(LanesUnavailableError):
+            try:
                 if news.wake:
                     await self._lanes.wake(news.thread, news.wake)
                 if news.also_wake:
                     await asyncio.gather(*starmap(self._lanes.wake, news.also_wake))
                 for job in news.jobs:
                     await self._jobs.defer(*job)
+            except LanesUnavailableError:
+                pass  # The work is in SQL already, so it is only late: the sweep wakes it.

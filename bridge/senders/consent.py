@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
@@ -21,6 +21,7 @@ from bridge.threads.generations import locate, open_records, sender_digest
 from bridge.threads.questions import open_question
 from bridge.threads.records import RecordRow
 from bridge.values.actions import AuditAction
+from bridge.values.frozen import replace
 from bridge.values.messages import Inbound
 
 Sense = Literal["out", "out, unless an answer", "in", "yes"]

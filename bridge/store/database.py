@@ -103,7 +103,7 @@ class Store:
             self._writers[operation] = PassingWriter(locks, _run_calls, self._commit)
         else:
             self._writers[operation] = Batcher(
-                lambda calls: self._commit(partial(_run_calls, calls))
+                lambda calls: self._commit(partial(_run_calls, calls)), gathers=True
             )
         return self._writers[operation]
 

@@ -44,7 +44,7 @@ class PassingWriter:
         commit: Callable[[_Body], Awaitable[list[Any]]],
     ) -> None:
         self._locks, self._run, self._commit = locks, run, commit
-        self._trying: Batcher[tuple[Any, int], Any] = Batcher(self._try)
+        self._trying: Batcher[tuple[Any, int], Any] = Batcher(self._try, gathers=True)
         self._queueing: Batcher[Any, Any] = Batcher(
             lambda calls: commit(partial(self._wait, calls))
         )

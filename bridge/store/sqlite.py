@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import aiosqlite
-from pydantic_core import to_json
+from msgspec import json
 from sqlalchemy import URL, Insert, NullPool, Table, update
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql import bindparam
@@ -89,7 +89,7 @@ def _insert_into(table: Table) -> Insert:
 
 
 def _lists_as_json(arguments: list[Any]) -> list[Any]:
-    return [to_json(value).decode() if type(value) is list else value for value in arguments]
+    return [json.encode(value).decode() if type(value) is list else value for value in arguments]
 
 
 class _Connection(aiosqlite.Connection):

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from bridge.agents.steps import UNFINISHED, Step, traffic
@@ -23,13 +23,13 @@ from bridge.threads.inputs import Inputs, read_inputs, read_steps, scratch_refs,
 from bridge.threads.questions import amend_question, close_question
 from bridge.threads.records import Ending, RecordRow, Status, amend_records, close_records
 from bridge.threads.work import NO_WORK, Outcome, Work
+from bridge.values.frozen import replace
 
 _ASKS = frozenset("?？؟")
 _ERRORS = select(records.c.error_ref).where(among(records.c.id, "ids"))
 
 
-@dataclass(slots=True)
-class Closing:
+class Closing(Struct):
     record_id: int
     generation_id: int
     status: Status

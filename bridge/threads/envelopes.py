@@ -1,9 +1,8 @@
 """What is stored of a message beside its text."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic_core import from_json, to_json
+from msgspec import Struct, json
 
 from bridge.store import Tx, contents
 from bridge.threads.records import RecordRow
@@ -11,8 +10,7 @@ from bridge.values.messages import Attachment, Sender, Target, TurnKind
 from bridge.values.templates import NamedTemplate
 
 
-@dataclass(slots=True)
-class Envelope:
+class Envelope(Struct):
     """All that is known of a message but its text. It fixes where the reply goes.
 
     It is stored as a JSON object without its empty fields, so a new field is one more key. The
@@ -64,12 +62,12 @@ class Envelope:
             stored["id"] = self.handle
         if self.template:
             stored["template"] = self.template.as_json()
-        return to_json(stored)
+        return json.encode(stored)
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
-        # Cached values would keep erased addresses and names in this process.
-        named = from_json(stored, cache_strings="keys")
+        # Pydantic's reader would cache values, and so keep erased addresses in this process.
+        named = json.decode(stored)
         if type(named) is list:
             named = _named_envelope(named)
         return cls(

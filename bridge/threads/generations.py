@@ -2,10 +2,10 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import bindparam, func, null, select, update
 
 from bridge.history import hosted
@@ -79,8 +79,7 @@ class OpenGeneration(NamedTuple):
     waiting: int
 
 
-@dataclass(slots=True)
-class Place:
+class Place(Struct):
     """An address on a route, and the thread that it writes to."""
 
     route: Route
@@ -91,9 +90,9 @@ class Place:
     thread: str = ""
     thread_id: str = ""
     person_id: int | None = None
-    sender: str = field(default="", kw_only=True)
+    sender: str = ""
     """Who wrote. A mailbox, say, writes from many addresses and is linked as one."""
-    member: str = field(default="", kw_only=True)
+    member: str = ""
     """In a person's thread, the digest of the sender whose link leads there."""
 
     @property

@@ -3,9 +3,10 @@
 Each step is one of its generation's contents, listed in the record's work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from msgspec import Struct
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
@@ -39,8 +40,7 @@ EDITED = "[Edited an earlier message to read:]\n"
 _FORM = TypeAdapter(Form)
 
 
-@dataclass(slots=True)
-class Said:
+class Said(Struct):
     """One participant's message."""
 
     record_id: int
@@ -69,8 +69,7 @@ class Said:
         return NewMessage(history_id(self.record_id), "user", self.text, metadata, self.text_ref)
 
 
-@dataclass(slots=True)
-class Inputs:
+class Inputs(Struct):
     work: Work
     said: list[Said]
     """Oldest first. The last is the record's own, and fixes where the reply goes."""

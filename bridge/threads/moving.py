@@ -5,7 +5,7 @@ first. Records keep their ids, by which the history and the other tables know th
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -33,6 +33,7 @@ from bridge.threads.staleness import Stale, mark_stale
 from bridge.threads.state import inherit_states
 from bridge.threads.waits import pass_on
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 
 MOVED = (records, copies, feedback, notes, offers, posts, quotes, schedules, waits, assignments)
 _OLD = bindparam("old", type_=Id)

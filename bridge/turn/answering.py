@@ -58,7 +58,7 @@ class Answering:
     def remember(self, result: Result, committed: Committed) -> None:
         if result.seen and not (result.begun.inputs.work.beside or result.completed):
             projection = result.begun.route.agent.history
-            self._cache.keep(result.seen, projection, committed.added, committed.revision)
+            self._cache.keep(result.seen, projection, committed.added)
 
     async def answer(
         self, begun: Begun, presence: Presence, usage: Usage, room: FileRoom

@@ -1,11 +1,12 @@
 """The store operation that starts a lane's next turn."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import exists, func, select
 
 from bridge.agents.questions import Audience
@@ -17,7 +18,7 @@ from bridge.intake.steering import MAX_CARRIED
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents, passes_over
 from bridge.store.contents import value_of
-from bridge.store.sql import among, checked
+from bridge.store.sql import among, checked, typed_row
 from bridge.store.tables.schedules import schedules
 from bridge.store.tables.threads import generations, records
 from bridge.threads import pieces
@@ -26,6 +27,7 @@ from bridge.threads.inputs import Inputs, close_steps, read_inputs, read_steps
 from bridge.threads.records import (
     RECORDS,
     RecordRow,
+    Status,
     amend_records,
     live_records,
     merge_records,
@@ -58,6 +60,7 @@ _HEADS = (
     .add_columns(value_of(generations.c.thread_id_ref))
     .add_columns(_IN_LINE.with_only_columns(func.max(_line.c.id)).scalar_subquery())
     .add_columns(exists().where(schedules.c.generation_id == generations.c.id))
+    .add_columns(hosted.revision_of(generations.c.id))
     .select_from(generations)
     .join(
         records, records.c.id == _IN_LINE.with_only_columns(func.min(_line.c.id)).scalar_subquery()
@@ -82,10 +85,25 @@ class Surroundings(NamedTuple):
     last_id: int
     """The last record in its line."""
     has_schedules: bool
+    revision: int | None
+    """Its history's, as the turn began."""
 
 
-@dataclass(slots=True)
-class Bid:
+@typed_row
+class Fence(NamedTuple):
+    """What may have changed under a run: of its record, and its history's revision."""
+
+    id: int
+    route: str
+    status: Status
+    attempt: int
+    work: str | None
+    draft: str | None
+    error_ref: int | None
+    revision: int | None
+
+
+class Bid(Struct):
     thread: str
     routes: Mapping[str, Route]
     group: Group | None = None
@@ -104,8 +122,7 @@ class Gathering:
     wait_s: float
 
 
-@dataclass(slots=True)
-class Begun:
+class Begun(Struct):
     record: RecordRow
     generation: Surroundings
     attempt: int
@@ -113,7 +130,7 @@ class Begun:
     inputs: Inputs
     revision: int | None = None
     state: StoredState | None = None
-    context: list[int] = field(default_factory=list)
+    context: list[int] = []
     """A person's earlier threads."""
     steps: Sequence[Step] = ()
     inherited: Sequence[Message] = ()
@@ -144,7 +161,7 @@ class Begun:
     def wording(self, to: Audience) -> Wording:
         return (self.notices if to == "sender" else self.route.config.notices_in(None)).wording
 
-    def is_latest(self, row: RecordRow | None) -> bool:
+    def is_latest(self, row: RecordRow | Fence | None) -> bool:
         """The fence: a run that a later one has replaced writes nothing."""
         return bool(row and row.status == "accepted" and row.attempt == self.attempt)
 
@@ -268,9 +285,8 @@ def _gather(tx: Tx, head: RecordRow, last_id: int, route: Route) -> Gathering | 
 
 
 def _load_memory(tx: Tx, turns: list[Begun]) -> None:
-    revisions = hosted.revisions(tx, [turn.record.generation_id for turn in turns])
     for turn in turns:
-        turn.revision = revisions.get(turn.record.generation_id)
+        turn.revision = turn.generation.revision
         if declared := turn.route.agent.state:
             row, group = turn.record, turn.inputs.said[-1].envelope.group
             slots = slots_for(

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 from pydantic_core import to_json
+from sqlalchemy import select
 
 from bridge.agents.agenda import Change
 from bridge.agents.questions import Question
@@ -21,9 +23,11 @@ from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
 from bridge.store import Tx, contents, passes_over
 from bridge.store.contents import encode_text
+from bridge.store.sql import among, checked
+from bridge.store.tables.threads import generations, records
 from bridge.threads.answers import store_record_files, stored_as
 from bridge.threads.closing import Closing, close_turns, with_decisions
-from bridge.threads.generations import thread_digest
+from bridge.threads.generations import IS_OPEN, thread_digest
 from bridge.threads.ids import history_id
 from bridge.threads.inputs import Inputs, encode_choices, has_acted, own_refs
 from bridge.threads.offers import open_offer, store_elements
@@ -41,16 +45,23 @@ from bridge.threads.records import (
 from bridge.threads.state import StateChange, save_states
 from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, handoffs, outages
-from bridge.turn.beginning import Begun
+from bridge.turn.beginning import Begun, Fence
 from bridge.turn.reacting import commit_reaction
 from bridge.turn.scheduling import save_schedules
 from bridge.values.failures import Error
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply
 from bridge.values.templates import with_fallback
 
 _SOON_S = 15
 _WITH_A_NOTICE = ("failed", "refused", "waiting")
 _PROMPTED, _UNPROMPTED = Precedence.REPLY.value, Precedence.SCHEDULED.value
+_FENCES = (
+    select(*records.c[Fence._fields[:-1]], hosted.revision_of(generations.c.id).label("revision"))
+    .select_from(records)
+    .join(generations, generations.c.id == records.c.generation_id)
+    .where(among(records.c.id, "ids"), checked(IS_OPEN))
+)
 
 
 @dataclass(slots=True)
@@ -74,8 +85,7 @@ class Wait:
     """How much of the time to `retry_at` is our own doing, beyond what the agent asked for."""
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct):
     """What a run came to. With no status, the turn is handed back to run again."""
 
     begun: Begun
@@ -108,16 +118,13 @@ class Result:
     usage: Usage | None = None
 
 
-@dataclass(slots=True)
-class Committed:
+class Committed(Struct):
     fate: Literal["committed", "uncommitted", "deleted"]
     news: News
     head: Claim | Due | None = None
     overtaken: bool = False
     """Whether the history changed under the run, as a redaction changes it."""
     added: Sequence[NewMessage] = ()
-    revision: int = 0
-    """The history's, after `added`."""
 
 
 OnTurn = Callable[[Result, Committed], object]
@@ -137,10 +144,9 @@ def reply_locks(tx: Tx, begun: Begun) -> tuple[str, str]:
     return begun.record.thread, thread_digest(tx, begun.route.name, address)
 
 
-@dataclass(slots=True)
-class _Good:
+class _Good(Struct):
     result: Result
-    row: RecordRow
+    row: Fence
     outcome: Committed
     inputs: Inputs
     """With the work as it is now: the run has stored steps since it began."""
@@ -153,8 +159,9 @@ class Committing:
 
     @passes_over(lambda tx, results: [reply_locks(tx, result.begun) for result in results])
     def commit(self, tx: Tx, results: list[Result]) -> list[Committed]:
-        rows = standing(tx, [result.begun for result in results])
-        revisions = hosted.revisions(tx, [result.begun.record.generation_id for result in results])
+        tx.lock(result.begun.record.thread for result in results)
+        ids = [result.begun.record.id for result in results]
+        rows: dict[int, Fence] = {row.id: row for row in tx.all(_FENCES, ids=ids)}
         outcomes, good, back, wasted = [], [], [], {}
         for result in results:
             begun, record = result.begun, result.begun.record
@@ -162,13 +169,13 @@ class Committing:
             outcome = Committed("uncommitted" if row else "deleted", News(record.thread))
             outcomes.append(outcome)
             latest = begun.is_latest(row)
-            if latest and result.seen:
-                outcome.overtaken = result.seen.revision != revisions.get(record.generation_id)
+            if row and latest and result.seen:
+                outcome.overtaken = result.seen.revision != row.revision
             if row and latest and result.status and not outcome.overtaken:
                 outcome.fate, inputs = "committed", begun.inputs
                 if row.work != record.work:
                     inputs = replace(inputs, work=Work.decode(row.work))
-                if result.status == "failed" and has_acted(tx, row, inputs.work):
+                if result.status == "failed" and has_acted(tx, record, inputs.work):
                     # "Try again" would invite a second payment.
                     result.text = begun.notices.failed_midway
                     result.parts = begun.route.notice(result.text)
@@ -189,9 +196,6 @@ class Committing:
             amend_records(tx, "work", wasted)
         if good:
             self._write(tx, good)
-            revisions = hosted.revisions(tx, [g.result.begun.record.generation_id for g in good])
-            for each in good:
-                each.outcome.revision = revisions[each.result.begun.record.generation_id]
         _count_tokens(tx, [result for result in results if result.usage])
         return outcomes
 
@@ -277,8 +281,8 @@ def _complete(tx: Tx, result: Result) -> None:
     hosted.complete_messages(tx, result.begun.record.generation_id, messages)
 
 
-def _tell(tx: Tx, result: Result, row: RecordRow) -> None:
-    about = row.route, row.generation_id, row.id
+def _tell(tx: Tx, result: Result, row: Fence) -> None:
+    about = row.route, result.begun.record.generation_id, row.id
     if result.pause and result.pause.question.to == "operator":
         happened(tx, "question.opened", *about, question_id=question_id(row.id, row.attempt))
     if result.status == "failed":
@@ -316,7 +320,7 @@ def _note_waits(tx: Tx, good: list[_Good]) -> None:
 
 
 def _keep_answer(tx: Tx, good: _Good, reply: Reply, closing: Closing) -> None:
-    record, ref = good.row, None
+    record, ref = good.result.begun.record._replace(route=good.row.route), None
     *earlier, own = closing.messages
     if reply.is_rich:
         ref = store_elements(tx, record.generation_id, own.metadata)

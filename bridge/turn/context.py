@@ -3,7 +3,6 @@ tell, and the talk that its group has had since the last turn."""
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 
 import structlog
 
@@ -20,6 +19,7 @@ from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
 from bridge.turn.stepping import ShutOut
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.messages import Inbound
 
 log = structlog.get_logger()

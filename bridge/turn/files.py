@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import zip_longest
 
 import structlog
+from msgspec import Struct
 
 from bridge.agents.functions import AsyncFunction
 from bridge.agents.registry import Agents
@@ -32,8 +32,7 @@ _LAST_TRY_S = 0.1
 _MOST_BYTES_A_TURN = 4 * MAX_FILE_BYTES
 
 
-@dataclass(slots=True)
-class Heard:
+class Heard(Struct):
     """A turn's messages, as the agent gets them and as the history keeps them."""
 
     text: str

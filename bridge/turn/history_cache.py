@@ -6,6 +6,7 @@ erasures included, makes a new revision. Text stays in memory for two minutes at
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
 
 from bridge.history.codec import NewMessage
@@ -17,6 +18,7 @@ _AGE_S = 60
 _MOST_BYTES = 8 * 2**20
 _BYTES_A_MESSAGE = 200
 _REF, _CONTENT = attrgetter("ref"), attrgetter("content")
+_OF_A_MESSAGE, _as_message = attrgetter(*Message._fields), partial(tuple.__new__, Message)
 
 
 class HistoryCache:
@@ -35,14 +37,12 @@ class HistoryCache:
         kept = kept or self._old.pop(history_id, None)
         return kept[1] if kept and kept[0] is projection and kept[1].revision == revision else None
 
-    def keep(
-        self, seen: View, projection: Projection, added: Sequence[NewMessage], revision: int
-    ) -> None:
+    def keep(self, seen: View, projection: Projection, added: Sequence[NewMessage]) -> None:
         """Keep what `seen` became when `added` was appended to it, if that is simple to tell."""
         # Parts may hold files.
         if not seen.plain or isinstance(projection, Summary) or not all(map(_REF, added)):
             return
-        new = [Message(*each[:4]) for each in added]
+        new = list(map(_as_message, map(_OF_A_MESSAGE, added)))
         messages, size = [*seen.messages, *new], (seen.size or _size(seen.messages)) + _size(new)
         # Leading system messages count under no cap.
         if not messages or messages[0].role == "system":
@@ -56,6 +56,8 @@ class HistoryCache:
             return
         if self._timer is None or self._young_bytes + size > _MOST_BYTES:
             self._age(restart=True)
+        # Had the commit changed anything else, its revision would be later, and this never used.
+        revision = seen.revision + bool(added)
         view = View(seen.history_id, revision, messages, seen.whole and not cut, True, None, size)
         self._young[seen.history_id] = (projection, view)
         self._young_bytes += size

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Protocol
 
 import structlog
+from msgspec import Struct
 
 from bridge.agents.base import WITHDRAWN
 from bridge.agents.registry import Agents
@@ -49,6 +49,17 @@ class Slots(Protocol):
     def free(self, route: str) -> None: ...
 
 
+class _Parked(Struct):
+    slots: Slots
+    route: str
+
+    def __enter__(self) -> None:
+        self.slots.free(self.route)
+
+    def __exit__(self, *_: object) -> None:
+        self.slots.take(self.route)
+
+
 class Run:
     """A worker's handle on a lane that it holds."""
 
@@ -74,14 +85,9 @@ class Run:
         self._shut_out: tuple[tuple[int, int], ...] = ()
         self._over: asyncio.Future[None] | None = None
 
-    @contextmanager
-    def parked(self) -> Iterator[None]:
+    def parked(self) -> "_Parked":
         """Keep the lane, and give up the turn slot meanwhile."""
-        self._slots.free(self.lease.route)
-        try:
-            yield
-        finally:
-            self._slots.take(self.lease.route)
+        return _Parked(self._slots, self.lease.route)
 
     def abandon(self) -> None:
         """Stop the agent and hand the turn back: the lease is lost, or the worker is leaving."""
@@ -160,8 +166,12 @@ class Runner:
                 # During a rolling upgrade another worker may know it; the sweep offers it again.
                 log.warning("turn.route_unknown", thread=run.lease.lane)
             return begun is None
-        with closing(FileRoom(self._files, begun.record.route, run.parked)) as room:
-            return await self._follow_up(run, begun, *await self._run_and_commit(run, begun, room))
+        room = FileRoom(self._files, begun.record.route, run.parked)
+        try:
+            result, committed = await self._run_and_commit(run, begun, room)
+            return await self._follow_up(run, begun, result, committed)
+        finally:
+            room.close()
 
     async def _run_in_group(self, run: Run, suspect: Suspect) -> bool:
         with ExitStack() as stack:

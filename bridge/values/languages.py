@@ -1,6 +1,7 @@
 """Language tags, in BCP 47's own spelling."""
 
 import re
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -10,6 +11,7 @@ _TAG = re.compile(r"[a-z]{2,3}(?:-[a-z0-9]{1,8}){0,7}")
 _NO_LANGUAGE = {"und", "mul", "zxx", "mis"}
 
 
+@lru_cache(maxsize=256)
 def language_tag(given: str | None) -> str | None:
     """Mends case and underscores, as in pt_br. What names no language gives None."""
     if not given or not _TAG.fullmatch(tag := given.strip().lower().replace("_", "-")):

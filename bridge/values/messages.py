@@ -13,7 +13,7 @@ from bridge.values.quotes import Quote
 TurnKind = Literal["message", "press", "reaction", "event"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen()
 class Sender:
     """Who wrote. `id` is the provider's stable id, in the channel's normal spelling."""
 

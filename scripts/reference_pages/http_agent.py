@@ -31,7 +31,8 @@ def _request() -> Iterator[str]:
     doc = inspect.getdoc(protocol.describe_turn) or ""
     yield doc.replace("`Turn`", "[`Turn`](python.md#turn)")
     for node in ast.walk(ast.parse(inspect.getsource(protocol.describe_turn))):
-        for key in map(ast.literal_eval, node.keys) if isinstance(node, ast.Dict) else ():
+        keys = filter(None, node.keys) if isinstance(node, ast.Dict) else ()
+        for key in map(ast.literal_eval, keys):
             if code(key) not in doc:
                 yield f"- {code(key)}: {described(None)}"
 

@@ -103,7 +103,7 @@ def _describe(name: str, definitions: list[Definition]) -> Iterator[str]:
 def _class(module: str, node: ast.ClassDef, doc: str) -> Iterator[str]:
     internal = _INTERNAL.get(node.name, "").split()
     members = {name: each for name, each in _members(module, node).items() if name not in internal}
-    bases = ", ".join(map(ast.unparse, node.bases))
+    bases = ", ".join(name for name in map(ast.unparse, node.bases) if name != "Struct")
     lines = ["@dataclass" for each in node.decorator_list if "dataclass" in ast.unparse(each)]
     lines.append(f"class {node.name}({bases})" if bases else f"class {node.name}")
     attributes = dict(_attributes(members))

@@ -71,8 +71,7 @@ async def test_a_warm_view_equals_a_fresh_read(store, projection):
                 seen, hits = kept, hits + 1
             added = await store.transact(append, chance, history_id)
             openers += [message.id for message in added[:1]]
-            revisions = await store.query(hosted.revisions, [history_id])
-            warm.keep(seen, projection, added, revisions[history_id])
+            warm.keep(seen, projection, added)
     assert hits == 0 if isinstance(projection, Summary) else hits > 10
 
 

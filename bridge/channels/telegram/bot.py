@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 import aiohttp
+from msgspec import json
 from pydantic import BaseModel
-from pydantic_core import to_json
 from yarl import URL
 
 from bridge.channels.base import BadCredentials, ChannelError, Deferred, Refused, UnknownOutcome
@@ -71,7 +71,7 @@ class Bot:
 
     async def call(self, method: str, fields: Mapping[str, Any]) -> bytes:
         """Make a call and return its answer, unparsed."""
-        url, body = self._url(method), to_json(fields)
+        url, body = self._url(method), json.encode(fields)
         return _accepted(await self._network.call("POST", url, data=body, headers=_JSON))
 
     async def ask(self, method: str, **fields: Any) -> Any:
@@ -85,7 +85,7 @@ class Bot:
         # Telegram shows a percent-encoded name as it is, so the name goes unquoted.
         form = aiohttp.FormData(quote_fields=False)
         for key, value in fields.items():
-            form.add_field(key, to_json(value).decode())
+            form.add_field(key, json.encode(value).decode())
         add_upload(form, field, file)
         return _accepted(await self._network.call("POST", self._url(method), data=form))
 

@@ -19,10 +19,11 @@ local function decode(packed)
   end
   -- Nothing is granted for more than a lease. Anything later shows that the clock was set back.
   local latest = now + lease
-  for _, door in ipairs(doors or {}) do door.expires_at = math.min(door.expires_at, latest) end
+  doors = doors or {}
+  for i = 1, #doors do doors[i].expires_at = math.min(doors[i].expires_at, latest) end
   return {
     turns = turns or 0,
-    doors = doors or {}, -- each is {token, expires_at, turns_ahead}
+    doors = doors, -- each is {token, expires_at, turns_ahead}
     holder = holder or false, -- or "turn", or "door"
     token = token or "",
     held_until = math.min(held_until or 0, latest),
