@@ -64,6 +64,7 @@ async def get_all_deliveries(call: Call, query: OnRoute) -> AllParts:
         query.statuses,
         cursor=query.start,
         limit=query.limit,
+        retention_s=call.gateway.settings.answer_retention_seconds,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import bindparam, func, select
 
+from bridge.admin.previews import previews
 from bridge.delivery.accounts import set_probe
 from bridge.delivery.outbox import (
     HEAD_IDS,
@@ -85,6 +86,8 @@ class DeliveryPart(BaseModel):
     next_retry_at: datetime | None
     behind: str | None = None
     """The earlier part to the same address that must leave first."""
+    name: str | None = None
+    """The participant's, as their channel last gave it. Only the list of all routes has it."""
 
 
 class AllParts(Page[DeliveryPart]):
@@ -135,6 +138,7 @@ def list_all_parts(
     *,
     cursor: int | None,
     limit: int,
+    retention_s: float,
 ) -> AllParts:
     """Routes are taken from the outbox, so one that has left the route file is among them."""
     stopped = [""]
@@ -149,6 +153,13 @@ def list_all_parts(
             counts[name][status] = count
     routes = [name for name in {*stopped[1:], *counts} if reaches(name) and route in (None, name)]
     page = list_parts(tx, routes, statuses, cursor=cursor, limit=limit)
+    owner = {
+        str(row.id): row.generation_id for row in read_parts(tx, [int(p.id) for p in page.items])
+    }
+    known = previews(tx, list(set(filter(None, owner.values()))), retention_s)
+    for part in page.items:
+        if part.thread_id and (preview := known.get(owner.get(part.id) or 0)):
+            part.name = preview.name
     return AllParts(items=page.items, next_cursor=page.next_cursor, counts=counts)
 
 

@@ -6,6 +6,7 @@ import pytest
 import bridge.testing
 from bridge.values.messages import File
 from tests.console.driving import HOSTILE, SCRIPT, Console
+from tests.forms.bookings import TableBooking
 from tests.support.browser import browser, new_page, page
 from tests.support.callbacks import FakeApplication
 from tests.support.cluster import ADMIN_KEY, Cluster
@@ -24,6 +25,8 @@ async def agent(turn):
             return "Chose " + await turn.ask(HOSTILE, choices=[HOSTILE, "no"], to="operator")
         case "ask twice":
             return " ".join([await turn.ask(f"Pay {n}?", ["yes", "no"], "operator") for n in "19"])
+        case "book":
+            await turn.ask("Let us book.", form=TableBooking)
         case "tools":
             await turn.once(HOSTILE, lambda _: HOSTILE, {HOSTILE: HOSTILE})
             turn.attach(File(data=SCRIPT, name=HOSTILE, media_type="image/svg+xml"))

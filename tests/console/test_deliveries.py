@@ -97,3 +97,13 @@ async def test_a_double_click_retries_one_reply_and_a_phone_can_retry_the_rest(
     await console.confirm("Retry all")
     await expect(page.get_by_text("No reply has failed or is held, on any route.")).to_be_visible()
     assert await application.wait_for_texts("ada", 1) == ["Re: hello"]
+
+
+async def test_a_reply_is_listed_under_its_participants_name(console, gateway, application):
+    application.refuse(times=1)
+    body = {"user": "u17", "name": "Ann Lee", "text": "hi", "wait_seconds": 30}
+    await gateway.call("POST", "/api/conversations/a/messages", json=body)
+    await listed(gateway, 1)
+    await console.sign_in(at=f"{gateway.url}/console#deliveries")
+    await console.press("Ann Lee")
+    await expect(console.messages).to_contain_text("Re: hi")

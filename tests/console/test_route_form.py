@@ -54,3 +54,26 @@ async def test_an_unknown_kind_is_refused_with_those_that_there_are(gateway):
     refused = await gateway.call("GET", "/api/route-schema?kind=pigeon")
     assert refused.status == 400
     assert "telegram" in refused.json["detail"]
+
+
+async def test_a_refusal_names_fields_by_their_labels_and_unfolds_them(console, gateway):
+    dialog = console.dialog
+    await console.sign_in(at=f"{gateway.url}/console#routes")
+    await console.press("New route")
+    await dialog.get_by_label("Name").first.fill("shop")
+    await dialog.get_by_label("Channel").first.select_option("telegram")
+    await dialog.get_by_label("Token", exact=True).fill(TOKEN)
+    await dialog.get_by_text("More on the channel").click()
+    await dialog.get_by_label("API URL").fill("nowhere")
+    await dialog.get_by_text("More on the channel").click()
+    await console.press("Save")
+    await expect(dialog.get_by_role("alert")).to_have_text(re.compile("^API URL: "))
+    await expect(dialog.locator("[aria-invalid]")).to_be_visible()
+
+    await dialog.get_by_label("API URL").fill("")
+    await dialog.get_by_label("Agent").fill("nobody")
+    await console.press("Save")
+    await expect(dialog.get_by_role("alert")).to_have_text(re.compile("^Agent: "))
+    await console.press("Edit as JSON")
+    await console.press("Save")
+    await expect(dialog.get_by_role("alert")).to_contain_text("shop.agent: ")

@@ -232,3 +232,23 @@ async def test_a_late_answer_says_who_was_first_and_notices_stay_where_they_were
     )
     await console.press("Delete")
     await expect(console.dialog).to_contain_text("Ada · 7")
+
+
+async def test_threads_opens_on_a_route_that_has_some_and_shows_a_form_so_far(console, gateway):
+    for text in ("book", "ok", HOSTILE[:30], "12"):
+        body = {"user": "ann", "text": text, "wait_seconds": 30}
+        said = await gateway.call("POST", "/api/conversations/b/messages", json=body)
+        await gateway.gateway.records.wait(int(said.json["merged_into"] or 0), 30)
+    await console.open_thread("ann")
+    form = console.page.get_by_role("group", name="The form so far")
+    await expect(form.get_by_role("term")).to_have_text(["Your name", "Guests", "Day", "Area"])
+    wrong = "12 not accepted It must be at most 8. being asked"
+    await expect(form.get_by_role("definition")).to_have_text(
+        [HOSTILE[:30], wrong, "not given yet", "not given yet"]
+    )
+    await console.check_accessibility()
+
+    await console.page.get_by_label("Route").select_option("a")
+    await console.go("Deliveries")
+    await console.go("Threads")
+    await expect(console.page.get_by_label("Route")).to_have_value("a")

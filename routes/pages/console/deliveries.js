@@ -151,7 +151,9 @@ export async function deliveriesScreen(signal) {
     columns: {
       Thread: (part) => [
         part.thread_id
-          ? button(theirs(threadName(part.thread_id)), () => openThread(part), { class: "link" })
+          ? button(theirs(part.name || threadName(part.thread_id)), () => openThread(part), {
+              class: "link",
+            })
           : "For the team",
         h("div", null, muted(`on ${part.route}`)),
       ],

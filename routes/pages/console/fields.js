@@ -9,7 +9,7 @@ const CAPITALS = /\b(api|url|id|sid|imap|smtp|ca|dm)\b/g;
 const OF_MANY_LINES = /certificates|greeting|private_key/;
 const LONG_CHARS = 40;
 
-function labelOf(key) {
+export function labelOf(key) {
   const label = words(key).replace(CAPITALS, (word) => word.toUpperCase());
   return label[0].toUpperCase() + label.slice(1);
 }
@@ -117,13 +117,15 @@ export function folded(title, fields) {
 }
 
 /**
- * The fields for some `keys` of `table`. `changed` is called after an edit.
+ * The fields for some `keys` of `table`, which lies at `path`. `changed` is called after an edit.
  * @param {any} schema
  * @param {any} table
  * @param {string[]} keys
+ * @param {{root?: any, path?: string, changed?: () => void}} [options]
  */
-export function fieldsOf(schema, table, keys, { root = schema, changed = () => {} } = {}) {
-  return keys.map((key) => {
+export function fieldsOf(schema, table, keys, options = {}) {
+  const { root = schema, path = "", changed = () => {} } = options;
+  function fieldFor(key) {
     const [property, label] = [schema.properties[key], labelOf(key)];
     const shapes = shapesOf(property, root);
     const shape = shapes.find((each) => each.enum) ?? shapes[0];
@@ -137,7 +139,11 @@ export function fieldsOf(schema, table, keys, { root = schema, changed = () => {
       const keep = () => set(Object.values(inner).some((each) => each != null) ? inner : undefined);
       return folded(
         label,
-        fieldsOf(shape, inner, Object.keys(shape.properties), { root, changed: keep }),
+        fieldsOf(shape, inner, Object.keys(shape.properties), {
+          root,
+          path: `${path}${key}.`,
+          changed: keep,
+        }),
       );
     }
     if (shapes.length === 1 && shape.type === "boolean") {
@@ -151,5 +157,10 @@ export function fieldsOf(schema, table, keys, { root = schema, changed = () => {
     const control = controlFor(shapes)(shape, table[key], set, about);
     const hint = property.description && h("small.muted", null, property.description);
     return h("label.field", null, h("span", null, label), control, hint);
+  }
+  return keys.map((key) => {
+    const field = fieldFor(key);
+    field.dataset.setting = path + key;
+    return field;
   });
 }

@@ -2,10 +2,41 @@
 
 import { get } from "./api.js";
 import { h, put } from "./dom.js";
-import { fieldsOf, folded } from "./fields.js";
+import { fieldsOf, folded, labelOf } from "./fields.js";
 import { button, field, input, select, toast } from "./widgets.js";
 
 const FIRST_FEW = 3;
+const IN_CHANNEL = { path: "channel." };
+// A fault starts with the path of its key, which may start with the route's own.
+const FAULT = /(^|; )(?:routes\.[a-z0-9-]+\.)?([a-z]\w*(?:\.[\w[\]-]+)*): /gi;
+
+/** What the form calls the setting at a path, such as `channel.api_url` or `allow.0`. */
+export function settingLabel(path) {
+  const keys = path.replace(/^channel\./, "").split(".");
+  return keys
+    .map((key) => (/^\d+$/.test(key) ? `line ${Number(key) + 1}` : labelOf(key)))
+    .join(", ");
+}
+
+/** A refusal in the form's words. The fields that it is about are marked, and unfolded. */
+function inWordsOf(body, message) {
+  const fields = [...body.querySelectorAll("[data-setting]")];
+  const keys = new Set(fields.map(({ dataset }) => dataset.setting.split(".").at(-1)));
+  for (const each of body.querySelectorAll("[aria-invalid]")) each.ariaInvalid = null;
+  function name(_, before, written) {
+    const path = written.toLowerCase();
+    const field = fields.findLast(({ dataset }) => `${path}.`.startsWith(`${dataset.setting}.`));
+    for (let fold = field?.closest("details"); fold; fold = fold.parentElement.closest("details"))
+      fold.open = true;
+    field?.querySelector("input, textarea, select")?.setAttribute("aria-invalid", "true");
+    // Past a field and its lines, a path only names the shapes that were tried.
+    const known = field?.dataset.setting ?? path;
+    return `${before}${settingLabel(known + (/\.\d+$/.exec(path.slice(known.length)) ?? ""))}: `;
+  }
+  return message
+    .replace(FAULT, name)
+    .replace(/\b[a-z]+(_[a-z]+)+\b/g, (key) => (keys.has(key) ? `“${labelOf(key)}”` : key));
+}
 
 function parsed(text) {
   let table;
@@ -27,7 +58,7 @@ function mainKeys(schema, keys) {
   );
 }
 
-/** Resolves to the `element`, and `read`, which gives the table as it stands. */
+/** Resolves to the `element`, `read`, which gives the table as it stands, and `reword` for errors. */
 export async function routeForm(initial) {
   let table = structuredClone(initial);
   let typed;
@@ -68,10 +99,11 @@ export async function routeForm(initial) {
         null,
         field("Channel", chooser),
         field("Agent", [agent, h("datalist", { id: "agents" }, options)]),
-        fieldsOf(channel, table.channel, main),
+        fieldsOf(channel, table.channel, main, IN_CHANNEL),
         fieldsOf(route, table, ["allow"]),
       ),
-      rest.length && folded("More on the channel", fieldsOf(channel, table.channel, rest)),
+      rest.length &&
+        folded("More on the channel", fieldsOf(channel, table.channel, rest, IN_CHANNEL)),
       folded(
         "Limits, notices and more",
         fieldsOf(route, table, keysOf(route, "agent", "channel", "allow")),
@@ -101,5 +133,9 @@ export async function routeForm(initial) {
   await showForm(table).catch((error) =>
     error.status === 400 ? showJson() : Promise.reject(error),
   );
-  return { element: [body, toggle], read };
+  function reword(error) {
+    if (error.status === 400 && !typed) error.message = inWordsOf(body, error.message);
+    throw error;
+  }
+  return { element: [body, toggle], read, reword };
 }

@@ -5,7 +5,7 @@ import { ask, show } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, number } from "./format.js";
 import { liveTable } from "./live.js";
-import { routeForm } from "./route-form.js";
+import { routeForm, settingLabel } from "./route-form.js";
 import { badge, button, field, heading, input, json, muted, row, toast } from "./widgets.js";
 
 const STARTER = { agent: "echo", channel: { kind: "api" } };
@@ -23,8 +23,8 @@ function merge(base, typed, saved) {
       return Object.fromEntries(keys.map((k) => [k, pick(was[k], mine[k], now[k], [...path, k])]));
     }
     if (same(was, now)) return mine;
-    theirs.push(path.join("."));
-    if (!same(mine, was) && !same(mine, now)) clashes.push([path.join("."), mine]);
+    theirs.push(settingLabel(path.join(".")));
+    if (!same(mine, was) && !same(mine, now)) clashes.push([theirs.at(-1), mine]);
     return now;
   }
   return { merged: pick(base, typed, saved, []), theirs, clashes };
@@ -58,7 +58,7 @@ async function edit(route, table = route?.config ?? STARTER, remark = null) {
       call("PUT", routePath(name.value), {
         body: form.read(),
         only: route ? { "If-Match": route.etag } : { "If-None-Match": "*" },
-      }),
+      }).catch(form.reword),
     async recover(error) {
       if (error.code !== "route_changed") return;
       const now = await get(routePath(route.name)).catch(() => null);

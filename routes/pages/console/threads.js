@@ -32,7 +32,7 @@ const MODES = [
 const SPEAKERS = { agent: "Agent", operator: "Operator" };
 const TYPING_PAUSE_MS = 250;
 
-const wanted = remembered("threads", { route: null, mode: "", search: "" });
+const wanted = remembered("threads", { route: null, chosen: false, mode: "", search: "" });
 
 function describe(thread) {
   const { thread_id, name, preview, preview_by, mode, asking, active_at, at, excerpt } = thread;
@@ -75,9 +75,19 @@ async function writeFirst(route, pane) {
   if (sent) await pane.open({ route, thread_id: sent.thread_id });
 }
 
+async function firstWithThreads(routes, signal) {
+  for (const route of routes.length > 1 ? routes : []) {
+    const { items } = await get(`${routePath(route)}/threads`, { limit: 1 }, signal);
+    if (items.length) return route;
+  }
+  return routes[0];
+}
+
 export async function threadsScreen(signal) {
   const routes = await routeNames();
   if (!routes.length) return [heading("Threads"), empty("This key reaches no route.")];
+  const named = routes.includes(here().route) || (wanted.chosen && routes.includes(wanted.route));
+  if (!named) [wanted.route, wanted.chosen] = [await firstWithThreads(routes, signal), false];
   const [results, nextList] = [h("div.results"), succession(signal)];
   const pane = threadPane(signal, { changed: () => listing.refresh() });
   const chooser = select("Route", routes, null, (route) => go("threads", route));
@@ -90,7 +100,8 @@ export async function threadsScreen(signal) {
     put(results, listing.content);
   }
   function followRoute() {
-    const route = [here().route, wanted.route, routes[0]].find((each) => routes.includes(each));
+    const route = [here().route, wanted.route].find((each) => routes.includes(each));
+    wanted.chosen ||= route === here().route;
     if (listing && route === wanted.route) return;
     chooser.value = wanted.route = route;
     list();

@@ -4,7 +4,7 @@ import { can, get, routePath } from "./api.js";
 import { deliveryActions } from "./deliveries.js";
 import { h } from "./dom.js";
 import { obstacleIn } from "./erasing.js";
-import { button, input, row, theirs, time, toast } from "./widgets.js";
+import { badge, button, facts, input, muted, row, theirs, time, toast } from "./widgets.js";
 
 // A turn that ends within a poll or two would only make the page jump.
 const WORTH_SHOWING_MS = 2000;
@@ -70,6 +70,38 @@ function answerControls(thread, wait) {
   return h("form.row", { onsubmit: (event) => event.preventDefault() }, typed, submit);
 }
 
+function readable({ kind, choices, labels }, value) {
+  if (kind === "boolean" && typeof value === "boolean") return value ? "Yes" : "No";
+  return [value]
+    .flat()
+    .map((each) => labels[choices.indexOf(each)] ?? String(each))
+    .join(", ");
+}
+
+/** How far the sender has got with a form. */
+function drawForm({ fields, values, errors, asking }) {
+  function stateOf(field) {
+    const [given, error] = [Object.hasOwn(values, field.name), errors[field.name]];
+    const value = given ? values[field.name] : null;
+    const blank = given && !error ? "skipped" : "not given yet";
+    return [
+      value === null ? muted(blank) : theirs(readable(field, value)),
+      Object.hasOwn(errors, field.name) && [
+        " ",
+        badge("refused", "not accepted"),
+        " ",
+        muted(theirs(error)),
+      ],
+      field.name === asking && [" ", badge("paused", "being asked")],
+    ];
+  }
+  const list = facts(fields.map((field) => [theirs(field.title), stateOf(field)]));
+  return [
+    h("div.form-so-far", { tabindex: 0, role: "group", "aria-label": "The form so far" }, list),
+    errors[""] && h("p", null, theirs(errors[""])),
+  ];
+}
+
 export function drawWait(thread, wait) {
   const { question, running, part } = wait;
   if (part) {
@@ -90,15 +122,18 @@ export function drawWait(thread, wait) {
     );
   }
   const ours = question?.to === "operator";
+  const form = question?.form;
+  const asks = form ? "The sender is filling in a form: " : "The agent asked the sender: ";
   const text = running ?? [
-    h("strong", null, ours ? "The agent asks you: " : "The agent asked the sender: "),
-    theirs(question.text),
+    h("strong", null, ours ? "The agent asks you: " : asks),
+    theirs((form ?? question).text),
   ];
   const controls = ours && can("operate") && answerControls(thread, wait);
   return h(
     "div.notice",
     null,
     h("p", null, text),
+    form && drawForm(form),
     row(controls, cancelButton(thread, wait.messageId, "Cancel turn")),
   );
 }
