@@ -45,6 +45,7 @@ from bridge.lanes.base import Coordination, Signals
 from bridge.lanes.leases import Leases
 from bridge.people.commands import LinkCommands
 from bridge.people.directory import People
+from bridge.runtime.file_budget import FileBudget
 from bridge.runtime.metrics import Metrics
 from bridge.runtime.news import Announcer, Subject
 from bridge.runtime.routing import Routing
@@ -149,6 +150,8 @@ class Gateway:
         linking = LinkCommands(settings, store, announcer, routing)
         intake.commands |= {"/link": linking.link, "/unlink": linking.unlink}
         self.keys = Keys(store, secrets.admin_key)
+        self.keyed_downloads = FileBudget(settings.max_file_megabytes * 2**20)
+        self.open_downloads = FileBudget(settings.max_file_megabytes * 2**20)
         self.on_turn: OnTurn | None = None
 
 

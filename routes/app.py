@@ -34,6 +34,7 @@ from . import (
 )
 from .budgets import SCOPE_KEY
 from .door import Call, Door, Doors
+from .downloads import ROOM_KEY
 from .events import EventStream
 from .openapi import describe_doors
 from .problems import problem_response
@@ -86,10 +87,14 @@ async def open_doors(gateway: Gateway) -> ASGIApp:
     router.router.redirect_slashes = False
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"].startswith(hooks.PREFIX):
-            await hooks.serve_hook(gateway, scope, receive, send)
-        else:
-            await router(scope, receive, send)
+        try:
+            if scope["type"] == "http" and scope["path"].startswith(hooks.PREFIX):
+                await hooks.serve_hook(gateway, scope, receive, send)
+            else:
+                await router(scope, receive, send)
+        finally:
+            if ROOM_KEY in scope:
+                scope[ROOM_KEY].close()
 
     return app
 

@@ -1,5 +1,6 @@
 """The doors that the web chat's page calls, with a visitor's token."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
@@ -13,12 +14,12 @@ from starlette.responses import Response
 
 from bridge.admin.records import Working
 from bridge.gateway import Gateway
+from bridge.threads.downloads import Download
 from bridge.values.errors import (
     BridgeError,
     ConflictError,
     ForbiddenError,
     InvalidRequestError,
-    NotFoundError,
     QueueFullError,
     RateLimitedError,
     TooLargeError,
@@ -27,15 +28,15 @@ from bridge.values.errors import (
 from bridge.values.messages import Event, File, Inbound, Press, Reaction, Submission, Target
 from bridge.webchat.appearance import words_in
 from bridge.webchat.bubbles import PAGE_ID
-from bridge.webchat.conversations import Earlier, Update
+from bridge.webchat.conversations import Earlier, Renewed, Update
 from bridge.webchat.markdown import Draft, Node, blocks_of
 from bridge.webchat.transcripts import transcript
 from bridge.webchat.visitors import Visitor
 
 from .chat_page import CHAT, find_chat, languages_asked
 from .door import Call, Doors, Input, RowId, row_id
+from .downloads import TEXT_BYTES
 from .events import EventStream, event
-from .files import file_response
 from .messages import Short, Values, WhichMessage, Written
 
 doors = Doors()
@@ -43,7 +44,7 @@ doors = Doors()
 # The page takes two missed beats for a dead connection.
 _BEAT_S = 3
 _SEED_CHARS = 32
-_EVENTS = {Update: "update", Draft: "draft", Working: "progress"}
+_EVENTS = {Update: "update", Draft: "draft", Working: "progress", Renewed: "token"}
 
 
 class VisitorToken(BaseModel):
@@ -219,8 +220,13 @@ async def download_chat(call: Call, query: Zoned) -> Response:
     pages = call.gateway.conversations.backwards(visitor)
     zone: tzinfo = query.zone or UTC
     words = words_in(visitor.route.config, visitor.config, languages_asked(call))
-    text = transcript([each async for page in pages for each in page], words, zone)
-    return file_response(File(data=text.encode(), name="chat.txt", media_type="text/plain"))
+
+    async def write() -> File:
+        bubbles = [each async for page in pages for each in page]
+        text = await asyncio.to_thread(transcript, bubbles, words, zone)
+        return File(data=text.encode(), name="chat.txt", media_type="text/plain")
+
+    return await call.send_file(Download(TEXT_BYTES, write))
 
 
 @doors("GET", f"{CHAT}/files/{{message_id}}/{{number}}")
@@ -231,9 +237,7 @@ async def get_chat_file(call: Call, message_id: str, number: str, query: Whose) 
     file = await call.gateway.conversations.file(
         visitor, *wanted, own=query.of == "visitor", interim=query.interim
     )
-    if file is None:
-        raise NotFoundError("there is no such file")
-    return file_response(file)
+    return await call.send_file(file)
 
 
 async def _receive(gateway: Gateway, visitor: Visitor, counted: Inbound, what: Event) -> None:

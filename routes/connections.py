@@ -80,6 +80,11 @@ class Connection(HttpToolsProtocol):
             self._count_down()
         return unread if self._unread_s else 0
 
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        # The next piece of a long answer will fill the buffer again, though this one was taken.
+        self._unread = 0
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._budgets.admit(self)

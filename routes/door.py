@@ -4,7 +4,7 @@ A door is a function of a `Call`. Its other parameters are the path's, and the P
 `query` and `body`. What it returns is sent as JSON, unless that is a Response or None.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -12,12 +12,13 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from pydantic_core import to_json
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from bridge.gateway import Gateway
 from bridge.runtime.audit import Action, close_entries, open_entries
 from bridge.runtime.callers import Caller
 from bridge.runtime.routing import Route
+from bridge.threads.downloads import Download
 from bridge.threads.ids import parse_id
 from bridge.threads.names import ThreadName, name_thread
 from bridge.threads.views import FOR_READERS
@@ -36,6 +37,7 @@ from bridge.values.validation import explain
 from .auditing import note_reach, note_request, note_success
 from .bodies import read_model
 from .budgets import SCOPE_KEY
+from .downloads import file_response
 from .problems import problem_response
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -78,6 +80,12 @@ class Call:
     headers: dict[str, str] = field(default_factory=dict)
     digests: set[str] = field(default_factory=set)
     """For the audit log: what the call turned out to mean, however it was spelled."""
+    fill: Callable[[bytes], AsyncIterator[bytes]] | None = None
+    """Makes the answer, piece by piece, of the JSON of what the door returns."""
+
+    async def send_file(self, download: Download | None) -> Response:
+        scope, keyed = self.request.scope, self.caller is not _NOBODY
+        return await file_response(self.gateway, scope, download, keyed=keyed)
 
     async def identify_again(self) -> None:
         """After a wait, in which the key may have been revoked or lost a route."""
@@ -196,9 +204,10 @@ def _response(call: Call, answer: object) -> Response:
     if answer is None:
         return Response(status_code=204)
     context = FOR_READERS if "read" in call.caller.grants else None
-    return Response(
-        to_json(answer, context=context), call.status, _PRIVATE | call.headers, "application/json"
-    )
+    body, headers = to_json(answer, context=context), _PRIVATE | call.headers
+    if call.fill:
+        return StreamingResponse(call.fill(body), call.status, headers, "application/json")
+    return Response(body, call.status, headers, "application/json")
 
 
 def _single_values(request: Request) -> dict[str, str]:

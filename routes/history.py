@@ -5,15 +5,14 @@ from typing import Annotated, Self
 from pydantic import BaseModel, Field, StringConstraints, model_validator
 from starlette.responses import Response
 
-from bridge.admin.attachments import read_attachment
-from bridge.admin.history import HistoryPage, read_file, read_page, read_tree
+from bridge.admin.attachments import find_attachment
+from bridge.admin.history import HistoryPage, find_file, read_page, read_tree
 from bridge.threads.expecting import Expected
 from bridge.threads.views import Record
 from bridge.values.actions import AuditAction
 from bridge.values.history import Outline
 
 from .door import THREAD, Call, Doors, InThread
-from .files import file_response
 from .messages import Short, Wait, own_or_erased
 
 doors = Doors()
@@ -94,9 +93,13 @@ async def get_history_file(call: Call, query: FileQuery) -> Response:
     """Download a file of a message."""
     gateway, named = call.gateway, (await call.thread(query.thread_id), query.message_id)
     if query.part is not None:
-        return file_response(await read_file(gateway.store, gateway.storage, *named, query.part))
+        return await call.send_file(
+            await find_file(gateway.store, gateway.storage, *named, query.part)
+        )
     number = query.attachment or 0
-    return file_response(await read_attachment(gateway.store, gateway.routing, *named, number))
+    return await call.send_file(
+        await find_attachment(gateway.storage, gateway.routing, *named, number)
+    )
 
 
 @doors("GET", f"{THREAD}/tree", "read")

@@ -9,6 +9,7 @@ from bridge.values.errors import NotFoundError
 from bridge.values.failures import describe
 
 from .bodies import read_body
+from .downloads import read_in_room
 from .files import linked_file
 from .problems import problem_response
 
@@ -33,7 +34,7 @@ async def serve_hook(gateway: Gateway, scope: Scope, receive: Receive, send: Sen
     await send({"type": "http.response.start", "status": ack.status, "headers": headers})
     await send({"type": "http.response.body", "body": ack.body})
     if received.pickup:
-        await _hand_over(gateway, scope["path"].removeprefix(PREFIX), received.pickup)
+        await _hand_over(gateway, scope, received.pickup)
     if received.afterwards:
         try:
             await received.afterwards()
@@ -42,10 +43,11 @@ async def serve_hook(gateway: Gateway, scope: Scope, receive: Receive, send: Sen
     return None
 
 
-async def _hand_over(gateway: Gateway, name: str, pickup: Pickup) -> None:
+async def _hand_over(gateway: Gateway, scope: Scope, pickup: Pickup) -> None:
     """If it is cut short, the offer stands and the participant can ask again."""
     try:
-        report = await pickup.hand_over(await linked_file(gateway, pickup.link))
+        name, linked = scope["path"].removeprefix(PREFIX), await linked_file(gateway, pickup.link)
+        report = await pickup.hand_over(await read_in_room(gateway, scope, linked, keyed=False))
         await gateway.intake.receive(await gateway.routing.get(name), [report], redelivers=False)
     except Exception as error:
         log.warning("webhook.pickup_failed", error=describe(error))

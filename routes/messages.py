@@ -32,7 +32,6 @@ from bridge.values.quotes import Quote, forward
 
 from .door import CONVERSATION, Call, Doors, Input, row_id
 from .events import EventStream, event
-from .files import file_response
 
 doors = Doors()
 
@@ -312,9 +311,9 @@ async def get_answer_file(
 ) -> Response:
     """Fetch one of a record's `answer_files`, or of an interim message's, by its place."""
     wanted = row_id(message_id, "message"), row_id(number, "file"), query.interim
-    if not (file := await call.gateway.records.file(call.gateway.storage, route, *wanted)):
-        raise NotFoundError("there is no such file")
-    return file_response(file)
+    return await call.send_file(
+        await call.gateway.records.file(call.gateway.storage, route, *wanted)
+    )
 
 
 @doors("GET", f"{CONVERSATION}/messages/{{message_id}}/stream", "send", "read", statuses=(200, 204))

@@ -1,5 +1,6 @@
 """The doors for people, for finding someone by an address, and for erasures and their receipts."""
 
+from functools import partial
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -7,9 +8,11 @@ from pydantic import Field, model_validator
 from bridge.erasure.receipts import Erasure
 from bridge.people.views import Address, Export, Found, Person
 from bridge.store.pages import Page
+from bridge.threads.downloads import Placeholders
 from bridge.values.actions import AuditAction
 
 from .door import Call, Doors, Input, Paged
+from .downloads import TEXT_BYTES, take_room, with_files
 
 doors = Doors()
 
@@ -104,7 +107,7 @@ async def unlink_address(call: Call, person_id: str, body: RouteAddress) -> Pers
 @doors("GET", f"{PERSON}/export", "read", action=AuditAction.EXPORT_PERSON)
 async def export_person(call: Call, person_id: str) -> Export:
     """Export all that is held about a person."""
-    return await call.gateway.people.export_person(call.caller, person_id)
+    return await call.gateway.people.export_person(call.caller, await _files(call), person_id)
 
 
 @doors("POST", "/api/lookup", "read", action=AuditAction.LOOK_UP_ADDRESS)
@@ -127,8 +130,14 @@ async def export_address(call: Call, body: ChosenAddress) -> Export:
     on them.
     """
     return await call.gateway.people.export_address(
-        call.caller, body.address, body.route, body.candidate
+        call.caller, await _files(call), body.address, body.route, body.candidate
     )
+
+
+async def _files(call: Call) -> Placeholders:
+    room = await take_room(call.gateway, call.request.scope, TEXT_BYTES, keyed=True)
+    call.fill = partial(with_files, files=(files := Placeholders()), room=room)
+    return files
 
 
 @doors("POST", "/api/erasures", "write", statuses=(202,), action=AuditAction.REQUEST_ERASURE)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from bridge.history import assets, pages
+from bridge.history import pages
 from bridge.history.codec import StoredMedia
 from bridge.history.handle import Handle
 from bridge.history.hosted import find_message
@@ -13,6 +13,7 @@ from bridge.history.storage import Storage
 from bridge.store import Row, Store, Tx
 from bridge.store.contents import value_of
 from bridge.store.tables.threads import generations
+from bridge.threads.downloads import Download, download_of
 from bridge.threads.generations import OPEN_ID
 from bridge.threads.names import ThreadName
 from bridge.values.errors import NotFoundError
@@ -28,7 +29,6 @@ from bridge.values.history import (
     ToolResultPart,
     Variant,
 )
-from bridge.values.messages import File
 
 _OPEN_GENERATION = OPEN_ID.add_columns(value_of(generations.c.thread_id_ref).label("thread_id"))
 
@@ -84,9 +84,9 @@ def read_tree(tx: Tx, thread: ThreadName) -> Outline:
     return pages.outline(tx, handle_of(tx, thread))
 
 
-async def read_file(
+async def find_file(
     store: Store, storage: Storage, thread: ThreadName, message_id: str, number: int
-) -> File:
+) -> Download | None:
     def find(tx: Tx) -> tuple[int, StoredMedia]:
         generation = _generation(tx, thread)
         found = generation and find_message(tx, generation.id, message_id)
@@ -96,10 +96,7 @@ async def read_file(
                     return generation.id, part
         raise NotFoundError("there is no such file")
 
-    history_id, part = await store.query(find)
-    if (data := (await assets.load(storage, history_id, [part.key])).get(part.key)) is None:
-        raise NotFoundError("there is no such file")
-    return File(data=data, name=part.name or "file", media_type=part.media_type)
+    return await download_of(storage, *await store.query(find))
 
 
 def handle_of(tx: Tx, thread: ThreadName) -> Handle:

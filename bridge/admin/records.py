@@ -22,12 +22,12 @@ from bridge.store import Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, paginate
 from bridge.store.sql import among, checked
 from bridge.store.tables.threads import records
-from bridge.threads.answers import RecordFile, answer_files, interim_file, load_file
+from bridge.threads.answers import RecordFile, answer_files, interim_file
+from bridge.threads.downloads import Download, download_of
 from bridge.threads.generations import IS_OPEN, OPEN_ID
 from bridge.threads.records import RECORDS, RecordRow, live_records
 from bridge.threads.views import UNEXPIRED, VISIBLE, Record, describe_records
 from bridge.threads.work import Work
-from bridge.values.messages import File
 
 # Signals can be lost, so a waiting caller also looks this often.
 LOOK_AGAIN_S = 1.0
@@ -80,23 +80,22 @@ class Records:
 
     async def file(
         self, storage: Storage, route: str, record_id: int, number: int, interim: int | None = None
-    ) -> File | None:
+    ) -> Download | None:
         """One of an answer's files, or an interim message's, for as long as its record is kept."""
 
-        def find(tx: Tx) -> File | tuple[int, StoredMedia] | None:
+        def find(tx: Tx) -> tuple[int, RecordFile | StoredMedia] | None:
             for row in tx.all(_BY_ID, ids=[record_id], since=tx.now - self._retention_s):
                 if row.route != route:
                     return None
                 if interim is not None:
-                    return interim_file(tx, row, interim, number)
+                    said = interim_file(tx, row, interim, number)
+                    return (row.generation_id, said) if said else None
                 for file in answer_files(tx, row)[number : number + 1]:
-                    if isinstance(file, RecordFile):
-                        return file.read(tx)
                     return row.generation_id, file
             return None
 
         found = await self._store.query(find)
-        return await load_file(storage, *found) if isinstance(found, tuple) else found
+        return await download_of(storage, *found) if found else None
 
     async def transcript(
         self, thread: str, *, cursor: int | None, limit: int, newest_first: bool = False

@@ -109,7 +109,9 @@ class Settings(BaseSettings):
     max_file_megabytes: PositiveInt = 96
     """Bytes of files that one worker's turns hold, of which one route has at most three quarters. A
     file that goes on to a model or an `http` agent counts twice, and the oldest turn and an agent's
-    own files may pass it. Files that are being sent have a second budget of this size."""
+    own files may pass it. Files that are being sent have a second budget of this size. So have
+    downloads and exports with a key, and downloads with none, which wait 10 s for room and then get
+    503 `overloaded`."""
     request_read_seconds: Seconds = 20
     """How long a client may stall, in sending a request (408) or in taking an answer. A request
     earns a second back for each 4 KB, so a slow but steady upload gets through. While untaken

@@ -223,6 +223,10 @@ def _plainer(stored: list[Any]) -> Part | None:
     return Part(text, extra, listed=tuple(listed), instead=_plainer(stored[1:]))
 
 
+def outgoing_size(tx: Tx, part_id: int) -> int:
+    return sum(contents.size(tx, row.file_ref) for row in read_parts(tx, [part_id]))
+
+
 def outgoing_file(tx: Tx, part_id: int) -> File | None:
     for row in read_parts(tx, [part_id]):
         if row.file_ref in (values := contents.get(tx, part_refs(row))):

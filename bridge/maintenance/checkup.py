@@ -185,9 +185,8 @@ async def old_keys(settings: Settings, store: Store, routing: Routing) -> AsyncI
     stored = await routing.stored()
     ends = "the links to files that were sent under it"
     if chats := [name for name, r in routing.known.items() if r.config.channel.kind == "web"]:
-        ends += (
-            f", and the chats of anonymous visitors who first wrote under it ({', '.join(chats)})"
-        )
+        gone = "anonymous visitors who have not been back since"
+        ends += f", and the chats of {gone} ({', '.join(chats)})"
     for number, old in enumerate(routing.sealer.old, 1):
         check = f"old key {number}"
         held = [

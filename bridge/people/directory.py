@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, select
 
 from bridge.agents.state import stored_json
 from bridge.config.settings import Settings
-from bridge.history import hosted
+from bridge.history.codec import StoredMedia
 from bridge.history.storage import Storage
 from bridge.history.tree import IN_HISTORY, LOADED, MessageRow, as_message
 from bridge.people import candidates, linking, reach
@@ -47,8 +47,8 @@ from bridge.store.tables.history import messages, summaries
 from bridge.store.tables.people import people
 from bridge.store.tables.threads import generations, records, states
 from bridge.threads import feedback, quotes, unquoting
-from bridge.threads.answers import interim_files_by_place, unsent_files
-from bridge.threads.envelopes import read_envelope
+from bridge.threads.answers import RecordFile, interim_files_by_place, own_file, unsent_files
+from bridge.threads.downloads import Placeholders, download_of
 from bridge.threads.generations import IS_OPEN
 from bridge.threads.ids import record_of
 from bridge.threads.links import lock_people
@@ -58,8 +58,7 @@ from bridge.threads.schedules import describe_schedules, schedules_in
 from bridge.threads.views import describe_records
 from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
-from bridge.values.history import Content, ContentPart, MediaPart
-from bridge.values.messages import File
+from bridge.values.history import ContentPart, MediaPart
 from bridge.values.threads import check_address
 from bridge.values.times import moment
 
@@ -145,19 +144,24 @@ class People:
         return await self.store.query(candidates.look_up, caller, spelled)
 
     async def export_address(
-        self, caller: Caller, typed: str, route: str | None = None, candidate: str | None = None
+        self,
+        caller: Caller,
+        files: Placeholders,
+        typed: str,
+        route: str | None = None,
+        candidate: str | None = None,
     ) -> Export:
         spelled = await spellings(self.store, self.routing, caller, typed, route)
         chosen = await self.store.query(candidates.choose, caller, spelled, candidate)
-        return await export(self.store, self.storage, chosen.reach)
+        return await export(self.storage, files, chosen.reach)
 
-    async def export_person(self, caller: Caller, person_id: str) -> Export:
+    async def export_person(self, caller: Caller, files: Placeholders, person_id: str) -> Export:
         def find(tx: Tx) -> Reach:
             found = candidates.person_reach(tx, caller, person_id)
             caller.require_routes(reach.spanned_routes(tx, found))
             return found
 
-        return await export(self.store, self.storage, await self.store.query(find))
+        return await export(self.storage, files, await self.store.query(find))
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,12 +188,13 @@ class _Share:
         return not ("-step" in message.id and (self.kind == "left" or self.others_until))
 
 
-async def export(store: Store, storage: Storage, reach: Reach) -> Export:
-    """A thread at a time, so that no one read keeps a scrub waiting for long."""
-    document, shares = await store.query(_outline, reach)
+async def export(storage: Storage, files: Placeholders, reach: Reach) -> Export:
+    """A thread at a time, so that no one read keeps a scrub waiting for long. No file is read: its
+    `base64` is a placeholder."""
+    document, shares = await storage.store.query(_outline, reach)
     for generation_id, share in sorted(shares.items()):
         listed = document.threads if share.kind == "own" else document.shared_threads
-        listed += await _thread(store, storage, generation_id, share)
+        listed += await _thread(storage, files, generation_id, share)
     return document
 
 
@@ -250,31 +255,48 @@ def _own_shares(tx: Tx, reach: Reach) -> dict[int, _Share]:
 
 
 async def _thread(
-    store: Store, storage: Storage, generation_id: int, share: _Share
+    storage: Storage, files: Placeholders, generation_id: int, share: _Share
 ) -> list[ExportedThread]:
     """Nothing, if it has been deleted."""
-    if not (found := await store.query(_read, generation_id, share)):
+    if not (found := await storage.store.query(_read, generation_id, share)):
         return []
-    thread, rows = found
+    thread, rows, waiting = found
+
+    async def placeholder(file: RecordFile | StoredMedia) -> str | None:
+        download = await download_of(storage, generation_id, file)
+        return await files.add(download) if download else None
+
+    async def as_json(part: ContentPart) -> dict[str, Any] | None:
+        if not isinstance(part, StoredMedia):
+            return _part_as_json(part)
+        fields = _part_as_json(MediaPart(media_type=part.media_type, name=part.name, data=b""))
+        return fields | {"base64": base64} if (base64 := await placeholder(part)) else None
+
     for row in rows:
         message = as_message(row)
-        if row.has_parts:
-            message = await hosted.load_files(storage, generation_id, message)
+        content = message.content
         thread.history.append(
             ExportedMessage(
                 id=message.id,
                 role=message.role,
-                content=_as_json(message.content),
+                content=content
+                if isinstance(content, str)
+                else [each for part in content if (each := await as_json(part))],
                 metadata=message.metadata,
                 timestamp=moment(row.created_at),
             )
         )
+    thread.waiting_files = [
+        ExportedFile(message_id=str(n), name=file.name, media_type=file.media_type, base64=base64)
+        for n, file in waiting
+        if (base64 := await placeholder(file))
+    ]
     return [thread]
 
 
 def _read(
     tx: Tx, generation_id: int, share: _Share
-) -> tuple[ExportedThread, list[MessageRow]] | None:
+) -> tuple[ExportedThread, list[MessageRow], list[tuple[int, RecordFile]]] | None:
     if not (names := tx.scalars(_THREAD_ID, history_id=generation_id)):
         return None
     thread = ExportedThread(thread_id=names[0].decode())
@@ -300,12 +322,12 @@ def _read(
         # Like the agent's steps and operators' notes, an error may quote the others.
         for record in thread.records:
             record.error, record.feedback = None, []
-    thread.waiting_files = [file for row in own if row.work for file in _waiting_files(tx, row)]
-    return thread, [
+    shown = [
         row
         for row in tx.all(_MESSAGES, history_id=generation_id)
         if row.content is not None and theirs(record_of(row.id) or 1) and share.shows(row)
     ]
+    return thread, shown, [(r.id, file) for r in own if r.work for file in _waiting_files(tx, r)]
 
 
 def _steps(tx: Tx, record: RecordRow) -> list[ExportedStep]:
@@ -317,38 +339,12 @@ def _steps(tx: Tx, record: RecordRow) -> list[ExportedStep]:
     ]
 
 
-def _waiting_files(tx: Tx, record: RecordRow) -> list[ExportedFile]:
-    return [
-        ExportedFile(
-            message_id=str(record.id),
-            name=file.name,
-            media_type=file.media_type,
-            base64=b64encode(file.data).decode(),
-        )
-        for file in (*_files_of(tx, record), *_said_files(tx, record))
-    ]
-
-
-def _said_files(tx: Tx, record: RecordRow) -> list[File]:
-    kept = (each for files in interim_files_by_place(tx, record) for each in files)
-    return [file for each in kept if (file := each.read(tx))]
-
-
-def _files_of(tx: Tx, record: RecordRow) -> list[File]:
+def _waiting_files(tx: Tx, record: RecordRow) -> list[RecordFile]:
+    said = [file for files in interim_files_by_place(tx, record) for file in files]
     if record.kind == "operator":
-        return [file for each in unsent_files(tx, record) if (file := each.read(tx))]
-    refs = Work.decode(record.work).file_refs
-    if not (data := contents.get(tx, refs)):
-        return []
-    return [
-        File(data=data[ref], name=each.name, media_type=each.media_type)
-        for each, ref in zip(read_envelope(tx, record).attachments, refs, strict=True)
-        if ref in data
-    ]
-
-
-def _as_json(content: Content) -> str | list[dict[str, Any]]:
-    return content if isinstance(content, str) else list(map(_part_as_json, content))
+        return [*unsent_files(tx, record), *said]
+    numbers = range(len(Work.decode(record.work).file_refs))
+    return [*filter(None, (own_file(tx, record, number) for number in numbers)), *said]
 
 
 def _part_as_json(part: ContentPart) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from pydantic_core import from_json, to_json
 
-from bridge.history import assets, hosted
+from bridge.history import hosted
 from bridge.history.codec import NewMessage, StoredMedia
-from bridge.history.storage import Storage
 from bridge.store import Tx, contents
+from bridge.threads.envelopes import read_envelope
 from bridge.threads.ids import history_id
 from bridge.threads.records import RecordRow
 from bridge.threads.work import Work
@@ -82,10 +82,19 @@ def interim_files_by_place(tx: Tx, row: RecordRow) -> list[list[RecordFile]]:
     return [interim_files(work, ref, values) for ref in work.interim_refs if ref in values]
 
 
-def interim_file(tx: Tx, row: RecordRow, place: int, number: int) -> File | None:
+def interim_file(tx: Tx, row: RecordRow, place: int, number: int) -> RecordFile | None:
     for files in interim_files_by_place(tx, row)[place : place + 1]:
         for file in files[number : number + 1]:
-            return file.read(tx)
+            return file
+    return None
+
+
+def own_file(tx: Tx, row: RecordRow, number: int) -> RecordFile | None:
+    """Until its turn has ended, a file that came with its message is kept with the record."""
+    for ref in Work.decode(row.work).file_refs[number : number + 1]:
+        if contents.get_starts(tx, [ref], 1):
+            sent = read_envelope(tx, row).attachments[number]
+            return RecordFile(sent.name, sent.media_type, ref)
     return None
 
 
@@ -104,10 +113,3 @@ def answer_files(tx: Tx, row: RecordRow) -> Sequence[StoredMedia | RecordFile]:
     found = hosted.find_message(tx, row.generation_id, history_id(row.id, "reply"))
     content = found.message.content if found and found.message else ()
     return () if isinstance(content, str) else [p for p in content if isinstance(p, StoredMedia)]
-
-
-async def load_file(storage: Storage, generation_id: int, media: StoredMedia) -> File | None:
-    """None if it has been erased meanwhile."""
-    for data in (await assets.load(storage, generation_id, [media.key])).values():
-        return File(data=data, name=media.name or "file", media_type=media.media_type)
-    return None

@@ -13,23 +13,24 @@ from typing import Any, Literal
 
 from sqlalchemy import and_, bindparam, case, func, or_, select
 
+from bridge.admin.processes import sealing_otherwise
 from bridge.admin.records import Streams, Working
 from bridge.config.settings import Settings
 from bridge.history.codec import StoredMedia
 from bridge.history.storage import Storage
 from bridge.runtime.routing import Routing
-from bridge.store import Store, Tx, contents
+from bridge.store import Store, Tx
 from bridge.store.pages import NO_CURSOR
 from bridge.store.sql import among
 from bridge.store.tables.history import REMOVED, messages
 from bridge.store.tables.threads import generations, records
-from bridge.threads.answers import interim_file, load_file
+from bridge.threads.answers import RecordFile, interim_file, own_file
+from bridge.threads.downloads import Download, download_of
 from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN, sender_digest
 from bridge.threads.records import RecordRow
 from bridge.threads.views import VISIBLE
 from bridge.threads.work import Work
-from bridge.values.messages import File
 from bridge.webchat.bubbles import Bubble, Rank, bubbles_of, parsed, stored_files, thumbs_on
 from bridge.webchat.markdown import Draft, Growing
 from bridge.webchat.visitors import Visitor
@@ -87,6 +88,13 @@ class Update:
 
 
 @dataclass(frozen=True, slots=True)
+class Renewed:
+    """An anonymous visitor's token from now on, which outlasts the old secret key."""
+
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
 class Earlier:
     bubbles: list[Bubble]
     floor: int
@@ -112,11 +120,11 @@ class Conversations:
     routing: Routing
     streams: Streams
 
-    async def follow(self, visitor: Visitor) -> AsyncGenerator[Update | Draft | Working]:
+    async def follow(self, visitor: Visitor) -> AsyncGenerator[Update | Draft | Working | Renewed]:
         """The end of the conversation, then its changes. It ends if the visitor's thread becomes
         another, the route changes or the token expires; the page then connects again."""
         seen, growing, drafted, line = _Seen(), Growing(), "", ""
-        thread = (await self.store.query(visitor.threads))[-1]
+        thread, renewed = (await self.store.query(visitor.threads))[-1], visitor.renewed
         with self.streams.watch(thread) as watch:
             while self.routing.known.get(visitor.route.name) is visitor.route:
                 if (left_s := visitor.expires_at - self.store.clock()) <= 0:
@@ -127,6 +135,9 @@ class Conversations:
                         bubbles = [await parsed(each) for each in update.bubbles]
                         lasts_s = left_s if visitor.signed_in else None
                         yield replace(update, bubbles=bubbles, lasts_s=lasts_s)
+                    if renewed and await self._all_seal_alike():
+                        yield Renewed(renewed)
+                        renewed = None
                     if seen.thread != thread:
                         return
                     if any(row.status == "accepted" for row in seen.rows.values()):
@@ -157,35 +168,28 @@ class Conversations:
 
     async def file(
         self, visitor: Visitor, record_id: int, number: int, *, own: bool, interim: int | None
-    ) -> File | None:
-        def find(tx: Tx) -> tuple[int, File | StoredMedia] | None:
+    ) -> Download | None:
+        def find(tx: Tx) -> tuple[int, RecordFile | StoredMedia] | None:
             row = tx.first(_ONE, id=record_id, **self._scope(tx, visitor))
-            if (
-                row is None
-                or (envelope := read_envelope(tx, row)).target.address != visitor.address
-            ):
+            if row is None or read_envelope(tx, row).target.address != visitor.address:
                 return None
             if interim is not None:
                 said = interim_file(tx, row, interim, number)
                 return (row.generation_id, said) if said else None
             if own and row.kind == "event":
                 return None
-            refs = Work.decode(row.work).file_refs[number : number + 1] if own else ()
-            # Until its turn has ended, a visitor's file is kept with the record.
-            for data in contents.get(tx, refs).values():
-                sent = envelope.attachments[number]
-                return row.generation_id, File(
-                    data=data, name=sent.name, media_type=sent.media_type
-                )
+            if own and (kept := own_file(tx, row, number)):
+                return row.generation_id, kept
             found = stored_files(tx, row, "" if own else "reply")[number : number + 1]
             return (row.generation_id, found[0]) if found else None
 
-        match await self.store.query(find):
-            case (_, File() as file):
-                return file
-            case (history, StoredMedia() as media):
-                return await load_file(self.storage, history, media)
-        return None
+        found = await self.store.query(find)
+        return await download_of(self.storage, *found) if found else None
+
+    async def _all_seal_alike(self) -> bool:
+        """Sooner, a process might refuse a renewed token, and the page would drop it."""
+        mark, every_s = self.routing.sealer.mark, self.settings.sweep_seconds
+        return not await self.store.query(sealing_otherwise, mark, every_s)
 
     def _scope(self, tx: Tx, visitor: Visitor) -> dict[str, Any]:
         return {

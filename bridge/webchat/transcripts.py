@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from operator import attrgetter
 
+from bridge.channels import formatting
+from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.webchat.appearance import Words
 from bridge.webchat.bubbles import Bubble, Option
 
@@ -22,12 +24,17 @@ def _lines(bubble: Bubble, words: Words, zone: tzinfo) -> Iterator[str]:
 
 
 def _texts(bubble: Bubble) -> Iterator[str]:
-    yield bubble.body
+    yield bubble.body if bubble.by == "visitor" else _plain(bubble.body)
     yield from (f"📎 {file.name}" for file in bubble.files)
     for card in bubble.cards:
-        yield from (f"▸ {card.title}", card.text, *map(": ".join, card.fields))
+        yield from (f"▸ {card.title}", _plain(card.text), *map(": ".join, card.fields))
         yield from map(_button, card.buttons)
     yield from map(_button, bubble.suggestions)
+
+
+def _plain(markdown: str) -> str:
+    parts = formatting.render(markdown, formatting.PLAIN, 2 * MAX_TEXT_CHARS)
+    return "\n".join(part.text for part in parts)
 
 
 def _button(option: Option) -> str:

@@ -44,6 +44,8 @@ class Visitor:
     network: str
     """Stands for where the request came from. A new token does not change it."""
     expires_at: float = math.inf
+    renewed: str | None = None
+    """A token under the secret key, if theirs is under an old one."""
 
     @property
     def address(self) -> str:
@@ -91,7 +93,7 @@ class Visitors:
         network = self._store.digest("network", route.name, digest[:_NETWORK_DIGEST_CHARS])
         if not is_identity(token):
             sender = Sender(self.address_in(route, token), language=language)
-            return Visitor(route, config, sender, network)
+            return Visitor(route, config, sender, network, renewed=self._renewed(route, token))
         claims = verified_claims(route.name, config, token)
         name = claims["name"][:_NAME_CHARS] if isinstance(claims.get("name"), str) else None
         sender = Sender(SIGNED_IN + claims["sub"], name or None, language, claims)
@@ -127,6 +129,12 @@ class Visitors:
             self._connections[visitor.network] -= 1
             if not self._connections[visitor.network]:
                 del self._connections[visitor.network]
+
+    def _renewed(self, route: Route, token: str) -> str | None:
+        sealer, purpose = self._sealer, self._purpose(route)
+        if not sealer.old or sealer.current.unseal(purpose, token):
+            return None
+        return sealer.seal(purpose, self.address_in(route, token).encode())
 
     def _purpose(self, route: Route) -> str:
         if not self._sealer.ready:

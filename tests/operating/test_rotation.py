@@ -18,6 +18,7 @@ from bridge.runtime.sealing import Sealer
 from bridge.testing.contract.case import eventually
 from bridge.values.times import moment
 from tests.support import cases
+from tests.support.events import open_events
 from tests.support.telegram import SECRET, TOKEN, FakeTelegram
 from tests.web.visiting import conversation, identity, new_token, web, write
 
@@ -93,14 +94,24 @@ async def test_nothing_moves_while_a_process_seals_under_another_key(gateway):
         assert await answers(chat)
 
 
-async def test_a_visitor_keeps_their_chat_until_the_old_key_is_dropped(gateway):
+async def test_a_visitor_who_comes_back_keeps_their_chat_when_the_old_key_is_dropped(gateway):
     async with gateway(route=web(), secret_key=A) as chat:
         token = await new_token(chat)
         await write(chat, token, "hello")
     async with gateway(route=web(), secret_key=B, old_secret_keys=A) as chat:
-        assert (await conversation(chat, token))[0] == "hello"
-        assert "anonymous visitors who first wrote under it (test)" in (await doctor(chat))[0]
+        own, url = chat.gateway, f"{chat.url}/chat/test/events"
+        report = report_of("old", "web", moment(own.store.clock()), own.routing, own.metrics)
+        await own.store.write(write_reports, report.model_copy(update={"key_mark": Sealer(A).mark}))
+        async with open_events(url, token) as events:
+            assert (await anext(events)).name == "update"
+            await write(chat, token, "again")
+            assert (await anext(events)).name == "update"
+            await own.store.transact(withdraw_report, "old", 5)
+            await write(chat, token, "once more")
+            renewed = await anext(e.data["token"] async for e in events if e.name == "token")
+        assert "anonymous visitors who have not been back since (test)" in (await doctor(chat))[0]
     async with gateway(route=web(), secret_key=B) as chat:
+        assert (await conversation(chat, renewed))[0] == "hello"
         assert (await write(chat, token, "again")).status == 401
 
 

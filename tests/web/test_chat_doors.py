@@ -3,6 +3,7 @@ import re
 import pytest
 from sqlalchemy import update
 
+import bridge
 from bridge.channels.web import WebConfig
 from bridge.channels.web_labels import LABELS
 from bridge.cli.serving import _with_usual_proxies
@@ -344,3 +345,15 @@ def test_looks_may_be_typed_loosely_and_a_slip_is_named():
     ):
         with pytest.raises(ValueError, match=named):
             WebConfig(**wrong)
+
+
+async def test_the_download_has_an_agents_words_without_their_markup_and_a_visitors_as_typed():
+    async def agent(turn):
+        card = bridge.Card("Mug", text="*Blue*")
+        return bridge.Reply("## Hi\n**Bold** [shop](https://a.example/x_y)", cards=[card])
+
+    async with gateway(agent, route=web()) as chat:
+        await write(chat, token := await new_token(chat), "**mine**")
+        saved = (await chat.call("GET", "/chat/test/transcript", key=token)).body.decode()
+    lines = [line.strip() for line in saved.splitlines() if line.startswith(" ")]
+    assert lines == ["**mine**", "Hi", "Bold shop (https://a.example/x_y)", "▸ Mug", "Blue"]

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from bridge.admin.processes import withdraw_report
 from tests.support.cluster import until
 from tests.support.scripting import eventually
 from tests.support.tabs import PHONE
@@ -269,3 +270,24 @@ async def test_a_link_that_signs_a_visitor_in_takes_their_chat_only_if_they_agre
         await shows(own, "private", "private")
         await shows(tab)
         assert await thread_ids(chat) == ["bridge:test:user:ana"]
+
+
+async def test_all_tabs_keep_their_conversation_over_a_change_of_the_secret_key(device):
+    async with chatting() as chat:
+        one = await device.open(chat.page)
+        await say(one, "before")
+        await shows(one, "before", "before")
+        other = await device.open(chat.page)
+        await shows(other, "before", "before")
+        stored = 'localStorage["threadbridge:/chat/test/"]'
+        old, sealer = await one.js(stored), chat.gateway.sealer
+        assert old
+
+        sealer._secret_key, sealer._old_keys = "a new key", [sealer._secret_key]
+        await chat.gateway.store.transact(withdraw_report, chat.gateway.monitoring._name, 5)
+        await one.reload()
+        await other.until(f'{stored} !== "{old}"')
+        sealer._old_keys = []
+        await say(other, "after")
+        for tab in (one, other):
+            await shows(tab, "before", "before", "after", "after")

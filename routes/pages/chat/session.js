@@ -46,7 +46,16 @@ function listen() {
   countUnread();
 }
 
+/** The same conversation under another token. The tabs that have not heard follow the storage. */
+function renew({ token }) {
+  if (visitor.anonymousToken() !== following) return;
+  visitor.setAnonymousToken(token);
+  following = token;
+  listen();
+}
+
 function onEvent(name, data, first) {
+  if (name === "token") return renew(data);
   for (const [id, { at }] of first ? view.taken : []) {
     if (Date.now() - at >= ECHO_MS) view.taken.delete(id);
   }
@@ -73,7 +82,8 @@ function onRefused(error) {
   // It has been replaced meanwhile.
   if (error.token !== visitor.token()) return false;
   if (!visitor.claims) {
-    // An anonymous token ends with the gateway's secret key. The next message opens a new chat.
+    // An anonymous token ends with the secret key, unless it was renewed in time.
+    // The next message opens a new chat.
     visitor.setAnonymousToken(null);
     sync();
     return true;
