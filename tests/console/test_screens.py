@@ -139,7 +139,7 @@ async def test_a_stale_form_keeps_the_other_admins_change_and_the_credentials(
     await expect(console.dialog).to_contain_text("has been changed since you read it")
     await console.check_accessibility()
     await console.press("Review both changes")
-    await expect(console.dialog).to_contain_text('allow: theirs is below, and yours was ["zed"]')
+    await expect(console.dialog).to_contain_text('Allow: theirs is below, and yours was ["zed"]')
     await console.confirm("Save")
     saved = gateway.gateway.routing.known["shop"].config
     assert (saved.turns_per_hour, saved.allow) == (7, ("amy",))
