@@ -43,6 +43,15 @@ class Asked:
     """Whether its answer was typed ahead, so that it was never sent."""
 
 
+class Filed(NamedTuple):
+    """A suspect's place in a group that started in single file."""
+
+    leader: int
+    """The record that started first."""
+    after: float
+    """In leases."""
+
+
 class Trial(NamedTuple):
     """A suspect's latest run."""
 
@@ -54,6 +63,7 @@ class Trial(NamedTuple):
     """Whether no other suspect has run beside it."""
     deaths_alone: int = 0
     """How many of its earlier deaths came in such a run."""
+    filed: Filed | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

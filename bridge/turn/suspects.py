@@ -4,6 +4,10 @@ Suspects run in groups, one after another on a worker, beside ordinary turns. Th
 dies run next in groups of half its size. A turn fails only once it has died again and again with no
 other suspect running, and its worker has lived through the waits between.
 
+Most poisons kill at once, so a first group starts in single file. If it dies, the last few to start
+are kept for another such file, and all the rest run together. Should those die too, the poison is
+a slow one, and only halving is left.
+
 A group that hangs must not keep the others back, so each waits only so long for the one ahead. That
 time doubles with each of its deaths: a newcomer goes on soon, and a poison that takes its time is
 left alone for long enough in the end. One whose run has reported back counts as a newcomer. The
@@ -17,12 +21,14 @@ from dataclasses import dataclass, field, replace
 
 from bridge.store import Tx
 from bridge.threads.records import amend_records, live_records
-from bridge.threads.work import Trial, Work
+from bridge.threads.work import Filed, Trial, Work
 
 DEATHS_TO_SUSPECT = 2
 DEATHS_ALONE_TO_FAIL = 3
 # The lanes of a dead worker come back together, but not in one claim.
 _GATHER_S = 0.25
+# In leases: the longest that a file takes to start, and how soon a poison must kill to be noticed.
+_FILE, _AT_ONCE = 1 / 2, 1 / 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +62,7 @@ class Suspect:
         return self.deaths_alone >= DEATHS_ALONE_TO_FAIL
 
     def tried_in(self, group: "Group") -> Trial:
-        return Trial(self.deaths, group.size, group.alone, self.deaths_alone)
+        return Trial(self.deaths, group.size, group.alone, self.deaths_alone, group.filed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,7 @@ class Group:
     alone: bool
     joins: list[int]
     """The records of suspects that were running alone until now."""
+    filed: Filed | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -72,7 +79,9 @@ class _Member:
     suspect: Suspect
     route: str
     width: int | None
+    in_file: bool
     start: asyncio.Future[Group] = field(default_factory=asyncio.Future)
+    timer: asyncio.TimerHandle = field(init=False)
 
 
 class Groups:
@@ -87,13 +96,14 @@ class Groups:
     @contextmanager
     def waiting(self, suspect: Suspect, route: str) -> Iterator[asyncio.Future[Group]]:
         """The future gives its group, when that is to start."""
-        member, loop = _Member(suspect, route, suspect.width), asyncio.get_running_loop()
+        in_file = not suspect.fatal_trial or bool(suspect.fatal_trial.filed)
+        member, loop = _Member(suspect, route, suspect.width, in_file), asyncio.get_running_loop()
         # If something else is killing workers, it does so meanwhile, and this turn is not blamed.
-        calm = loop.call_later(suspect.deaths_alone * self._lease_s, self._join, member)
+        member.timer = loop.call_later(suspect.deaths_alone * self._lease_s, self._join, member)
         try:
             yield member.start
         finally:
-            calm.cancel()
+            member.timer.cancel()
             self._waiting.pop(member, None)
             self._running.pop(member, None)
             self._set_timer()
@@ -123,22 +133,40 @@ class Groups:
     def _start_group(self) -> None:
         """The least patient go first, and of those the widest, so that most are done before the
         next death."""
-        untried = [member for member in self._waiting if not member.width]
-        for member in untried:
-            member.width = _half(len(untried))
-        first = min(self._waiting, key=lambda m: (self._out_of_patience_at(m), -(m.width or 0)))
-        alike = [member for member in self._waiting if member.width == first.width]
+        self._clear_early_starters()
+        first = min(self._waiting, key=lambda m: (self._out_of_patience_at(m), -self._width(m)))
+        alike = [m for m in self._waiting if (m.width, m.in_file) == (first.width, first.in_file)]
         alike.sort(key=self._out_of_patience_at)
-        members = alike[: min(first.width or 1, self._slots)]
+        members = alike[: self._width(first)]
         joins = [each.suspect.record_id for each, group in self._running.items() if group.alone]
-        group = Group(len(members), len(members) == 1 and not self._running, joins)
-        now = asyncio.get_running_loop().time()
-        for member in members:
-            self._waiting_since[member.route] = now
+        # A guess that was wrong costs no extra death: it counts as a halving.
+        size = len(members) if first.in_file or first.width else _half(len(members))
+        group = Group(size, len(members) == 1 and not self._running, joins)
+        gap = min(_AT_ONCE, _FILE / len(members)) * first.in_file
+        loop = asyncio.get_running_loop()
+        for place, member in enumerate(members):
+            self._waiting_since[member.route] = loop.time()
             del self._waiting[member]
             self._running[member] = group
-            member.start.set_result(group)
+            filed = Filed(members[0].suspect.record_id, place * gap) if first.in_file else None
+            own = replace(group, filed=filed)
+            member.timer = loop.call_later(
+                place * gap * self._lease_s, member.start.set_result, own
+            )
         self._set_timer()
+
+    def _width(self, member: _Member) -> int:
+        return min(member.width or self._slots, self._slots)
+
+    def _clear_early_starters(self) -> None:
+        """Those that started well ahead of their file's death go together, with the untried."""
+        trials = ((member, member.suspect.fatal_trial) for member in self._waiting)
+        files = {member: trial.filed for member, trial in trials if trial and trial.filed}
+        latest = dict(sorted(files.values()))
+        early = [m for m, own in files.items() if own.after < latest[own.leader] - _AT_ONCE]
+        untried = [member for member in self._waiting if files and not member.suspect.fatal_trial]
+        for member in (*early, *untried):
+            member.width, member.in_file = None, False
 
 
 def note_company(tx: Tx, ids: list[int]) -> list[None]:

@@ -39,7 +39,7 @@ class Deployment:
     def __init__(self, turns, poisons):
         self.turns, self.poisons, self.routes = turns, poisons, {}
         self.left = {n: Suspect(n, 2, None) for n in turns}
-        self.failed, self.sizes, self.deaths = set(), [], 0
+        self.failed, self.left_at_deaths, self.deaths = set(), [], 0
 
     def run_until_left(self, hung=frozenset()):
         """Gives the leases that it took."""
@@ -67,7 +67,6 @@ class Deployment:
                 trial = self.left[other].trial._replace(alone=False)
                 self.left[other] = replace(self.left[other], trial=trial)
             self.left[n] = replace(self.left[n], trial=self.left[n].tried_in(group))
-            self.sizes.append(group.size)
             running.add(n)
             await asyncio.sleep(self.turns[n] * LEASE_S)
             if n in self.poisons:
@@ -78,6 +77,7 @@ class Deployment:
 
     def _die(self, running):
         self.deaths += 1
+        self.left_at_deaths.append(len(self.left))
         for n in running:
             self.left[n] = replace(self.left[n], deaths=self.left[n].deaths + 1)
             if self.left[n].guilty:
@@ -86,12 +86,21 @@ class Deployment:
 
 
 @pytest.mark.parametrize("poisons", [{0}, {99}, {3, 50, 51}])
-def test_halving_finds_each_poison_and_blames_no_other(poisons):
-    deployment = Deployment({n: 0 if n in poisons else 0.1 for n in range(100)}, poisons)
+@pytest.mark.parametrize(("kills_after", "most_deaths"), [(0, 7), (0.09, 10), (0.6, 10)])
+def test_each_poison_is_found_and_no_other_is_blamed(poisons, kills_after, most_deaths):
+    turns = {n: kills_after if n in poisons else 0.1 for n in range(100)}
+    deployment = Deployment(turns, poisons)
     deployment.run_until_left()
     assert deployment.failed == poisons
-    assert deployment.sizes[0] == 50
-    assert deployment.deaths <= 9 * len(poisons)
+    assert deployment.deaths <= most_deaths * len(poisons)
+
+
+@pytest.mark.parametrize("poison", [0, 40, 99])
+def test_one_death_clears_most_neighbours_of_a_poison_that_kills_at_once(poison):
+    deployment = Deployment(dict.fromkeys(range(100), 0.5) | {poison: 0.02}, {poison})
+    deployment.run_until_left()
+    assert deployment.left_at_deaths[1] <= 12
+    assert deployment.left_at_deaths[2] <= 2
 
 
 def test_suspects_that_hang_keep_no_other_from_its_turn():
