@@ -222,7 +222,7 @@ class Faults:
         await self._misbehave("exit here", "exit task", "exit thread")
 
     async def agent_hangs(self):
-        await self._misbehave(*["hang task", "hang thread"] * 2)
+        await self._misbehave(*["hang task", "hang thread"] * 4)
 
     async def agent_hogs(self):
         """More turns than all workers have slots, which end at the same moment."""
