@@ -13,7 +13,9 @@ from sqlalchemy import select
 from bridge.agents.steps import Returned, Steps
 from bridge.cli import main
 from bridge.delivery.sender import Delivery
+from bridge.delivery.settling import Outcome
 from bridge.erasure import closing, eraser
+from bridge.store import Store
 from bridge.store.sql import among
 from bridge.store.tables.threads import records
 from bridge.threads.records import RECORDS
@@ -32,12 +34,13 @@ async def call(delivery, route, claim, limit_s, call=Delivery._call):
     return await call(delivery, route, claim, limit_s)
 
 
-async def settle(delivery, outcome, settle=Delivery._settle):
-    head, claim = await settle(delivery, outcome), outcome.claim
-    in_time = time.time() < claim.claimed_at + delivery.claim_s
-    if in_time and outcome.kind not in ("unknown", "unsent"):
-        note("known", claim.part.text, text=claim.part.text)
-    return head
+async def settle(store, operation, item, for_s, write=Store.write_through_outage):
+    result = await write(store, operation, item, for_s)
+    if isinstance(item, Outcome) and item.kind not in ("unknown", "unsent"):
+        claim, claim_s = item.claim, operation.__self__._settle_s
+        if time.time() < claim.claimed_at + claim_s:
+            note("known", claim.part.text, text=claim.part.text)
+    return result
 
 
 async def store(runner, result, store=Runner._store_in_turn):
@@ -123,7 +126,7 @@ SAFEGUARDS = {
 }
 
 if __name__ == "__main__":
-    Delivery._call, Delivery._settle, Runner._store_in_turn = call, settle, store
+    Delivery._call, Store.write_through_outage, Runner._store_in_turn = call, settle, store
     Answering.answer, Steps.store = answer, store_steps
     if safeguard := os.environ.get(WITHOUT):
         SAFEGUARDS[safeguard]()

@@ -6,9 +6,11 @@ import os
 from pkgutil import resolve_name
 
 from bridge.cli import main
+from bridge.delivery.settling import Outcome
 from bridge.lanes.leases import Leases
 from bridge.lanes.redis_lanes import RedisLanes
 from bridge.runtime import watchdog
+from bridge.store import Store
 from tests.processes import traps
 
 POINTS = {
@@ -17,7 +19,6 @@ POINTS = {
     "drafted": "bridge.turn.presence:Presence._rest",
     "commit": "bridge.turn.runner:Runner._commit_result",
     "send": "bridge.delivery.sender:Delivery._send",
-    "settle": "bridge.delivery.sender:Delivery._settle",
     "lane": "bridge.threads.locking:ThreadLocks.under_lane",
     "teardown": "bridge.erasure.eraser:Eraser.finish",
     "forget": "bridge.erasure.eraser:Eraser.forget",
@@ -52,6 +53,12 @@ async def enter(lanes, ticket, *, room, enter=RedisLanes.enter):
     return held
 
 
+async def write(store, operation, item, for_s, write=Store.write_through_outage):
+    if isinstance(item, Outcome):
+        await traps.reach("settle")
+    return await write(store, operation, item, for_s)
+
+
 def keep_from_thread(leases, keep=Leases.keep_from_thread):
     if not traps.stalled():
         keep(leases)
@@ -59,6 +66,7 @@ def keep_from_thread(leases, keep=Leases.keep_from_thread):
 
 if __name__ == "__main__":
     RedisLanes.enter, Leases.keep_from_thread = enter, keep_from_thread
+    Store.write_through_outage = write
     watchdog.GRACE_S = float(os.environ.get("GRACE_S", watchdog.GRACE_S))
     for point, target in POINTS.items():
         owner, _, name = target.replace(":", ".").rpartition(".")
