@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from dataclasses import replace
 from datetime import UTC, tzinfo
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -25,6 +24,7 @@ from bridge.values.errors import (
     TooLargeError,
     UnauthorizedError,
 )
+from bridge.values.frozen import replace
 from bridge.values.messages import Event, File, Inbound, Press, Reaction, Submission, Target
 from bridge.webchat.appearance import words_in
 from bridge.webchat.bubbles import PAGE_ID

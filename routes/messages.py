@@ -5,7 +5,6 @@ import re
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Annotated, Self
 
 from pydantic import (
@@ -26,6 +25,7 @@ from bridge.threads.views import Record
 from bridge.values import messages
 from bridge.values.emoji import as_emoji
 from bridge.values.errors import ConflictError, InvalidRequestError, NotFoundError
+from bridge.values.frozen import replace
 from bridge.values.languages import Language
 from bridge.values.messages import Attachment, Inbound, Press, Reaction, Sender
 from bridge.values.quotes import Quote, forward

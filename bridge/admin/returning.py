@@ -6,7 +6,6 @@ operator has the whole time to answer.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import groupby, takewhile
 
 from sqlalchemy import bindparam, select
@@ -27,6 +26,7 @@ from bridge.threads.envelopes import read_envelope
 from bridge.threads.generations import IS_OPEN, open_records
 from bridge.threads.records import RECORDS, RecordRow, live_records, reopen_silent
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 
 _MANUAL = ["handoff", "attended"]
 _QUIET = (

@@ -5,7 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import bindparam
@@ -60,6 +60,7 @@ from bridge.threads.records import (
 )
 from bridge.threads.work import Work
 from bridge.values.errors import UnavailableError
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply, Target
 from bridge.values.templates import NamedTemplate
 from bridge.values.tokens import with_tokens

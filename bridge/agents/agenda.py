@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from datetime import tzinfo
 
 from msgspec import Struct
 
+from bridge.values.frozen import replace
 from bridge.values.schedules import (
     LEAST_PERIOD_S,
     MOST_SCHEDULES,

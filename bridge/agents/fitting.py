@@ -8,7 +8,7 @@ at fault is found by trying. The model is told of all that is left out, so that 
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import accumulate
 from typing import Self, TypeVar
@@ -19,6 +19,7 @@ from bridge.agents.prompts import Prompt, clipped, has_files, parts_of, transcri
 from bridge.agents.turn import Turn
 from bridge.history.projection import SUMMARY_ID
 from bridge.values.errors import AgentError, PromptRefused, Retry
+from bridge.values.frozen import replace
 from bridge.values.history import Message, ToolCallPart
 
 log = structlog.get_logger()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 from pydantic import AwareDatetime, BaseModel, PydanticUserError, ValidationError
@@ -18,6 +17,7 @@ from bridge.values.forms import (
     FormField,
     as_entered,
 )
+from bridge.values.frozen import replace
 
 Model = TypeVar("Model", bound=BaseModel)
 Schema = Mapping[str, Any]

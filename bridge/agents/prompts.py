@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 
@@ -14,6 +14,7 @@ from bridge.agents.event_notes import imitates_event, is_event, told_apart
 from bridge.agents.turn import Turn
 from bridge.values.cards import SHOWN_VALUE_CHARS, Button
 from bridge.values.errors import ConfigError
+from bridge.values.frozen import replace
 from bridge.values.history import (
     Content,
     ContentPart,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import structlog
 
@@ -23,6 +23,7 @@ from bridge.agents.transcribing import SpeechServer, Transcriber
 from bridge.agents.turn import Turn
 from bridge.values.errors import ConfigError
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.history import Recent, Summary
 from bridge.values.messages import Reply
 

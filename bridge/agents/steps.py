@@ -5,7 +5,7 @@ can stand where content may not.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_json
 
 from bridge.agents.agenda import Change
 from bridge.values.errors import AgentError
+from bridge.values.frozen import replace
 from bridge.values.history import Message, ReasoningPart, TextPart, ToolCallPart, ToolResultPart
 from bridge.values.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH
 from bridge.values.messages import File

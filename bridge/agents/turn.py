@@ -10,7 +10,6 @@ from collections.abc import (
 )
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NoReturn, overload
 
@@ -30,6 +29,7 @@ from bridge.values.cards import Button, Card
 from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, BridgeError
 from bridge.values.forms import Form
+from bridge.values.frozen import replace
 from bridge.values.history import Message, ToolCallPart
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import File, Reply, Sender, TurnKind

@@ -5,12 +5,12 @@ text, and each message that it draws carries that text, for if the provider refu
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate, product
 
 from bridge.channels import formatting
 from bridge.channels.listing import Render, as_markdown, as_text
 from bridge.values.cards import Button, Card
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply
 
 Draw = Callable[[Reply], Part | None]

@@ -5,11 +5,11 @@ It is ordinary Markdown, so any channel's `render` can send it.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Literal
 from urllib.parse import quote
 
 from bridge.values.cards import Button, Card
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply
 from bridge.values.tokens import read_token, tokens_of
 

@@ -1,8 +1,7 @@
 """The parts of one reply: their places in it, and whether its choices can be buttons."""
 
-from dataclasses import replace
-
 from bridge.channels import formatting
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply
 
 _ROOM = len("\n(9999/9999)")

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TextIO
 
 import click
@@ -33,6 +32,7 @@ from bridge.cli.terminal import (
     report,
     wants_json,
 )
+from bridge.values.frozen import replace
 
 _if_match = click.option(
     "--if-match", metavar="ETAG", help="Only if the route still has the etag that `show` gave."

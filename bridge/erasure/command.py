@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy import bindparam, delete, select
@@ -24,6 +24,7 @@ from bridge.threads.links import lock_people
 from bridge.threads.names import names_leading_to, person_by_id, with_absorbed
 from bridge.threads.state import NOBODY
 from bridge.values.actions import AuditAction
+from bridge.values.frozen import replace
 
 CONFIRM_WITHIN_S = 600
 _ASKED = "asked to confirm forgetting"

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy import bindparam, select
@@ -28,6 +28,7 @@ from bridge.threads.links import lock_people
 from bridge.threads.names import name_thread
 from bridge.values.errors import ConflictError, NotFoundError
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.times import moment
 
 log = structlog.get_logger()

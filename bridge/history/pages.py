@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -23,6 +22,7 @@ from bridge.history.tree import (
 )
 from bridge.store import Row, Tx
 from bridge.store.tables.history import REDACTED, REMOVED, messages
+from bridge.values.frozen import replace
 from bridge.values.history import (
     BranchPoint,
     Entry,

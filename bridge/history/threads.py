@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from opentelemetry.trace import Span
@@ -19,6 +18,7 @@ from bridge.history.tree import Tree, head_of
 from bridge.history.views import View
 from bridge.store import Tx
 from bridge.values.errors import BridgeError
+from bridge.values.frozen import replace
 from bridge.values.history import (
     ROOT,
     CountTokens,

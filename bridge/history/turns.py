@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bridge.history import writes
@@ -14,6 +14,7 @@ from bridge.history.tree import Tree
 from bridge.history.views import View, view_of_path
 from bridge.store import Tx
 from bridge.values.errors import ConfigError, TooLargeError
+from bridge.values.frozen import replace
 from bridge.values.history import (
     ContentPart,
     CountTokens,

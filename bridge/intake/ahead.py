@@ -4,8 +4,6 @@ Only a text that follows its sender's answer to the field before can do so. Noth
 other question unseen.
 """
 
-from dataclasses import replace
-
 from bridge.runtime.news import News
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
@@ -16,6 +14,7 @@ from bridge.threads.pieces import follows
 from bridge.threads.questions import open_question, resume, typed_answer
 from bridge.threads.records import RecordRow, amend_records, live_records, merge_answer
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 
 WITHIN_S = 60
 """After the answer before. Later, its sender is more likely asking why nothing has come."""

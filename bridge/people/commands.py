@@ -4,7 +4,7 @@ command does nothing twice."""
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from sqlalchemy import bindparam, delete, select
@@ -27,6 +27,7 @@ from bridge.threads.records import live_records
 from bridge.values.actions import AuditAction
 from bridge.values.codes import new_code, read_code, show_code
 from bridge.values.errors import InvalidRequestError, NotFoundError
+from bridge.values.frozen import replace
 
 CODE_LASTS_S = 600
 GUESSES_AN_HOUR = 5

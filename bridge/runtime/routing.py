@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import structlog
@@ -47,6 +47,7 @@ from bridge.store import Row, Store, Tx, contents
 from bridge.store.tables.routes import routes
 from bridge.values.errors import ConfigError, InvalidRequestError, NotFoundError, UnavailableError
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply
 from bridge.values.templates import NamedTemplate
 from bridge.values.threads import check_route_name

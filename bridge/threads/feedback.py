@@ -4,7 +4,6 @@ Each is one content, with its emoji and who gave it, and goes when its record do
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from bridge.store.tables.context import feedback
 from bridge.threads.records import RecordRow, amend_records
 from bridge.threads.work import Work
 from bridge.values.emoji import plain
+from bridge.values.frozen import replace
 from bridge.values.messages import Reaction
 from bridge.values.times import moment
 

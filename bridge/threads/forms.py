@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, time
 from typing import Any
 
@@ -21,6 +20,7 @@ from bridge.values.forms import (
     ShownForm,
     as_entered,
 )
+from bridge.values.frozen import replace
 
 YES_OR_NO = {
     **dict.fromkeys(("yes", "y", "true", "yeah", "yep", "ja", "oui", "si", "sim"), True),

@@ -3,7 +3,6 @@
 Each step is one of its generation's contents, listed in the record's work."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct
@@ -32,6 +31,7 @@ from bridge.threads.quotes import IN_METADATA, read_quotes
 from bridge.threads.records import RETRACTED, RecordRow, live_records
 from bridge.threads.work import NO_WORK, Asked, Work
 from bridge.values.forms import Form
+from bridge.values.frozen import replace
 from bridge.values.history import ToolCallPart
 from bridge.values.quotes import Quote
 

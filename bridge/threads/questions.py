@@ -1,6 +1,5 @@
 """A paused turn's question, and answering it."""
 
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -18,6 +17,7 @@ from bridge.threads.inputs import asked_refs, decode_question
 from bridge.threads.matching import match_answer
 from bridge.threads.records import RecordRow, amend_records, resume_record
 from bridge.threads.work import Outcome, Work
+from bridge.values.frozen import replace
 from bridge.values.messages import Choice, Inbound
 
 _EARLIER_WORK = select(records.c.work).where(

@@ -6,7 +6,7 @@ copies when those are taken back."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Literal, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -24,6 +24,7 @@ from bridge.threads.ids import history_id
 from bridge.threads.provider_ids import Sent, already_seen, find_sent, seen_digest
 from bridge.threads.records import RETRACTED, RecordRow, amend_records, live_records
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 from bridge.values.history import Message
 from bridge.values.quotes import Quote, bounded, with_files
 

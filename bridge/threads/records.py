@@ -15,7 +15,6 @@ The caller has locked the record's thread. A change to a record in another state
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +28,7 @@ from bridge.store.tables.threads import generations, records
 from bridge.store.transaction import Rows
 from bridge.threads import waits
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 
 Status = Literal[
     "accepted", "paused", "answered", "silent", "merged", "cancelled", "refused", "failed"

@@ -5,7 +5,7 @@ so the thread's next turn has the agent forget first.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 from sqlalchemy import bindparam, select, update
@@ -28,6 +28,7 @@ from bridge.threads.inputs import strip_steps
 from bridge.threads.names import person_by_id, with_absorbed
 from bridge.threads.records import OPEN, RECORDS, amend_records, shut_out
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 
 _MAY_RUN = RECORDS.where(
     records.c.generation_id == bindparam("generation_id"), OPEN | (records.c.status == "failed")

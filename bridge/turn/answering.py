@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from bridge.agents.agenda import Agenda
 from bridge.agents.fitting import WAITED_S, Fitting, ModelError
@@ -40,6 +39,7 @@ from bridge.turn.saying import Saying
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError
 from bridge.values.failures import describe
+from bridge.values.frozen import replace
 from bridge.values.history import Message, Summary
 from bridge.values.limits import MAX_TEXT_CHARS
 from bridge.values.log_context import current_record

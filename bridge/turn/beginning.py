@@ -1,7 +1,7 @@
 """The store operation that starts a lane's next turn."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
@@ -38,6 +38,7 @@ from bridge.threads.work import NO_WORK, Work
 from bridge.turn import budgets, outages
 from bridge.turn.scheduling import load_schedules
 from bridge.turn.suspects import DEATHS_TO_SUSPECT, Group, Suspect
+from bridge.values.frozen import replace
 from bridge.values.history import Message
 from bridge.values.schedules import Schedule
 

@@ -1,7 +1,5 @@
 """The store operation that tells a sender that their turn is slow, while it still runs."""
 
-from dataclasses import replace
-
 from bridge.delivery.queueing import queue_notice, reply_to
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
@@ -9,6 +7,7 @@ from bridge.threads.records import amend_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import standing
+from bridge.values.frozen import replace
 
 
 def tell_of_delay(tx: Tx, begun: Begun) -> News:

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -17,6 +17,7 @@ from bridge.threads.forms import YES_OR_NO, choices_of, pairs_of, skip_label
 from bridge.threads.matching import match_answer
 from bridge.turn import typed_values
 from bridge.values.forms import WHOLE_FORM, Form, FormField, as_entered
+from bridge.values.frozen import replace
 
 _DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")
 _EMAIL = re.compile(r"[^@\s<>,]+@[^@\s<>,.]+(\.[^@\s<>,.]+)+")

@@ -5,7 +5,6 @@ click can open the modal.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from bridge.agents.questions import Answered, Question
 from bridge.agents.turn import Turn
@@ -14,6 +13,7 @@ from bridge.threads.questions import question_id
 from bridge.turn.beginning import Begun
 from bridge.turn.filling import Filling
 from bridge.values.forms import Form
+from bridge.values.frozen import replace
 from bridge.values.messages import Part
 
 

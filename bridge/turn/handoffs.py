@@ -1,6 +1,5 @@
 """What a participant is told when their turn leaves them waiting for a person."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import bindparam, select
@@ -14,6 +13,7 @@ from bridge.threads import modes, waits
 from bridge.threads.records import amend_records, live_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
+from bridge.values.frozen import replace
 
 _PREVIOUS = (
     select(records.c.closed_at)

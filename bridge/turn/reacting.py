@@ -2,8 +2,6 @@
 
 It has a queue of its own in the outbox, so that neither it nor a reply ever waits for the other."""
 
-from dataclasses import replace
-
 from bridge.delivery.outbox import Precedence
 from bridge.delivery.queueing import Queued, queue_notice
 from bridge.runtime.news import News
@@ -12,6 +10,7 @@ from bridge.store.contents import encode_text
 from bridge.threads.records import amend_records, live_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
+from bridge.values.frozen import replace
 from bridge.values.messages import Part
 
 

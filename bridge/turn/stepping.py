@@ -1,6 +1,6 @@
 """The store operation that keeps a running turn's steps, behind the same fence as its commit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bridge.history import hosted
 from bridge.store import Tx, contents, passes_over
@@ -8,6 +8,7 @@ from bridge.threads.records import RecordRow, amend_records
 from bridge.threads.work import Work
 from bridge.turn.beginning import Begun
 from bridge.turn.committing import standing
+from bridge.values.frozen import replace
 
 
 class ShutOut(BaseException):

@@ -17,11 +17,12 @@ time counts from the last start on its own route, so many that hang hold up only
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from bridge.store import Tx
 from bridge.threads.records import amend_records, live_records
 from bridge.threads.work import Filed, Trial, Work
+from bridge.values.frozen import replace
 
 DEATHS_TO_SUSPECT = 2
 DEATHS_ALONE_TO_FAIL = 3

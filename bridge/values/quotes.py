@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
+
+from bridge.values.frozen import replace
 
 MAX_QUOTE_CHARS = 4096
 MAX_QUOTED_CHARS = 8000

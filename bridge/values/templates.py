@@ -1,10 +1,11 @@
 """An approved WhatsApp template, named by a send or an event."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 from bridge.values.errors import InvalidRequestError
+from bridge.values.frozen import replace
 from bridge.values.messages import Part
 
 REPLY = "{reply}"

@@ -3,11 +3,11 @@
 import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
 from bridge.values.cards import Button
+from bridge.values.frozen import replace
 from bridge.values.messages import Reply
 
 _TOKEN = re.compile(r"tb([\w-]{22})\.([1-9][0-9]{0,2})", re.ASCII)

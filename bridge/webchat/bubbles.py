@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from bridge.agents.questions import Question
@@ -19,6 +19,7 @@ from bridge.threads.questions import buttons, open_question
 from bridge.threads.records import RecordRow
 from bridge.threads.work import Work
 from bridge.values.cards import Button, Card
+from bridge.values.frozen import replace
 from bridge.values.messages import Choice
 from bridge.webchat.forms import PageForm, page_form
 from bridge.webchat.markdown import Node, blocks_of

@@ -7,7 +7,7 @@ moves.
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -31,6 +31,7 @@ from bridge.threads.generations import IS_OPEN, sender_digest
 from bridge.threads.records import RecordRow
 from bridge.threads.views import VISIBLE
 from bridge.threads.work import Work
+from bridge.values.frozen import replace
 from bridge.webchat.bubbles import Bubble, Rank, bubbles_of, parsed, stored_files, thumbs_on
 from bridge.webchat.markdown import Draft, Growing
 from bridge.webchat.visitors import Visitor

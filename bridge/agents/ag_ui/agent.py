@@ -3,7 +3,6 @@
 import secrets
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from bridge.agents import pauses
@@ -26,6 +25,7 @@ from bridge.agents.speech import Habits, Speech
 from bridge.agents.steps import Calls, Returned
 from bridge.agents.turn import Turn
 from bridge.channels.network import Network
+from bridge.values.frozen import replace
 
 _ACCEPT = {"accept": "text/event-stream"}
 # A tool that always breaks its run would otherwise be called for as long as the turn is tried.

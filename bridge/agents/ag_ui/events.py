@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jsonpatch
@@ -17,6 +17,7 @@ from bridge.agents.speech import Speech
 from bridge.agents.steps import Returned, Spoken, fits_history, returned
 from bridge.agents.turn import Turn, tool_line
 from bridge.values.errors import AgentError
+from bridge.values.frozen import replace
 from bridge.values.history import ReasoningPart, TextPart, ToolCallPart
 from bridge.values.json_text import json_value
 

@@ -1,7 +1,7 @@
 """The JSON that an `http` agent is sent, and what it may answer."""
 
 from base64 import b64encode
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
@@ -15,6 +15,7 @@ from bridge.agents.turn import Turn
 from bridge.values.cards import Button, Card
 from bridge.values.emoji import as_emoji
 from bridge.values.errors import AgentError, InvalidRequestError, Retry
+from bridge.values.frozen import replace
 from bridge.values.history import MediaPart, Message, ToolCallPart, ToolResultPart
 from bridge.values.json_text import read_json
 from bridge.values.messages import File, Reply

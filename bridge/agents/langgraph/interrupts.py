@@ -1,7 +1,6 @@
 """A graph's interrupts as questions, and the answers as what `interrupt()` returns."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -12,6 +11,7 @@ from bridge.agents.pauses import DECLINED, NO, YES, approval, question_in, yes_o
 from bridge.agents.questions import Audience, Question
 from bridge.agents.turn import Turn
 from bridge.agents.wording import filled, name_of
+from bridge.values.frozen import replace
 
 _DECISIONS = {YES: {"type": "approve"}, NO: {"type": "reject", "message": DECLINED}}
 

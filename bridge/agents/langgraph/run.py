@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, cast
 from uuid import uuid4
@@ -27,6 +27,7 @@ from bridge.agents.prompts import Prompt, output_text, parts_of, prompt_for
 from bridge.agents.questions import Paused
 from bridge.agents.steps import Calls, Step, traffic
 from bridge.agents.turn import Turn
+from bridge.values.frozen import replace
 from bridge.values.history import Message, ToolResultPart
 
 

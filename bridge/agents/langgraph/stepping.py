@@ -3,7 +3,6 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -24,6 +23,7 @@ from bridge.agents.side_by_side import SideBySide
 from bridge.agents.steps import Returned, Step, returned
 from bridge.agents.turn import Turn
 from bridge.values.errors import Retry
+from bridge.values.frozen import replace
 from bridge.values.messages import File
 
 STEPPING_KEY = "__bridge_stepping"

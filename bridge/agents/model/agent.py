@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,6 +19,7 @@ from bridge.agents.speech import Habits, Speech
 from bridge.agents.steps import Calls, Returned, traffic
 from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError
+from bridge.values.frozen import replace
 from bridge.values.history import MediaPart, Message, TextPart
 
 if TYPE_CHECKING:

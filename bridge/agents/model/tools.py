@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from bridge.agents.pydantic_ai.responses import close_mcp_with, model_errors
 from bridge.agents.steps import Returned
 from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError, ConfigError
+from bridge.values.frozen import replace
 from bridge.values.history import Message, ToolCallPart
 
 _MCP_START_S = 60

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -33,6 +32,7 @@ from bridge.agents.speech import Habits, Speech, without_reasoning
 from bridge.agents.steps import Calls, traffic
 from bridge.agents.turn import Turn
 from bridge.values.errors import ConfigError
+from bridge.values.frozen import replace
 from bridge.values.history import Message
 from bridge.values.messages import Reply
 

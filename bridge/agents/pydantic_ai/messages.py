@@ -2,7 +2,6 @@
 
 import mimetypes
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import messages as ai
@@ -10,6 +9,7 @@ from pydantic_ai import messages as ai
 from bridge.agents.prompts import parts_of, user_content
 from bridge.agents.speech import without_reasoning
 from bridge.agents.steps import Returned, Spoken, Step, Steps, as_json, fits_history, returned
+from bridge.values.frozen import replace
 from bridge.values.history import (
     Message,
     ReasoningPart,

@@ -7,7 +7,6 @@ id. A server's channel or thread is `channel:ID`.
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -35,6 +34,7 @@ from bridge.channels.discord.payloads import (
 )
 from bridge.channels.discord.rest import Rest
 from bridge.values.emoji import as_emoji, custom
+from bridge.values.frozen import replace
 from bridge.values.languages import language_tag
 from bridge.values.messages import (
     Attachment,

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import structlog
@@ -19,6 +19,7 @@ from bridge.channels.email.servers import Server
 from bridge.channels.email.signatures import unsigned
 from bridge.channels.email.verdicts import verdicts
 from bridge.channels.listing import as_text
+from bridge.values.frozen import replace
 from bridge.values.limits import MAX_FILE_BYTES
 from bridge.values.messages import Event, Part, Reply, Sender, Target
 

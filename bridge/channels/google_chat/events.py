@@ -5,7 +5,6 @@ erased by that. A named space's is the thread, and a group chat's the space.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import structlog
@@ -15,6 +14,7 @@ from bridge.channels.google_chat import content, forms
 from bridge.channels.google_chat.payloads import INTERACTION, Interaction, Message, Space
 from bridge.channels.marks import UNREADABLE
 from bridge.values.errors import InvalidRequestError
+from bridge.values.frozen import replace
 from bridge.values.languages import language_tag
 from bridge.values.messages import Edit, Event, Inbound, Press, Sender, Submission, Target
 from bridge.values.quotes import Quote, forward, with_files

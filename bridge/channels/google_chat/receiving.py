@@ -1,7 +1,6 @@
 """The way in: Google's bearer tokens, and the webhook."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import structlog
@@ -16,6 +15,7 @@ from bridge.channels.google_chat.subscriptions import Subscriptions
 from bridge.channels.jwts import CLAIMS, Verifier, unverified
 from bridge.channels.network import Network
 from bridge.values.errors import UnauthorizedError
+from bridge.values.frozen import replace
 from bridge.values.json_text import json_object
 from bridge.values.messages import Inbound
 from bridge.values.quotes import MAX_QUOTES, Quote

@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from cachetools import TTLCache
@@ -19,6 +18,7 @@ from bridge.channels.google_chat.rest import ChatApi
 from bridge.channels.parts import fit_buttons, render_parts
 from bridge.values.errors import InvalidRequestError
 from bridge.values.forms import ShownForm
+from bridge.values.frozen import replace
 from bridge.values.json_text import json_object
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 

@@ -1,11 +1,10 @@
 """Our reactions, and asking the homeserver for a message that one replies to."""
 
-from dataclasses import replace
-
 from bridge.channels.base import Outgoing, Refused
 from bridge.channels.matrix import addresses, events
 from bridge.channels.matrix.reading import quotable
 from bridge.channels.matrix.sending import MatrixChannel
+from bridge.values.frozen import replace
 from bridge.values.messages import Inbound
 from bridge.values.quotes import Quote
 

@@ -4,7 +4,6 @@ import html
 import re
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import replace
 from itertools import dropwhile
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -16,6 +15,7 @@ from bridge.channels.matrix.client import Client
 from bridge.channels.matrix.events import Message, RoomEvent
 from bridge.channels.matrix.rooms import Room
 from bridge.values.emoji import as_emoji, custom
+from bridge.values.frozen import replace
 from bridge.values.messages import (
     Attachment,
     Edit,

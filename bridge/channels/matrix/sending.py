@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from bridge.channels import formatting
 from bridge.channels.base import ChannelError, Deferred, Outgoing, Pace, Rate
@@ -16,6 +15,7 @@ from bridge.channels.matrix.client import Client, Denied, Json
 from bridge.channels.matrix.events import AUTOMATED
 from bridge.channels.matrix.rooms import DirectRooms, load
 from bridge.channels.parts import mark_followers
+from bridge.values.frozen import replace
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 
 # An event has 65,536 bytes, for the text, an edit's fallback, and the server's ids and signatures.

@@ -1,7 +1,6 @@
 """Quick replies, buttons and carousels. A part's `extra` is the message, as Meta takes it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from bridge.channels import formatting, whatsapp_rules
@@ -9,6 +8,7 @@ from bridge.channels.drawing import POINTER, fits, is_web_or_reply, one_part, wi
 from bridge.channels.listing import card_markdown
 from bridge.channels.messenger.products import Product
 from bridge.values.cards import Button, Card
+from bridge.values.frozen import replace
 from bridge.values.messages import Choice, Part, Reply
 
 _MAX_QUICK_REPLIES, _MAX_BUTTONS = 13, 3

@@ -1,10 +1,11 @@
 """Where Messenger and Instagram differ, and what their error codes mean."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bridge.channels import formatting
 from bridge.channels.meta.graph import LASTING, PASSING, Codes
+from bridge.values.frozen import replace
 
 _WINDOW_CLOSED = (2018065, 2018278, 2534022)
 _BAD_TOKEN = (102, 190)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from bridge.channels.base import ChannelContext, ChannelError, Received, Webhook
@@ -14,6 +13,7 @@ from bridge.channels.messenger.sending import Sending
 from bridge.channels.messenger.tokens import RenewingGraph
 from bridge.channels.meta.graph import Graph
 from bridge.channels.meta.webhooks import Webhooks
+from bridge.values.frozen import replace
 from bridge.values.messages import Attachment, File, Inbound
 
 

@@ -1,13 +1,13 @@
 """Cards and buttons in Block Kit."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from bridge.channels import formatting
 from bridge.channels.drawing import POINTER, fits, is_web_or_reply, one_part, without_buttons
 from bridge.channels.listing import card_markdown
 from bridge.values.cards import Button, Card
+from bridge.values.frozen import replace
 from bridge.values.messages import Part, Reply
 
 SECTION_CHARS, MAX_BUTTONS, LABEL_CHARS = 3000, 25, 75

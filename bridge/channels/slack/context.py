@@ -1,7 +1,6 @@
 """Our reactions, and asking Slack for names and for the thread that we are called into."""
 
 from collections import deque
-from dataclasses import replace
 
 import structlog
 
@@ -11,6 +10,7 @@ from bridge.channels.slack.payloads import REPLIES, Message
 from bridge.channels.slack.streaming import StreamingChannel
 from bridge.channels.slack.web import WebApi
 from bridge.values.emoji import short_name
+from bridge.values.frozen import replace
 from bridge.values.messages import Inbound, Target
 from bridge.values.quotes import LEFT_OUT, MAX_QUOTES, Quote
 

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from bridge.channels import drawing, formatting
@@ -15,6 +14,7 @@ from bridge.channels.slack.status import Statuses
 from bridge.channels.slack.web import SCOPES, WebApi
 from bridge.values.errors import InvalidRequestError
 from bridge.values.forms import ShownForm
+from bridge.values.frozen import replace
 from bridge.values.messages import Attachment, Choice, File, Part, Reply, Target
 
 _PACE = Pace(address=Rate(interval_s=1, burst=3))

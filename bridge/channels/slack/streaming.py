@@ -6,13 +6,13 @@ message, and so is a stream from the moment that it cannot simply grow.
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 
 from cachetools import LRUCache
 
 from bridge.channels.base import Outgoing, Refused
 from bridge.channels.slack.sending import SlackChannel, thread_of
 from bridge.channels.slack.web import WebApi
+from bridge.values.frozen import replace
 from bridge.values.messages import Target
 
 _STREAM = "stream:"

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -19,6 +18,7 @@ from bridge.channels.teams.files import CONSENT, Files
 from bridge.channels.teams.graph import SHARED, Graph
 from bridge.channels.teams.sending import Sending
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
+from bridge.values.frozen import replace
 from bridge.values.json_text import json_value
 from bridge.values.messages import Attachment, File, Inbound
 

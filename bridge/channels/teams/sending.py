@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cachetools import TTLCache
@@ -18,6 +18,7 @@ from bridge.channels.teams import addresses, cards, emoji, forms
 from bridge.channels.teams.connector import Connector
 from bridge.channels.teams.files import Files
 from bridge.values.forms import ShownForm
+from bridge.values.frozen import replace
 from bridge.values.messages import Attachment, File, Part, Reply, Target
 
 # A conversation takes 7 sends a second, 8 in two, and 1,800 an hour. An app has 50 calls a second.
