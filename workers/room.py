@@ -1,7 +1,7 @@
 """How many turns a worker has room for, and how its routes share it.
 
 One worker is filled before another is woken, since large batches cost less. It goes first until it
-is full, is no longer at ease, or has claimed nothing for 50 ms.
+is full, is no longer at ease, or has claimed nothing for 150 ms.
 """
 
 import asyncio

@@ -3,7 +3,8 @@
 -- which ring of the bell. With no ring, it is to wait them all.
 
 local FIRST = KEYS[5] -- string: the worker that gets the next lanes, for as long as it keeps asking
-local FIRST_FOR_MS = 50
+-- Longer than a busy worker takes between two claims, or the load would be cut into small batches.
+local FIRST_FOR_MS, ASK_AGAIN_MS = 150, 50
 
 local function apply(verb, name, token, option, route)
   local lane = loaded[name]
@@ -69,7 +70,7 @@ end
 
 -- Whatever is leased from here on lasts a whole lease, so no longer wait can miss an expiry.
 local function what_to_wait_for()
-  if passed_over then return { FIRST_FOR_MS, false } end
+  if passed_over then return { ASK_AGAIN_MS, false } end
   if rings_unheard then return { 0, false } end
   local expiry = redis.call("ZRANGE", EXPIRIES, 0, 0, "WITHSCORES")[2]
   return { expiry and math.min(expiry - now, lease) or lease, last_ring() }
