@@ -64,7 +64,7 @@ def names_of(tx: Tx, route: Route, target: Target, aliases: Iterable[str] = ()) 
     such as before a rename."""
     addresses = {target.address, phones.key(target.details.get("to", target.address)), *aliases}
     names, accounts = _names(tx, [route.name], addresses), accounts_of(tx, route)
-    if others := {name for each in accounts for name in _routes_on(tx, each)} - {route.name}:
+    if others := set(routes_on(tx, accounts)) - {route.name}:
         rows = tx.all(_NAMED, threads=list(_names(tx, others, addresses)))
         names.update(row.thread for row in rows if row.account in accounts)
     return sorted(names)
@@ -76,10 +76,12 @@ def _names(tx: Tx, routes: Iterable[str], addresses: set[str]) -> set[str]:
     return {*own, *(name for pair in tx.all(_NUMBERS, threads=own) for name in pair)}
 
 
-def _routes_on(tx: Tx, account: str) -> Iterator[str]:
-    route = ""
-    while route := tx.scalars(_NEXT_ROUTE, account=account, after=route)[0]:
-        yield route
+def routes_on(tx: Tx, accounts: Iterable[str]) -> Iterator[str]:
+    """The names under which anyone has opted out of these accounts."""
+    for account in accounts:
+        route = ""
+        while route := tx.scalars(_NEXT_ROUTE, account=account, after=route)[0]:
+            yield route
 
 
 def find(tx: Tx, names: Collection[str]) -> OptOutRow | None:

@@ -7,11 +7,11 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select, union_all
 
 from bridge.runtime.routing import Route
-from bridge.senders.opt_outs import Source, accounts_of
+from bridge.senders.opt_outs import Source, accounts_of, routes_on
 from bridge.senders.pairings import LIVE, OF_SENDERS, PairingRow, Status
 from bridge.store import Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
-from bridge.store.sql import among
+from bridge.store.sql import among, checked
 from bridge.store.tables.people import links
 from bridge.store.tables.senders import opt_outs, pairings
 from bridge.store.tables.threads import generations
@@ -53,11 +53,9 @@ _PAIRINGS = newest_first(select(pairings), pairings.c.id).where(
 )
 _THEIR_PAIRINGS = select(pairings).where(OF_SENDERS).order_by(pairings.c.id)
 _OPT_OUT_IDS = newest_first(
-    select(opt_outs.c.id)
-    .where((opt_outs.c.route == bindparam("route")) | among(opt_outs.c.account, "accounts"))
-    .distinct(),
-    opt_outs.c.id,
+    select(opt_outs.c.id).where(opt_outs.c.route == bindparam("route")).distinct(), opt_outs.c.id
 )
+_ON_ACCOUNTS = _OPT_OUT_IDS.where(checked(among(opt_outs.c.account, "accounts")))
 _OPT_OUTS = select(opt_outs).where(among(opt_outs.c.id, "ids")).order_by(opt_outs.c.id.desc())
 _THEIR_OPT_OUT_IDS = select(opt_outs.c.id).where(among(opt_outs.c.thread, "threads"))
 # Where an address is stored anyway, by the digest of its sender or of its thread.
@@ -105,9 +103,12 @@ def list_opt_outs(
     tx: Tx, name: str, route: Route | None, cursor: int | None, limit: int
 ) -> Page[OptOut]:
     """Those of a route that is gone can still be listed."""
-    chosen = {"route": name, "accounts": accounts_of(tx, route), "cursor": cursor or NO_CURSOR}
-    found = tx.scalars(_OPT_OUT_IDS, most=limit + 1, **chosen)
-    ids, next_cursor = paginate(found, limit, int)
+    accounts, page = accounts_of(tx, route), {"cursor": cursor or NO_CURSOR, "most": limit + 1}
+    # A page of each name, in its index's order: one statement for all would sort every row.
+    found = tx.scalars(_OPT_OUT_IDS, route=name, **page)
+    for other in set(routes_on(tx, accounts)) - {name}:
+        found += tx.scalars(_ON_ACCOUNTS, route=other, accounts=accounts, **page)
+    ids, next_cursor = paginate(sorted(set(found), reverse=True), limit, int)
     return Page(items=_describe_opt_outs(tx, list(ids)), next_cursor=next_cursor)
 
 
