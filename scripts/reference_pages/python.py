@@ -42,6 +42,7 @@ _INTERNAL = {
         attached_at displayed_at rewind""",
     "Reply": "is_rich elements with_elements in_metadata",
 }
+_HIDDEN_BASES = ("Struct", "Effects")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SHOWN_DECORATORS = ("asynccontextmanager", "contextmanager", "classmethod", "staticmethod")
 _WIDTH = 88
@@ -103,7 +104,7 @@ def _describe(name: str, definitions: list[Definition]) -> Iterator[str]:
 def _class(module: str, node: ast.ClassDef, doc: str) -> Iterator[str]:
     internal = _INTERNAL.get(node.name, "").split()
     members = {name: each for name, each in _members(module, node).items() if name not in internal}
-    bases = ", ".join(name for name in map(ast.unparse, node.bases) if name != "Struct")
+    bases = ", ".join(name for name in map(ast.unparse, node.bases) if name not in _HIDDEN_BASES)
     lines = ["@dataclass" for each in node.decorator_list if "dataclass" in ast.unparse(each)]
     lines.append(f"class {node.name}({bases})" if bases else f"class {node.name}")
     attributes = dict(_attributes(members))

@@ -11,11 +11,12 @@ from pydantic import ConfigDict
 
 from bridge.agents import pauses
 from bridge.agents.ag_ui.interrupts import Interrupt, Resume
+from bridge.agents.effects import tool_line
 from bridge.agents.fitting import Fault, ModelError
 from bridge.agents.remote import OURS, Objects, Shape, note, read_as, take_extra
 from bridge.agents.speech import Speech
 from bridge.agents.steps import Returned, Spoken, fits_history, returned
-from bridge.agents.turn import Turn, tool_line
+from bridge.agents.turn import Turn
 from bridge.values.errors import AgentError
 from bridge.values.frozen import replace
 from bridge.values.history import ReasoningPart, TextPart, ToolCallPart
