@@ -39,6 +39,7 @@ Kind = Literal[
 
 STARVED_AFTER_S = 60
 STUCK_AFTER_S = 900
+SENDS_FAILING_AFTER_S = 60
 BLOCK_SHOWN_S = 60
 
 _before = records.alias("before")
@@ -283,6 +284,10 @@ def _of_backlogs(tx: Tx, settings: Settings, explained: Collection[str | None]) 
         else:
             limit_s = STUCK_AFTER_S + settings.turn_timeout_seconds
             note(route, running, "a turn has been first in its line for", limit_s)
+    # A quiet route never has the five addresses that would show its provider to be down.
+    for outage in read_outages(tx):
+        what = f"every send has failed ({outage.reason}) for"
+        note(outage.route, outage.since, what, SENDS_FAILING_AFTER_S)
     for statement, what in (
         (_RETRYING, "a turn that keeps being put back has waited"),
         (_UNSENT, "a reply has been unsent for"),

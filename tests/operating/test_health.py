@@ -144,6 +144,23 @@ async def test_a_listener_that_is_refused_tries_again_soon_and_then_seldom(monke
     assert waits == [10, 20, 40, 80, 160, 300, 300]
 
 
+async def test_a_quiet_route_whose_sends_all_fail_is_stuck_after_a_minute(database_url):
+    async with FakeTelegram() as telegram:
+        route = {"channel": telegram.config()}
+        async with bridge.testing.gateway(route=route, database_url=database_url) as chat:
+            telegram.refuse(503, chat=1, times=100)
+            await hook(chat, telegram, telegram.message(1, "hi"))
+            await deferred(chat)
+            assert await faults(chat) == []
+            travel(chat, 100)
+            await shows(chat, "stuck")
+            [fault] = (await chat.call("GET", "/api/status")).json["faults"]
+            assert "every send has failed" in fault["detail"]
+            assert "503" in fault["detail"]
+            await hook(chat, telegram, telegram.message(2, "hi"))
+            await shows(chat)
+
+
 async def test_a_provider_that_is_down_is_told_from_one_reply_that_is_stuck(database_url):
     async with FakeTelegram() as telegram:
         route = {"channel": telegram.config()}
