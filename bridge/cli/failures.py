@@ -29,7 +29,6 @@ _BY_STATUS = {
     401: Exit.KEY_REFUSED,
     403: Exit.KEY_REFUSED,
     404: Exit.NOT_FOUND,
-    409: Exit.TRY_AGAIN,
     413: Exit.BAD_INPUT,
     429: Exit.TRY_AGAIN,
     503: Exit.TRY_AGAIN,
@@ -39,15 +38,14 @@ _BY_CLASS = {
     errors.NotFoundError: Exit.NOT_FOUND,
     errors.UnavailableError: Exit.TRY_AGAIN,
 }
-# Conflicts that no amount of waiting mends.
-_LASTING = {
-    "ambiguous_address",
-    "assignment_changed",
-    "id_reused",
-    "no_question",
-    "no_secret_key",
-    "not_asked",
-    "route_read_only",
+# The conflicts that waiting may mend. Any other is a plain failure.
+_PASSING = {
+    "conflict",
+    "erasure_pending",
+    "forget_pending",
+    "route_deleting",
+    "send_in_flight",
+    "turn_in_flight",
 }
 _IN_THE_WAY = (
     "`threadbridge status ROUTE THREAD_ID` says what is in the way. To erase the thread "
@@ -90,8 +88,8 @@ class Failure(click.ClickException):
     @classmethod
     def of(cls, problem: dict[str, Any]) -> "Failure":
         exit_code = _BY_STATUS.get(problem["status"], Exit.FAILED)
-        if problem["code"] in _LASTING:
-            exit_code = Exit.FAILED
+        if problem["code"] in _PASSING:
+            exit_code = Exit.TRY_AGAIN
         return cls(f"{problem['detail']} ({problem['code']})", exit_code, problem)
 
     @classmethod

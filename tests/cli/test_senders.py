@@ -42,7 +42,7 @@ async def test_opt_outs_are_listed_checked_added_and_removed(run):
         assert "opted out at" in (await run("opt-outs", "check", "test", "+1 415 555 0106")).out
         assert "is not opted out" in (await run("opt-outs", "remove", "test", SAM)).out
         await run("opt-outs", "add", "test", ADA)
-        assert "opted out" in (await run("threads", "send", "test", ADA, "Hi", code=5)).err
+        assert "opted out" in (await run("threads", "send", "test", ADA, "Hi", code=1)).err
 
 
 async def test_a_restore_keeps_opt_outs_and_revocations_from_before_and_after_its_backup(
