@@ -78,8 +78,8 @@ class Unavailable(Deferred):
 
 class UnknownOutcome(ChannelError):
     """The request left, and no clear answer came back; any other exception means the same. The
-    part is sent again. It is held for an operator the fifth time, or at once on a route with
-    `unknown_outcome = "hold"`."""
+    part is sent again. It is held for an operator the fifth time, if other sends on the route
+    have succeeded between, or at once on a route with `unknown_outcome = "hold"`."""
 
     code = "unknown_outcome"
 
