@@ -12,6 +12,7 @@ from typing import Any
 
 import structlog
 
+from bridge.admin.branching import Branching
 from bridge.admin.deliveries import Deliveries
 from bridge.admin.events import Events
 from bridge.admin.inbox import Inbox
@@ -19,7 +20,7 @@ from bridge.admin.keys import Keys
 from bridge.admin.monitoring import Monitoring
 from bridge.admin.processes import Role
 from bridge.admin.records import Records, Streams
-from bridge.admin.rerunning import Branching, Reruns
+from bridge.admin.rerunning import Reruns
 from bridge.admin.routes import RouteAdmin
 from bridge.admin.sending import Sending
 from bridge.admin.takeover import Takeover

@@ -13,7 +13,8 @@ from sqlalchemy import bindparam, select
 from bridge.admin.takeover import TAKEN_OVER
 from bridge.delivery.notices import notice_afterwards, notices_for, tell_meanwhile
 from bridge.delivery.queueing import queue_notice
-from bridge.intake.steering import MAX_CARRIED, is_remembered
+from bridge.intake.revising import is_remembered
+from bridge.intake.steering import MAX_CARRIED
 from bridge.runtime.news import Announcer, News
 from bridge.runtime.routing import Route, Routing
 from bridge.senders.opt_outs import has_opted_out

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 from sqlalchemy import select
 
-from bridge.intake import forms, presses, steering
+from bridge.intake import forms, presses, revising, steering
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.intake.answers import answer_or_admit
 from bridge.intake.echoes import keep_echo
@@ -80,7 +80,7 @@ def meaning_of(event: Event) -> Told:
             return Meaning(event.target.address, event, written=True)
         case Edit(original=original, message=message):
             return Meaning(
-                message.target.address, message, act=_with_arrival(steering.edit, original)
+                message.target.address, message, act=_with_arrival(revising.edit, original)
             )
         case Press():
             return _pressed(event)
@@ -96,7 +96,7 @@ def meaning_of(event: Event) -> Told:
             verdict = Verdict("refused", "the channel cannot read it", notice, once=True)
             return Meaning(event.target.address, _wordless(event), verdict=verdict)
         case Retraction(original=original, address=address):
-            return Meaning(address, act=lambda tx, place, _: steering.retract(tx, place, original))
+            return Meaning(address, act=lambda tx, place, _: revising.retract(tx, place, original))
         case Moved(old=old, new=new):
             return Meaning(
                 old, act=lambda tx, place, _: steering.follow(tx, place, new), moves_to=new
