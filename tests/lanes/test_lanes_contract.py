@@ -85,6 +85,30 @@ async def test_more_counts_even_from_a_lost_hold(lanes):
     assert await lanes.inspect("a") == LaneState(turn_tickets=1)
 
 
+@pytest.mark.parametrize("more", [False, True])
+async def test_letting_go_is_a_release_that_the_next_call_sees(lanes, more):
+    lanes.let_go(await hold(lanes), more=more)
+    assert await lanes.inspect("a") == LaneState(turn_tickets=int(more), intake_leased=more)
+    assert names(await lanes.claim(Offer(10))) == "a" * more
+
+
+async def test_letting_go_passes_the_lane_on_with_no_further_call(lanes, backend_url):
+    lease = await hold(lanes, tickets=2)
+    assert await lanes.claim(Offer(10)) == []
+    waiting = asyncio.create_task(claim(lanes, 10))
+    await until(lambda: is_blocked(lanes, backend_url))
+    lanes.let_go(lease)
+    assert names(await soon(waiting)) == "a"
+
+
+async def test_letting_go_of_a_lapsed_hold_leaves_its_successor(lanes, advance):
+    stale = await hold(lanes)
+    advance(LEASE_S)
+    [fresh] = await lanes.claim(Offer(10))
+    lanes.let_go(stale)
+    assert await lanes.renew([fresh, stale]) == [stale]
+
+
 async def test_revive_wakes_only_forgotten_lanes_and_leases_nothing(lanes):
     await hold(lanes)
     await lanes.wake("b", "main")
