@@ -40,7 +40,7 @@ class Network:
     def __init__(self, *, allow_private: bool) -> None:
         self._allow_private = allow_private
         self._session: aiohttp.ClientSession | None = None
-        self._pool = Pool(self.connect)
+        self._pool = Pool(self.connect, _CONNECT_S)
         self._lookups: TTLCache[tuple[str, int], asyncio.Task[Any]] = TTLCache(
             _NAMES_KEPT, _NAMES_KEPT_S
         )
@@ -53,7 +53,11 @@ class Network:
         if type(body := options.get("data")) is bytes and options.keys() <= _PLAIN:
             call = self._pool.call(method, _parsed(url), options.get("headers") or {}, body)
             try:
-                return await (call if TIMED.get() else asyncio.wait_for(call, _CALL_S))
+                if TIMED.get():
+                    return await call
+                # Python 3.11's `wait_for` swallows a cancellation that comes with the answer.
+                async with asyncio.timeout(_CALL_S):
+                    return await call
             except TimeoutError as error:
                 raise _translate(error) from None
         if TIMED.get():
@@ -137,6 +141,8 @@ class Network:
         if lookup is None or (lookup.done() and (lookup.cancelled() or lookup.exception())):
             found = asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
             lookup = self._lookups[host, port] = asyncio.ensure_future(found)
+            # It may fail after all its callers have given up, which asyncio would log.
+            lookup.add_done_callback(lambda done: done.cancelled() or done.exception())
         return list(await asyncio.shield(lookup))
 
     def _socket(self, address: AddrInfoType) -> socket.socket:

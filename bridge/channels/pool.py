@@ -8,10 +8,13 @@ calls go straight to llhttp, through httptools. Everything else is left to aioht
 import asyncio
 import socket
 import ssl
+import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import cast
+from weakref import WeakSet
 
 import aiohttp
 import httptools
@@ -25,7 +28,8 @@ from bridge.values.timers import Timers
 
 # Less than servers usually allow, so that one seldom hangs up as a request leaves.
 _IDLE_S = 15
-_HANDSHAKE_S = 5
+_IDEMPOTENT = ("GET", "PUT", "DELETE")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS + 32
 _USUAL = CIMultiDict(
     {
         "User-Agent": "Threadbridge",
@@ -46,9 +50,19 @@ class _Link(asyncio.Protocol):
     def __init__(self, idle: dict["_Link", None]) -> None:
         self._idle, self._loop = idle, asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
+        # As browsers and aiohttp do. A reply whose answer cannot be read is sent again.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
         self._answer: asyncio.Future[Response] | None = None
         self._headers, self._body = CIMultiDict[str](), list[bytes]()
         self._status = self._size = 0
+
+    @property
+    def has_heard(self) -> bool:
+        return self._size > 0
 
     def ask(self, head: bytes, body: bytes) -> asyncio.Future[Response]:
         self._answer, self._size = self._loop.create_future(), 0
@@ -65,8 +79,8 @@ class _Link(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def eof_received(self) -> None:
-        has_length = "Content-Length" in self._headers or "Transfer-Encoding" in self._headers
-        if self._status and not has_length:
+        chunked = "chunked" in ",".join(self._headers.getall("Transfer-Encoding", ())).lower()
+        if self._status and not (chunked or "Content-Length" in self._headers):
             self.on_message_complete()
         self.close()
 
@@ -115,28 +129,38 @@ class _Link(asyncio.Protocol):
 
 
 class Pool:
-    def __init__(self, connect: Callable[[str, int], Awaitable[socket.socket]]) -> None:
-        self._connect = connect
+    def __init__(
+        self, connect: Callable[[str, int], Awaitable[socket.socket]], connect_s: float
+    ) -> None:
+        self._connect, self._connect_s = connect, connect_s
+        self._links, self._closed = WeakSet[_Link](), False
         self._idle: dict[_Origin, dict[_Link, None]] = defaultdict(dict)
         self._resting: Timers[_Link] = Timers(_IDLE_S, _Link.close)
 
     async def call(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes, fresh: bool = False
     ) -> Response:
         head = _head(method, url, headers, len(body))
         idle = self._idle[url.scheme, url.host_port_subcomponent]
-        link = self._reuse(idle) or await self._open(url, idle)
+        kept = None if fresh else self._reuse(idle)
+        link = kept or await self._open(url, idle)
         try:
             response = await link.ask(head, body)
-        except BaseException:
+        except BaseException as error:
             link.close()
+            stale = kept and isinstance(error, UnknownOutcome) and not link.has_heard
+            if stale and method in _IDEMPOTENT:
+                # If the second never leaves, the first still may have.
+                with suppress(Unavailable, Refused):
+                    return await self.call(method, url, headers, body, fresh=True)
             raise
         idle[link] = None
         self._resting.set(link)
-        return response
+        return _inflated(response) if "Content-Encoding" in response.headers else response
 
     def close(self) -> None:
-        for link in [link for idle in self._idle.values() for link in idle]:
+        self._closed = True
+        for link in list(self._links):
             link.close()
 
     def _reuse(self, idle: dict[_Link, None]) -> _Link | None:
@@ -152,29 +176,50 @@ class Pool:
             raise Refused(BAD_URL)
         secure = url.scheme == "https"
         try:
-            _, link = await asyncio.get_running_loop().create_connection(
-                lambda: _Link(idle),
-                sock=await self._connect(url.raw_host, url.port),
-                ssl=self._tls if secure else None,
-                server_hostname=url.raw_host.rstrip(".") if secure else None,
-                ssl_handshake_timeout=_HANDSHAKE_S if secure else None,
-            )
+            async with asyncio.timeout(self._connect_s):
+                _, link = await asyncio.get_running_loop().create_connection(
+                    lambda: _Link(idle),
+                    ssl=self._tls if secure else None,
+                    server_hostname=url.raw_host.rstrip(".") if secure else None,
+                    sock=await self._connect(url.raw_host, url.port),
+                )
         except OSError as error:
             raise Unavailable(f"could not connect: {type(error).__name__}") from None
+        self._links.add(link)
+        if self._closed:
+            link.close()
         if link.transport.is_closing():
-            raise Unavailable("could not connect: the server hung up")
+            raise Unavailable("could not connect: the connection closed")
         return link
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["http/1.1"])
+        return context
+
+
+def _inflated(response: Response) -> Response:
+    """Some servers compress though they were asked not to."""
+    if response.body and response.headers["Content-Encoding"].lower() in ("gzip", "deflate"):
+        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        with suppress(zlib.error):
+            response.body = inflater.decompress(response.body, MAX_FILE_BYTES + 1)
+        if len(response.body) > MAX_FILE_BYTES:
+            raise Refused(TOO_LARGE)
+        if not inflater.eof:
+            raise UnknownOutcome("no answer: it cannot be decompressed")
+    return response
 
 
 def _head(method: str, url: URL, headers: Mapping[str, str], length: int) -> bytes:
     named = _USUAL.copy()
+    named["Host"] = url.host_port_subcomponent or ""
     named.update(headers)
-    named["Host"], named["Content-Length"] = url.host_port_subcomponent or "", str(length)
+    named["Content-Length"] = str(length)
     if url.raw_user or url.raw_password:
+        if ":" in (url.user or ""):
+            raise Refused(BAD_URL)
         named["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
     lines = [f"{method} {url.raw_path_qs} HTTP/1.1", *map(": ".join, named.items()), "", ""]
     if not "".join(lines).isprintable():

@@ -2,9 +2,13 @@
 
 import asyncio
 import base64
+import gc
+import gzip
 import re
+import socket
 import ssl
 import subprocess
+import zlib
 from contextlib import asynccontextmanager
 
 import pytest
@@ -55,10 +59,10 @@ async def serving(*answers, tls=None, allow_private=True):
     listener = await asyncio.start_server(server.serve, "127.0.0.1", 0, ssl=tls)
     server.host = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
 
-    def post(url=f"{'https' if tls else 'http'}://{server.host}/send", **options):
-        return network.call("POST", url, **{"data": b"hi", **options})
+    def post(url=f"{'https' if tls else 'http'}://{server.host}/send", method="POST", **options):
+        return network.call(method, url, **{"data": b"hi", **options})
 
-    server.post = post
+    server.post, server.network, server.listener = post, network, listener
     try:
         yield server
     finally:
@@ -69,6 +73,11 @@ async def serving(*answers, tls=None, allow_private=True):
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def on_each_loop(request):
     return request.param
+
+
+def encoded(coding, body):
+    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: %s\r\nContent-Length: %d\r\n\r\n"
+    return head % (coding, len(body)) + body
 
 
 def bytewise(answer):
@@ -84,6 +93,12 @@ def bytewise(answer):
         (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + OK, b"ok", 1),
         (b"HTTP/1.1 204 No Content\r\n\r\n", b"", 1),
         (b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok", b"ok", 2),
+        (b"HTTP/1.1 200 OK\nContent-Length: 2\n\nok", b"ok", 1),
+        (OK.replace(b"OK\r\n", b"OK\r\nX: a\x01\r\n folded\r\n"), b"ok", 1),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2 \r\nok\r\n0\r\n\r\n", b"ok", 1),
+        (encoded(b"gzip", gzip.compress(b"ok", mtime=0)), b"ok", 1),
+        (encoded(b"Deflate", zlib.compress(b"ok")), b"ok", 1),
+        (encoded(b"gzip", b""), b"", 1),
         (b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok", b"ok", 2),
     ],
 )
@@ -117,8 +132,9 @@ async def test_a_header_is_sent_once_in_whatever_case_it_is_given():
     assert b"content-type: text/plain" in sent
 
 
-async def test_an_answer_with_no_length_ends_with_its_connection():
-    async with serving([b"HTTP/1.1 200 OK\r\n\r\no", b"k", HANG_UP]) as server:
+@pytest.mark.parametrize("header", [b"", b"Transfer-Encoding: identity\r\n"])
+async def test_an_answer_with_no_length_ends_with_its_connection(header):
+    async with serving([b"HTTP/1.1 200 OK\r\n%s\r\no" % header, b"k", HANG_UP]) as server:
         assert (await server.post()).body == b"ok"
 
 
@@ -132,6 +148,8 @@ async def test_an_answer_with_no_length_ends_with_its_connection():
         b"HTTP/1.1 100 Continue\r\n\r\n",
         b"HTTP/1.1 101 Other\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n",
         b"220 mail ready\r\n",
+        encoded(b"gzip\r\nConnection: close", b"plain"),
+        encoded(b"gzip\r\nConnection: close", gzip.compress(b"ok", mtime=0)[:-4]),
     ],
 )
 def test_an_answer_that_is_cut_or_garbled_has_an_unknown_outcome(on_each_loop, answer):
@@ -156,6 +174,85 @@ def test_a_connection_that_was_closed_or_spoke_unasked_is_not_used_again(on_each
             assert ((await server.post()).body, server.connections) == (b"ok", 2)
 
     on_each_loop(check())
+
+
+async def test_a_put_is_made_once_more_if_a_kept_connection_hangs_up_on_it():
+    async with serving([OK], [HANG_UP], [OK], [HANG_UP], [HANG_UP]) as server:
+        await server.post()
+        assert (await server.post(method="PUT")).body == b"ok"
+        with pytest.raises(UnknownOutcome):
+            await server.post(method="PUT")
+        assert (len(server.requests), server.connections) == (5, 3)
+
+
+async def test_a_put_that_may_have_left_stays_unknown_if_its_repeat_cannot_connect():
+    async with serving([OK], [HANG_UP]) as server:
+        await server.post()
+        server.listener.close()
+        with pytest.raises(UnknownOutcome):
+            await server.post(method="PUT")
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT"])
+def test_closing_hangs_up_on_calls_in_flight(on_each_loop, method):
+    async def check():
+        async with serving([OK], [SILENCE]) as server:
+            await server.post()
+            server.asked.clear()
+            call = asyncio.create_task(server.post(method=method))
+            await server.asked.wait()
+            await server.network.close()
+            with pytest.raises(UnknownOutcome):
+                await asyncio.wait_for(call, 5)
+            await server.ended.wait()
+            assert len(server.requests) == 2
+
+    on_each_loop(check())
+
+
+async def test_a_cancellation_that_comes_with_the_answer_is_not_lost(monkeypatch):
+    complete = pool._Link.on_message_complete
+
+    def cancel_too(link):
+        complete(link)
+        call.cancel()
+
+    monkeypatch.setattr(pool._Link, "on_message_complete", cancel_too)
+    async with serving([OK]) as server:
+        call = asyncio.create_task(server.post())
+        await asyncio.wait([call])
+        assert call.cancelled()
+
+
+def test_a_handshake_that_stalls_is_a_call_that_never_left(on_each_loop, monkeypatch):
+    monkeypatch.setattr(network_module, "_CONNECT_S", 0.3)
+
+    async def check():
+        async with serving() as server:
+            with pytest.raises(Unavailable, match="TimeoutError"):
+                await asyncio.wait_for(server.post(f"https://{server.host}/"), 4)
+            await server.ended.wait()
+
+    on_each_loop(check())
+
+
+async def test_a_lookup_that_fails_after_its_callers_have_left_is_not_logged(monkeypatch):
+    loop, late, logged = asyncio.get_running_loop(), asyncio.Event(), []
+
+    async def look_up(*_, **__):
+        await late.wait()
+        raise socket.gaierror
+
+    monkeypatch.setattr(network_module, "_CONNECT_S", 0.01)
+    monkeypatch.setattr(loop, "getaddrinfo", look_up)
+    monkeypatch.setattr(loop, "call_exception_handler", logged.append)
+    async with serving() as server:
+        with pytest.raises(Unavailable):
+            await server.post()
+        late.set()
+        await asyncio.wait([server.network._lookups.popitem()[1]])
+    gc.collect()
+    assert [each for each in logged if isinstance(each.get("exception"), socket.gaierror)] == []
 
 
 async def test_a_cancelled_call_hangs_up_so_its_answer_reaches_no_other():
@@ -186,14 +283,17 @@ async def test_endless_answers_are_cut_off(monkeypatch):
     monkeypatch.setattr(pool, "MAX_FILE_BYTES", 200_000)
     endless = [b"x" * 50_000] * 5
     body, header = [b"HTTP/1.1 200 OK\r\n\r\n", *endless], [b"HTTP/1.1 200 OK\r\nX: ", endless[0]]
-    async with serving(body, header) as server:
-        with pytest.raises(Refused, match="larger than"):
-            await server.post()
+    async with serving(body, [encoded(b"gzip", gzip.compress(bytes(250_000)))], header) as server:
+        for _ in range(2):
+            with pytest.raises(Refused, match="larger than"):
+                await server.post()
         with pytest.raises(UnknownOutcome, match="headers are too long"):
             await server.post()
 
 
-@pytest.mark.parametrize("url", ["nonsense", "ftp://127.0.0.1/x", "http://", "http://[::1"])
+@pytest.mark.parametrize(
+    "url", ["nonsense", "ftp://127.0.0.1/x", "http://", "http://[::1", "http://a%3Ab:c@127.0.0.1"]
+)
 async def test_a_url_that_is_not_http_is_refused(url):
     async with serving() as server:
         with pytest.raises(Refused, match="not a valid HTTP URL"):
