@@ -61,7 +61,7 @@ _CLAIM = _ONE.where(IN_LINE).values(
 )
 _EXTEND = _ONE.where(_SENDING).values(bound("due_at"))
 _POSTPONE = _ONE.where(_SENDING).values(status="pending", **bound("due_at", "reason", "paced"))
-_COUNT_FAILURE = _ONE.values(bound("failures", "unknown_outcomes", "outage_id"))
+_COUNT_FAILURE = _ONE.values(bound("failures", "unknown_outcomes", "unanswered", "outage_id"))
 _PARK = _ONE.where(IN_LINE).values(
     due_at=_NOW, parked_at=_NOW, **bound("status", "reason", "paced", "unknown_outcomes")
 )
@@ -110,6 +110,7 @@ _RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
     due_at=_NOW,
     queued_at=_NOW,
     unknown_outcomes=0,
+    unanswered=0,
     paced=0,
     failures=0,
     parked_at=null(),
@@ -183,6 +184,7 @@ class PartRow(NamedTuple):
     failures: int
     outage_id: int | None
     parked_at: float | None
+    unanswered: int
 
 
 def part_refs(row: PartRow) -> list[int | None]:

@@ -2,7 +2,7 @@
 
 A refusal that may pass waits for the provider's `retry_after`, an hour at most, or else for a time
 that doubles from a second to five minutes. A timeout counts as another unknown outcome only if a
-send on the route has succeeded since the last, so an outage holds nothing.
+send on the route has succeeded since the last, so a short outage holds nothing.
 """
 
 import random
@@ -48,6 +48,8 @@ GIVE_UP_S = 24 * 3600
 # A part that has outlasted a long outage is not given up at its first mishap.
 _FEWEST_FAILURES = 4
 _LONGEST_BACKOFF_S = 300
+# A provider that delivers but never answers looks like an outage, and must not get endless copies.
+_MOST_UNANSWERED = 20
 
 _REPORTED = select(outbox).where(outbox.c.reported_as == bindparam("reported_as"))
 _KEEP_EARLY = upsert(early_reports)
@@ -203,7 +205,8 @@ def _retry(tx: Tx, row: PartRow, outcome: Outcome, outage: Outage | None) -> Non
         wait_s = min(2 ** min(row.failures, 9), _LONGEST_BACKOFF_S) * random.uniform(0.75, 1)
         wait_s *= not down
     too_late = tx.now + wait_s > row.queued_at + GIVE_UP_S
-    if (unknown and row.hold_on) or (own and holds_unknown(row)):
+    unanswered = row.unanswered + unknown
+    if (unknown and row.hold_on) or (own and holds_unknown(row)) or unanswered >= _MOST_UNANSWERED:
         stop_parts(tx, [row], "held", outcome.reason)
     elif too_late and not down and row.failures >= _FEWEST_FAILURES:
         stop_parts(tx, [row], "failed", f"given up after a day: {outcome.reason}")
@@ -211,6 +214,7 @@ def _retry(tx: Tx, row: PartRow, outcome: Outcome, outage: Outage | None) -> Non
         counted = row._replace(
             failures=row.failures + (not down),
             unknown_outcomes=row.unknown_outcomes + own,
+            unanswered=unanswered,
             outage_id=outage.id if outage else row.outage_id,
         )
         count_failure(tx, counted)

@@ -180,6 +180,17 @@ async def test_chats_that_are_told_to_wait_pause_nothing(gateway, application):
         assert await account(chat) is None
 
 
+async def test_a_provider_that_delivers_and_never_answers_gets_a_bounded_number_of_copies(
+    gateway, application, monkeypatch
+):
+    monkeypatch.setattr(settling, "_MOST_UNANSWERED", 7)
+    application.hang(accepted=True, times=math.inf)
+    async with gateway(route={"channel": application.config()}, settle_seconds=0.2) as chat:
+        await chat.say("hi")
+        [held] = await deliveries(chat, "held")
+        assert (len(application.calls), held["reason"]) == (7, "no answer within 0.2 s")
+
+
 async def test_a_part_that_alone_gets_no_answer_is_held(gateway, application):
     application.drop(accepted=False, text="poison", times=math.inf)
     async with gateway(route={"channel": application.config()}) as chat:

@@ -51,6 +51,8 @@ outbox = Table(
     Column("outage_id", Id),
     # Set while it waits for its route: for the account, the account's rate, or a send slot.
     Column("parked_at", Time),
+    # Sends that had no answer, in an outage or not. Each may have arrived.
+    counter("unanswered"),
     partial_index("outbox_parked", "route", "precedence", "id", where="parked_at IS NOT NULL"),
     partial_index("outbox_in_line", "queue", "id", where="due_at IS NOT NULL"),
     partial_index("outbox_reported", "reported_as", where="reported_as IS NOT NULL"),
