@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from bridge.channels.formatting.blocks import LANGUAGE, split_row
 from bridge.channels.formatting.styled import Builder
 
 if TYPE_CHECKING:
@@ -23,9 +24,7 @@ _PARSED_ON_THE_LOOP = 2000
 _MAX_NESTING = 24
 _TAGS = {"bold": "strong", "italic": "em", "strike": "del", "code": "code", "link": "a", "url": "a"}
 _LINK = re.compile(r"(?i)https?://|mailto:|tel:")
-_LANGUAGE = re.compile(r"[\w+#.-]{0,32}", re.ASCII)
 _LINE_END = re.compile(r"\r\n?")
-_CELL_EDGE = re.compile(r"(?<!\\)\|")
 _TASK = re.compile(r"\[([ xX])\] ")
 
 _UNDECIDED_LINE = re.compile(r"[\s>]*+(?:[-*_+#`~|][-*_+#`~|:\s]*+|\d{1,9}+[.)]?\s*+)?")
@@ -121,7 +120,7 @@ def _parse(text: str, unfinished: bool) -> list[tuple[int, Node]]:
 def _block(token: "Token", parent: list[Any]) -> list[Any]:
     if token.type == "fence":
         info, code = token.info.strip(), token.content.removesuffix("\n")
-        if _LANGUAGE.fullmatch(info):
+        if LANGUAGE.fullmatch(info):
             return ["pre", {"language": info}, code]
         return ["pre", {"language": ""}, f"{info}\n{code}".strip("\n")]
     attributes: dict[str, Any] = {}
@@ -174,7 +173,7 @@ def _keep_surplus_cells(tokens: Sequence["Token"], lines: list[str]) -> None:
     """A table drops the cells that it has no column for. Here they join their row's last."""
     for row, cells in _rows(tokens):
         line = lines[row.map[0]] if row.map else ""
-        written = _CELL_EDGE.split(line.strip(" \t>").removeprefix("|").removesuffix("|"))
+        written = split_row(line.strip(" \t>"))
         if len(written) > len(cells):
             cells[-1].content = "|".join(written[len(cells) - 1 :]).strip().replace("\\|", "|")
         for cell in cells:

@@ -5,14 +5,11 @@ import re
 import sqlite3
 from contextlib import closing
 
-import asyncpg
-
 from bridge.admin import inbox
-from bridge.store import postgres_link
 from bridge.store.postgres import PostgresTx
 from bridge.store.sqlite import SqliteTx
 from bridge.store.tables import metadata
-from tests.store.test_plans import whole_scans
+from tests.store.test_plans import generic_plans, whole_scans
 
 
 def sqlite_scans(path, statements):
@@ -27,17 +24,10 @@ def sqlite_scans(path, statements):
 
 
 async def postgres_scans(url, statements):
-    connection, found = await asyncpg.connect(url), []
-    try:
-        await connection.execute(postgres_link._SET_UP)
-        for number, (sql, count) in enumerate(statements.items()):
-            await connection.execute(f"PREPARE p{number} AS {sql}")
-            values = f"({', '.join(['NULL'] * count)})" if count else ""
-            plan = await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE p{number}{values}")
-            found += [(index, sql) for index in whole_scans(json.loads(plan)[0]["Plan"])]
-            found += [(table, sql) for table in re.findall(r'"Seq Scan".*?Name": "(\w+)', plan)]
-    finally:
-        await connection.close()
+    found = []
+    for sql, plan in (await generic_plans(url, statements)).items():
+        found += [(index, sql) for index in whole_scans(json.loads(plan)[0]["Plan"])]
+        found += [(table, sql) for table in re.findall(r'"Seq Scan".*?Name": "(\w+)', plan)]
     return [(name, sql) for name, sql in found if not name.startswith("waits")]
 
 

@@ -20,6 +20,19 @@ def whole_scans(plan):
         yield from whole_scans(inner)
 
 
+async def generic_plans(url, statements):
+    connection, plans = await asyncpg.connect(url), {}
+    try:
+        await connection.execute(postgres_link._SET_UP)
+        for number, (sql, count) in enumerate(statements.items()):
+            await connection.execute(f"PREPARE p{number} AS {sql}")
+            call = f"p{number}({', '.join(['NULL'] * count)})" if count else f"p{number}"
+            plans[sql] = await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {call}")
+    finally:
+        await connection.close()
+    return plans
+
+
 async def test_no_statement_of_a_turn_reads_a_whole_index(postgres, tmp_path, monkeypatch):
     url, statements = postgres.new_database(), {}
 
@@ -52,16 +65,11 @@ async def test_no_statement_of_a_turn_reads_a_whole_index(postgres, tmp_path, mo
                 await post(chat, text)
             await application.wait_for_texts("user", 2)
 
-    connection, found = await asyncpg.connect(url), {}
-    try:
-        await connection.execute(postgres_link._SET_UP)
-        for number, (sql, count) in enumerate(statements.items()):
-            await connection.execute(f"PREPARE p{number} AS {sql}")
-            values = f"({', '.join(['NULL'] * count)})" if count else ""
-            plan = await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE p{number}{values}")
-            if indexes := list(whole_scans(json.loads(plan)[0]["Plan"])):
-                found[sql] = indexes
-    finally:
-        await connection.close()
+    plans = await generic_plans(url, statements)
+    found = {
+        sql: indexes
+        for sql, plan in plans.items()
+        if (indexes := list(whole_scans(json.loads(plan)[0]["Plan"])))
+    }
     assert len(statements) > 20
     assert not found, {sql[-200:]: indexes for sql, indexes in found.items()}

@@ -12,7 +12,7 @@ from bridge.channels.formatting.styled import Builder, Styled
 
 _ITEM = r"(?:[-*+]|\d{1,9}[.)])[ \t]++"
 _FENCE = re.compile(rf"([ \t]*+(?:{_ITEM})?)(?:(`{{3,}}+)([^`]*+)|(~{{3,4}}+)([^~]*+))$")
-_LANGUAGE = re.compile(r"[\w+#.-]{0,32}", re.ASCII)
+LANGUAGE = re.compile(r"[\w+#.-]{0,32}", re.ASCII)
 _HEADING = re.compile(r" {0,3}#{1,6}[ \t]++(\S.*)")
 _QUOTE = re.compile(r" {0,3}>(?: |$)")
 _TABLE_RULE = re.compile(r"\s*+\|?\s*+:?-++:?\s*+(?:\|\s*+:?-++:?\s*+)*+\|?\s*+$")
@@ -57,7 +57,7 @@ class _Reader:
         if not (found := _FENCE.match(self._lines[at])):
             return None
         prefix, fence, info = found[1], found[2] or found[4], (found[3] or found[5] or "").strip()
-        language = info if _LANGUAGE.fullmatch(info) else ""
+        language = info if LANGUAGE.fullmatch(info) else ""
         code = [] if info == language else [info]
         end = at + 1
         while end < len(self._lines) and not _closes(self._lines[end], fence):
@@ -129,9 +129,14 @@ def _closes(line: str, fence: str) -> bool:
     return line.startswith(fence) and not line.strip(fence[0])
 
 
+def split_row(row: str) -> list[str]:
+    """A table's row as its cells, each as it is written."""
+    return _CELL_EDGE.split(row.removeprefix("|").removesuffix("|"))
+
+
 def _cells(line: str) -> list[str]:
     cells = []
-    for source in _CELL_EDGE.split(line.strip().removeprefix("|").removesuffix("|")):
+    for source in split_row(line.strip()):
         cell = Builder()
         add_inline(cell, source.strip().replace("\\|", "|"), lambda _label, _url: False)
         cells.append(cell.build().text)
