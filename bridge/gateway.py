@@ -60,7 +60,7 @@ from bridge.store import Store, open_store
 from bridge.team.answering import TeamAnswers
 from bridge.team.telling import Telling
 from bridge.threads.locking import ThreadLocks
-from bridge.turn.committing import OnTurn
+from bridge.turn.results import OnTurn
 from bridge.values.errors import BridgeError, ConfigError, UnavailableError
 from bridge.webchat.controls import Controls
 from bridge.webchat.conversations import Conversations

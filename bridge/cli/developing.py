@@ -17,7 +17,7 @@ from pydantic_core import to_json
 from bridge.cli import cards, serving
 from bridge.cli.terminal import Json, block, excerpt, line
 from bridge.config.settings import Settings
-from bridge.turn.committing import Committed, Result
+from bridge.turn.results import Committed, Result
 from bridge.values.errors import ConfigError
 from bridge.values.history import ToolCallPart, ToolResultPart
 

@@ -21,7 +21,7 @@ from bridge.config.routes import RouteFile, load_route_file
 from bridge.config.settings import ADMIN_KEY_FILE, Settings
 from bridge.gateway import bind, host, open_gateway, serve_doors
 from bridge.runtime.tracing import export_traces
-from bridge.turn.committing import OnTurn
+from bridge.turn.results import OnTurn
 from bridge.values.errors import BridgeError, ConfigError
 
 log = structlog.get_logger()

@@ -28,13 +28,14 @@ from bridge.threads.staleness import forget_stale
 from bridge.threads.state import StateChange
 from bridge.turn import endings, forms
 from bridge.turn.beginning import Begun
-from bridge.turn.committing import Committed, Pause, Result, lacking_files
+from bridge.turn.committing import lacking_files
 from bridge.turn.context import gather_context, needs_context
 from bridge.turn.earlier_files import EarlierFiles
 from bridge.turn.files import Heard, hear
 from bridge.turn.history_cache import HistoryCache
 from bridge.turn.presence import REPLY_TOO_LONG, Presence
 from bridge.turn.reacting import in_words
+from bridge.turn.results import Committed, Pause, Result
 from bridge.turn.saying import Saying
 from bridge.turn.stepping import NewSteps, ShutOut, store_steps
 from bridge.values.errors import AgentError, PromptRefused, StoreUnavailableError

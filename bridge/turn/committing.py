@@ -1,23 +1,16 @@
 """The store operation that ends a run: history, state and outbox in one guarded transaction."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
 
 from msgspec import Struct
 from pydantic_core import to_json
 from sqlalchemy import select
 
-from bridge.agents.agenda import Change
-from bridge.agents.questions import Question
-from bridge.agents.usage import Usage
-from bridge.delivery.claiming import Claim, Due
 from bridge.delivery.outbox import Precedence
 from bridge.delivery.queueing import Queued, queue_replies
 from bridge.history import hosted
 from bridge.history.codec import NewMessage
-from bridge.history.views import View
 from bridge.intake.ahead import take_typed_ahead
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import Job, News
@@ -42,11 +35,12 @@ from bridge.threads.records import (
     put_back,
     report_back,
 )
-from bridge.threads.state import StateChange, save_states
+from bridge.threads.state import save_states
 from bridge.threads.work import Asked, Work
 from bridge.turn import budgets, handoffs, outages
 from bridge.turn.beginning import Begun, Fence
 from bridge.turn.reacting import commit_reaction
+from bridge.turn.results import Committed, Pause, Result
 from bridge.turn.scheduling import save_schedules
 from bridge.values.failures import Error
 from bridge.values.frozen import replace
@@ -62,73 +56,6 @@ _FENCES = (
     .join(generations, generations.c.id == records.c.generation_id)
     .where(among(records.c.id, "ids"), checked(IS_OPEN))
 )
-
-
-@dataclass(slots=True)
-class Pause:
-    question: Question
-    answers_kept: int
-    memo: bytes | None
-    key: str | None = None
-    lead_in: str = ""
-    lead_in_parts: Sequence[Part] = ()
-    follows_on: bool = False
-
-
-@dataclass(slots=True)
-class Wait:
-    since: float
-    retry_at: float
-    look_at: float
-    """When its notice is due or its time is up, whether or not its agent is back by then."""
-    backoff_s: float = 0
-    """How much of the time to `retry_at` is our own doing, beyond what the agent asked for."""
-
-
-class Result(Struct):
-    """What a run came to. With no status, the turn is handed back to run again."""
-
-    begun: Begun
-    status: Literal["answered", "silent", "failed", "refused", "paused", "waiting"] | None = None
-    seen: View | None = None
-    """The history that the agent saw, if it ran."""
-    text: str | None = None
-    """The answer, the question or the notice."""
-    parts: Sequence[Part] = ()
-    messages: Sequence[NewMessage] = ()
-    completed: Sequence[NewMessage] = ()
-    """Messages that entered the history ahead of their turn, now with their files."""
-    plain_reply: bool = False
-    """Whether `text` is still to follow `messages` into the history."""
-    reply: Reply | None = None
-    """The answer, if it is more than text. The last of `messages` is then its own."""
-    reason: str | None = None
-    pause: Pause | None = None
-    state_changes: Sequence[StateChange] = ()
-    scheduled: Sequence[Change] | None = None
-    """Set if the agent's run came to its end."""
-    handoff: bool = False
-    reaction: str | None = None
-    wait: Wait | None = None
-    ran: bool = False
-    """Whether it shows if the agent is up: it answered, asked, or asked to be tried again."""
-    excused: bool = False
-    """Whether it is handed back for an outage or a shutdown, which the cap on runs leaves out."""
-    error: Error | None = None
-    usage: Usage | None = None
-
-
-class Committed(Struct):
-    fate: Literal["committed", "uncommitted", "deleted"]
-    news: News
-    head: Claim | Due | None = None
-    overtaken: bool = False
-    """Whether the history changed under the run, as a redaction changes it."""
-    added: Sequence[NewMessage] = ()
-
-
-OnTurn = Callable[[Result, Committed], object]
-"""Told of each run that commits, with all that was said in it."""
 
 
 def standing(tx: Tx, turns: Sequence[Begun]) -> dict[int, RecordRow]:

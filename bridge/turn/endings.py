@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bridge.history.codec import NewMessage
 from bridge.turn.beginning import Begun
-from bridge.turn.committing import Result, Wait
+from bridge.turn.results import Result, Wait
 from bridge.turn.transcripts import FileDeferred
 from bridge.values.errors import Retry
 from bridge.values.failures import describe, in_full

@@ -26,11 +26,12 @@ from bridge.store import Store
 from bridge.turn import endings
 from bridge.turn.answering import Answering
 from bridge.turn.beginning import Begun, Bid, Gathering, Obstacle, begin
-from bridge.turn.committing import Committed, Committing, OnTurn, Result
+from bridge.turn.committing import Committing
 from bridge.turn.delays import tell_of_delay
 from bridge.turn.endings import failure, over_budget, wait_until
 from bridge.turn.outages import AGENT_DOWN
 from bridge.turn.presence import Presence
+from bridge.turn.results import Committed, OnTurn, Result
 from bridge.turn.saying import Saying
 from bridge.turn.suspects import Group, Groups, Suspect, note_company
 from bridge.values.errors import UnavailableError
