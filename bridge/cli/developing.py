@@ -1,12 +1,15 @@
 """`threadbridge dev`: a gateway that restarts on a change, and shows each turn in full."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import dropwhile
 from pathlib import Path
 
 import click
@@ -14,6 +17,7 @@ import dotenv
 import watchfiles
 from pydantic_core import to_json
 
+from bridge.agents.questions import Question
 from bridge.cli import cards, serving
 from bridge.cli.terminal import Json, block, excerpt, line
 from bridge.config.settings import Settings
@@ -28,6 +32,9 @@ _DEFAULTS = {
     "BRIDGE_SHUTDOWN_GRACE_SECONDS": "0",
 }
 _COLOURS = {"answered": "green", "failed": "red", "refused": "red"}
+_FRAMES = re.compile(r"(?m)^  File .*\n(?:  .*\n)*")
+_INSTALLED = (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib")))
+_LIBRARIES = ('  File "<frozen ', *(f'  File "{folder}/' for folder in _INSTALLED))
 _STEP_CHARS = 300
 _LOOK_MS, _STOPS_IN_S = 500, 5
 
@@ -94,8 +101,18 @@ def serve(port: int) -> None:
         while isinstance(cause, ConfigError) and cause.__cause__:
             cause = cause.__cause__
         if not isinstance(cause, ConfigError):
-            traceback.print_exception(cause)
+            click.echo(_from_own_code("".join(traceback.format_exception(cause))), err=True)
         raise
+
+
+def _from_own_code(trace: str) -> str:
+    """A traceback without the libraries' frames that lead up to the developer's, and bury them."""
+
+    def shortened(found: re.Match[str]) -> str:
+        *frames, last = re.split(r"(?m)^(?=  File )", found[0])[1:]
+        return "".join([*dropwhile(lambda frame: frame.startswith(_LIBRARIES), frames), last])
+
+    return _FRAMES.sub(shortened, trace).rstrip()
 
 
 def _show(result: Result, committed: Committed) -> None:
@@ -112,23 +129,33 @@ def _lines(result: Result, committed: Committed) -> Iterator[str]:
         kind = "" if said.envelope.kind == "message" else f"({said.envelope.kind}) "
         yield f"  > {kind}{block(said.text, '    ')}"
     for answered in begun.inputs.answers:
-        yield f"  ? {line(answered.question.text)}  {line(answered.answer)}"
+        yield f"  ? {block(answered.question.text, '    ')}"
+        yield f"  = {block(answered.question.label_for(answered.answer), '    ')}"
     for message in committed.added:
         if (message.metadata or {}).get("interim"):
             yield f"  < {block(str(message.content), '    ')}"
         for part in () if isinstance(message.content, str) else message.content:
             if isinstance(part, ToolCallPart):
-                yield f"  step {line(part.name)} {_short(part.arguments)}"
+                # `once` stores no arguments, which is not to say that it had none.
+                arguments = f" {_short(part.arguments)}" if part.arguments else ""
+                yield f"  step {line(part.name)}{arguments}"
             elif isinstance(part, ToolResultPart):
                 yield f"    {'failed:' if part.is_error else 'gave'} {_short(part.output)}"
     if result.text:
         yield f"  {'?' if result.pause else '<'} {block(result.text, '    ')}"
+    if result.pause:
+        yield f"    {_awaited(result.pause.question)}"
     for name, text in cards.described(_elements(result), values=True):
         yield f"  {name} {block(text, '    ')}"
     if result.reaction:
         yield f"  reaction {line(result.reaction)}"
-    if why := result.error.traceback.rstrip() if result.error else result.reason:
+    if why := _from_own_code(result.error.traceback) if result.error else result.reason:
         yield click.style(f"  {block(why)}", fg="red")
+
+
+def _awaited(question: Question) -> str:
+    who = "an operator, at /console" if question.to == "operator" else "the sender"
+    return line(f"(waits for {who}{': ' if question.choices else ''}{' / '.join(question.shown)})")
 
 
 def _elements(result: Result) -> Json:

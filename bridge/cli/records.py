@@ -22,7 +22,7 @@ def say_cards(shown: Json) -> None:
 
 
 def question_text(question: Json) -> str:
-    choices = " / ".join(question.get("choices") or ())
+    choices = " / ".join(question.get("labels") or question.get("choices") or ())
     return f"{question['text']} [{choices}]" if choices else str(question["text"])
 
 

@@ -37,6 +37,8 @@ def block(text: str, indent: str = "  ") -> str:
 
 
 def excerpt(text: str | None, most: int = 60) -> str | None:
+    """The start of a text, for one line: its own lines are joined."""
+    text = text and " ".join(filter(None, map(str.strip, text.split("\n"))))
     return text if text is None or len(text) <= most else f"{text[: most - 1]}…"
 
 

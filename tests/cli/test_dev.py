@@ -15,6 +15,8 @@ async def reply(turn):
     await turn.once("look_up", lambda order: {"late": order}, 14)
     if turn.text == "crash":
         raise ValueError("no such \\x1b[2Jorder")
+    if turn.text == "ask":
+        return await turn.ask("Refund?\\n- order: 14", ["Pay", "Keep"])
     await turn.say("One moment")
     turn.react("👍")
     return bridge.Reply(os.environ["GREETING"], cards=[bridge.Card("Mug", buttons=["Buy"])])
@@ -44,14 +46,17 @@ async def test_it_shows_each_turn_and_outlives_edits_good_and_bad(run):
         await edit("my_bot.py", "def reply(turn:\n", until="Error: ")
         assert b"SyntaxError" in shown
         assert b'my_bot.py", line 1' in shown
+        assert b"importlib" not in shown
 
         (run.folder / ".env").write_text("GREETING=Good day")
         await edit("my_bot.py", WITH_A_STEP)
-        await run("chat", stdin="hello\ncrash\n", code=1)
+        await run("chat", stdin="hello\nask\nPay\ncrash\n", code=1)
         await shows("ValueError: no such \\x1b[2Jorder")
         for text in (
             "> hello",
-            "step look_up",
+            "step look_up\n",
+            "? Refund?\n    - order: 14\n    (waits for the sender: Pay / Keep)",
+            "? Refund?\n    - order: 14\n  = Pay",
             'gave {"late":14}',
             "1,200 tokens in",
             "< One moment",
@@ -61,6 +66,7 @@ async def test_it_shows_each_turn_and_outlives_edits_good_and_bad(run):
         ):
             assert text.encode() in shown
         assert b'my_bot.py", line 9' in shown
+        assert shown.count(b'File "') == 1
 
         await edit("my_bot.py", "import os\nos.kill(os.getpid(), 9)", until="ended by signal 9")
     finally:

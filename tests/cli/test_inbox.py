@@ -1,3 +1,5 @@
+from bridge.agents import pauses
+
 THREAD = ("test", "bridge:test:user")
 
 
@@ -31,3 +33,13 @@ async def test_the_inbox_is_listed_assigned_noted_and_dismissed(run):
         one = await run("inbox", "dismiss", "test", "bridge:test:two", failed["message_id"])
         rest = await run("inbox", "dismiss", "test", "--every", "failed")
         assert one.out == rest.out == "Dismissed 1 failed turn.\n"
+
+
+async def test_an_approval_of_several_lines_reads_as_one_with_its_labels(run):
+    async def agent(turn):
+        turn.pause(pauses.approval(turn, "refund", {"order": 14}, "operator"))
+
+    async with run.gateway(agent) as gateway:
+        await gateway.say("refund")
+        for command in (["inbox"], ["status", *THREAD]):
+            assert "Allow this: refund? - order: 14 [Yes / No]" in (await run(*command)).out
