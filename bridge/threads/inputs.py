@@ -112,6 +112,7 @@ class Inputs(Struct):
         pairs = list(zip(self.work.asked, self.answers, strict=False))[self.work.noted :]
         return [
             {"question": given.question.text, "answer": given.answer, "operator": given.operator}
+            | ({"label": given.question.label_for(given.answer)} if given.question.labels else {})
             for asked, given in pairs
             if asked.to == "operator"
         ]

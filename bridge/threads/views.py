@@ -81,6 +81,8 @@ class ClosedQuestion(BaseModel):
     id: str | None
     text: str
     choices: list[str]
+    labels: list[str] = []
+    """An approval's choices as they were shown, in the same order."""
     to: Audience
     outcome: Outcome
     answer: str | None = None
@@ -289,6 +291,7 @@ def _closed(row: RecordRow, asked: Asked, values: dict[int | None, bytes]) -> Cl
         id=question_id(row.id, asked.attempt) if asked.attempt else None,
         text=question.text,
         choices=list(question.choices),
+        labels=list(question.labels),
         to=asked.to,
         outcome=asked.outcome or "answered",
         answer=given.answer if given else None,

@@ -4,6 +4,7 @@ from playwright.async_api import expect
 
 import bridge.testing
 from bridge import Button, Card, Reply
+from bridge.agents import pauses
 from tests.console.driving import HOSTILE, Console
 from tests.gateway.driving import hook, key_with, operate, post, thread, transcript
 from tests.support.telegram import FakeTelegram
@@ -100,3 +101,25 @@ async def test_a_waiting_messages_file_comes_from_its_provider_until_it_is_redac
         assert (await fetch()).body == b"photo"
         await operate(gateway, "redact", "7", message_ids=[record["message_id"]])
         assert (await fetch()).status == 404
+
+
+async def test_an_approval_is_shown_and_answered_by_its_labels(page):
+    async def agent(turn):
+        if len(turn.answers) < 2:
+            to = "operator" if turn.answers else "sender"
+            turn.pause(pauses.approval(turn, "refund", {"order": 14}, to))
+        return f"Got {turn.answers[1].answer}"
+
+    # A button that sent the choice "yes" would be taken for the label that refuses.
+    route = {"notices": {"yes_label": "Pay", "no_label": "yes"}}
+    async with bridge.testing.gateway(agent, route=route) as gateway:
+        await gateway.say("Refund, please", user="sam")
+        await gateway.say("Pay", user="sam")
+        console = Console(page, gateway)
+        await console.open_thread("sam")
+        await expect(console.messages.get_by_text("no", exact=True)).to_have_count(0)
+        await console.press("Pay", page.locator(".notice"))
+        await expect(console.messages).to_contain_text("Got yes")
+        for view in ("Transcript", "History"):
+            await console.press(view)
+            await expect(console.messages.locator(".decision")).to_contain_text("answered Pay")

@@ -20,6 +20,9 @@ const KINDS = { press: "pressed a button", reaction: "reacted" };
 
 export const EDITOR = "Operator, for the participant";
 
+/** A choice of a question or of a form's field, in the words that its reader is shown. */
+export const labelOf = ({ choices, labels }, choice) =>
+  labels[choices.indexOf(choice)] ?? String(choice);
 export const asText = (text) => (text ? [{ type: "text", text }] : []);
 export const partsOf = ({ content }) =>
   typeof content === "string" ? asText(content) : (content ?? []);
@@ -135,12 +138,13 @@ export function drawMessage(thread, said, { notes, tools, before, after } = {}) 
 }
 
 /** What came of a question to the operators. The participant has seen none of it. */
-export function drawDecision({ question, answer, operator, outcome = "answered", at = null }) {
+export function drawDecision(decision) {
+  const { question, answer, label = answer, operator, outcome = "answered", at = null } = decision;
   const ending = {
     answered: [
       h("bdi.who", null, operator ?? "An operator"),
       " answered ",
-      h("strong", null, theirs(answer)),
+      h("strong", null, theirs(label)),
     ],
     expired: "Nobody answered in time",
   };

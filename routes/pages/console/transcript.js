@@ -13,6 +13,7 @@ import {
   drawMessage,
   drawPart,
   EDITOR,
+  labelOf,
   partsOf,
   step,
 } from "./messages.js";
@@ -156,7 +157,7 @@ function drawReply(thread, { record, at, entry, steps, interim }) {
 
 function drawQuestion(thread, { at, question, entry }) {
   const { text, choices, outcome } = question;
-  const suggestions = choices.map((label) => ({ label }));
+  const suggestions = choices.map((choice) => ({ label: labelOf(question, choice) }));
   const said = { id: entry?.id, side: "ours", who: "Agent", at, parts: asText(text), suggestions };
   return drawMessage(thread, said, { notes: UNANSWERED[outcome] && badge(UNANSWERED[outcome]) });
 }
@@ -168,7 +169,10 @@ const DRAWERS = {
     return drawMessage(thread, { side: "ours", who: notice ? "Notice" : "Agent", parts });
   },
   question: drawQuestion,
-  decision: (_, { at, question }) => drawDecision({ ...question, question: question.text, at }),
+  decision(_, { at, question }) {
+    const label = labelOf(question, question.answer);
+    return drawDecision({ ...question, question: question.text, label, at });
+  },
   reply: (thread, moment) => [
     drawReply(thread, moment),
     moment.record.afterwards?.map((text) =>

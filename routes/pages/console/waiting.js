@@ -4,6 +4,7 @@ import { can, get, routePath } from "./api.js";
 import { deliveryActions } from "./deliveries.js";
 import { h } from "./dom.js";
 import { obstacleIn } from "./erasing.js";
+import { labelOf } from "./messages.js";
 import { badge, button, facts, input, muted, row, theirs, time, toast } from "./widgets.js";
 
 // A turn that ends within a poll or two would only make the page jump.
@@ -38,10 +39,10 @@ export function cancelButton(thread, messageId, label) {
 async function sayWhoWasFirst(thread, { question, messageId }) {
   const record = await get(`${routePath(thread.route)}/messages/${messageId}`).catch(() => null);
   const closed = record?.closed_questions.find(({ id }) => id === question.id);
-  const why =
-    closed?.outcome === "answered"
-      ? [theirs(closed.operator ?? "An operator"), " had answered “", theirs(closed.answer), "”."]
-      : "The question had closed.";
+  const answer = closed?.outcome === "answered" && theirs(labelOf(closed, closed.answer));
+  const why = answer
+    ? [theirs(closed.operator ?? "An operator"), " had answered “", answer, "”."]
+    : "The question had closed.";
   toast(["Your answer for ", theirs(thread.names[0]), " was not used. ", why], "bad");
 }
 
@@ -62,19 +63,20 @@ function answerControls(thread, wait) {
     return made;
   }
   if (question.choices.length)
-    return question.choices.map((choice) =>
-      answerButton(theirs(choice), () => choice, { class: "small primary" }),
-    );
+    // An answer is matched with the labels first, so the label is what names a choice for sure.
+    return question.choices
+      .map((choice) => labelOf(question, choice))
+      .map((label) => answerButton(theirs(label), () => label, { class: "small primary" }));
   const typed = input({ "aria-label": "Your answer" });
   const submit = answerButton("Answer", () => typed.value, { type: "submit", class: "primary" });
   return h("form.row", { onsubmit: (event) => event.preventDefault() }, typed, submit);
 }
 
-function readable({ kind, choices, labels }, value) {
-  if (kind === "boolean" && typeof value === "boolean") return value ? "Yes" : "No";
+function readable(field, value) {
+  if (field.kind === "boolean" && typeof value === "boolean") return value ? "Yes" : "No";
   return [value]
     .flat()
-    .map((each) => labels[choices.indexOf(each)] ?? String(each))
+    .map((each) => labelOf(field, each))
     .join(", ");
 }
 
