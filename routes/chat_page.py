@@ -11,7 +11,7 @@ from string import Template
 
 from pydantic import BaseModel
 from pydantic_core import to_json
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from bridge.channels.web import WebConfig
 from bridge.channels.web_labels import OF_THE_EMBED
@@ -61,6 +61,14 @@ async def find_chat(call: Call) -> tuple[Route, WebConfig]:
 def languages_asked(call: Call, lang: str | None = None) -> list[str]:
     browsers = wanted_languages(call.request.headers.get("accept-language", ""))
     return list(filter(None, [language_tag(lang), *browsers]))
+
+
+@doors("GET", f"{CHAT}/", statuses=(308,))
+async def go_to_chat_page(call: Call, query: Shown) -> Response:
+    """Go to a route's web chat."""
+    route, _ = await find_chat(call)
+    asked = call.request.url.query
+    return RedirectResponse(f"../{route.name}{'?' if asked else ''}{asked}", 308)
 
 
 @doors("GET", CHAT, statuses=(200, 304))

@@ -30,6 +30,8 @@ def _texts(bubble: Bubble) -> Iterator[str]:
         yield from (f"▸ {card.title}", _plain(card.text), *map(": ".join, card.fields))
         yield from map(_button, card.buttons)
     yield from map(_button, bubble.suggestions)
+    # A reaction may be all the answer that a message got.
+    yield from (f"({emoji})" for emoji in bubble.reactions)
 
 
 def _plain(markdown: str) -> str:

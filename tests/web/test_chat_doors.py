@@ -357,3 +357,21 @@ async def test_the_download_has_an_agents_words_without_their_markup_and_a_visit
         saved = (await chat.call("GET", "/chat/test/transcript", key=token)).body.decode()
     lines = [line.strip() for line in saved.splitlines() if line.startswith(" ")]
     assert lines == ["**mine**", "Hi", "Bold shop (https://a.example/x_y)", "▸ Mug", "Blue"]
+
+
+async def test_the_download_has_a_reaction_that_was_the_whole_answer():
+    async def agent(turn):
+        turn.react("👍")
+
+    async with gateway(agent, route=web()) as chat:
+        await write(chat, token := await new_token(chat), "thanks")
+        saved = (await chat.call("GET", "/chat/test/transcript", key=token)).body.decode()
+    assert saved.endswith("  thanks\n  (👍)\n")
+
+
+async def test_a_link_with_a_slash_at_its_end_leads_to_the_chat_and_keeps_its_query():
+    async with gateway(lambda turn: None, route=web()) as chat:
+        page = await chat.call("GET", "/chat/test?lang=de", key="")
+        assert (await chat.call("GET", "/chat/test/?lang=de&utm=1", key="")).body == page.body
+        assert page.body != (await chat.call("GET", "/chat/test/", key="")).body
+        assert (await chat.call("GET", "/chat/other/", key="")).status == 404
