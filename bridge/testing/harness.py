@@ -28,7 +28,16 @@ from bridge.threads.views import InterimElements, Record
 from bridge.values.errors import ConflictError, InvalidRequestError
 from bridge.values.history import Entry
 from bridge.values.languages import language_tag
-from bridge.values.messages import Attachment, File, Inbound, Press, Reply, Sender, Submission
+from bridge.values.messages import (
+    Attachment,
+    File,
+    Inbound,
+    Press,
+    Reaction,
+    Reply,
+    Sender,
+    Submission,
+)
 from bridge.values.quotes import Quote, forward
 from bridge.values.threads import thread_id_of
 
@@ -168,12 +177,21 @@ class Harness:
 
     async def react(self, reply: Record, emoji: str, *, user: str = "user") -> Record:
         """React to a record's reply. Return the record of the turn that this starts, on a route
-        that asks for one, or else that same record with its `feedback`."""
-        body = {"user": user, "emoji": emoji}
-        done = await self.call("POST", f"messages/{reply.message_id}/reactions", json=body)
-        if done.status != 200:
-            raise InvalidRequestError(done.json["detail"])
-        return await self._outcome(int(done.json["turn"] or reply.message_id))
+        that asks for one, or else that same record with its `feedback`. It needs an `api` or
+        `web` route."""
+        route = await self.gateway.routing.get(self.route)
+        if not route.read_back or route.config.reactions == "off":
+            raise InvalidRequestError("this needs an api or web route that has reactions on")
+        target = route.channel.target(user)
+        reaction = Reaction(
+            id=secrets.token_hex(16),
+            target=target,
+            sender=Sender(target.address),
+            to=reply.message_id,
+            added=(emoji,),
+        )
+        started = (await self.gateway.intake.react(route, reaction)).record_id
+        return await self._outcome(started or int(reply.message_id))
 
     async def history(self, user: str = "user") -> Sequence[Entry]:
         """Read the thread's history, oldest first."""

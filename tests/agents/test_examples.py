@@ -170,8 +170,10 @@ async def test_the_shops_options_tell_the_team_and_a_webhook(example, monkeypatc
             assert "is refunded" in paid.answer
 
 
-async def test_the_assistant_sets_lists_and_cancels_reminders_in_the_users_zone(example):
+@pytest.mark.parametrize("route", ["me", "web"])
+async def test_the_assistant_sets_lists_and_cancels_reminders_in_the_users_zone(example, route):
     async with example("assistant") as chat:
+        chat.route = route
         await chat.say("Remind me every Monday at 9:05 to water the plants")
         assert "do not know" in (await chat.say("Atlantis")).question.text
         await chat.say(" new  york ")
