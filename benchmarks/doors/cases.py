@@ -159,6 +159,7 @@ COMMANDS = {
 
 _ON_ROUTE = "/api/conversations/{route}"
 SKIPPED = {
+    "only a redirect": ["GET /chat/{route}/"],
     "it reads no table that grows": [
         *(f"GET {path}" for path in ("/healthz", "/readyz", "/openapi.json", "/api/key")),
         *(f"GET {path}" for path in ("/console", "/console/", "/console/{name}", _ON_ROUTE)),

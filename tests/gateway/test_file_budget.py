@@ -22,7 +22,7 @@ HISTORY = select(histories.c.id)
 
 @pytest.fixture
 def budgets(monkeypatch):
-    """The sends', and then the turns'."""
+    """The sends' is the first, and the turns' the last."""
     made, init = [], FileBudget.__init__
     monkeypatch.setattr(FileBudget, "__init__", lambda self, n: made.append(self) or init(self, n))
     return made
@@ -108,15 +108,15 @@ async def test_a_waiting_turn_keeps_its_deadline_and_its_file_and_takes_no_slot(
         agent.reply, max_file_megabytes=1, turn_timeout_seconds=0.5, max_concurrent_turns=1
     ) as chat:
         await chat.say("warm")
-        taken = FileRoom(budgets[1], "test", nullcontext)
+        taken = FileRoom(budgets[-1], "test", nullcontext)
         await taken.take(MB)
         waiting = asyncio.create_task(chat.say("see", files=[File(data=bytes(2 * MB))]))
-        await eventually(lambda: any(r.waited_s > 0.7 for r, _ in budgets[1].waiting.values()))
+        await eventually(lambda: any(r.waited_s > 0.7 for r, _ in budgets[-1].waiting.values()))
         assert (await chat.say("hi", user="other")).answer == "re hi"
         taken.close()
         assert (await waiting).answer == "re see"
         assert len(agent.turns[-1].files[0].data) == 2 * MB
-        await eventually(lambda: not budgets[1].used_bytes)
+        await eventually(lambda: not budgets[-1].used_bytes)
 
 
 @pytest.mark.parametrize("stated", [True, False])
@@ -130,7 +130,7 @@ async def test_downloads_wait_for_room_whether_or_not_their_size_is_stated(
             if not stated:
                 del document["file_size"]
             await hook(chat, telegram, telegram.message(number, document=document, caption="slow"))
-        await eventually(lambda: len(budgets[1].waiting) == 3 and len(agent.turns) == 2)
+        await eventually(lambda: len(budgets[-1].waiting) == 3 and len(agent.turns) == 2)
         agent.gate.set()
         await agent.running(5)
         assert [len(turn.files[0].data) for turn in agent.turns] == [MB] * 5
@@ -139,11 +139,11 @@ async def test_downloads_wait_for_room_whether_or_not_their_size_is_stated(
 async def test_a_turn_that_is_stopped_while_it_waits_gives_up_its_place(embedded, agent, budgets):
     async with embedded(agent.reply, max_file_megabytes=1) as chat:
         await chat.say("warm")
-        await FileRoom(budgets[1], "test", nullcontext).take(MB)
+        await FileRoom(budgets[-1], "test", nullcontext).take(MB)
         await post(chat, "see", files=[{"base64": "AAAA"}])
-        await eventually(lambda: budgets[1].waiting)
+        await eventually(lambda: budgets[-1].waiting)
         await post(chat, "/stop")
-        await eventually(lambda: not budgets[1].waiting)
+        await eventually(lambda: not budgets[-1].waiting)
         assert agent.heard == ["warm"]
 
 
