@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 from tests.faults.routes import HEALTHY
 
@@ -49,8 +50,10 @@ def waits(ledger, timed):
     """By stretch, the seconds from each post to its reply, unless a worker was away meanwhile."""
     found = {}
     stalls = [strike for strike in ledger.strikes if strike.kind == "stall"]
+    answered = [m for messages in timed.values() for m in messages if m and m.answered_at]
+    absences = [_with_backlog(absence, answered) for absence in ledger.absences]
     for stretch, messages in timed.items():
-        counted = [m for m in messages if m and m.answered_at and not _met(m, ledger.absences)]
+        counted = [m for m in messages if m and m.answered_at and not _met(m, absences)]
         found[stretch] = [message.answered_at - message.posted_at for message in counted]
         for message, wait_s in zip(counted, found[stretch], strict=True):
             if stretch != QUIET and wait_s > HELD_UP_S and not _met(message, stalls):
@@ -60,6 +63,12 @@ def waits(ledger, timed):
 
 def p99(seconds):
     return sorted(seconds)[math.ceil(len(seconds) * 0.99) - 1] if seconds else math.nan
+
+
+def _with_backlog(absence, messages):
+    """It lasts until those that met it are answered, since later ones rightly wait behind them."""
+    ends = (message.answered_at for message in messages if _met(message, [absence]))
+    return replace(absence, ended=max([absence.ended, *ends]))
 
 
 def _met(message, strikes):
