@@ -12,7 +12,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import cast
 from weakref import WeakSet
 
@@ -140,7 +140,7 @@ class Pool:
     async def call(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes, fresh: bool = False
     ) -> Response:
-        head = _head(method, url, headers, len(body))
+        head = _head(method, url, tuple(headers.items())) + b"%d\r\n\r\n" % len(body)
         idle = self._idle[url.scheme, url.host_port_subcomponent]
         kept = None if fresh else self._reuse(idle)
         link = kept or await self._open(url, idle)
@@ -212,16 +212,22 @@ def _inflated(response: Response) -> Response:
     return response
 
 
-def _head(method: str, url: URL, headers: Mapping[str, str], length: int) -> bytes:
+@lru_cache(maxsize=8)
+def _head(method: str, url: URL, headers: tuple[tuple[str, str], ...]) -> bytes:
+    """All but the body's length, which comes last."""
     named = _USUAL.copy()
     named["Host"] = url.host_port_subcomponent or ""
     named.update(headers)
-    named["Content-Length"] = str(length)
+    named.popall("Content-Length", None)
     if url.raw_user or url.raw_password:
         if ":" in (url.user or ""):
             raise Refused(BAD_URL)
         named["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
-    lines = [f"{method} {url.raw_path_qs} HTTP/1.1", *map(": ".join, named.items()), "", ""]
+    lines = [
+        f"{method} {url.raw_path_qs} HTTP/1.1",
+        *map(": ".join, named.items()),
+        "Content-Length: ",
+    ]
     if not "".join(lines).isprintable():
         raise Refused("a header has a line break or another control character")
     return "\r\n".join(lines).encode()

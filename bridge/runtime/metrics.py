@@ -46,4 +46,4 @@ class Metrics:
     def observe(self, series: Series, seconds: float) -> None:
         timing = self.timings[series]
         timing[bisect_left(BUCKETS_S, seconds)] += 1
-        timing[-1] += max(seconds, 0)
+        timing[-1] += seconds if seconds > 0 else 0

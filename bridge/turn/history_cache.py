@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
+from typing import cast
 
 from bridge.history.codec import NewMessage
 from bridge.history.exchanges import estimate_tokens, recent_start
@@ -43,7 +44,10 @@ class HistoryCache:
         if not seen.plain or isinstance(projection, Summary) or not all(map(_REF, added)):
             return
         new = list(map(_as_message, map(_OF_A_MESSAGE, added)))
-        messages, size = [*seen.messages, *new], (seen.size or _size(seen.messages)) + _size(new)
+        size = (seen.size or _size(seen.messages)) + _size(new)
+        # A view that has a size came from here, and `take` has left it no other owner.
+        messages = cast("list[Message]", seen.messages) if seen.size else list(seen.messages)
+        messages += new
         # Leading system messages count under no cap.
         if not messages or messages[0].role == "system":
             return
