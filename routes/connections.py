@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from starlette.exceptions import HTTPException
@@ -25,6 +25,20 @@ _LINGER_S = 3
 
 class _StopParsing(Exception):
     pass
+
+
+class _HeldHead:
+    """Stands in for a response's transport, until the body joins the head."""
+
+    def __init__(self, cycle: Any) -> None:
+        self._cycle, self._transport, self._head = cycle, cycle.transport, b""
+        self.close = self._transport.close
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._cycle.transport = self._transport
+            self._transport.write(self._head + data)
+        self._head = data
 
 
 class Connection(HttpToolsProtocol):
@@ -54,6 +68,11 @@ class Connection(HttpToolsProtocol):
         if self._share and self._share is not self._budgets.keyed:
             self._budgets.check_room_for_stream(self._used_bytes())
             self._count_in(self._budgets.streams)
+
+    def answer_in_one_write(self) -> None:
+        """uvicorn writes the head and the body apart, which costs a short answer twice."""
+        if self.cycle and self.scope["method"] != "HEAD":
+            self.cycle.transport = cast(asyncio.Transport, _HeldHead(self.cycle))
 
     def give_way(self) -> None:
         budgets = self._budgets

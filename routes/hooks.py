@@ -9,6 +9,7 @@ from bridge.values.errors import NotFoundError
 from bridge.values.failures import describe
 
 from .bodies import read_body
+from .budgets import SCOPE_KEY
 from .downloads import read_in_room
 from .files import linked_file
 from .problems import problem_response
@@ -31,6 +32,8 @@ async def serve_hook(gateway: Gateway, scope: Scope, receive: Receive, send: Sen
             (b"content-type", ack.media_type.encode()),
             (b"x-content-type-options", b"nosniff"),
         ]
+        if connection := scope.get(SCOPE_KEY):
+            connection.answer_in_one_write()
     await send({"type": "http.response.start", "status": ack.status, "headers": headers})
     await send({"type": "http.response.body", "body": ack.body})
     if received.pickup:

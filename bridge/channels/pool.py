@@ -39,7 +39,8 @@ _USUAL = CIMultiDict(
     }
 )
 
-_Origin = tuple[str, str | None]
+_Origin = tuple[str, str]
+"""A scheme and an authority."""
 
 
 class _Link(asyncio.Protocol):
@@ -140,8 +141,12 @@ class Pool:
     async def call(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes, fresh: bool = False
     ) -> Response:
-        head = _head(method, url, tuple(headers.items())) + b"%d\r\n\r\n" % len(body)
-        idle = self._idle[url.scheme, url.host_port_subcomponent]
+        origin = url.scheme, url.raw_authority
+        if not (line := f"{method} {url.raw_path_qs} HTTP/1.1").isprintable():
+            raise Refused(BAD_URL)
+        named = _headers(origin, tuple(headers.items()))
+        head = b"%b\r\n%bContent-Length: %d\r\n\r\n" % (line.encode(), named, len(body))
+        idle = self._idle[origin]
         kept = None if fresh else self._reuse(idle)
         link = kept or await self._open(url, idle)
         try:
@@ -213,9 +218,9 @@ def _inflated(response: Response) -> Response:
 
 
 @lru_cache(maxsize=8)
-def _head(method: str, url: URL, headers: tuple[tuple[str, str], ...]) -> bytes:
-    """All but the body's length, which comes last."""
-    named = _USUAL.copy()
+def _headers(origin: _Origin, headers: tuple[tuple[str, str], ...]) -> bytes:
+    """All but the body's length. They seldom change, where the path may with every call."""
+    url, named = URL.build(scheme=origin[0], authority=origin[1], encoded=True), _USUAL.copy()
     named["Host"] = url.host_port_subcomponent or ""
     named.update(headers)
     named.popall("Content-Length", None)
@@ -223,11 +228,7 @@ def _head(method: str, url: URL, headers: tuple[tuple[str, str], ...]) -> bytes:
         if ":" in (url.user or ""):
             raise Refused(BAD_URL)
         named["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
-    lines = [
-        f"{method} {url.raw_path_qs} HTTP/1.1",
-        *map(": ".join, named.items()),
-        "Content-Length: ",
-    ]
+    lines = [*map(": ".join, named.items()), ""]
     if not "".join(lines).isprintable():
         raise Refused("a header has a line break or another control character")
     return "\r\n".join(lines).encode()

@@ -1,7 +1,7 @@
 """The store: operations in, batched transactions out.
 
-Whatever is waiting when the writer comes free goes into the next transaction, with no timer. So one
-fsync serves many turns, and an idle gateway adds no delay.
+Whatever is waiting when the writer comes free goes into the next transaction. So one fsync serves
+many turns, and an idle gateway adds no delay.
 """
 
 import asyncio
