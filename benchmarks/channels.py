@@ -1,10 +1,11 @@
 """The CPU that a turn costs a `threadbridge serve` process, on each webhook channel.
 
-    python -m benchmarks.channels [--rounds 7] [--waves 10] [--chats 100] [--only "Google Chat"]
+    python -m benchmarks.channels [--rounds 25] [--waves 4] [--chats 100] [--only "Google Chat"]
 
 In a wave, every chat sends one signed message and waits for its echo from the tests' fake of the
-provider. The channels take rounds in turn, and each figure is the median round. A delivery report
-is a webhook of its own, so it has its own column. `--only` names the channels to compare.
+provider. The channels take rounds in turn, and each figure is the median round. A ratio compares
+like rounds, since a machine's speed drifts. A delivery report is a webhook of its own, so it has
+its own column. `--only` names the channels to compare.
 
 Exits with 1 if a channel's turn costs more than 1.3 times Telegram's.
 """
@@ -17,11 +18,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import aiohttp
-import psutil
 
 from tests.support import cases, teams_cases
 from tests.support.google_chat_cases import GoogleChat
@@ -29,6 +30,7 @@ from tests.support.scripting import eventually
 from tests.support.servers import free_port, listening, wait_until
 
 MAX_RATIO = 1.3
+IDLE_CPU_S = 0.0005
 TEXT = "Has my order left the warehouse, and when will it arrive?"
 CHANNELS = {
     "Telegram": (cases.TelegramWebhook, lambda n: 5_550_000 + n),
@@ -67,18 +69,19 @@ class Run:
         await asyncio.gather(*(self._post(*request) for request in requests))
         await eventually(lambda: all(len(chat.sent) == answered for chat in self.chats), 120)
         # The last sends are settled after the provider has seen them.
-        spent_s = None
-        while spent_s != (spent_s := self._cpu_s()):
-            await asyncio.sleep(0.02)
-        return spent_s - before_s
+        spent_s = before_s
+        while (now_s := self._cpu_s()) > spent_s + IDLE_CPU_S:
+            spent_s = now_s
+            await asyncio.sleep(0.03)
+        return now_s - before_s
 
     async def _post(self, body, headers):
         async with self._http.post(self._url, data=body, headers=headers) as response:
             response.raise_for_status()
 
     def _cpu_s(self):
-        times = self._process.cpu_times()
-        return times.user + times.system
+        # Linux's id for that process's CPU clock. Its other counters move in steps of 10 ms.
+        return time.clock_gettime(~self._process.pid << 3 | 2)
 
 
 @asynccontextmanager
@@ -97,7 +100,7 @@ async def serving(http, kind, peer_of, chat_count, **keys):
                 try:
                     wait_until(lambda: listening(port), process)
                     url = f"http://127.0.0.1:{port}/hooks/support"
-                    yield Run(http, url, psutil.Process(process.pid), chats)
+                    yield Run(http, url, process, chats)
                 finally:
                     process.terminate()
 
@@ -122,25 +125,27 @@ async def measure(rounds, waves, chats, only):
             for run in runs.values():
                 await run.round(count)
     # The first round pays for imports and new threads.
-    return {
-        name: (statistics.median(run.turn_ms[1:]), statistics.median(run.report_ms[1:]))
-        for name, run in runs.items()
-    }
+    results = {}
+    for name, run in runs.items():
+        ratios = [a / b for a, b in zip(run.turn_ms, runs["Telegram"].turn_ms, strict=True)]
+        results[name] = [
+            statistics.median(each[1:]) for each in (run.turn_ms, ratios, run.report_ms)
+        ]
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    for name, default in (("rounds", 7), ("waves", 10), ("chats", 100)):
+    for name, default in (("rounds", 25), ("waves", 4), ("chats", 100)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--only", nargs="+", choices=CHANNELS, default=CHANNELS, metavar="CHANNEL")
     results = asyncio.run(measure(**vars(parser.parse_args())))
-    telegram_ms = results["Telegram"][0]
     print("| Channel | CPU a turn, ms | Against Telegram | CPU a delivery report, ms |")
     print("| --- | --: | --: | --: |")
-    for name, (turn_ms, report_ms) in results.items():
+    for name, (turn_ms, ratio, report_ms) in results.items():
         report = f"{report_ms:.2f}" if report_ms else "none"
-        print(f"| {name} | {turn_ms:.2f} | {turn_ms / telegram_ms:.2f}x | {report} |")
-    return int(any(turn_ms > MAX_RATIO * telegram_ms for turn_ms, _ in results.values()))
+        print(f"| {name} | {turn_ms:.2f} | {ratio:.2f}x | {report} |")
+    return int(any(ratio > MAX_RATIO for _, ratio, _ in results.values()))
 
 
 if __name__ == "__main__":
