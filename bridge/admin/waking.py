@@ -44,7 +44,7 @@ from bridge.values.schedules import Schedule, next_run
 log = structlog.get_logger()
 
 # Enough to share their commits, and few enough that a live turn is not long behind them.
-_A_BATCH = 6
+_A_BATCH = 3
 # The turns that a batch starts cost several times what storing them did.
 _REST_FACTOR, _LEAST_REST_S, _LONGEST_REST_S = 4, 0.01, 0.5
 _SURVEY_S = 1.0
