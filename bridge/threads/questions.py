@@ -10,7 +10,7 @@ from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
 from bridge.store.sql import among
-from bridge.store.tables.outbox import NO_REACTION, outbox
+from bridge.store.tables.outbox import NO_REACTION, NO_SEND_IN_DOUBT, outbox
 from bridge.store.tables.threads import records
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.inputs import asked_refs, decode_question
@@ -30,7 +30,7 @@ _UNSENT = select(outbox.c.id).where(
     # Ids rise with time, so this leaves out an earlier notice or question of the same turn.
     outbox.c.id > bindparam("asked"),
     among(outbox.c.status, "statuses"),
-    outbox.c.unknown_outcomes == 0,
+    NO_SEND_IN_DOUBT,
     NO_REACTION,
 )
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from bridge.values.outages import FAILURES_TO_BE_DOWN
 from tests.support.scripting import eventually
 
 THREAD = {"thread_id": "bridge:test:user"}
@@ -102,6 +103,17 @@ async def deferred(chat):
         return [part for part in await deliveries(chat, "pending") if part["reason"]]
 
     return (await until(look))[0]
+
+
+async def unanswered_in_an_outage(chat, telegram, text):
+    """Chats write until the provider counts as down. Each reply arrives, but its send gets no
+    answer. Gives the last chat, whose reply is then pending."""
+    telegram.drop(times=1000)
+    for number in range(1, FAILURES_TO_BE_DOWN + 1):
+        await hook(chat, telegram, telegram.message(number, text))
+        await telegram.wait_for_texts(number, 1)
+    await deliveries(chat, "pending", FAILURES_TO_BE_DOWN)
+    return FAILURES_TO_BE_DOWN
 
 
 async def operate(chat, door, user="user", **fields):

@@ -8,7 +8,7 @@ from bridge.channels.base import ChannelContext
 from bridge.channels.listing import as_markdown
 from bridge.config.routes import parse_kind
 from bridge.values.tokens import tokens_of, with_tokens
-from tests.gateway.driving import hook, settled, until
+from tests.gateway.driving import hook, settled, unanswered_in_an_outage, until
 from tests.replies.shop import MUGS, Shop
 from tests.support import cases
 from tests.support.scripting import eventually
@@ -196,6 +196,20 @@ async def test_a_number_is_read_as_people_type_it_while_its_reply_is_the_latest(
         await hook(chat, telegram, telegram.message(7, "4"))
         await settled(chat, 7)
         assert heard[1:] == [*"ddddd", "2", "5", "0", "4 please", "4"]
+
+
+async def test_a_number_picks_from_a_list_that_may_have_arrived_in_an_outage(gateway, telegram):
+    heard = []
+
+    async def agent(turn):
+        heard.append(turn.value or turn.text)
+        return Reply("Pick", suggestions=["a " * 30, "b"]) if turn.text == "hi" else None
+
+    async with gateway(agent, route={"channel": telegram.config()}) as chat:
+        offered = await unanswered_in_an_outage(chat, telegram, "hi")
+        await hook(chat, telegram, telegram.message(offered, "2"))
+        await settled(chat, offered)
+        assert heard[-1] == "b"
 
 
 async def _is_sent(chat):
