@@ -15,7 +15,7 @@ import uvloop
 from tests.faults.faults import FAULTS
 from tests.faults.harness import SETTINGS, TALKING, Plan, run
 from tests.faults.launcher import SAFEGUARDS
-from tests.faults.neighbours import QUIET, p99
+from tests.faults.neighbours import KINDS, QUIET, p99
 
 DATABASES = ("sqlite", "postgres")
 ALWAYS_SHOWN = ("lost", "out of order", "committed twice", "revived", "left behind", "done twice")
@@ -95,7 +95,7 @@ def show(report, seconds):
 
 
 def show_waits(waits_s):
-    troubled = [s for stretch, seconds in waits_s.items() if stretch != QUIET for s in seconds]
+    troubled = [s for stretch, seconds in waits_s.items() if stretch in KINDS for s in seconds]
     ratio = p99(troubled) / p99(waits_s[QUIET])
     print(f"  beside trouble, the healthy route's p99 was {ratio:.1f} times its quiet figure:")
     for stretch, seconds in (waits_s | {"all trouble": troubled}).items():

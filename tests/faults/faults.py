@@ -71,6 +71,9 @@ _CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 class Faults:
     """Each kind in FAULTS is a method. One that strikes a process returns it."""
 
+    arrival_s = 1
+    """How long a crowd of chats takes to arrive."""
+
     def __init__(self, traffic, model, postgres, relay, chance):
         self._traffic, self._cluster, self._ledger = traffic, traffic.cluster, traffic.ledger
         self._model, self._postgres, self._relay, self._chance = model, postgres, relay, chance
@@ -193,7 +196,7 @@ class Faults:
         """One route's provider answers nothing, while a hundred chats wait for two replies each."""
         with self._traffic.providers[UNRULY].stalled():
             crowd = asyncio.create_task(self._crowd(100, "", ""))
-            await asyncio.sleep(_TROUBLE_S + 1)
+            await asyncio.sleep(_TROUBLE_S + self.arrival_s)
         await crowd
 
     async def model_fails(self):
@@ -226,8 +229,11 @@ class Faults:
 
     async def agent_hogs(self):
         """More turns than all workers have slots, which end at the same moment."""
+        await self.outnumber_slots(f"hog {time.time() + _TROUBLE_S + self.arrival_s:.2f}")
+
+    async def outnumber_slots(self, mood):
         slots = self._cluster.settings["max_concurrent_turns"] * ROLES.count("worker")
-        await self._crowd(slots + 20, f"hog {time.time() + _TROUBLE_S + 1:.2f}")
+        await self._crowd(slots + 20, mood)
 
     async def agent_kills(self):
         await self._misbehave("kill")
@@ -257,11 +263,10 @@ class Faults:
         await asyncio.gather(*(self._traffic.ask_once(UNRULY, mood, "") for mood in moods))
 
     async def _crowd(self, chats, *moods):
-        """They arrive over one second."""
         async with asyncio.TaskGroup() as group:
             for _ in range(chats):
                 group.create_task(self._traffic.ask_once(UNRULY, *moods))
-                await asyncio.sleep(1 / chats)
+                await asyncio.sleep(self.arrival_s / chats)
 
     def _outage_s(self):
         return self._chance.uniform(0.5, 3)

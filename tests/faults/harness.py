@@ -121,11 +121,13 @@ async def run(plan, folder):
 
 async def _storm(plan, traffic, faults, ledger):
     async with asyncio.TaskGroup() as group:
-        talking = [
+        starting = (
             group.create_task(traffic.converse(route, random.Random(f"{plan.seed} {n}")))
             for n, route in zip(range(plan.conversations), itertools.cycle(plan.routes))
-        ]
+        )
+        talking = list(itertools.islice(starting, neighbours.CONVERSATIONS))
         timed = await neighbours.measure(traffic, faults, group) if plan.measures else {}
+        talking += starting
         group.create_task(traffic.make_trouble(plan.routes[0]))
         await _inject(plan, faults, ledger, group)
         kills = []

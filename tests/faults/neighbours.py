@@ -8,6 +8,9 @@ from dataclasses import replace
 from tests.faults.routes import HEALTHY
 
 QUIET = "quiet"
+CROWD = "harmless crowd"
+"""As many chats as hog the slots, well behaved, in one second. That load alone saturates two cores,
+so the troubled crowds arrive more slowly."""
 KINDS = (
     "agent_blocks",
     "agent_exits",
@@ -20,7 +23,9 @@ KINDS = (
 HELD_UP_S = 2
 """Well short of the time for which slots are hogged, or a provider stalls."""
 _PER_SECOND = 50
-_WARM_UP_S, _QUIET_S, _AFTERMATH_S, _LAST_S = 3, 1.5, 1, 4
+# The storm's own pace saturates two cores, and a quiet figure of seconds would hide any trouble.
+CONVERSATIONS, _OTHERS_PER_SECOND = 32, 25
+_WARM_UP_S, _QUIET_S, _AFTERMATH_S, _LAST_S, _ARRIVAL_S = 3, 1.5, 1, 4, 5
 
 
 async def measure(traffic, faults, group):
@@ -33,8 +38,14 @@ async def measure(traffic, faults, group):
             timed[stretch].append(group.create_task(traffic.ask_once(HEALTHY)))
             await asyncio.sleep(1 / _PER_SECOND)
 
+    usual = traffic.per_second, faults.arrival_s
+    traffic.per_second = min(traffic.per_second, _OTHERS_PER_SECOND)
     await asyncio.sleep(_WARM_UP_S)
     probing = group.create_task(probe())
+    stretch = CROWD
+    await faults.outnumber_slots("")
+    await asyncio.sleep(_AFTERMATH_S)
+    faults.arrival_s = _ARRIVAL_S
     for kind in KINDS:
         stretch = QUIET
         await asyncio.sleep(_QUIET_S)
@@ -43,6 +54,7 @@ async def measure(traffic, faults, group):
         await faults.all_running()
         await asyncio.sleep(_AFTERMATH_S)
     probing.cancel()
+    traffic.per_second, faults.arrival_s = usual
     return {name: await asyncio.gather(*tasks) for name, tasks in timed.items()}
 
 
@@ -56,7 +68,7 @@ def waits(ledger, timed):
         counted = [m for m in messages if m and m.answered_at and not _met(m, absences)]
         found[stretch] = [message.answered_at - message.posted_at for message in counted]
         for message, wait_s in zip(counted, found[stretch], strict=True):
-            if stretch != QUIET and wait_s > HELD_UP_S and not _met(message, stalls):
+            if stretch in KINDS and wait_s > HELD_UP_S and not _met(message, stalls):
                 ledger.violate("Apart", "held up", f"{message.token}: {wait_s:.1f} s, {stretch}")
     return found
 

@@ -29,7 +29,8 @@ class Traffic:
         self.done, self.calm = Counter(), asyncio.Event()
         self.longest_s = defaultdict(float)
         """Of the episodes that ended in time, by route."""
-        self._per_second, self._next_at = per_second, None
+        self.per_second, self._next_at = per_second, None
+        self._hung_deadlines = set()
         self._chats, self._turn = itertools.count(_FIRST_CHAT), itertools.count()
 
     def new_chat(self):
@@ -37,7 +38,7 @@ class Traffic:
         return chat
 
     async def pace(self):
-        self._next_at = (self._next_at or time.monotonic()) + 1 / self._per_second
+        self._next_at = (self._next_at or time.monotonic()) + 1 / self.per_second
         await asyncio.sleep(self._next_at - time.monotonic())
 
     async def call(self, method, path, *, may_be_gone=False, **options):
@@ -76,8 +77,8 @@ class Traffic:
     async def ask_once(self, route, *moods):
         """A new chat sends a message for each mood, or a plain one. Returns the first."""
         talk = Conversation(self, route_named(route), random.Random(0))
-        among_hung = any(mood.startswith(("hang", "kill")) for mood in moods)
-        await self.see_through(talk, talk.send(moods or [""]), from_calm=among_hung)
+        hung = any(mood.startswith(("hang", "kill")) for mood in moods)
+        await self.see_through(talk, talk.send(moods or [""]), from_calm=hung, hung=hung)
         return talk.first
 
     async def strand(self, name, deploy):
@@ -85,14 +86,22 @@ class Traffic:
         talk = Conversation(self, ROUTES[UNRULY], random.Random(0))
         await self.see_through(talk, talk.strand(name, deploy))
 
-    async def see_through(self, talk, episode, *, from_calm=False):
+    async def see_through(self, talk, episode, *, from_calm=False, hung=False):
         """The faults may keep the model down, or cut a hung turn short, for as long as they last.
-        The time for those counts from the last fault."""
+        The time for those counts from the last fault. Hung turns that have died often are then
+        tried one at a time, so their time starts again whenever that line moves."""
+
+        def start(*deadlines):
+            for each in deadlines:
+                if not each.expired():
+                    each.reschedule(asyncio.get_running_loop().time() + self.patience_s)
 
         async def set_once_calm():
             if from_calm:
                 await self.calm.wait()
-            deadline.reschedule(asyncio.get_running_loop().time() + self.patience_s)
+            if hung:
+                self._hung_deadlines.add(deadline)
+            start(deadline)
 
         began = time.time()
         try:
@@ -102,6 +111,9 @@ class Traffic:
                     await episode
                 finally:
                     setting.cancel()
+                    self._hung_deadlines.discard(deadline)
+            if hung:
+                start(*self._hung_deadlines)
         except TimeoutError:
             self.ledger.violate("Nothing lost", "stuck", f"{episode.__name__} in {talk.thread}")
             lines = await talk.explain(began)
