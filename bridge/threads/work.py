@@ -64,6 +64,7 @@ class Trial(NamedTuple):
     deaths_alone: int = 0
     """How many of its earlier deaths came in such a run."""
     filed: Filed | None = None
+    began_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -234,7 +234,7 @@ def _try_suspect(tx: Tx, bid: Bid, found: _Head) -> _Head | Suspect:
         return found
     if not bid.group:
         return suspect
-    tried = replace(work, trial=suspect.tried_in(bid.group)).encode()
+    tried = replace(work, trial=suspect.tried_in(bid.group, tx.now)).encode()
     amend_records(tx, "work", {head.id: tried})
     return head._replace(work=tried), found[1]
 

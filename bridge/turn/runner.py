@@ -176,7 +176,7 @@ class Runner:
 
     async def _run_in_group(self, run: Run, suspect: Suspect) -> bool:
         with ExitStack() as stack:
-            with self._groups.waiting(suspect, run.lease.route) as start:
+            with self._groups.waiting(suspect, run.lease.route, self._store.clock()) as start:
                 start.add_done_callback(run.end_wait)
                 with run.parked():
                     await run.wait()

@@ -12,6 +12,9 @@ A group that hangs must not keep the others back, so each waits only so long for
 time doubles with each of its deaths: a newcomer goes on soon, and a poison that takes its time is
 left alone for long enough in the end. One whose run has reported back counts as a newcomer. The
 time counts from the last start on its own route, so many that hang hold up only their own.
+
+A wait starts again with each lost lease, so workers that keep dying would never let it end. One
+that has not run for that long therefore counts as a newcomer beside other routes' groups.
 """
 
 import asyncio
@@ -62,8 +65,8 @@ class Suspect:
     def guilty(self) -> bool:
         return self.deaths_alone >= DEATHS_ALONE_TO_FAIL
 
-    def tried_in(self, group: "Group") -> Trial:
-        return Trial(self.deaths, group.size, group.alone, self.deaths_alone, group.filed)
+    def tried_in(self, group: "Group", now: float) -> Trial:
+        return Trial(self.deaths, group.size, group.alone, self.deaths_alone, group.filed, now)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +84,7 @@ class _Member:
     route: str
     width: int | None
     in_file: bool
+    has_waited: bool
     start: asyncio.Future[Group] = field(default_factory=asyncio.Future)
     timer: asyncio.TimerHandle = field(init=False)
 
@@ -95,10 +99,13 @@ class Groups:
         self._waiting_since: dict[str, float] = {}
 
     @contextmanager
-    def waiting(self, suspect: Suspect, route: str) -> Iterator[asyncio.Future[Group]]:
+    def waiting(self, suspect: Suspect, route: str, now: float) -> Iterator[asyncio.Future[Group]]:
         """The future gives its group, when that is to start."""
         in_file = not suspect.fatal_trial or bool(suspect.fatal_trial.filed)
-        member, loop = _Member(suspect, route, suspect.width, in_file), asyncio.get_running_loop()
+        ran_at = (suspect.trial and suspect.trial.began_at) or now
+        has_waited = now > ran_at + suspect.patience * self._lease_s
+        member = _Member(suspect, route, suspect.width, in_file, has_waited)
+        loop = asyncio.get_running_loop()
         # If something else is killing workers, it does so meanwhile, and this turn is not blamed.
         member.timer = loop.call_later(suspect.deaths_alone * self._lease_s, self._join, member)
         try:
@@ -119,7 +126,9 @@ class Groups:
         self._set_timer()
 
     def _out_of_patience_at(self, member: _Member) -> float:
-        return self._waiting_since[member.route] + member.suspect.patience * self._lease_s
+        as_newcomer = member.has_waited and all(m.route != member.route for m in self._running)
+        leases = 1 if as_newcomer else member.suspect.patience
+        return self._waiting_since[member.route] + leases * self._lease_s
 
     def _set_timer(self) -> None:
         if self._timer:

@@ -61,12 +61,13 @@ class Deployment:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _turn(self, groups, n, running):
-        with groups.waiting(self.left[n], self.routes.get(n, "main")) as start:
+        clock = asyncio.get_running_loop().time
+        with groups.waiting(self.left[n], self.routes.get(n, "main"), clock()) as start:
             group = await start
             for other in self.left.keys() & group.joins:
                 trial = self.left[other].trial._replace(alone=False)
                 self.left[other] = replace(self.left[other], trial=trial)
-            self.left[n] = replace(self.left[n], trial=self.left[n].tried_in(group))
+            self.left[n] = replace(self.left[n], trial=self.left[n].tried_in(group, clock()))
             running.add(n)
             await asyncio.sleep(self.turns[n] * LEASE_S)
             if n in self.poisons:
@@ -110,6 +111,21 @@ def test_suspects_that_hang_keep_no_other_from_its_turn():
     deployment.left[8] = Suspect(8, 3, Trial(2, 1))
     assert deployment.run_until_left(hung) < 8
     assert deployment.left.keys() == hung
+
+
+def test_a_long_wait_does_not_start_again_with_every_lost_lease():
+    async def waited(began_leases_ago, route):
+        groups, clock = Groups(LEASE_S, 500), asyncio.get_running_loop().time
+        with groups.waiting(Suspect(0, 2, None), "hung", clock()) as ahead:
+            await ahead
+            trial, since = Trial(5, 2, began_at=1000 - began_leases_ago * LEASE_S), clock()
+            with groups.waiting(Suspect(1, 6, trial), route, 1000) as start:
+                await start
+        return round((clock() - since) / LEASE_S)
+
+    with asyncio.Runner(loop_factory=Skipping) as runner:
+        cases = (15, "other"), (17, "other"), (17, "hung")
+        assert [runner.run(waited(*case)) for case in cases] == [16, 1, 16]
 
 
 def test_the_wait_of_another_route_does_not_grow_with_those_that_hang():
