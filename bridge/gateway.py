@@ -132,7 +132,7 @@ class Gateway:
         self.waking = Waking(settings, store, announcer, routing, self.delivery)
         self.takeover = Takeover(store, announcer, routing)
         self.reruns = Reruns(settings, store, announcer)
-        self.deliveries = Deliveries(store, announcer)
+        self.deliveries = Deliveries(store, announcer, routing)
         forget = partial(forget_route, settings, store, leases, announcer, self.eraser)
         self.routes = RouteAdmin(store, signals, routing, sealer, forget)
         self.people = People(settings, store, storage, announcer, routing)

@@ -20,12 +20,15 @@ from bridge.delivery.outbox import (
     retry_part,
     stop_parts,
 )
+from bridge.intake.unsent import cancel_if_discarded
 from bridge.runtime.news import Announcer, Job, News
+from bridge.runtime.routing import Route, Routing
 from bridge.store import Row, Store, Tx, contents
 from bridge.store.pages import NO_CURSOR, Page, newest_first, paginate
 from bridge.store.sql import among, unindexed
 from bridge.store.tables.outbox import outbox
 from bridge.store.tables.threads import generations
+from bridge.threads.records import lock_record
 from bridge.values.errors import ConflictError, NotFoundError
 from bridge.values.times import maybe_moment, moment
 
@@ -178,13 +181,15 @@ def blocked_part(tx: Tx, generation_id: int) -> DeliveryPart | None:
 class Deliveries:
     store: Store
     announcer: Announcer
+    routing: Routing
 
     async def decide(
         self, route: str, part_id: int, *, retry: bool, seen: Seen = _UNSEEN
     ) -> DeliveryPart:
         """Send a part now, or give it up. A retried part goes ahead of later ones still in line."""
-        part, news = await self.store.transact(_decide, route, part_id, retry, seen)
-        await self.announcer.tell(news)
+        served = self.routing.known.get(route)
+        part, news = await self.store.transact(_decide, route, served, part_id, retry, seen)
+        await self.announcer.tell(*news)
         return part
 
     async def retry_all(
@@ -197,11 +202,18 @@ class Deliveries:
         return retried
 
 
-def _decide(tx: Tx, route: str, part_id: int, retry: bool, seen: Seen) -> tuple[DeliveryPart, News]:
-    tx.lock(row.queue for row in tx.all(_ONE, route=route, id=part_id))
-    news = _change(tx, route, part_id, retry, seen)
+def _decide(
+    tx: Tx, route: str, served: Route | None, part_id: int, retry: bool, seen: Seen
+) -> tuple[DeliveryPart, list[News]]:
+    row = tx.first(_ONE, route=route, id=part_id)
+    record = lock_record(tx, row.record_id) if row and row.record_id and not retry else None
+    tx.lock([row.queue] if row else [])
+    news = [_change(tx, route, part_id, retry, seen)]
     if retry:
         set_probe(tx, route, tx.now)
+    elif served and record:
+        news.append(News(record.thread))
+        cancel_if_discarded(tx, served, record, news[-1])
     return _describe(tx, tx.all(_ONE, route=route, id=part_id))[0], news
 
 

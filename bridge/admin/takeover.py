@@ -4,6 +4,7 @@ from sqlalchemy import bindparam, select
 
 from bridge.delivery.notices import end_with_notice, notices_for
 from bridge.delivery.outbox import IN_LINE, hold_parts, read_parts
+from bridge.intake.unsent import fail_unasked, unsent_parts
 from bridge.runtime.news import Announcer, Job, News
 from bridge.runtime.routing import Route, Routing
 from bridge.store import Store, Tx, contents
@@ -176,6 +177,9 @@ def _set_mode(
 
 def _expire(tx: Tx, record: RecordRow, route: Route | None) -> News:
     news = News(record.thread)
+    if route and unsent_parts(tx, route, record):
+        fail_unasked(tx, route, record, news)
+        return news
     notice = ""
     if route:
         notices, asked = notices_for(tx, route, record), Work.decode(record.work).asked[-1]

@@ -172,6 +172,10 @@ def _explain_head(route: str, thread: Json) -> Iterator[str]:
     if question := thread["question"]:
         who = "an operator" if question["to"] == "operator" else "the sender"
         yield f"{head} is paused until {who} answers: {excerpt(question_text(question), 300)}"
+        delivery = call("GET", at(route, f"messages/{thread['head_message_id']}"))["delivery"]
+        if delivery and delivery["status"] in ("failed", "held"):
+            yield f"  A part of it was not delivered: {delivery['reason']}."
+            yield f"  Retry or discard it: {command_line('deliveries', 'list', route)}"
     elif thread["lane_holder"] == "turn":
         yield f"{head} is with the agent, which has not finished."
     elif thread["retry_at"]:

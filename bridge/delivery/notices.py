@@ -15,7 +15,7 @@ from bridge.store import Tx, contents
 from bridge.store.contents import encode_text
 from bridge.threads.closing import end_turn
 from bridge.threads.envelopes import read_envelope
-from bridge.threads.records import RecordRow, amend_records, live_records
+from bridge.threads.records import RecordRow, Status, amend_records, live_records
 from bridge.threads.work import Outcome, Work
 from bridge.values.failures import describe
 from bridge.values.frozen import replace
@@ -38,8 +38,10 @@ def end_with_notice(
     notice: str,
     news: News,
     outcome: Outcome = "cancelled",
+    *,
+    status: Status = "cancelled",
 ) -> None:
-    end_turn(tx, record, "cancelled", reason, news, outcome=outcome)
+    end_turn(tx, record, status, reason, news, outcome=outcome)
     # Of an event, its participant knows only a question that was put to them.
     asked = Work.decode(record.work).asked
     if route and notice and (record.kind != "event" or any(a.to == "sender" for a in asked)):
@@ -60,7 +62,7 @@ def tell_meanwhile(
         work, interim_refs=(*work.interim_refs, ref), notice_refs=(*work.notice_refs, ref)
     )
     amend_records(tx, "work", {record.id: work.encode()})
-    parts = route.channel.render(Reply(text, choices))
+    parts = route.write(Reply(text, choices))
     queue_notice(tx, reply_to(tx, route, record, parts, text, ref), news)
     news.changed += (record.id,)
 

@@ -98,11 +98,13 @@ _STOP = (
     .values(due_at=null(), parked_at=null(), **bound("status", "reason"))
     .returning(outbox.c.id)
 )
+_COUNT_UNANSWERED = _SOME.values(unanswered=outbox.c.unanswered + 1)
 _HOLD_IF_IT_FAILS = _SOME.where(_SENDING).values(hold_on="any")
 _HOLD_ALL = (
     update(outbox)
     .where(IN_LINE)
     .values(status="held", due_at=null(), parked_at=null(), draft=null(), **bound("reason"))
+    .values(unanswered=outbox.c.unanswered + 1)
     .returning(outbox.c.id)
 )
 _RETRY = _ONE.where(among(outbox.c.status, "unsent")).values(
@@ -133,6 +135,7 @@ _FORGET = _CLEAR_DRAFT.where(_SENDING).values(
     status="forgotten", record_id=null(), generation_id=null()
 )
 _REFILE = _SOME.values(bound("route"))
+_READDRESS = _SOME.values(bound("envelope_ref"))
 _DELETE = (
     delete(outbox)
     .where(among(outbox.c.id, "ids"))
@@ -317,7 +320,9 @@ def stop_parts(tx: Tx, rows: Sequence[PartRow], status: Stopped, reason: str | N
         happened(tx, "delivery.failed", *about, delivery_id=str(row.id))
     if status == "delivered":
         contents.erase(tx, [ref for row in rows for ref in own_refs(row)])
-    elif status != "held":
+    elif status == "held":
+        tx.run(_COUNT_UNANSWERED, ids=[row.id for row in rows if row.status == "sending"])
+    else:
         _return_drafts(tx, rows)
 
 
@@ -374,6 +379,12 @@ def retry_part(tx: Tx, row: PartRow) -> None:
 
 def refile_parts(tx: Tx, rows: Sequence[PartRow], route: str) -> None:
     tx.run(_REFILE, ids=[row.id for row in rows], route=route)
+
+
+def readdress_parts(tx: Tx, rows: Sequence[PartRow], envelope_ref: int) -> None:
+    """Their record's envelope has been stored anew."""
+    if ids := [row.id for row in rows if row.envelope_ref]:
+        tx.run(_READDRESS, ids=ids, envelope_ref=envelope_ref)
 
 
 def delete_parts(tx: Tx, ids: list[int]) -> None:

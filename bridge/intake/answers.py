@@ -2,7 +2,7 @@
 
 As in `steering`, the thread is located and locked, and the arrival is never changed.
 
-Only the one who was asked can answer or miss. A text that comes while the question is still unsent
+Only the one who was asked can answer or miss. A text that comes while the question is `unsent`
 is neither. Once an operator has asked the sender something, the next text may be meant for them: it
 waits, and the question is put again. A second miss cancels any question but an approval, and not
 even a no is assumed, since the question may be "Keep your booking?".
@@ -11,10 +11,11 @@ even a no is assumed, since the question may be "Keep your booking?".
 from bridge.agents.pauses import NO
 from bridge.agents.questions import Question
 from bridge.delivery.notices import tell_meanwhile
-from bridge.delivery.outbox import locked_parts, withdraw_parts
+from bridge.delivery.outbox import withdraw_parts
 from bridge.intake.admission import Accepted, Arrival, Verdict, admit
 from bridge.intake.ahead import take_typed_ahead
 from bridge.intake.steering import Result, ignored, refuse_if_capped, senders_head
+from bridge.intake.unsent import send_again, unsent_parts
 from bridge.store import Tx, contents
 from bridge.threads.closing import end_turn
 from bridge.threads.generations import open_records
@@ -22,7 +23,6 @@ from bridge.threads.pieces import follows
 from bridge.threads.questions import (
     amend_question,
     buttons,
-    is_unsent,
     open_question,
     resume,
     typed_answer,
@@ -47,8 +47,8 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
             return take_answer(tx, arrival, head, labels[pressed])
         return ignored(arrival.place)
     route, message = arrival.place.route, arrival.message
-    # Where the caller reads the record, it has the question whatever the outbox holds.
-    put = question.to == "sender" and (route.read_back or not is_unsent(tx, head))
+    unsent = unsent_parts(tx, route, head)
+    put = question.to == "sender" and not unsent
     answer = put and typed_answer(tx, route.channel, head, question, message.text, message)
     if answer and not asked.overtaken:
         return take_answer(tx, arrival, head, answer)
@@ -65,9 +65,9 @@ def answer_or_admit(tx: Tx, arrival: Arrival, pressed: str | None = None) -> Res
     elif put:
         _ask_again(tx, arrival, head, question, asked, own, result)
     elif take_typed_ahead(tx, route, head.thread, result.news):
-        # Ids rise with time, so this leaves the turn's earlier messages.
-        parts = locked_parts(tx, record_ids=[head.id])
-        withdraw_parts(tx, [part for part in parts if part.id > asked.text_ref])
+        withdraw_parts(tx, unsent)
+    else:
+        send_again(tx, route, head, unsent, result.news)
     return result
 
 
@@ -98,6 +98,8 @@ def take_answer(
     [result] = admit(tx, [replace(arrival, verdict=Verdict("merged", merged_into=head.id))])
     if isinstance(result, Accepted) and result.record_id and not result.repeated:
         own = live_records(tx, [result.record_id])[result.record_id]
+        # A press shows that a send with no outcome did arrive.
+        withdraw_parts(tx, unsent_parts(tx, arrival.place.route, head))
         resume(tx, head, own.text_ref, result.news, answer_record=own.id, entries=entries)
     return result
 

@@ -14,7 +14,7 @@ from bridge.intake.steering import Result
 from bridge.runtime.news import News
 from bridge.store import Tx
 from bridge.store.sql import among
-from bridge.store.tables.outbox import NO_SEND_IN_DOUBT, outbox
+from bridge.store.tables.outbox import outbox
 from bridge.threads.generations import open_records
 from bridge.threads.ids import record_of
 from bridge.threads.offers import OfferRow, find_offer, latest_offer, note_press, read_buttons
@@ -31,7 +31,9 @@ _UNSENT = select(outbox.c.id).where(
     outbox.c.id > bindparam("since"),
     outbox.c.file_ref.is_(None),
     among(outbox.c.status, "statuses"),
-    NO_SEND_IN_DOUBT,
+    # The first count leaves out sends in an outage, and the second those whose worker died.
+    outbox.c.unknown_outcomes == 0,
+    outbox.c.unanswered == 0,
 )
 
 

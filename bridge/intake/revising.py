@@ -54,6 +54,7 @@ from bridge.threads.staleness import Stale, mark_stale
 from bridge.threads.unquoting import unquote_unsent
 from bridge.threads.work import NO_WORK, Work
 from bridge.values.frozen import replace
+from bridge.values.messages import Inbound, Sender
 
 _REPOINT = (
     update(seen)
@@ -78,6 +79,7 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     # Providers also report link previews as edits. A redacted message is not brought back.
     if contents.get(tx, [original.text_ref]).get(original.text_ref, text) == text:
         return ignored(arrival.place)
+    arrival = replace(arrival, message=_by_the_same_sender(tx, message, original))
     if original.reason == OVERHEARD:
         return _edit_talk(tx, overheard(arrival), original, original_digest)
     if message.group and not message.mentioned and arrival.place.route.config.groups == "listen":
@@ -119,6 +121,17 @@ def edit(tx: Tx, arrival: Arrival, original_id: str) -> Result:
     tx.run(_REPOINT, digest=original_digest, record_id=newer.record_id)
     mark_stale(tx, original.generation_id, Stale.AT_THE_END)
     return newer
+
+
+def _by_the_same_sender(tx: Tx, edited: Inbound, original: RecordRow) -> Inbound:
+    """A provider may say less of who made an edit than it said with their message."""
+    now, then = edited.sender, read_envelope(tx, original).sender
+    if now.id != then.id:
+        return edited
+    known = Sender(
+        now.id, now.name or then.name, now.language or then.language, now.claims or then.claims
+    )
+    return replace(edited, sender=known)
 
 
 def _edit_talk(tx: Tx, arrival: Arrival, original: RecordRow, original_digest: str) -> Result:
@@ -192,6 +205,8 @@ def retract(tx: Tx, place: Place, original_id: str) -> Accepted:
         end_turn(tx, original, "cancelled", RETRACTED, result.news, retracted=True)
         _unsay(tx, original)
     elif original.history_ids:
+        work = Work.decode(live_records(tx, [original.id])[original.id].work)
+        amend_records(tx, "work", {original.id: replace(work, retracted=True).encode()})
         # The open turn may be someone else's, so the cap does not end it.
         if remove_versions(tx, original) and _read_history_again(tx, line, result.news):
             charge(tx, config, original.sender or "")

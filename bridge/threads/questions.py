@@ -9,8 +9,6 @@ from bridge.channels.base import Channel, HasSignatures
 from bridge.runtime.happenings import happened
 from bridge.runtime.news import News
 from bridge.store import Tx, contents
-from bridge.store.sql import among
-from bridge.store.tables.outbox import NO_REACTION, NO_SEND_IN_DOUBT, outbox
 from bridge.store.tables.threads import records
 from bridge.threads.envelopes import Envelope, read_envelope
 from bridge.threads.inputs import asked_refs, decode_question
@@ -24,14 +22,6 @@ _EARLIER_WORK = select(records.c.work).where(
     records.c.generation_id == bindparam("generation_id"),
     records.c.id < bindparam("id"),
     records.c.work.is_not(None),
-)
-_UNSENT = select(outbox.c.id).where(
-    outbox.c.record_id == bindparam("id"),
-    # Ids rise with time, so this leaves out an earlier notice or question of the same turn.
-    outbox.c.id > bindparam("asked"),
-    among(outbox.c.status, "statuses"),
-    NO_SEND_IN_DOUBT,
-    NO_REACTION,
 )
 
 
@@ -63,12 +53,6 @@ def follows_another(tx: Tx, record: RecordRow, *, in_thread: bool) -> bool:
         earlier = tx.scalars(_EARLIER_WORK, generation_id=record.generation_id, id=record.id)
         works += map(Work.decode, earlier)
     return any(each.asked or each.asked_operator or each.asked_sender for each in works)
-
-
-def is_unsent(tx: Tx, record: RecordRow) -> bool:
-    """Whether some of a paused turn's question has certainly not reached its sender."""
-    asked, statuses = Work.decode(record.work).asked[-1], ["pending", "failed", "discarded"]
-    return bool(tx.first(_UNSENT, id=record.id, asked=asked.text_ref, statuses=statuses))
 
 
 def typed_answer(

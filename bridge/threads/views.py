@@ -22,7 +22,7 @@ from bridge.threads.inputs import asked_refs, decode_answer, decode_question
 from bridge.threads.offers import decode_reply
 from bridge.threads.questions import open_question, question_id
 from bridge.threads.quotes import read_quotes
-from bridge.threads.records import RECORDS, RecordRow, Status
+from bridge.threads.records import RECORDS, RETRACTED, RecordRow, Status
 from bridge.threads.work import Asked, Outcome, Work
 from bridge.values.cards import Button, Card
 from bridge.values.failures import Error
@@ -129,6 +129,8 @@ class Record(BaseModel):
     """What the message replies to."""
     forwarded: bool = False
     """Whether the message has a forward in it."""
+    retracted: bool = False
+    """Whether its sender has unsent it. The agent no longer sees it."""
     reaction: str | None = None
     """The agent's emoji on the message."""
     feedback: list[Feedback] = []
@@ -229,6 +231,7 @@ def _describe(tx: Tx, row: RecordRow, values: dict[int | None, bytes], parts: li
         if work.has_quotes
         else [],
         forwarded=envelope.forwarded,
+        retracted=work.retracted or row.reason == RETRACTED,
         reaction=text(work.reaction_ref),
         feedback=feedback_on(tx, [row.id])[row.id] if work.has_feedback else [],
         interim=[values[ref].decode() for ref in interims],

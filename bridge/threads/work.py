@@ -31,6 +31,8 @@ class Asked:
     """The name of the operator who answered."""
     missed: bool = False
     """Whether its sender has been prompted to answer it."""
+    resent: bool = False
+    """Whether it has been tried again because its sender wrote after it had failed."""
     overtaken: bool = False
     """Whether an operator has since asked the sender something, which a yes may be meant for."""
     thanked_at: float | None = None
@@ -110,6 +112,8 @@ class Work:
     after_refs: tuple[int, ...] = ()
     """What the gateway has told the participant once the turn was over."""
     handed_off: bool = False
+    retracted: bool = False
+    """Whether its sender unsent it once it was in the history."""
     waiting_since: float | None = None
     notice_ref: int | None = None
     """The notice that the turn is delayed, once that has been sent."""

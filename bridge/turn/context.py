@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import structlog
 
 from bridge.channels.base import Completes
-from bridge.delivery.outbox import locked_parts
+from bridge.delivery.outbox import locked_parts, readdress_parts
 from bridge.history import hosted
 from bridge.store import Store, Tx, contents
 from bridge.store.contents import encode_text
@@ -112,11 +112,13 @@ def _amend(tx: Tx, begun: Begun, row: RecordRow, said: Said, message: Inbound) -
     if message.text != said.text:
         _replace(tx, row, "text_ref", encode_text(message.text))
     envelope = replace(said.envelope, sender=message.sender, attachments=message.attachments)
-    # Parts that have been queued share the envelope.
-    if envelope != said.envelope and not locked_parts(tx, record_ids=[row.id]):
-        _replace(tx, row, "envelope_ref", envelope.encode())
+    if envelope != said.envelope:
+        # A notice that it got while it waited shares the envelope.
+        parts = locked_parts(tx, record_ids=[row.id])
+        readdress_parts(tx, parts, _replace(tx, row, "envelope_ref", envelope.encode()))
 
 
-def _replace(tx: Tx, row: RecordRow, column: str, value: bytes) -> None:
+def _replace(tx: Tx, row: RecordRow, column: str, value: bytes) -> int:
     contents.erase(tx, [getattr(row, column)])
-    amend_records(tx, column, {row.id: contents.put_one(tx, row.generation_id, value)})
+    amend_records(tx, column, {row.id: (ref := contents.put_one(tx, row.generation_id, value))})
+    return ref

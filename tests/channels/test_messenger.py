@@ -8,12 +8,13 @@ from structlog.testing import capture_logs
 import bridge.testing
 from bridge.channels.base import BadCredentials, Deferred, Refused, UnknownOutcome, Webhook
 from bridge.channels.messenger import InstagramConfig, MessengerConfig, tokens
+from bridge.channels.messenger import events as webhooks
 from bridge.maintenance.restore import halt
 from bridge.runtime.keeping import StoredKeeper
 from bridge.values.cards import Button, Card
 from bridge.values.errors import InvalidRequestError, UnauthorizedError
-from bridge.values.messages import Choice, File, Reply
-from tests.gateway.driving import deliveries, until
+from bridge.values.messages import Choice, File, Reply, Sender
+from tests.gateway.driving import deliveries, hook, until
 from tests.operating.test_health import shows
 from tests.support.driving import deliver
 from tests.support.messenger import ACCOUNT_ID, DAY_S, FakeInstagram, FakeMessenger, mid, update
@@ -402,3 +403,20 @@ class TestWindow:
             await deliveries(chat, "failed", 1)
         sent = [(each["text"], each["tag"]) for each in meta.sent[SAM]]
         assert sent == [("early", None), ("late", "HUMAN_AGENT"), ("later", "HUMAN_AGENT")]
+
+
+async def test_a_message_that_got_a_notice_as_it_waited_still_gets_its_name(meta, monkeypatch):
+    names, read = [], webhooks.read
+    # As in a web process, which has looked up no name.
+    monkeypatch.setattr(webhooks, "read", lambda *given: read(*given[:-1], Sender))
+
+    async def agent(turn):
+        names.append(turn.sender.name)
+        return await turn.ask("Which?", ["A", "B"]) if turn.text == "ask" else "re"
+
+    async with bridge.testing.gateway(agent, route={"channel": meta.config()}) as chat:
+        for count, text in enumerate(["ask", "hm", "A"], 1):
+            await hook(chat, meta, meta.message(SAM, text))
+            await meta.wait_for_texts(SAM, count)
+        assert (await meta.wait_for_texts(SAM, 4))[3] == "re"
+        assert names[-1] == names[0] is not None

@@ -193,6 +193,7 @@ class Conversation:
         await self._traffic.pace()
         message = await self._say(self._chance.choice(["ask", "act ask"]), "question")
         await self._wait_until(message, lambda: message.replies or message.ended)
+        await self._wait_until_put(message)
         if not message.ended:
             if approves := self._chance.random() < 0.8:
                 message.approved_at.append(time.time())
@@ -226,6 +227,7 @@ class Conversation:
             await self._wait_until(
                 message, lambda place=place: len({*message.replies}) > place or message.ended
             )
+            await self._wait_until_put(message)
             if not message.ended:
                 updates.append(self._telegram.message(message.chat, text))
                 await asyncio.gather(*map(self._post, updates))
@@ -456,6 +458,14 @@ class Conversation:
             if not message.answers:
                 await self._wait_until_closed(message)
         await self._read_steps(messages)
+
+    async def _wait_until_put(self, message):
+        """A typed answer does not count while its question is being sent again."""
+        while not message.ended:
+            delivery = (await self._transcript())[message.token]["delivery"]
+            if not delivery or delivery["status"] == "sent":
+                return
+            await asyncio.sleep(0.1)
 
     async def _wait_until_closed(self, message):
         """A failure is noted ahead of its commit, which may never come."""

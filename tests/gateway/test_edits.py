@@ -33,6 +33,18 @@ async def test_each_edit_of_the_latest_message_is_answered_on_a_branch(gateway, 
         assert await remembered(chat, 5) == ["one", "re one", "c", "re c"]
 
 
+async def test_an_edit_keeps_what_its_message_said_of_the_sender(gateway, agent, telegram):
+    async with gateway(agent.reply, route={"channel": telegram.config()}) as chat:
+        first = telegram.message(5, "a")
+        first["message"]["from"]["language_code"] = "de"
+        await hook(chat, telegram, first)
+        await telegram.wait_for_texts(5, 1)
+        del first["message"]["from"]["language_code"]
+        await hook(chat, telegram, telegram.edit(first, "b"))
+        await agent.running(2)
+        assert agent.turns[1].sender.language == "de"
+
+
 async def test_an_edit_of_an_earlier_message_reaches_the_agent_with_no_reply(gateway, telegram):
     async with gateway(route={"channel": telegram.config()}) as chat:
         await hook(chat, telegram, first := telegram.message(5, "one"), telegram.message(5, "two"))
@@ -73,6 +85,11 @@ async def test_a_participants_delete_takes_its_exchange_from_the_agent(gateway, 
         await hook(chat, whatsapp, *[whatsapp.deletion(oops)] * 2, whatsapp.message(NUMBER, "3"))
         await agent.running(3)
         assert [message.content for message in agent.turns[2].history] == ["two", "re two"]
+        assert [each["retracted"] for each in await transcript(chat, NUMBER)] == [
+            True,
+            False,
+            False,
+        ]
 
 
 async def test_a_participants_delete_cancels_an_unanswered_message(gateway, agent, whatsapp):

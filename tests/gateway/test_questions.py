@@ -12,7 +12,6 @@ from tests.gateway.driving import (
     remembered,
     settled,
     statuses,
-    unanswered_in_an_outage,
 )
 
 NOTICES = Notices()
@@ -166,13 +165,6 @@ async def test_a_typed_yes_does_not_answer_a_question_that_is_still_unsent(gatew
         await telegram.wait_for_texts(5, 1)
         await hook(chat, telegram, telegram.message(5, "no"))
         assert await telegram.wait_for_texts(5, 3) == ["Refund?", "said No", "re yes"]
-
-
-async def test_a_question_that_may_have_arrived_in_an_outage_can_be_answered(gateway, telegram):
-    async with gateway(asks, route={"channel": telegram.config()}) as chat:
-        asked = await unanswered_in_an_outage(chat, telegram, "refund")
-        await hook(chat, telegram, telegram.message(asked, "yes"))
-        assert (await statuses(chat, asked))[1] == "merged"
 
 
 async def test_an_operator_cannot_answer_for_the_sender(embedded):

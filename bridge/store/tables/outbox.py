@@ -62,8 +62,6 @@ outbox = Table(
 REACTION = 9
 """The precedence of an emoji on a participant's message, which is no part of the reply."""
 NO_REACTION = outbox.c.precedence != REACTION
-NO_SEND_IN_DOUBT = (outbox.c.unknown_outcomes == 0) & (outbox.c.unanswered == 0)
-"""The first count leaves out sends in an outage, and the second those whose worker died."""
 
 account_outages = Table(
     "account_outages",

@@ -95,6 +95,7 @@ function drawInbound(thread, { record, entry, elsewhere, behindQuestion }) {
       outcomeOf(record, behindQuestion),
       tokens(record.usage),
       status === "failed" && retryButton(thread, id),
+      record.retracted && badge("cancelled", "unsent by its sender"),
       elsewhere && badge("on another branch"),
     ],
     tools: status === "accepted" && cancelButton(thread, id, "Cancel"),
