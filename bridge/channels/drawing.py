@@ -57,6 +57,15 @@ def in_messages(reply: Reply, draw: Draw, render: Render) -> list[Part]:
     return [*parts, *(render(Reply(files=reply.files)) if reply.files else ())]
 
 
+def with_choices(question: Reply, render: Render) -> Sequence[Part]:
+    """Its parts. If its choices are drawn as buttons, they go by number once those are refused."""
+    parts = render(question)
+    written = render(Reply(formatting.with_numbered_choices(question)))
+    if parts == written or parts[:-1] != written[:-1] or parts[-1].instead:
+        return parts
+    return [*parts[:-1], replace(parts[-1], instead=written[-1])]
+
+
 def without_buttons(piece: Reply, drawn: Sequence[Button]) -> str:
     """The Markdown of all but its images and the buttons that the channel draws."""
     left_out = set(map(id, drawn))

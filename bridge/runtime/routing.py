@@ -32,6 +32,7 @@ from bridge.channels.base import (
     TakesWebhooks,
     Unreported,
 )
+from bridge.channels.drawing import with_choices
 from bridge.channels.endpoint import Endpoint
 from bridge.channels.listing import as_text
 from bridge.channels.network import Network
@@ -109,7 +110,13 @@ class Route:
         if reply.cards or reply.suggestions:
             return await asyncio.to_thread(self._draw, reply)
         if len(reply.text) > _RENDERED_ON_THE_LOOP:
-            return await asyncio.to_thread(self.channel.render, reply)
+            return await asyncio.to_thread(self.write, reply)
+        return self.write(reply)
+
+    def write(self, reply: Reply) -> Sequence[Part]:
+        """`render`, for a reply with no cards or suggestions."""
+        if reply.choices and not self.read_back:
+            return with_choices(reply, self.channel.render)
         return self.channel.render(reply)
 
     def _draw(self, reply: Reply) -> Sequence[Part]:

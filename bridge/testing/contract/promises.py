@@ -170,6 +170,17 @@ async def a_question_takes_a_button_once(trial: Trial, case: can.Presses) -> Non
     expect("the runs", trial.heard, ["help me", "help me", "thanks"])
 
 
+@given(can.Presses)
+async def a_question_whose_buttons_are_refused_goes_by_number(
+    trial: Trial, case: can.Presses
+) -> None:
+    trial.case.refuse()
+    question = await _ask(trial)
+    expect("whether it lists the choices", "Keep" in question, True)
+    await trial.say("2")
+    await trial.shows(question, "You chose Keep")
+
+
 @given(can.Uploads)
 async def a_file_reaches_the_agent_and_goes_with_its_thread(
     trial: Trial, case: can.Uploads
