@@ -33,7 +33,7 @@ async def test_in_a_slack_channel_only_the_one_who_was_asked_opens_and_submits(g
         await hook(chat, slack, slack.submission("U8", TYPED | {"name": "Eve"}))
         await hook(chat, slack, slack.press_form("C1", user="U7"))
         await hook(chat, slack, slack.submission("U7", TYPED))
-        assert (await slack.wait_for_texts("C1", 2))[1] == BOOKED
+        assert (await slack.wait_for_texts("C1", 3))[1:] == [NOTICES.form_closed, BOOKED]
         assert slack.sent["C1"][0]["thread_ts"] == slack.sent["C1"][1]["thread_ts"]
         await hook(chat, slack, slack.press_form("C1", user="U7"))
         assert "submit" not in slack.views[-1]
@@ -64,6 +64,15 @@ async def test_an_expired_trigger_is_told_of_and_a_modal_outlasts_typing(embedde
         assert "Your name" in (await slack.wait_for_texts("U7", 3))[2]
         await hook(chat, slack, slack.submission("U7", TYPED))
         assert (await slack.wait_for_texts("U7", 4))[3] == BOOKED
+
+
+async def test_whoever_submits_a_form_that_has_closed_is_told(embedded, slack):
+    async with embedded(book, route={"channel": slack.config()}) as chat:
+        await hook(chat, slack, slack.message("U7", "book"))
+        await slack.wait_for_texts("U7", 1)
+        await hook(chat, slack, slack.press_form("U7"), slack.message("U7", "/stop"))
+        await hook(chat, slack, slack.submission("U7", TYPED))
+        assert (await slack.wait_for_texts("U7", 3))[2] == NOTICES.form_closed
 
 
 async def test_a_refused_button_gives_way_to_a_text_that_says_how_to_go_on(embedded, slack):

@@ -85,6 +85,22 @@ async def a_submitted_form_keeps_its_good_values_and_counts_once(
     expect("what the data folder still holds", trial.stored([_NAME]), [])
 
 
+@given(FillsForms)
+async def a_form_can_be_corrected_where_it_was_first_filled_in(
+    trial: Trial, case: FillsForms
+) -> None:
+    await _ask(trial, _Booking)
+    values = {"name": _NAME, "hours": "1,5", "area": "Terrace"}
+    wrong, right, twin = [
+        await case.submission(values | {"day": f"2030-01-{day}"}) for day in (28, 31, 31)
+    ]
+    await _answer(trial, wrong, "closed on Mondays")
+    await _answer(trial, right, _DONE)
+    await trial.case.deliver(twin)
+    await _answer(trial, trial.case.message("thanks"), "Bye")
+    expect("whether a double click got a notice", "is closed" in "".join(trial.case.texts()), False)
+
+
 async def _ask(trial: Trial, model: type[BaseModel]) -> None:
     async def agent(turn: Turn) -> str:
         if turn.text != "book":
