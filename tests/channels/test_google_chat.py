@@ -9,12 +9,20 @@ from typing import Literal
 
 import pytest
 import time_machine
+from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 import bridge
 import bridge.testing
 from bridge.channels import formatting
-from bridge.channels.base import BadCredentials, ChannelContext, Outgoing, Refused, Webhook
+from bridge.channels.base import (
+    BadCredentials,
+    ChannelContext,
+    Deferred,
+    Outgoing,
+    Refused,
+    Webhook,
+)
 from bridge.channels.google_chat import GoogleChatConfig
 from bridge.channels.network import Network
 from bridge.testing.contract.case import PUBLIC_URL
@@ -354,6 +362,7 @@ async def test_a_forms_inputs_come_back_as_their_values(either):
         await answered(case, either.message(SPACE, "order"))
         values = {"toppings": "Figs", "day": "1969-07-20", "gift": "false"}
         await case.deliver(either.submission(SPACE, values | {"gift": "true"}, user="users/8"))
+        assert "meant for someone else" in (await either.wait_for_texts(SPACE, 2))[1]
         await answered(case, either.submission(SPACE, values))
     wanted = {"toppings": ["Figs"], "size": None, "day": "1969-07-20", "gift": False}
     assert json.loads(either.texts(SPACE)[-1]) == wanted
@@ -469,6 +478,13 @@ async def test_a_refusal_says_why_and_names_nobody(google, opened):
             await send(opened(), Target(address))
         assert address not in str(refusal.value)
         assert not isinstance(refusal.value, BadCredentials)
+
+
+async def test_a_write_that_collided_with_another_is_tried_again(google, opened):
+    aborted = {"error": {"code": 409, "status": "ABORTED"}}
+    google.answer_with(lambda: web.json_response(aborted, status=409))
+    with pytest.raises(Deferred):
+        await send(opened(), Target(SPACE))
 
 
 # Setting up

@@ -313,6 +313,7 @@ async def test_a_file_waits_in_the_outbox_until_it_is_allowed(teams, answer):
             consent["value"]["context"] = {"link": "old"}
         elif answer == "elsewhere":
             consent["value"]["uploadInfo"]["uploadUrl"] = "ftp://files.example/a"
+        teams.failing_uploads = 1
         await case.deliver(consent)
         await eventually(
             "the delivery", delivery, ["delivered" if answer == "accept" else "failed"]

@@ -45,6 +45,7 @@ class FakeTeams(ScriptedServer):
         super().__init__()
         self.sent, self.reactions = defaultdict(list), defaultdict(list)
         self.streams, self.files, self.drive = {}, {}, {}
+        self.failing_uploads = 0
         self.tokens, self.endorsements, self.streaming = [], ["msteams", "webchat"], True
         self.strangers = set()
         """People who have not installed the app."""
@@ -218,6 +219,9 @@ class FakeTeams(ScriptedServer):
             return web.Response(body=self.files[name], status=200 if request.query else 401)
         if request.headers.get("Content-Range") != f"bytes 0-{len(data) - 1}/{len(data)}":
             raise web.HTTPBadRequest
+        if self.failing_uploads:
+            self.failing_uploads -= 1
+            raise web.HTTPServiceUnavailable
         self.drive[name] = data
         return web.json_response({"id": "1"}, status=201)
 

@@ -117,4 +117,5 @@ def _error(got: Response, api: str) -> ChannelError:
     if code == ["ALREADY_EXISTS"]:
         return Exists(message)
     advice = _ADVICE.get(got.status)
-    return got.failure(message, refusal=Refused(f"{message}: {advice}" if advice else message))
+    refusal = Refused(f"{message}: {advice}" if advice else message)
+    return got.failure(message, refusal=refusal, passing=code == ["ABORTED"])

@@ -1,11 +1,13 @@
 """Files, both ways. A picture travels in its message. Any other lives in the person's OneDrive, so
 ours wait in the outbox until they allow it there."""
 
+import asyncio
 import base64
 import hashlib
 import io
 import mimetypes
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -28,6 +30,7 @@ _CARD = "application/vnd.microsoft.teams.card.file."
 _DOMAINS = ("sharepoint.com", "asm.skype.com", "asyncgw.teams.microsoft.com")
 _PICTURE_BYTES = 10**6
 _PICTURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+_PAUSES_S = (0.25, 1, 3)
 _UNKNOWN = "application/octet-stream"
 
 
@@ -131,23 +134,42 @@ class Files:
         )
 
     async def _upload(self, target: Target, place: Any, file: File) -> None:
-        url, size = within(place, "uploadUrl"), len(file.data)
+        url = within(place, "uploadUrl")
         if not isinstance(url, str) or url not in self._hosts:
             raise Refused("the upload URL is not on one of Microsoft's hosts")
-        whole = {"Content-Range": f"bytes 0-{size - 1}/{size}"}
-        got = await self._network.call("PUT", url, data=io.BytesIO(file.data), headers=whole)
-        if got.status not in (200, 201):
-            raise got.failure(f"OneDrive answered {got.status} to the upload")
-        await self._post(
+        await _insist(partial(self._put, url, file.data))
+        card = partial(
+            self._post,
             target,
             contentType=f"{_CARD}info",
             contentUrl=place.get("contentUrl"),
             name=place.get("name"),
             content={"uniqueId": place.get("uniqueId"), "fileType": place.get("fileType")},
         )
+        await _insist(card)
+
+    async def _put(self, url: str, data: bytes) -> None:
+        whole = {"Content-Range": f"bytes 0-{len(data) - 1}/{len(data)}"}
+        got = await self._network.call("PUT", url, data=io.BytesIO(data), headers=whole)
+        if got.status not in (200, 201):
+            raise got.failure(f"OneDrive answered {got.status} to the upload")
 
     async def _post(self, target: Target, **attached: object) -> str:
         return await self._connector.post(target, {"type": "message", "attachments": [attached]})
+
+
+async def _insist(call: Callable[[], Awaitable[object]]) -> None:
+    """Briefly, for the upload URL is not stored and Teams is waiting for our answer."""
+    for pause_s in _PAUSES_S:
+        try:
+            await call()
+        except Refused:
+            raise
+        except ChannelError:
+            await asyncio.sleep(pause_s)
+        else:
+            return
+    await call()
 
 
 def _in_connector(service_url: str) -> str:
