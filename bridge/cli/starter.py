@@ -189,6 +189,8 @@ def _next_steps(
         steps.append(f"Make an app from {_MANIFEST} at https://api.slack.com/apps, and install it.")
     if "teams" in kinds:
         steps.append("Make an Azure Bot with the Teams channel, and /hooks/teams as its endpoint.")
+    if "google-chat" in kinds:
+        steps.append("Configure a Chat app, with /hooks/google-chat as its HTTP endpoint URL.")
     # Meta takes a callback URL only once it answers, and `doctor` fails without one.
     at_meta = [kind for kind in kinds if kind in _AT_META]
     if variables:

@@ -105,7 +105,12 @@ def _class(module: str, node: ast.ClassDef, doc: str) -> Iterator[str]:
     internal = _INTERNAL.get(node.name, "").split()
     members = {name: each for name, each in _members(module, node).items() if name not in internal}
     bases = ", ".join(name for name in map(ast.unparse, node.bases) if name not in _HIDDEN_BASES)
-    lines = ["@dataclass" for each in node.decorator_list if "dataclass" in ast.unparse(each)]
+    made = [ast.unparse(each) for each in node.decorator_list]
+    lines = [
+        "@dataclass(kw_only=True)" if "kw_only=True" in each else "@dataclass"
+        for each in made
+        if "dataclass" in each
+    ]
     lines.append(f"class {node.name}({bases})" if bases else f"class {node.name}")
     attributes = dict(_attributes(members))
     _, init, init_doc = members.get("__init__", [("", None, "")])[-1]
