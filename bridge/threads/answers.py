@@ -53,11 +53,20 @@ class RecordFile:
     name: str
     media_type: str
     ref: int | None
+    bound_for: str | None = None
+    """The message of the history that takes it over when its record closes."""
+    namesakes: int = 0
+    """How many files ahead of it have its name. Others may be left out of that message."""
 
     def read(self, tx: Tx) -> File | None:
         for data in contents.get(tx, [self.ref]).values():
             return File(data=data, name=self.name, media_type=self.media_type)
         return None
+
+    def moved(self, tx: Tx, generation_id: int) -> StoredMedia | None:
+        stored = stored_media(tx, generation_id, self.bound_for) if self.bound_for else ()
+        alike = [each for each in stored if each.name == self.name]
+        return alike[self.namesakes] if self.namesakes < len(alike) else None
 
 
 def store_record_files(tx: Tx, generation_id: int, files: Sequence[File]) -> tuple[int, ...]:
@@ -68,7 +77,8 @@ def store_record_files(tx: Tx, generation_id: int, files: Sequence[File]) -> tup
 
 def unsent_files(tx: Tx, row: RecordRow) -> list[RecordFile]:
     refs = Work.decode(row.work).file_refs if row.kind == "operator" else ()
-    return _named(zip(refs[::2], refs[1::2], strict=True), contents.get(tx, refs[::2]))
+    pairs = zip(refs[::2], refs[1::2], strict=True)
+    return _named(pairs, contents.get(tx, refs[::2]), history_id(row.id, "reply"))
 
 
 def interim_files(work: Work, text_ref: int | None, values: Values) -> list[RecordFile]:
@@ -93,23 +103,31 @@ def own_file(tx: Tx, row: RecordRow, number: int) -> RecordFile | None:
     """Until its turn has ended, a file that came with its message is kept with the record."""
     for ref in Work.decode(row.work).file_refs[number : number + 1]:
         if contents.get_starts(tx, [ref], 1):
-            sent = read_envelope(tx, row).attachments[number]
-            return RecordFile(sent.name, sent.media_type, ref)
+            *ahead, sent = read_envelope(tx, row).attachments[: number + 1]
+            namesakes = sum(each.name == sent.name for each in ahead)
+            return RecordFile(sent.name, sent.media_type, ref, history_id(row.id), namesakes)
     return None
 
 
-def _named(pairs: Iterable[tuple[int | None, int | None]], names: Values) -> list[RecordFile]:
-    found = []
+def _named(
+    pairs: Iterable[tuple[int | None, int | None]], names: Values, bound_for: str | None = None
+) -> list[RecordFile]:
+    found: list[RecordFile] = []
     for named, data in pairs:
         if named in names:
             name, media_type = from_json(names[named], cache_strings=False)
-            found.append(RecordFile(name, media_type, data))
+            namesakes = sum(each.name == name for each in found)
+            found.append(RecordFile(name, media_type, data, bound_for, namesakes))
     return found
 
 
 def answer_files(tx: Tx, row: RecordRow) -> Sequence[StoredMedia | RecordFile]:
     if row.status != "answered":
         return unsent_files(tx, row)
-    found = hosted.find_message(tx, row.generation_id, history_id(row.id, "reply"))
+    return stored_media(tx, row.generation_id, history_id(row.id, "reply"))
+
+
+def stored_media(tx: Tx, generation_id: int, message_id: str) -> list[StoredMedia]:
+    found = hosted.find_message(tx, generation_id, message_id)
     content = found.message.content if found and found.message else ()
-    return () if isinstance(content, str) else [p for p in content if isinstance(p, StoredMedia)]
+    return [] if isinstance(content, str) else [p for p in content if isinstance(p, StoredMedia)]

@@ -49,10 +49,18 @@ async def download_of(
 ) -> Download | None:
     if isinstance(file, RecordFile):
         size = await storage.store.query(contents.size, file.ref)
-        return Download(size, partial(storage.store.query, file.read))
+        return Download(size, partial(_read, storage, generation_id, file))
     for found in (await assets.locate(storage, generation_id, [file.key])).values():
         return Download(found.size, partial(_load, storage, generation_id, file))
     return None
+
+
+async def _read(storage: Storage, generation_id: int, file: RecordFile) -> File | None:
+    """Its record may have closed since it was found."""
+    if kept := await storage.store.query(file.read):
+        return kept
+    moved = await storage.store.query(file.moved, generation_id)
+    return await _load(storage, generation_id, moved) if moved else None
 
 
 async def _load(storage: Storage, generation_id: int, media: StoredMedia) -> File | None:

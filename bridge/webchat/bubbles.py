@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bridge.agents.questions import Question
-from bridge.history import hosted
 from bridge.history.codec import StoredMedia
 from bridge.runtime.routing import Route
 from bridge.store import Tx, contents
-from bridge.threads.answers import interim_files
+from bridge.threads.answers import interim_files, stored_media
 from bridge.threads.envelopes import Envelope
 from bridge.threads.feedback import feedback_on
 from bridge.threads.ids import history_id
@@ -239,6 +238,4 @@ def stored_files(tx: Tx, row: RecordRow, part: str = "") -> list[StoredMedia]:
     """Those that the history has of a record's message, or of its reply."""
     if not row.history_ids or (part and row.status != "answered"):
         return []
-    found = hosted.find_message(tx, row.generation_id, history_id(row.id, part))
-    content = found.message.content if found and found.message else ()
-    return [] if isinstance(content, str) else [p for p in content if isinstance(p, StoredMedia)]
+    return stored_media(tx, row.generation_id, history_id(row.id, part))

@@ -3,14 +3,16 @@
 import asyncio
 import json
 import random
-from base64 import b64decode
+from base64 import b64decode, b64encode
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import bridge.testing
 from bridge.history import assets
+from bridge.routes import downloads
 from bridge.values.messages import File
-from tests.gateway.driving import problem
+from tests.gateway.driving import ended, operate, post, problem, thread
 from tests.support.scripting import eventually
 from tests.support.wire import Wires, head
 
@@ -69,3 +71,42 @@ async def test_an_export_holds_one_file_at_a_time_and_gives_its_room_back(chat):
     assert [(f["name"], b64decode(f["base64"]) == LARGE.data) for f in files] == [
         ("large.bin", True)
     ] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("redacted", [False, True])
+@pytest.mark.parametrize("kind", ["message", "send"])
+async def test_a_file_that_enters_the_history_as_it_waits_for_room_is_read_there(
+    gateway, monkeypatch, kind, redacted
+):
+    found, closed, take_room = asyncio.Event(), asyncio.Event(), downloads.take_room
+
+    async def slowly(*given, **options):
+        found.set()
+        await closed.wait()
+        return await take_room(*given, **options)
+
+    async def agent(turn):
+        await found.wait()
+        return "Seen"
+
+    monkeypatch.setattr(downloads, "take_room", slowly)
+    named = [("a.txt", b"one"), ("b.txt", b"two"), ("a.txt", b"three")]
+    files = [{"name": name, "base64": b64encode(data).decode()} for name, data in named]
+    async with gateway(agent) as chat:
+        if kind == "message":
+            sent = await post(chat, "look", files=files)
+            query = thread("user") | {"message_id": sent.json["message_id"]}
+            asking = chat.call("GET", "thread/file", params=query | {"attachment": 2})
+        else:
+            at = (datetime.now(UTC) + timedelta(seconds=0.5)).isoformat()
+            sent = await operate(chat, "messages", files=files, send_at=at)
+            asking = chat.call("GET", f"messages/{sent.json['message_id']}/files/2")
+        download = asyncio.create_task(asking)
+        await found.wait()
+        assert (await ended(chat, sent))["status"] == "answered"
+        if redacted:
+            await operate(chat, "redact", message_ids=[sent.json["message_id"]])
+        closed.set()
+        got = await download
+    assert got.status == 404 if redacted else got.body == b"three"
